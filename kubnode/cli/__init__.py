@@ -1,0 +1,4 @@
+"""The `kubnode` command."""
+
+
+def main() -> None: ...

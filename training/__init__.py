@@ -1,0 +1,1 @@
+"""Makes the model bundles. Needs the `train` extra."""
