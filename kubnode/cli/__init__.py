@@ -1,4 +1,63 @@
-"""The `kubnode` command."""
+"""The `kubnode` command. A subcommand's module is imported only when it is asked for."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from kubnode import __version__
+
+BUILT_IN = ("demo", "serve", "analyze", "evaluate", "models")
+ENTRY_POINT_GROUP = "kubnode.commands"  # how training joins, without the node importing it
 
 
-def main() -> None: ...
+class LazyCommands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*BUILT_IN, *(entry.name for entry in entry_points(group=ENTRY_POINT_GROUP))]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        entry = _entry_point(cmd_name)
+        if entry is None:
+            return None
+        target, holder = entry.load(), typer.Typer()
+        if isinstance(target, typer.Typer):
+            holder.add_typer(target, name=cmd_name)
+        else:
+            holder.command(cmd_name)(target)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+
+def _entry_point(name: str) -> EntryPoint | None:
+    if name in BUILT_IN:
+        return EntryPoint(name, f"{__name__}.{name}:{name}", ENTRY_POINT_GROUP)
+    return next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"kubnode {__version__}")
+        raise typer.Exit
+
+
+# Plain tracebacks: the pretty ones can print local variables, which hold patient details.
+app = typer.Typer(
+    name="kubnode",
+    cls=LazyCommands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A DICOM node that finds urinary stones on KUB radiographs. Research use. Not for diagnosis."""
+
+
+def main() -> None:
+    app(prog_name="kubnode")
