@@ -1,0 +1,66 @@
+"""Which parts of the urinary tract a film leaves out."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kubnode.analysis import atlas
+from kubnode.analysis.filters import Image
+from kubnode.findings import Level, Side
+
+WHOLE = 0.93  # of an organ in view, for it to count as assessed
+NONE = 0.3
+
+
+def not_assessed(places: Image, *, name_sides: bool) -> tuple[str, ...]:
+    """`places` is the atlas place of each pixel of the exposed field."""
+    rim = np.concatenate([places[0], places[:, -1], places[-1, ::-1], places[::-1, 0]])
+    seen = atlas.raster(rim)
+    names = []
+    for organ, halves in _organs().items():
+        shares = {side: float(seen[half].mean()) for side, half in halves.items()}
+        missing = {side: share for side, share in shares.items() if share < WHOLE}
+        if not missing:
+            continue
+        if (
+            organ != "bladder"
+            and name_sides
+            and (len(missing) == 1 or min(missing.values()) < NONE < max(missing.values()))
+        ):
+            names += [_name(f"{side} {organ}", share) for side, share in missing.items()]
+        else:
+            names.append(_name(organ if organ == "bladder" else f"{organ}s", max(shares.values())))
+    return tuple(names)
+
+
+def shows_urinary_tract(places: Image) -> bool:
+    return bool(atlas.in_urinary_zones(places).mean() > 0.02)
+
+
+def _name(organ: str, share_seen: float) -> str:
+    return organ if share_seen < NONE else f"part of the {organ}"
+
+
+@cache
+def _organs() -> dict[str, dict[Side, tuple[NDArray[np.intp], ...]]]:
+    outlines = {
+        "kidney": np.array(atlas.KIDNEY),
+        **{f"{level} ureter": _ureter_strip(level) for level in Level},
+        "bladder": np.array(atlas.BLADDER),
+    }
+    mirrors = {Side.RIGHT: np.array([-1, 1]), Side.LEFT: np.array([1, 1])}
+    return {
+        organ: {side: np.nonzero(atlas.raster(outline * mirror)) for side, mirror in mirrors.items()}
+        for organ, outline in outlines.items()
+    }
+
+
+def _ureter_strip(level: Level) -> NDArray[np.float64]:
+    across, down = np.array(atlas.URETER).T
+    rows = np.linspace(*atlas.LEVELS[level], 8)
+    course = np.stack([np.interp(rows, down, across), rows], axis=1)
+    half_width = np.array([6, 0])
+    return np.concatenate([course - half_width, course[::-1] + half_width])

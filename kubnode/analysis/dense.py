@@ -1,0 +1,57 @@
+"""The default detector: one pass of a compact network over the urinary zones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from kubnode.analysis import atlas
+from kubnode.analysis.anatomy import Anatomy
+from kubnode.analysis.bundle import DenseSettings
+from kubnode.analysis.contrast import stone_channels
+from kubnode.analysis.detector import Candidate, candidates
+from kubnode.analysis.filters import Image, as_image
+from kubnode.analysis.working import WorkingFilm
+
+STRIDE_PX = 32  # the network's coarsest cell
+MARGIN_MM = 20.0
+LOWEST_SCORE = 0.02  # the network learns outlines only where a stone is at all likely
+
+
+@dataclass(frozen=True)
+class Dense:
+    settings: DenseSettings
+    network: Callable[[Image], list[Image]]
+
+    @property
+    def spacing_mm(self) -> float:
+        return self.settings.spacing_mm
+
+    def detect(self, working: WorkingFilm, anatomy: Anatomy) -> list[Candidate]:
+        rows, columns = self._region(working, anatomy)
+        channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]
+        outline, scores = self._maps(channels)
+        found = candidates(outline * (scores > LOWEST_SCORE), scores)
+        return [replace(one, top=one.top + rows.start, left=one.left + columns.start) for one in found]
+
+    def _region(self, working: WorkingFilm, anatomy: Anatomy) -> tuple[slice, slice]:
+        zones = atlas.in_urinary_zones(anatomy.places_on(working.shape))
+        left, top, width, height = cv2.boundingRect(zones.astype(np.uint8))
+        margin = round(MARGIN_MM / self.spacing_mm)
+        return slice(max(0, top - margin), top + height + margin), slice(
+            max(0, left - margin), left + width + margin
+        )
+
+    def _maps(self, channels: Image) -> tuple[Image, Image]:
+        height, width = channels.shape[:2]
+        padded = np.pad(channels, ((0, -height % STRIDE_PX), (0, -width % STRIDE_PX), (0, 0)), mode="reflect")
+        outline, scores = (logits[0, :, :, 0] for logits in self.network(padded[None]))
+        scores = as_image(cv2.resize(scores, outline.shape[::-1]))
+        return _sigmoid(outline[:height, :width]), _sigmoid(scores[:height, :width])
+
+
+def _sigmoid(logits: Image) -> Image:
+    return as_image(0.5 + 0.5 * np.tanh(logits / 2))
