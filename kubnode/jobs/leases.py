@@ -1,0 +1,117 @@
+"""The one claim that jobs and deliveries share, and the state changes that only its holder may make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Column, ColumnElement, Connection, Engine, RowMapping, Table, insert, select, update
+
+from kubnode.jobs.tables import DeliveryState, JobState, Now, deliveries, events, jobs
+
+LEASE_S = 20.0
+
+
+class LeaseLost(Exception):
+    """The work has been handed to someone else, so this attempt counts for nothing."""
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A table of work. The rows of one job are claimed together."""
+
+    table: Table
+    job_id: Column[int]
+    waiting: str
+    busy: str
+    order: tuple[Column[Any], ...]
+
+    def add(self, connection: Connection, **values: object) -> int:
+        row = connection.execute(
+            insert(self.table).values(state=self.waiting, **values).returning(self.table)
+        )
+        return int(self._record(connection, row.mappings().all())[0]["id"])
+
+    def change(
+        self, connection: Connection, *where: ColumnElement[bool], **values: object
+    ) -> Sequence[RowMapping]:
+        """Every change of state goes through here, and leaves an event."""
+        values = {"lease_token": None, "lease_until": None, "reason": None} | values
+        changed = connection.execute(update(self.table).where(*where).values(values).returning(self.table))
+        return self._record(connection, changed.mappings().all())
+
+    def claim(self, connection: Connection, *where: ColumnElement[bool]) -> Lease | None:
+        columns = self.table.c
+        due = (columns.state == self.waiting, columns.due_at <= Now(), *where)
+        # SQLite has no SKIP LOCKED, and needs none: there the transaction holds the only write lock.
+        first = select(self.job_id).where(*due).order_by(*self.order).limit(1).correlate(None)
+        token = uuid4().hex
+        rows = self.change(
+            connection,
+            self.job_id == first.with_for_update(skip_locked=True).scalar_subquery(),
+            *due,
+            state=self.busy,
+            lease_token=token,
+            lease_until=Now() + LEASE_S,
+        )
+        return Lease(self, token, rows) if rows else None
+
+    def expire(self, connection: Connection) -> int:
+        """Take back the work of holders that have gone silent. That is no failure of the work's."""
+        lapsed = (self.table.c.state == self.busy, self.table.c.lease_until < Now())
+        return len(self.change(connection, *lapsed, state=self.waiting, reason="Its lease ran out."))
+
+    def _record(self, connection: Connection, rows: Sequence[RowMapping]) -> Sequence[RowMapping]:
+        rows = sorted(rows, key=lambda row: row["id"])
+        for row in rows:
+            delivery_id = row["id"] if self.table is deliveries else None
+            event = {"job_id": row[self.job_id], "state": row["state"], "reason": row["reason"]}
+            connection.execute(insert(events), event | {"delivery_id": delivery_id})
+        return rows
+
+
+@dataclass(frozen=True)
+class Lease:
+    queue: Queue
+    token: str
+    rows: Sequence[RowMapping]
+
+    def renew(self, engine: Engine) -> None:
+        table = self.queue.table
+        held = (table.c.id.in_([row["id"] for row in self.rows]), table.c.lease_token == self.token)
+        with engine.begin() as connection:
+            connection.execute(update(table).where(*held).values(lease_until=Now() + LEASE_S))
+
+    def finish(self, connection: Connection, row_id: int, state: str, **values: object) -> None:
+        self._give_up(connection, row_id, state=state, finished_at=Now(), **values)
+
+    def put_back(
+        self, connection: Connection, row_id: int, reason: str | None, wait_s: float, failed: bool
+    ) -> None:
+        failures = self.queue.table.c.failures + int(failed)
+        values = {"reason": reason, "due_at": Now() + wait_s, "failures": failures}
+        self._give_up(connection, row_id, state=self.queue.waiting, **values)
+
+    def _give_up(self, connection: Connection, row_id: int, **values: object) -> None:
+        columns = self.queue.table.c
+        if not self.queue.change(
+            connection, columns.id == row_id, columns.lease_token == self.token, **values
+        ):
+            raise LeaseLost
+
+
+JOBS = Queue(jobs, jobs.c.id, JobState.QUEUED, JobState.RUNNING, (jobs.c.priority, jobs.c.due_at, jobs.c.id))
+DELIVERIES = Queue(
+    deliveries,
+    deliveries.c.job_id,
+    DeliveryState.PENDING,
+    DeliveryState.SENDING,
+    (deliveries.c.due_at, deliveries.c.id),
+)
+
+
+def expire_leases(engine: Engine) -> int:
+    with engine.begin() as connection:
+        return JOBS.expire(connection) + DELIVERIES.expire(connection)

@@ -1,0 +1,1 @@
+"""DICOM over TCP: the receiver and the sender. No database, no pixels."""

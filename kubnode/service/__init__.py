@@ -1,0 +1,1 @@
+"""The running node: intake, the worker and its child, delivery, housekeeping and shutdown."""

@@ -1,0 +1,43 @@
+"""The log: one line for each event, on standard error, with nothing about a patient."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+import structlog
+
+
+def configure_logging() -> None:
+    silence_libraries()
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            _drop_empty_fields,
+            structlog.dev.ConsoleRenderer(
+                colors=False, repr_native_str=True, sort_keys=False, pad_level=False
+            ),
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+
+
+def silence_libraries() -> None:
+    """Their warnings and logs quote the values that they dislike, such as a name or a date of birth."""
+    warnings.simplefilter("ignore")
+    logging.disable()
+
+
+def locate(error: BaseException) -> str:
+    """Its type and where it was raised. Its message is left out, as it too may quote a header."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}" for frame in reversed(frames)]
+    return f"{type(error).__name__} at {' < '.join(places[:8])}"
+
+
+def _drop_empty_fields(logger: object, level: str, event: structlog.typing.EventDict) -> dict[str, object]:
+    return {key: value for key, value in event.items() if value is not None}
