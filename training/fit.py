@@ -1,4 +1,4 @@
-"""The one training loop: seeded, resumable, on every device. Keras is imported only if there is work to do."""
+"""The one training loop: seeded, resumable, on every device. Keras is imported only if there is work."""
 
 from __future__ import annotations
 
