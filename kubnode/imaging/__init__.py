@@ -1,0 +1,1 @@
+"""DICOM in: from a file to a film, with its spacing and its orientation."""

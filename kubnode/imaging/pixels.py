@@ -1,0 +1,118 @@
+"""From Pixel Data to one frame of stored values."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+
+from kubnode.imaging import tags
+from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.syntaxes import decodable_syntaxes
+
+MAX_PIXELS = 100_000_000  # a 43 cm plate read at 0.05 mm has 74 million
+
+Stored = NDArray[np.integer[Any]]
+
+_END_OF_CODESTREAM = b"\xff\xd9"  # in every kind of JPEG
+# GDCM would be tried first, and it ends the process on some damaged codestreams.
+_PLUGINS = {
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    uid.JPEGBaseline8Bit: "pillow",
+}
+_TINT = 16  # levels of 255 between a pixel's channels, above JPEG's colour noise
+_TINTED_SHARE = 0.02  # a coloured marker or arrow does not make a colour image
+
+
+def transfer_syntax(dataset: Dataset) -> uid.UID:
+    declared = tags.text(getattr(dataset, "file_meta", Dataset()), "TransferSyntaxUID")
+    return uid.UID(declared or uid.ExplicitVRLittleEndian)
+
+
+def decode(dataset: Dataset) -> Stored:
+    """The first frame, which may be a read-only view. Colour comes as 8-bit RGB."""
+    syntax = transfer_syntax(dataset)
+    _check_syntax(dataset, syntax)
+    _check_size(dataset, syntax)
+    try:
+        frame = _first_frame(dataset, syntax)
+        if tags.term(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
+            frame = apply_color_lut(frame, dataset)[..., :3]
+    except tags.MALFORMED as error:
+        detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:160]
+        raise Unreadable(f"The pixel data ({syntax.name}) cannot be decoded: {detail}") from error
+    if frame.ndim == 3 and frame.itemsize == 2:
+        return (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
+    return frame
+
+
+def is_colour(frame: Stored) -> bool:
+    """False for a grey picture that is merely stored as RGB."""
+    return frame.ndim == 3 and bool(np.mean(np.ptp(frame[::4, ::4], axis=2) > _TINT) > _TINTED_SHARE)
+
+
+def one_channel(frame: Stored) -> Stored:
+    if frame.ndim == 2:
+        return frame
+    return np.asarray(cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY), dtype=np.uint8)
+
+
+def _first_frame(dataset: Dataset, syntax: uid.UID) -> Stored:
+    bits, high_bit = int(dataset.BitsStored), int(tags.number(dataset, "HighBit") or 0)
+    # Old devices may leave the unused bits at the low end.
+    shift = high_bit + 1 - bits if bits <= high_bit < dataset.BitsAllocated else 0
+    frame, _ = get_decoder(syntax).as_array(
+        dataset,
+        index=0,
+        decoding_plugin=_PLUGINS.get(syntax, ""),
+        transfer_syntax_uid=syntax,
+        bits_stored=bits + shift,
+        number_of_frames=int(tags.number(dataset, "NumberOfFrames") or 1),
+    )
+    native: Stored = frame.astype(frame.dtype.newbyteorder("="), copy=False)
+    return native >> shift if shift else native
+
+
+def _check_syntax(dataset: Dataset, syntax: uid.UID) -> None:
+    if syntax in decodable_syntaxes():
+        return
+    if syntax != uid.JPEGExtended12Bit:
+        name = syntax.name if syntax.is_valid else "which is malformed"
+        raise Unreadable(f"The transfer syntax, {name}, cannot be decoded. Send the image uncompressed.")
+    if tags.number(dataset, "BitsStored") != 8:
+        raise Unreadable(
+            "The image is 12-bit JPEG, whose decoder is not installed. "
+            "Send it uncompressed, or install kubnode[jpeg12]."
+        )
+
+
+def _check_size(dataset: Dataset, syntax: uid.UID) -> None:
+    content = next(iter(tags.values(dataset, "PixelData")), None)
+    if not content or not isinstance(content, bytes):
+        raise Unreadable("The file is truncated or incomplete: it has no pixel data.")
+    rows, columns, samples, bits = (
+        _required(dataset, keyword) for keyword in ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated")
+    )
+    if rows * columns > MAX_PIXELS:
+        raise Unreadable(f"The image has {rows} x {columns} pixels; the limit is {MAX_PIXELS:,}.")
+    if bits not in (8, 16):
+        raise Unreadable(f"The image has {bits} bits to a sample; only 8 and 16 can be read.")
+    if not syntax.is_compressed:
+        subsampled = tags.term(dataset, "PhotometricInterpretation") == "YBR_FULL_422"
+        expected = rows * columns * (2 if subsampled else samples) * bits // 8
+        if len(content) < expected:
+            raise Unreadable(f"The file is truncated: it has {len(content):,} of {expected:,} pixel bytes.")
+    elif syntax != uid.RLELossless and content.rfind(_END_OF_CODESTREAM) < 0:
+        # Some decoders would fill in the missing part, which would then be read as free of stones.
+        raise Unreadable("The file is truncated: its compressed pixel data end early.")
+
+
+def _required(dataset: Dataset, keyword: str) -> int:
+    value = tags.number(dataset, keyword)
+    if not value or value < 0:
+        raise Unreadable(f"The header lacks {keyword}, so the pixels cannot be read.")
+    return int(value)

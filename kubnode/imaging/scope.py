@@ -1,0 +1,63 @@
+"""What a header alone rules out. It never rules an image in: only the pixels can."""
+
+import re
+
+from pydicom import Dataset, uid
+
+from kubnode.imaging import tags
+from kubnode.imaging.errors import NotJudged, Unreadable
+from kubnode.imaging.orientation import is_frontal
+from kubnode.imaging.syntaxes import CAPTURE_CLASSES, FOR_PROCESSING_CLASS, RADIOGRAPH_CLASSES
+
+YOUNGEST_YEARS = 2
+
+_FILM_MODALITIES = {"", "CR", "DR", "DX", "OT", "RG", "SC", "XR"}
+_DAYS = {"D": 1, "W": 7, "M": 365 / 12, "Y": 365}
+_ABDOMINAL = re.compile(r"ABD|KUB|KIDNEY|RENAL|URETER|URINARY|(?<!GALL)BLADDER|PELV")
+
+
+def check_radiograph(dataset: Dataset) -> None:
+    """Raise unless the object is a radiograph, of whatever body part."""
+    sop_class = uid.UID(tags.text(dataset, "SOPClassUID"))
+    if not sop_class.is_valid:
+        raise Unreadable("The file is truncated or damaged: it has no valid SOP Class UID.")
+    if sop_class not in RADIOGRAPH_CLASSES:
+        raise NotJudged(f"Not a radiograph: its SOP class is {sop_class.name}.")
+    modality = tags.term(dataset, "Modality")
+    if sop_class in CAPTURE_CLASSES and modality not in _FILM_MODALITIES:
+        name = modality if re.fullmatch(r"[A-Z]{2,8}", modality) else "unknown"
+        raise NotJudged(f"Not a radiograph: it is a capture whose modality is {name}.")
+
+
+def header_objection(dataset: Dataset) -> str | None:
+    """Why the model cannot judge this radiograph, if the header gives a reason."""
+    if (
+        tags.text(dataset, "SOPClassUID") == FOR_PROCESSING_CLASS
+        or tags.term(dataset, "PresentationIntentType") == "FOR PROCESSING"
+    ):
+        return "The image is raw detector data (FOR PROCESSING). Send the one made for presentation."
+    if (frames := int(tags.number(dataset, "NumberOfFrames") or 1)) > 1:
+        return f"The image has {frames} frames; only single radiographs are analysed."
+    if not is_frontal(dataset):
+        return "The header gives a lateral or oblique view; only frontal views are analysed."
+    # An age of exactly zero is what de-identification leaves, so there the pixels decide.
+    if 0 < _age_days(dataset) < YOUNGEST_YEARS * _DAYS["Y"]:
+        return f"The model cannot judge children under {YOUNGEST_YEARS} years of age."
+    return None
+
+
+def says_abdominal(dataset: Dataset) -> bool | None:
+    """None where the header names no body part."""
+    part = f"{tags.term(dataset, 'BodyPartExamined')} {tags.meanings(dataset, 'AnatomicRegionSequence')}"
+    if _ABDOMINAL.search(f"{part} {tags.term(dataset, 'SeriesDescription')}"):
+        return True
+    return None if part.strip() in ("", "UNKNOWN", "OTHER") else False
+
+
+def _age_days(dataset: Dataset) -> float:
+    """Zero where it is not known."""
+    match = re.fullmatch(r"(\d{1,3})([DWMY])", tags.term(dataset, "PatientAge"))
+    if match and int(match[1]):
+        return int(match[1]) * _DAYS[match[2]]
+    born, seen = tags.day(dataset, "PatientBirthDate"), tags.day(dataset, "StudyDate")
+    return (seen - born).days if born and seen else 0

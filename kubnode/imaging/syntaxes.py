@@ -1,0 +1,49 @@
+"""The storage classes and transfer syntaxes in which a radiograph may come."""
+
+from pydicom import uid
+from pydicom.pixels.decoders.base import get_decoder
+
+FOR_PROCESSING_CLASS = uid.DigitalXRayImageStorageForProcessing
+CAPTURE_CLASSES = (
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+)
+RADIOGRAPH_CLASSES = (
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    FOR_PROCESSING_CLASS,
+    *CAPTURE_CLASSES,
+)
+
+_PREFERENCE = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.JPEGLSLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.JPEG2000Lossless,
+    uid.RLELossless,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.JPEGLSNearLossless,
+    uid.HTJ2K,
+    uid.JPEG2000,
+    uid.JPEGExtended12Bit,
+    uid.JPEGBaseline8Bit,
+)
+
+
+def decodable_syntaxes() -> list[uid.UID]:
+    """Best first, and the lossy ones last, so that no sender degrades a film for our sake."""
+    return [syntax for syntax in _PREFERENCE if _decodable(syntax)]
+
+
+def _decodable(syntax: uid.UID) -> bool:
+    decoder = get_decoder(syntax)
+    if syntax == uid.JPEGExtended12Bit:
+        # The other plugins read only its 8-bit form. If we decline it, the sender decompresses.
+        return "pylibjpeg" in decoder.available_plugins
+    return decoder.is_available

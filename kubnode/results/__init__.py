@@ -1,0 +1,1 @@
+"""DICOM out: from findings to the objects that a PACS keeps."""

@@ -1,0 +1,47 @@
+"""The Secondary Capture: the overlay picture, which every viewer can show."""
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.imaging import tags
+from kubnode.imaging.syntaxes import CAPTURE_CLASSES
+from kubnode.results import wording
+from kubnode.results.header import Header
+from kubnode.results.origin import DEVICE, IMAGE_TYPE_MARK, MANUFACTURER
+
+
+def encode_capture(header: Header, overlay: NDArray[np.uint8]) -> Dataset:
+    source = header.stand_in()
+    capture = hd.sc.SCImage(
+        overlay,
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        patient_orientation=("L", "F"),
+        study_instance_uid=source.StudyInstanceUID,
+        **header.arguments("sc"),
+    )
+    # The picture is a page. A viewer that drew its own side markers on it would claim more than we know.
+    capture.PatientOrientation = ""
+    capture.ImageType = ["DERIVED", "SECONDARY", "OTHER", IMAGE_TYPE_MARK]
+    capture.ConversionType = "WSD"
+    capture.SecondaryCaptureDeviceManufacturer = MANUFACTURER
+    capture.SecondaryCaptureDeviceManufacturerModelName = DEVICE
+    capture.DerivationDescription = f"Drawn by the {DEVICE}. {wording.RESEARCH_USE}"
+    capture.SourceImageSequence = hd.ReferencedImageSequence([source])
+    capture.ImageComments = " ".join(wording.statements(header.analysis))
+    if "LossyImageCompression" in source:
+        capture.LossyImageCompression = source.LossyImageCompression
+    if burned_in := _burned_in(header.source):
+        capture.BurnedInAnnotation = burned_in
+    return header.finish(capture)
+
+
+def _burned_in(source: Dataset) -> str | None:
+    """We add no patient detail, but the film may show some. A scanned one often does, and does not say so."""
+    stated = tags.term(source, "BurnedInAnnotation")
+    if stated in ("YES", "NO"):
+        return stated
+    return None if tags.text(source, "SOPClassUID") in CAPTURE_CLASSES else "NO"

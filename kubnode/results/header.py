@@ -1,0 +1,81 @@
+"""The one header that all result objects share.
+
+highdicom raises on ordinary headers and drops parts of good ones, so it never sees the sender's. It builds
+each object on a blank stand-in, and `Header.finish` then writes the identity.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydicom import Dataset
+
+from kubnode import __version__
+from kubnode.findings import Analysis
+from kubnode.imaging import tags
+from kubnode.imaging.errors import Unreadable
+from kubnode.results import wording
+from kubnode.results.identity import character_set, clean_identity, referenced_requests
+from kubnode.results.origin import DEVICE, MANUFACTURER, result_uid
+
+KINDS = ("sc", "seg", "sr", "gsps")  # in the order in which their series sort
+
+_SOURCE_UIDS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
+_FIRST_SERIES = 9000
+_LAST_SOURCE_SERIES = 200_000_000  # so that ours still fits an Integer String
+
+
+def check_fileable(source: Dataset) -> None:
+    for keyword in _SOURCE_UIDS:
+        uid = tags.text(source, keyword)
+        if not uid or not uid.isascii() or not uid.isprintable() or "\\" in uid:
+            raise Unreadable(f"The header has no usable {keyword}, so no result could be filed with it.")
+
+
+@dataclass(frozen=True)
+class Header:
+    source: Dataset  # as it came; read it through `tags` only
+    analysis: Analysis
+    key: str
+
+    def stand_in(self, rows: int = 1, columns: int = 1) -> Dataset:
+        """The source as highdicom may see it: its UIDs, and nothing that its sender typed."""
+        image = clean_identity(Dataset())
+        for keyword in _SOURCE_UIDS:
+            setattr(image, keyword, tags.text(self.source, keyword))
+        image.Modality = "OT"
+        image.Rows, image.Columns, image.SamplesPerPixel = rows, columns, 1
+        image.PhotometricInterpretation = "MONOCHROME2"
+        if tags.text(self.source, "LossyImageCompression") == "01":
+            image.LossyImageCompression = "01"
+        return image
+
+    def arguments(self, kind: str) -> dict[str, Any]:
+        """What each of highdicom's constructors takes."""
+        source_series = min(max(int(tags.number(self.source, "SeriesNumber") or 0), 0), _LAST_SOURCE_SERIES)
+        return {
+            "series_instance_uid": result_uid(self.key, f"{kind} series"),
+            "sop_instance_uid": result_uid(self.key, kind),
+            "series_number": _FIRST_SERIES + 10 * source_series + KINDS.index(kind),
+            "instance_number": 1,
+            "series_description": wording.series_description(self.analysis),
+            "manufacturer": MANUFACTURER,
+            "manufacturer_model_name": DEVICE,
+            "software_versions": (__version__, f"{self.analysis.model.name} {self.analysis.model.version}"),
+            "device_serial_number": self.analysis.model.digest[:16],
+        }
+
+    def tracking(self, number: int) -> tuple[str, str]:
+        """The name and UID that tie one stone together across the objects."""
+        return f"Stone {number}", result_uid(self.key, f"stone {number}")
+
+    def finish(self, result: Dataset) -> Dataset:
+        identity, requests = clean_identity(self.source), referenced_requests(self.source)
+        result.update(identity)
+        result.SpecificCharacterSet = character_set(identity, *requests)
+        result.SeriesDate, result.SeriesTime = result.InstanceCreationDate, result.InstanceCreationTime
+        result.ContentQualification = "RESEARCH"
+        if result.Modality != "SR":
+            result.Laterality = ""  # of the series, which shows both sides
+        elif result.pop("RequestAttributesSequence", None):
+            result.ReferencedRequestSequence = requests
+        return result
