@@ -1,0 +1,23 @@
+"""Labelled folders as users have them, read as cases that training and evaluation share."""
+
+from kubnode.datasets.case import Case, Label, LabelledStone
+from kubnode.datasets.errors import DatasetError, Problem
+from kubnode.datasets.fingerprints import KnownFilms, fingerprint
+from kubnode.datasets.options import DatasetOptions
+from kubnode.datasets.read import read_about, read_dataset
+from kubnode.datasets.split import patients_known, split_by_patient
+
+__all__ = [
+    "Case",
+    "DatasetError",
+    "DatasetOptions",
+    "KnownFilms",
+    "Label",
+    "LabelledStone",
+    "Problem",
+    "fingerprint",
+    "patients_known",
+    "read_about",
+    "read_dataset",
+    "split_by_patient",
+]

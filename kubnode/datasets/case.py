@@ -1,0 +1,136 @@
+"""One labelled film. It holds paths and no pixels, so it is cheap to keep and to send to a worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.datasets.errors import DatasetError, reading
+from kubnode.datasets.pictures import is_picture
+from kubnode.datasets.wrap import supply_spacing, wrap_image
+from kubnode.findings import Film, Site
+from kubnode.geometry import Mask, Shape
+from kubnode.imaging.files import read_file
+from kubnode.imaging.radiograph import read_film
+
+
+class Label(StrEnum):
+    STONE = "stone"
+    NORMAL = "normal"  # declared free of stones
+    UNREAD = "unread"  # nobody has read it for stones
+    NOT_KUB = "not_kub"  # ought to be skipped
+
+
+@dataclass(frozen=True)
+class LabelledStone:
+    mask: Mask  # one connected piece, on the source's own pixels
+    site: Site | None = None
+    long_axis_mm: float | None = None  # where the dataset states it; else measure the mask
+    contrast: float | None = None  # likewise
+    shape: str | None = None
+
+
+@dataclass(frozen=True)
+class StoneNote:
+    """What a mask cannot say about the stone that covers one pixel."""
+
+    where: str  # the note's place in its file, for messages
+    row: int
+    column: int
+    site: Site | None = None
+    long_axis_mm: float | None = None
+    contrast: float | None = None
+    shape: str | None = None
+
+
+class Outlines(Protocol):
+    """A mask picture, a DICOM SEG, or a film's part of a COCO file."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def draw(self, shape: Shape) -> NDArray[np.bool_]:
+        """The stones' pixels on a film of this shape."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str  # the film's path within the dataset
+    path: Path
+    label: Label
+    shape: Shape
+    patient: str | None = None
+    spacing_mm: float | None = None  # used only if the film states none
+    site: Site | None = None  # of the stones that have no note
+    outlines: tuple[Outlines, ...] = ()
+    notes: tuple[StoneNote, ...] = ()
+    fingerprint: str | None = None  # None for a film that is skipped unseen: film() raises NotJudged
+
+    @property
+    def group(self) -> str:
+        """Equal for films that must stay together in a split or a bootstrap."""
+        return f"film {self.name}" if self.patient is None else f"patient {self.patient.casefold()}"
+
+    def dataset(self) -> Dataset:
+        if is_picture(self.path):
+            return wrap_image(self.path, self.spacing_mm)
+        with reading(self.path):
+            dataset = read_file(self.path)
+        if self.spacing_mm is not None:
+            supply_spacing(dataset, self.spacing_mm)
+        return dataset
+
+    def film(self) -> Film:
+        return read_film(self.dataset())
+
+    def stones(self) -> tuple[LabelledStone, ...]:
+        """Each connected piece of the outlines, from the top down."""
+        drawn = [outlines.draw(self.shape) for outlines in self.outlines]
+        masks = pieces(np.logical_or.reduce(drawn)) if drawn else []
+        stones = [LabelledStone(mask, self.site) for mask in masks]
+        noted: dict[int, StoneNote] = {}
+        for note in self.notes:
+            number = next((n for n, mask in enumerate(masks) if _covers(mask, note)), None)
+            if number is None:
+                raise DatasetError.at(
+                    note.where, f"row {note.row}, column {note.column} is in no stone of {self.name}"
+                )
+            if noted.setdefault(number, note) is not note:
+                raise DatasetError.at(note.where, f"is on the same stone as {noted[number].where}")
+            stones[number] = LabelledStone(
+                masks[number], note.site or self.site, note.long_axis_mm, note.contrast, note.shape
+            )
+        return tuple(stones)
+
+
+def pieces(drawn: NDArray[np.bool_]) -> list[Mask]:
+    """The connected pieces. Pixels that touch at a corner are connected."""
+    if not drawn.any():
+        return []
+    whole = Mask.of(drawn)
+    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(whole.pixels.view(np.uint8), connectivity=8)
+    return [
+        Mask(whole.top + top, whole.left + left, numbers[top : top + height, left : left + width] == number)
+        for number, (left, top, width, height, _) in enumerate(boxes[1:].tolist(), start=1)
+    ]
+
+
+def check_size(where: Path | str, found: Shape, film: Shape) -> None:
+    """Outlines are never stretched to fit: they may be of a crop, or of another film."""
+    if found != film:
+        hint = "one of the two has been turned" if found == film[::-1] else "save it at the film's size"
+        raise DatasetError.at(
+            where, f"is {found[1]} x {found[0]} pixels and its film is {film[1]} x {film[0]}; {hint}"
+        )
+
+
+def _covers(mask: Mask, note: StoneNote) -> bool:
+    inside = mask.top <= note.row < mask.bottom and mask.left <= note.column < mask.right
+    return inside and bool(mask.pixels[note.row - mask.top, note.column - mask.left])

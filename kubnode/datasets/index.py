@@ -1,0 +1,125 @@
+"""The two tables that a dataset may have: index.csv for films and stones.csv for stones."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubnode.datasets.case import Label, StoneNote
+from kubnode.datasets.errors import DatasetError, Problems
+from kubnode.datasets.layout import SITES
+from kubnode.datasets.options import check_spacing
+from kubnode.datasets.survey import Survey
+from kubnode.datasets.table import Row, read_table
+from kubnode.findings import Site
+
+_FILE = (
+    "filename",
+    "file name",
+    "file path",
+    "filepath",
+    "path",
+    "image",
+    "image file",
+    "image path",
+    "film",
+)
+_INDEX_HEADINGS = {
+    "file": _FILE,
+    "mask": ("mask file", "mask path", "mask filename"),
+    "patient": ("patient id", "patientid", "subject", "subject id"),
+    "mm_per_px": (
+        "mmperpx",
+        "mm px",
+        "mm per pixel",
+        "spacing",
+        "spacing mm",
+        "pixel spacing",
+        "pixelspacing",
+    ),
+    "label": (),
+    "site": (),
+}
+_STONE_HEADINGS = {
+    "file": _FILE,
+    "row": ("y",),
+    "column": ("col", "x"),
+    "site": (),
+    "long_axis_mm": ("longaxismm",),
+    "contrast": (),
+    "shape": (),
+}
+_LABELS = {
+    **dict.fromkeys(("stone", "stones", "positive", "yes", "true", "1"), Label.STONE),
+    **dict.fromkeys(("normal", "no stone", "negative", "no", "false", "0"), Label.NORMAL),
+    "unread": Label.UNREAD,
+    "not kub": Label.NOT_KUB,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the index says of one film."""
+
+    mask: Path | None = None
+    patient: str | None = None
+    spacing_mm: float | None = None
+    label: Label | None = None
+    site: Site | None = None
+
+
+def read_index(path: Path, survey: Survey, problems: Problems) -> dict[Path, Entry | None]:
+    """An entry for each film that is listed; None where its row has a problem."""
+    entries: dict[Path, Entry | None] = {}
+    for row in read_table(path, _INDEX_HEADINGS, problems):
+        with problems.gathering():
+            film = _film(row, survey)
+            if film in entries:
+                raise DatasetError.at(row.where, f"{survey.name(film)} is listed twice; keep one row")
+            entries[film] = None
+            entries[film] = _entry(row, survey)
+    return entries
+
+
+def read_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, list[StoneNote]]:
+    notes = defaultdict(list)
+    for row in read_table(path, _STONE_HEADINGS, problems):
+        with problems.gathering():
+            notes[_film(row, survey)].append(_note(row))
+    return notes
+
+
+def _film(row: Row, survey: Survey) -> Path:
+    if (written := row.text("file")) is None:
+        raise DatasetError.at(row.where, "names no file")
+    return survey.find(written, row.where, film=True)
+
+
+def _entry(row: Row, survey: Survey) -> Entry:
+    if (spacing_mm := row.number("mm_per_px")) is not None:
+        check_spacing(row.where, spacing_mm)
+    mask = row.text("mask")
+    return Entry(
+        mask=survey.find(mask, row.where, film=False) if mask else None,
+        patient=row.text("patient"),
+        spacing_mm=spacing_mm,
+        label=row.choice("label", _LABELS),
+        site=row.choice("site", SITES),
+    )
+
+
+def _note(row: Row) -> StoneNote:
+    down, across, long_axis_mm = map(row.number, ("row", "column", "long_axis_mm"))
+    if down is None or across is None:
+        raise DatasetError.at(row.where, "needs the row and column of a pixel in the stone")
+    if long_axis_mm is not None and long_axis_mm <= 0:
+        raise DatasetError.at(row.where, "long_axis_mm must be above 0, or empty")
+    site, shape = row.choice("site", SITES), row.text("shape")
+    return StoneNote(
+        row.where,
+        round(down),
+        round(across),
+        site,
+        long_axis_mm,
+        row.number("contrast"),
+        shape and shape.lower(),
+    )

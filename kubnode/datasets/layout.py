@@ -1,0 +1,70 @@
+"""What the names of files and folders say: which are masks, of which film, and what is declared."""
+
+import re
+import unicodedata
+from pathlib import PurePosixPath
+
+from kubnode.datasets.case import Label
+from kubnode.datasets.options import plain_words
+from kubnode.datasets.pictures import PICTURE_SUFFIXES
+from kubnode.findings import Site
+
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
+SITES = {
+    **dict.fromkeys(("kidney", "renal"), Site.KIDNEY),
+    **dict.fromkeys(("ureter", "ureteral", "ureteric"), Site.URETER),
+    **dict.fromkeys(("bladder", "vesical"), Site.BLADDER),
+}
+
+_FILM_FOLDER = re.compile(r"\b(image|img|film|xray|radiograph|dicom)s?\b")
+_MASK_FOLDER = re.compile(r"\b(mask|label|annotation|segmentation|seg|gt|ground ?truth)s?\b")
+_MASK_AFFIX = re.compile(r"^mask[_\- ]|[_\-. ](mask|seg|segmentation|label|gt)([_\- ]?\d{1,2})?$")
+_FILM_AFFIX = re.compile(r"^(image|img)[_\- ]|[_\-. ](image|img)$")
+_DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|case)s?)?")
+
+
+def folded(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+
+
+def stem(name: str) -> str:
+    """Without the extensions that we know. A DICOM file named by its UID keeps its dots."""
+    path = PurePosixPath(name)
+    while path.suffix.lower() in PICTURE_SUFFIXES | DICOM_SUFFIXES:
+        path = path.with_suffix("")
+    return path.name
+
+
+def is_mask(name: str) -> bool:
+    if _MASK_AFFIX.search(stem(folded(name))):
+        return True
+    for folder in reversed(_folders(name)):
+        if _FILM_FOLDER.search(folder):
+            return False
+        if _MASK_FOLDER.search(folder):
+            return True
+    return False
+
+
+def pairing_key(name: str) -> tuple[str, ...]:
+    """Equal for a film and its masks: `a/Images/X.png` and `a/Masks/X_mask.png`."""
+    folders = (_MASK_FOLDER.sub("", _FILM_FOLDER.sub("", folder)).strip() for folder in _folders(name))
+    bare = _FILM_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))
+    return *filter(None, folders), bare
+
+
+def declared_label(name: str) -> Label | None:
+    """The label that the nearest folder named normal, unread or not_kub gives."""
+    matches = (_DECLARING_FOLDER.fullmatch(folder) for folder in reversed(_folders(name)))
+    return next((Label(match[1].replace(" ", "_")) for match in matches if match), None)
+
+
+def named_site(name: str) -> Site | None:
+    """The site that the folders name, if they name just one: `Bladder_Stone/Images/X.png`."""
+    sites = {SITES[word] for folder in _folders(name) for word in folder.split() if word in SITES}
+    return sites.pop() if len(sites) == 1 else None
+
+
+def _folders(name: str) -> list[str]:
+    return [plain_words(folder) for folder in PurePosixPath(name).parts[:-1]]

@@ -1,0 +1,119 @@
+"""From a folder, or a CSV index of one, to checked cases."""
+
+from pathlib import Path
+
+from kubnode.datasets import layout
+from kubnode.datasets.case import Case, Label, Outlines, StoneNote
+from kubnode.datasets.check import Draft, check_all
+from kubnode.datasets.errors import DatasetError, Problems, reading
+from kubnode.datasets.index import Entry, read_index, read_notes
+from kubnode.datasets.masks import MaskPicture
+from kubnode.datasets.options import DatasetOptions
+from kubnode.datasets.seg import SegOutlines
+from kubnode.datasets.survey import Source, Survey
+from kubnode.datasets.table import read_text
+from kubnode.findings import Site
+
+_NO_MASK = (
+    "has no mask; add one, or if it has no stone declare that with an empty mask, "
+    "the label normal in index.csv, or a folder named normal"
+)
+_OUR_OWN = "is the model's own unedited result, which is no label; correct it, or outline the film afresh"
+
+
+def read_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> list[Case]:  # noqa: B008 - frozen
+    """Every film of a folder, or those that a CSV file lists. Raises DatasetError with every problem."""
+    options.check()
+    folder = _folder(root)
+    survey, problems = Survey(folder, options), Problems()
+    index = _beside(folder, "index.csv") if root == folder else root
+    entries = read_index(index, survey, problems) if index else dict.fromkeys(survey.films, Entry())
+    notes_path = _beside(folder, "stones.csv")
+    notes = read_notes(notes_path, survey, problems) if notes_path and notes_path != index else {}
+    films = {}
+    for path in entries:
+        with problems.gathering():
+            films[path] = survey.source(path)
+    named_masks = {entry.mask for entry in entries.values() if entry and entry.mask}
+    survey.pair(films, named_masks)
+    problems += survey.problems
+    if root == folder:
+        problems += survey.strays
+        for path in survey.films.keys() - entries.keys() - named_masks:
+            problems.add(path, f"is not in index.csv; add it, or use only the rows there with --data {index}")
+
+    sites = _folder_sites(films)
+    drafts = []
+    for path, film in films.items():
+        with problems.gathering():
+            if entry := entries[path]:
+                drafts.append(_draft(film, entry, survey, options, sites.get(path), notes.get(path, [])))
+    cases = check_all(drafts, problems)
+    if problems:
+        raise DatasetError(sorted(problems))
+    if not cases:
+        raise DatasetError.at(root, "holds no films (DICOM, PNG, JPEG or TIFF)")
+    return sorted(cases, key=lambda case: case.name)
+
+
+def read_about(root: Path) -> str | None:
+    """The dataset's own account of itself, from about.txt."""
+    path = _beside(_folder(root), "about.txt")
+    return read_text(path).strip() if path else None
+
+
+def _folder(root: Path) -> Path:
+    if root.is_dir():
+        return root
+    if root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return root.parent
+    raise DatasetError.at(root, "is neither a folder nor a CSV index" if root.exists() else "is not there")
+
+
+def _beside(folder: Path, name: str) -> Path | None:
+    with reading(folder):
+        return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name), None)
+
+
+def _folder_sites(films: dict[Path, Source]) -> dict[Path, Site | None]:
+    """Folders give sites only if they tell sites apart: `kidney_stones` alone may hold any stone."""
+    sites = {path: layout.named_site(film.name) for path, film in films.items()}
+    return sites if len(set(sites.values()) - {None}) > 1 else {}
+
+
+def _draft(
+    film: Source,
+    entry: Entry,
+    survey: Survey,
+    options: DatasetOptions,
+    site: Site | None,
+    notes: list[StoneNote],
+) -> Draft:
+    label = entry.label or layout.declared_label(f"{survey.root.resolve().name}/{film.name}")
+    found = [survey.outlines_in(entry.mask, film)] if entry.mask else survey.outlines_of(film.path)
+    outlines = tuple(each for each in found if not (isinstance(each, SegOutlines) and each.unedited))
+    if not outlines and label in (None, Label.STONE):
+        raise DatasetError.at(found[0].path, _OUR_OWN) if found else DatasetError.at(film.path, _NO_MASK)
+    _check_outlines(film, outlines)
+    case = Case(
+        film.name,
+        film.path,
+        label or Label.UNREAD,
+        shape=(0, 0),
+        patient=entry.patient or options.patient_in(film.name) or film.patient_id or None,
+        spacing_mm=entry.spacing_mm or options.spacing_mm,
+        site=entry.site or site,
+        outlines=outlines,
+        notes=tuple(notes),
+    )
+    return Draft(case, label)
+
+
+def _check_outlines(film: Source, outlines: tuple[Outlines, ...]) -> None:
+    """Several mask pictures are one for each stone; several SEGs or COCO files are rival readings."""
+    if len(outlines) > 1 and not all(isinstance(each, MaskPicture) for each in outlines):
+        rivals = " and ".join(each.path.name for each in outlines)
+        raise DatasetError.at(film.path, f"is outlined in {rivals}; keep one, or name it in index.csv")
+    for each in outlines:
+        if isinstance(each, SegOutlines) and film.uid and each.patient_id not in (film.patient_id, ""):
+            raise DatasetError.at(each.path, f"has another Patient ID than its film, {film.name}")

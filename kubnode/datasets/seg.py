@@ -1,0 +1,90 @@
+"""Outlines from a DICOM Segmentation, as a viewer saves a radiologist's corrections."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.datasets.case import check_size
+from kubnode.datasets.errors import DatasetError, reading
+from kubnode.datasets.options import DatasetOptions
+from kubnode.geometry import Shape
+from kubnode.imaging import tags
+from kubnode.imaging.files import read_file
+from kubnode.results.origin import is_unedited_segmentation
+
+SEGMENTATION_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")  # and label map
+
+
+@dataclass(frozen=True)
+class SegOutlines:
+    path: Path
+    source_uid: str  # the film's SOP Instance UID
+    patient_id: str
+    frames: tuple[int, ...]  # those that lie on this film
+    stone_segments: frozenset[int]
+    unedited: bool  # the model's own output, which is no label
+
+    def draw(self, shape: Shape) -> NDArray[np.bool_]:
+        drawn = np.zeros(shape, dtype=bool)
+        with reading(self.path):
+            seg = read_file(self.path)
+            check_size(self.path, (int(seg.Rows), int(seg.Columns)), shape)
+            frames = seg.pixel_array.reshape(-1, *shape)
+            for number in self.frames:
+                drawn |= self._stones_in(seg, number, frames[number])
+        return drawn
+
+    def _stones_in(self, seg: Dataset, number: int, frame: NDArray[Any]) -> NDArray[np.bool_] | bool:
+        if seg.SegmentationType == "LABELMAP":
+            return np.isin(frame, list(self.stone_segments - {0}))
+        identities = _macro(seg, number, "SegmentIdentificationSequence")
+        if identities[0].ReferencedSegmentNumber not in self.stone_segments:
+            return False
+        return frame > (tags.number(seg, "MaximumFractionalValue") or 1) / 2
+
+
+def read_seg(path: Path, options: DatasetOptions) -> list[SegOutlines]:
+    """One entry for each film that the SEG lies on."""
+    with reading(path):
+        seg = read_file(path)
+        stones = frozenset(
+            int(segment.SegmentNumber)
+            for segment in seg.SegmentSequence
+            if options.is_stone(
+                tags.text(segment, "SegmentLabel"),
+                path,
+                coded_as=tags.meanings(segment, "SegmentedPropertyTypeCodeSequence"),
+            )
+        )
+        frames: dict[str, list[int]] = {}
+        for number in range(int(tags.number(seg, "NumberOfFrames") or 1)):
+            sources = set(_frame_sources(seg, number)) or set(_series_sources(seg))
+            if len(sources) != 1:
+                raise DatasetError.at(path, f"does not say which one film its frame {number + 1} lies on")
+            frames.setdefault(sources.pop(), []).append(number)
+        patient_id, unedited = tags.text(seg, "PatientID"), is_unedited_segmentation(seg)
+    return [SegOutlines(path, uid, patient_id, tuple(on), stones, unedited) for uid, on in frames.items()]
+
+
+def _macro(seg: Dataset, frame: int, keyword: str) -> list[Dataset]:
+    """A functional group's items: the frame's own, or else the shared ones."""
+    groups = tags.items(seg, "PerFrameFunctionalGroupsSequence")[frame : frame + 1]
+    groups += tags.items(seg, "SharedFunctionalGroupsSequence")
+    return next(filter(None, (tags.items(group, keyword) for group in groups)), [])
+
+
+def _frame_sources(seg: Dataset, frame: int) -> Iterator[str]:
+    for derivation in _macro(seg, frame, "DerivationImageSequence"):
+        for source in tags.items(derivation, "SourceImageSequence"):
+            yield tags.text(source, "ReferencedSOPInstanceUID")
+
+
+def _series_sources(seg: Dataset) -> Iterator[str]:
+    for series in tags.items(seg, "ReferencedSeriesSequence"):
+        for source in tags.items(series, "ReferencedInstanceSequence"):
+            yield tags.text(source, "ReferencedSOPInstanceUID")

@@ -1,0 +1,59 @@
+"""Splitting by patient, so that nobody is on both sides."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+from kubnode.datasets.case import Case, Label
+from kubnode.datasets.errors import DatasetError
+
+
+def patients_known(cases: Sequence[Case]) -> bool:
+    """Only then may a report speak of patients."""
+    return all(case.patient is not None for case in cases)
+
+
+def split_by_patient(
+    cases: Sequence[Case], validation_share: float, seed: int
+) -> tuple[list[Case], list[Case]]:
+    """Training and validation cases. The order in which they come makes no difference.
+
+    Patients with stones and without are shared out apart, so that each side has both if it can.
+    Films with no patient stay in training; if no film has one, the split is by film.
+    """
+    if not 0 <= validation_share < 1:
+        raise ValueError(f"the validation share is {validation_share:g}; it must be from 0 to below 1")
+    named = [case for case in cases if case.patient is not None] or cases
+    films = Counter(case.group for case in named)
+    with_stones = {case.group for case in named if case.label is Label.STONE}
+    strata = [_shuffled(groups, seed) for groups in (with_stones, set(films) - with_stones)]
+    held_out = {group for groups in strata for group in _share_of(groups, films, validation_share)}
+    if validation_share > 0 and not held_out:
+        if len({case.group for case in cases}) < 2:
+            raise DatasetError.at(
+                "the dataset",
+                "all of its films are of one patient, so none can be kept for validation; "
+                "if they are not, give the patients in index.csv or with --patient-pattern",
+            )
+        held_out = set((strata[1] or strata[0])[:1])
+    return (
+        [case for case in cases if case.group not in held_out],
+        [case for case in cases if case.group in held_out],
+    )
+
+
+def _shuffled(groups: set[str], seed: int) -> list[str]:
+    return sorted(groups, key=lambda group: hashlib.sha256(f"{seed} {group!a}".encode()).digest())
+
+
+def _share_of(groups: list[str], films: Counter[str], share: float) -> list[str]:
+    """The groups whose films come nearest to the share: never all, and not none if there is a choice."""
+    wanted = share * sum(films[group] for group in groups)
+    chosen: list[str] = []
+    for group in groups:
+        if films[group] < 2 * wanted and len(chosen) < len(groups) - 1:
+            chosen.append(group)
+            wanted -= films[group]
+    if not chosen and share > 0 and len(groups) > 1:
+        return [min(groups, key=films.__getitem__)]
+    return chosen
