@@ -1,0 +1,1 @@
+"""A synthetic radiograph with known stones, for the demo and the tests."""
