@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kubnode.findings import Analysis, Level, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis, Stone
+from kubnode.geometry import Mask
+from kubnode.results import wording
+
+MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
+STONE = Stone(1, Side.LEFT, Site.URETER, Level.LOWER, 8.14, 5.0, 0.97, Mask(0, 0, np.ones((1, 1), bool)))
+POSITIVE = Analysis(Outcome.STONES, MODEL, (STONE,), side_basis=SideBasis.TAG)
+
+
+def test_a_negative_says_what_it_cannot_exclude():
+    analysis = Analysis(Outcome.NO_STONE_DETECTED, MODEL, not_assessed=("bladder",), side_basis=SideBasis.TAG)
+    assert " ".join(wording.statements(analysis)).startswith(
+        "No stone detected on this image. This does not exclude a stone. Not assessed: bladder."
+    )
+
+
+@pytest.mark.parametrize(
+    ("analysis", "description"),
+    [
+        (POSITIVE, "AI research: 1 stone"),
+        (replace(POSITIVE, stones=(STONE, STONE)), "AI research: 2 stones"),
+        (Analysis(Outcome.NO_STONE_DETECTED, MODEL), "AI research: no stone detected"),
+        (Analysis(Outcome.SKIPPED, MODEL, reason="A lateral view."), "AI research: not analysed"),
+        (Analysis(Outcome.FAILED, MODEL, reason="Cut short."), "AI research: not analysed"),
+    ],
+)
+def test_every_outcome_is_described_with_the_model_and_the_research_line(analysis, description):
+    assert wording.series_description(analysis) == description
+    assert wording.statements(analysis)[-2:] == [
+        "Model: kub 1.2, threshold 0.5.",
+        "Research use. Not for diagnosis.",
+    ]
+
+
+def test_each_size_basis_reads_differently():
+    said = {tuple(wording.statements(replace(POSITIVE, size_basis=basis))) for basis in (*SizeBasis, None)}
+    assert len(said) == 4
+
+
+def test_a_stone_only_projects_over_its_site():
+    assert wording.describe_site(STONE) == "projects over the left lower ureter"
+    assert wording.describe_site(replace(STONE, side=None)) == "projects over the lower ureter"
+    assert wording.describe_site(replace(STONE, site=Site.BLADDER, level=None)) == "projects over the bladder"
+
+
+def test_a_stone_cut_by_the_edge_is_sized_at_least():
+    assert wording.describe_size(STONE) == "8.1 mm"
+    assert wording.describe_size(replace(STONE, cut_by_edge=True)) == "at least 8.1 mm"
