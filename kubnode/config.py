@@ -8,11 +8,12 @@ import tomllib
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -21,7 +22,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 DEFAULT_FILE = Path("kubnode.toml")
 RESULTS_FOLDER = "(folder)"  # stands for a peer's name where results go to data_dir/results
@@ -64,6 +65,13 @@ def _check_host(host: str) -> str:
     return host
 
 
+def _split(value: object) -> object:
+    """A list from the environment comes as text: `sc,seg`, or `["sc", "seg"]`."""
+    return re.findall(r"""[^][,"'\s]+""", value) if isinstance(value, str) else value
+
+
+Item = TypeVar("Item")
+Several = Annotated[tuple[Item, ...], BeforeValidator(_split)]
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 Host = Annotated[str, AfterValidator(_check_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -101,9 +109,9 @@ class Peer(Table):
     ae_title: AeTitle
     host: Host | None = None
     port: Port | None = None
-    results: tuple[ResultKind, ...] = ("sc", "seg", "sr")
-    allow_from: tuple[Annotated[str, AfterValidator(_check_source)], ...] | None = None
-    results_to: tuple[Annotated[str, AfterValidator(str.lower)], ...] | None = None
+    results: Several[ResultKind] = ("sc", "seg", "sr")
+    allow_from: Several[Annotated[str, AfterValidator(_check_source)]] | None = None
+    results_to: Several[Annotated[str, AfterValidator(str.lower)]] | None = None
 
     @field_validator("port")
     @classmethod
@@ -121,7 +129,9 @@ class Peer(Table):
 
 
 class Config(BaseSettings):
-    model_config = SettingsConfigDict(frozen=True, env_prefix="KUBNODE_", env_nested_delimiter="__")
+    model_config = SettingsConfigDict(
+        frozen=True, env_prefix="KUBNODE_", env_nested_delimiter="__", enable_decoding=False
+    )
 
     node: NodeSettings = NodeSettings()
     model: ModelSettings = ModelSettings()
@@ -197,10 +207,6 @@ def load_config(path: Path | None = None) -> Config:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise ConfigError(_describe(first)) from error
-    except SettingsError as error:
-        raise ConfigError(
-            f'a KUBNODE_ variable of the environment is not valid; write a list as ["a", "b"] ({error})'
-        ) from error
     folder = path.absolute().parent if path else Path.cwd()
     node = config.node.model_copy(update={"data_dir": folder / config.node.data_dir.expanduser()})
     bundle = config.model.kub and folder / config.model.kub.expanduser()
@@ -246,8 +252,13 @@ def _describe(error: ErrorDetails) -> str:
 
 
 def _unknown_key(key: tuple[str, ...]) -> str:
-    tables = {"node": NodeSettings, "model": ModelSettings, "console": ConsoleSettings, "peers": Peer}
-    known = list((tables[key[0]] if len(key) > 1 else Config).model_fields)
+    tables: dict[str, type[BaseModel]] = {
+        "node": NodeSettings,
+        "model": ModelSettings,
+        "console": ConsoleSettings,
+        "peers": Peer,
+    }
+    known = list(tables[key[0]].model_fields if len(key) > 1 else tables)
     close = difflib.get_close_matches(key[-1].lower(), known, n=1)
     advice = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
     return f"{'.'.join(key)}: unknown key; {advice}"

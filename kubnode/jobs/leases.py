@@ -46,15 +46,12 @@ class Queue:
         columns = self.table.c
         due = (columns.state == self.waiting, columns.due_at <= Now(), *where)
         # SQLite has no SKIP LOCKED, and needs none: there the transaction holds the only write lock.
-        first = select(self.job_id).where(*due).order_by(*self.order).limit(1).correlate(None)
+        free = select(columns.id).where(*due).with_for_update(skip_locked=True).correlate(None)
+        next_job = free.with_only_columns(self.job_id).order_by(*self.order).limit(1).scalar_subquery()
+        chosen = columns.id.in_(free.where(self.job_id == next_job))
         token = uuid4().hex
         rows = self.change(
-            connection,
-            self.job_id == first.with_for_update(skip_locked=True).scalar_subquery(),
-            *due,
-            state=self.busy,
-            lease_token=token,
-            lease_until=Now() + LEASE_S,
+            connection, chosen, state=self.busy, lease_token=token, lease_until=Now() + LEASE_S
         )
         return Lease(self, token, rows) if rows else None
 

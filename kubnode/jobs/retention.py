@@ -90,7 +90,9 @@ def _forget(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
 
     theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
-    users = select(jobs.c.id).join(job_instances).where(job_instances.c.instance_id == instances.c.id)
+    users = (
+        select(jobs.c.id).join_from(jobs, job_instances).where(job_instances.c.instance_id == instances.c.id)
+    )
     unused = instances.c.id.in_(theirs) & ~users.where(jobs.c.purged_at.is_(None)).exists()
     files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
     connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))

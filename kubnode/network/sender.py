@@ -11,8 +11,9 @@ from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, build_context
+from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
+from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
@@ -97,14 +98,25 @@ class Sender:
 
     def _associate(self, contexts: list[PresentationContext]) -> Association:
         """The association is not established if the peer took none of the contexts."""
+        rejections: list[str] = []
+
+        def note_rejection(event: evt.Event) -> None:
+            # pynetdicom takes a quick rejection for a failure to connect, and loses the reason.
+            if isinstance(event.pdu, A_ASSOCIATE_RJ):
+                rejections.append(event.pdu.reason_str)
+
+        handlers: list[evt.EventHandlerType] = [
+            (evt.EVT_PDU_RECV, note_rejection),
+            *self._connections.handlers,
+        ]
         try:
             association = self._entity.associate(
-                self._host, self._port, contexts, self._called_ae, evt_handlers=self._connections.handlers
+                self._host, self._port, contexts, self._called_ae, evt_handlers=handlers
             )
         except OSError as error:
             raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
-        if association.is_rejected and (rejection := association.acceptor.primitive) is not None:
-            raise Unreachable(f"The peer rejected the association: {rejection.reason_str}.")
+        if rejections:
+            raise Unreachable(f"The peer rejected the association: {rejections[0]}.")
         if not association.accepted_contexts and not association.rejected_contexts:
             raise Unreachable(f"No DICOM answer from {self._host}:{self._port}.")
         return association

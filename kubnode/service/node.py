@@ -60,8 +60,9 @@ def running_node(config: Config, analyst: Analyst | None = None) -> Iterator[Sto
         housekeeping = Housekeeping(store, Retention(node.keep_days, node.keep_failed_days))
         housekeeping.start()
         stack.callback(housekeeping.stop)
-        for part in (*couriers, worker, receiver):
-            part.start()
+        for loop in (*couriers, worker):
+            loop.start()
+        receiver.start()
         log.info(
             "listening",
             ae_title=node.ae_title,

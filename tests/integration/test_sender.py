@@ -1,0 +1,75 @@
+"""The SCU against peers that behave, and peers that do not."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pydicom import uid
+
+from kubnode.network.sender import Sender, Verdict
+from tests.support.films import CR, DX, SC, save
+from tests.support.node import Archive, film
+
+
+@pytest.fixture
+def files(tmp_path):
+    return [save(film(sop_class=each), tmp_path / f"{each}.dcm") for each in (CR, DX, SC)]
+
+
+def sender_to(archive):
+    return Sender(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=archive.port)
+
+
+def verdicts(archive, files):
+    with archive:
+        return [answer.verdict for answer in sender_to(archive).store(files)]
+
+
+@pytest.mark.parametrize("explicit", [[], [uid.ExplicitVRLittleEndian]])
+def test_all_go_on_one_association_with_explicit_vr_where_the_peer_has_it(files, explicit):
+    syntaxes = [uid.ImplicitVRLittleEndian, *explicit]
+    archive = Archive(syntaxes=syntaxes)
+    assert verdicts(archive, files) == [Verdict.STORED] * 3
+    assert len(archive.associations) == 1
+    assert {each.file_meta.TransferSyntaxUID for each in archive.stored} == {syntaxes[-1]}
+
+
+def test_a_class_that_is_declined_concerns_that_class_alone(files):
+    assert verdicts(Archive(declines=[DX]), files) == [Verdict.STORED, Verdict.REFUSED, Verdict.STORED]
+    assert verdicts(Archive(declines=[CR, DX, SC]), files) == [Verdict.REFUSED] * 3
+
+
+def test_each_object_has_its_own_status(files):
+    statuses = iter([0xA700, 0xC000, 0xB007])
+    archive = Archive(answer=lambda event: next(statuses))
+    assert verdicts(archive, files) == [Verdict.LATER, Verdict.REFUSED, Verdict.STORED]
+
+
+def test_an_abort_is_no_success(files):
+    archive = Archive(answer=lambda event: (event.context.abstract_syntax == DX and event.assoc.abort()) or 0)
+    assert verdicts(archive, files) == [Verdict.STORED, Verdict.LATER, Verdict.UNTRIED]
+
+
+def test_a_peer_that_is_down_or_rejects_us_is_unreachable(files):
+    archive = Archive()
+    assert {answer.verdict for answer in sender_to(archive).store(files)} == {Verdict.UNREACHABLE}
+    archive.entity.require_calling_aet = ["ANOTHER"]
+    with archive:
+        (answer,) = sender_to(archive).store(files[:1])
+    assert (answer.verdict, "Calling AE title not recognised" in answer.detail) == (Verdict.UNREACHABLE, True)
+
+
+def test_a_lost_file_holds_up_no_other(files):
+    files[0].unlink()
+    assert verdicts(Archive(), files) == [Verdict.REFUSED, Verdict.STORED, Verdict.STORED]
+
+
+def test_a_store_that_is_stuck_can_be_cut(files):
+    stuck, freed = threading.Event(), threading.Event()
+    with Archive(answer=lambda event: stuck.set() or freed.wait(60)) as archive, ThreadPoolExecutor() as pool:
+        sender = sender_to(archive)
+        answers = pool.submit(sender.store, files[:1])
+        assert stuck.wait(30)
+        sender.cut()
+        assert answers.result(30)[0].verdict is Verdict.LATER
+        freed.set()

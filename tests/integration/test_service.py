@@ -1,0 +1,153 @@
+"""The whole node in this process, with a real child that runs a scripted model."""
+
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import pydicom
+import pytest
+from pydicom import uid
+from structlog.testing import capture_logs
+
+from kubnode.config import load_config
+from kubnode.jobs.attempts import claim_job
+from kubnode.jobs.store import open_store
+from kubnode.service import node as supervisor
+from kubnode.service import worker
+from tests.support.films import changed
+from tests.support.node import Archive, Node, film
+from tests.support.programs import wait_until
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Two archives, and a room whose results go to both and to a third that a test may start."""
+    with Archive("PACS") as pacs, Archive("VNA") as vna:
+        late = Archive("LATE")
+        node = Node(
+            tmp_path_factory.mktemp("node"),
+            pacs=pacs.peer,
+            vna=vna.peer | {"results": ["gsps", "sc"]},
+            late=late.peer,
+            room={"ae_title": "CR1", "results_to": ["late", "pacs", "vna"]},
+        )
+        with node.scripted():
+            yield SimpleNamespace(node=node, pacs=pacs, vna=vna, late=late)
+
+
+def serve(node, dataset, calling_ae=None):
+    node.send(dataset, calling_ae)
+    return node.settled(1)[-1]
+
+
+def test_results_go_to_the_sender_alone_on_one_association(site):
+    source, calls = film(), len(site.pacs.associations)
+    job = serve(site.node, source)
+    assert (job.state, job.summary["outcome"]) == ("done", "stones")
+    assert (site.pacs.modalities(source), site.vna.modalities(source)) == (["SC", "SEG", "SR"], [])
+    assert len(site.pacs.associations) == calls + 1
+
+
+def test_a_dead_peer_delays_no_other_and_gets_its_own_kinds_when_it_is_back(site):
+    source = film()
+    site.node.send(source, "CR1")
+    wait_until(lambda: site.pacs.modalities(source) == ["SC", "SEG", "SR"], "the results at the PACS")
+    wait_until(lambda: site.vna.modalities(source) == ["PR", "SC"], "the results at the VNA")
+    wait_until(lambda: any(each.reason for each in site.node.jobs()[-1].deliveries), "a failed call")
+    with site.late:
+        site.node.settled(1)
+    assert site.late.modalities(source) == ["SC", "SEG", "SR"]
+
+
+def test_a_resent_film_makes_no_second_result_even_transcoded(site):
+    source = film()
+    first = serve(site.node, source)
+    source.compress(uid.JPEGLSLossless, generate_instance_uid=False)
+    second = serve(site.node, source)
+    assert (second.state, second.reason) == ("skipped", f"A resend: job {first.id} made the same result.")
+    assert site.pacs.modalities(source) == ["SC", "SEG", "SR"]
+
+
+def test_a_failed_image_is_tried_again_when_it_is_resent(site):
+    source = film()
+    pixels = source.PixelData
+    assert serve(site.node, changed(source, PixelData=pixels[:1000])).state == "failed"
+    assert serve(site.node, changed(source, PixelData=pixels)).state == "done"
+    assert site.pacs.modalities(source).count("SEG") == 1
+
+
+def test_try_later_is_retried_with_the_same_bytes_and_a_refusal_is_not(site, monkeypatch):
+    answers = {"SEG": [0xA700, 0], "SR": [0xC000]}
+    segmentations = []
+
+    def answer(event):
+        if event.dataset.Modality == "SEG":
+            segmentations.append(event.encoded_dataset())
+        return answers.get(event.dataset.Modality, [0]).pop(0)
+
+    monkeypatch.setattr(site.pacs, "answer", answer)
+    job = serve(site.node, film())
+    assert {each.kind: each.state for each in job.deliveries} == {
+        "sc": "sent",
+        "seg": "sent",
+        "sr": "refused",
+    }
+    assert len(segmentations) == 2 and len(set(segmentations)) == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "attempts", "reason"),
+    [("crash", 2, "crashed (segmentation fault)"), ("raise", 1, "met an internal error")],
+)
+def test_a_film_that_kills_the_child_is_set_aside_and_says_not_analysed(
+    site, monkeypatch, script, attempts, reason
+):
+    monkeypatch.setattr(worker, "MAX_ATTEMPTS", attempts)
+    poison, good = film(script), film()
+    with capture_logs() as logs:
+        site.node.send(poison)
+        site.node.send(good)
+        *_, failed, done = site.node.settled(2)
+    assert (failed.state, done.state) == ("failed", "done")
+    assert reason in failed.reason
+    assert sum(line["event"] == "attempt failed" for line in logs) == attempts
+    assert "Test^Film" not in f"{logs} {failed}"
+    captures = [each for each in site.pacs.stored if each.StudyInstanceUID == poison.StudyInstanceUID]
+    assert any("not analysed" in each.SeriesDescription.lower() for each in captures)
+    assert "SEG" not in site.pacs.modalities(poison)
+
+
+def test_a_hang_meets_the_deadline_and_a_node_with_no_peers_writes_to_its_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "MAX_ATTEMPTS", 1)
+    source = film("hang")
+    with Node(tmp_path).scripted(deadline_s=4) as node:
+        job = serve(node, source)
+    assert job.state == "failed"
+    assert "took longer than 4 s" in job.reason
+    (capture,) = (node.data_dir / "results" / "job-1").glob("sc-*.dcm")
+    assert pydicom.dcmread(capture).StudyInstanceUID == source.StudyInstanceUID
+
+
+def test_a_shutdown_that_cannot_wait_puts_the_work_back_and_uses_no_attempt(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "GRACE_S", 0.2)
+    monkeypatch.setattr(supervisor, "PUT_BACK_S", 60)
+    stuck, freed = threading.Event(), threading.Event()
+    with Archive(answer=lambda event: stuck.set() or freed.wait(120)) as pacs:
+        with Node(tmp_path, pacs=pacs.peer).scripted() as node:
+            node.send(film())
+            node.send(film("hang"))
+            assert stuck.wait(60)
+            wait_until(lambda: node.jobs()[1].state == "running", "the second job to start")
+        freed.set()
+    with open_store(load_config(node.file).node) as node.store:
+        assert {each.state for each in node.jobs()[0].deliveries} == {"pending"}
+        assert claim_job(node.store).failures == 0
+
+
+def test_the_receiving_process_imports_no_pixel_stack():
+    script = "import sys, kubnode.cli.serve, kubnode.service.node; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"cv2", "highdicom", "onnxruntime", "kubnode.pipeline"} & set(modules.split())

@@ -1,0 +1,164 @@
+"""Nodes for tests, a stand-in archive, and a model that does as the film tells it."""
+
+import ctypes
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
+from pynetdicom.dsutils import split_dataset
+
+from kubnode.config import load_config
+from kubnode.findings import Analysis, ModelIdentity, Outcome, Side, SideBasis, Site, Stone
+from kubnode.geometry import Mask
+from kubnode.jobs.history import list_jobs
+from kubnode.jobs.store import open_store
+from kubnode.network.sender import Sender
+from kubnode.service.analyst import Analyst
+from kubnode.service.node import running_node
+from tests.support.films import radiograph
+from tests.support.programs import free_port, wait_until
+
+ROWS = {"stone": 200, "negative": 201, "crash": 202, "hang": 203, "raise": 204}
+
+
+def film(script="stone", **attributes):
+    """A small radiograph, whose height tells `ScriptedModel` what to do."""
+    return radiograph(np.random.default_rng(0).integers(0, 4096, (ROWS[script], 160)), 2.0, **attributes)
+
+
+class ScriptedModel:
+    identity = ModelIdentity("scripted", "1", "0" * 64, 0.5)
+    device = "cpu"
+
+    def analyze(self, film):
+        rows = film.shape[0]
+        if rows == ROWS["crash"]:
+            ctypes.string_at(0)
+        if rows == ROWS["hang"]:
+            threading.Event().wait()
+        if rows == ROWS["raise"]:
+            raise ValueError("Test^Film is not a number")
+        if rows != ROWS["stone"]:
+            return Analysis(Outcome.NO_STONE_DETECTED, self.identity)
+        stone = Stone(1, Side.LEFT, Site.KIDNEY, None, 8.0, 6.0, 0.9, Mask(60, 110, np.ones((4, 3), bool)))
+        basis = {"size_basis": film.size_basis, "side_basis": SideBasis.TAG}
+        return Analysis(Outcome.STONES, self.identity, (stone,), **basis)
+
+
+def peer(ae_title, port, **keys):
+    return {"ae_title": ae_title, "host": "127.0.0.1", "port": port, **keys}
+
+
+class Node:
+    """A node's folder and settings. `process()` runs `kubnode serve`; `scripted()` runs it in this process."""
+
+    def __init__(self, folder, *, model=None, port=None, **peers):
+        self.folder, self.port = Path(folder), port or free_port()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.file, self.data_dir = self.folder / "kubnode.toml", self.folder / "kubnode-data"
+        self.caller = next((each["ae_title"] for each in peers.values()), "ANYONE")
+        tables = {"node": {"port": self.port}, "model": model or {}}
+        tables |= {f"peers.{name}": keys for name, keys in peers.items()}
+        lines = [[f"[{name}]", *(f"{k} = {v!r}" for k, v in keys.items())] for name, keys in tables.items()]
+        self.file.write_text("\n".join(line for table in lines for line in table))
+        self.command = [sys.executable, "-m", "kubnode", "serve", "--config", str(self.file)]
+
+    @contextmanager
+    def scripted(self, **options):
+        with running_node(load_config(self.file), Analyst(ScriptedModel, **options)) as self.store:
+            yield self
+
+    @contextmanager
+    def process(self):
+        with (self.folder / "log").open("w") as log:
+            self.popen = subprocess.Popen(self.command, stderr=log, stdout=log, start_new_session=True)
+        try:
+            wait_until(lambda: "listening" in self.log() or self.popen.poll() is not None, "the node", 120)
+            assert self.popen.poll() is None, self.log()
+            with open_store(load_config(self.file).node) as self.store:
+                yield self
+        finally:
+            self.popen.terminate()
+            self.popen.wait(60)
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def child_pid(self):
+        return int(re.findall(r"model loaded.* pid=(\d+)", self.log())[-1])
+
+    def sender(self, calling_ae=None, called_ae="KUBNODE"):
+        return Sender(
+            calling_ae=calling_ae or self.caller, called_ae=called_ae, host="127.0.0.1", port=self.port
+        )
+
+    def send(self, dataset, calling_ae=None):
+        dataset.save_as(self.folder / "outgoing.dcm", enforce_file_format=True)
+        assert send_bytes(self.folder / "outgoing.dcm", self.port, calling_ae or self.caller).Status == 0
+
+    def jobs(self):
+        return list_jobs(self.store)
+
+    def settled(self, count):
+        """Waits for at least `count` jobs, with nothing left to do for any."""
+
+        def done():
+            jobs = self.jobs()
+            return len(jobs) >= count and all(job.settled for job in jobs) and jobs
+
+        return wait_until(done, f"{count} settled jobs", 120)
+
+
+def send_bytes(path, port, calling_ae="ANYONE"):
+    """C-STORE a file exactly as it is, damaged or not. Returns the response, or None if it is declined."""
+    meta, _ = split_dataset(path)
+    entity = AE(calling_ae)
+    entity.add_requested_context(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID)
+    association = entity.associate("127.0.0.1", port, ae_title="KUBNODE")
+    if not association.is_established:
+        return None
+    with patch.object(_config, "STORE_SEND_CHUNKED_DATASET", True):
+        response = association.send_c_store(path)
+    association.release()
+    return response
+
+
+class Archive:
+    """An SCP that records every store. `answer(event)` gives the status, and may do worse."""
+
+    def __init__(self, ae_title="PACS", *, answer=lambda event: 0, declines=(), syntaxes=None):
+        self.port, self.answer = free_port(), answer
+        self.peer = peer(ae_title, self.port)
+        self.stored, self.associations = [], []
+        self.entity = AE(ae_title)
+        for context in AllStoragePresentationContexts:
+            if context.abstract_syntax not in declines:
+                self.entity.add_supported_context(context.abstract_syntax, syntaxes)
+
+    def __enter__(self):
+        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_ACCEPTED, self.associations.append)]
+        self.entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        return self
+
+    def __exit__(self, *exception):
+        self.entity.shutdown()
+
+    def modalities(self, source=None):
+        """Of what it holds, or of what it holds in the study of `source`."""
+        mine = (
+            each for each in self.stored if not source or each.StudyInstanceUID == source.StudyInstanceUID
+        )
+        return sorted("SC" if "ConversionType" in each else each.Modality for each in mine)
+
+    def _store(self, event):
+        status = self.answer(event)
+        if status == 0 and event.assoc.is_established:
+            self.stored.append(event.dataset)
+            self.stored[-1].file_meta = event.file_meta
+        return status
