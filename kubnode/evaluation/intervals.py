@@ -1,0 +1,98 @@
+"""Figures with 95% intervals, by bootstrap over patients: one patient's stones are not independent."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+RESAMPLES = 2000
+_AT_ONCE = 100  # resamples, which keeps the weights small
+_TAIL = 0.025
+
+
+class Estimate(TypedDict):
+    value: float | None  # None with nothing to count
+    low: float | None  # None with fewer than two patients
+    high: float | None
+    count: int | None  # the numerator, where that is a count
+    of: int  # how many films, stones or marks it rests on
+
+
+def share(trials: Iterable[tuple[str, bool]]) -> Estimate:
+    """How often it holds. Each trial comes with its patient."""
+    listed = list(trials)
+    estimate = rate(listed)
+    patients = len({patient for patient, _ in listed})
+    # Where every trial agrees, every resample does. The exact binomial bound says what few patients prove.
+    if patients > 1 and estimate["value"] in (0, 1):
+        bound = _TAIL ** (1 / patients)
+        estimate["low"], estimate["high"] = (bound, 1.0) if estimate["value"] else (0.0, 1 - bound)
+    return estimate
+
+
+def rate(counts: Iterable[tuple[str, int]]) -> Estimate:
+    """The mean count, such as marks on a film."""
+    listed = list(counts)
+    estimate = ratio((patient, count, 1) for patient, count in listed)
+    estimate["count"] = sum(count for _, count in listed)
+    if estimate["count"] == 0 and estimate["high"] is not None:
+        estimate["high"] = float(-np.log(_TAIL)) / len({patient for patient, _ in listed})  # Poisson's bound
+    return estimate
+
+
+def ratio(parts: Iterable[tuple[str, float, float]]) -> Estimate:
+    """The sum of the numerators over the sum of the denominators."""
+    listed = list(parts)
+    if not listed:
+        return _estimate(None, None, 0)
+    values, bounds = ratios([(patient, [top], bottom) for patient, top, bottom in listed])
+    return _estimate(values[0], None if bounds is None else bounds[:, 0], len(listed))
+
+
+def ratios(parts: list[tuple[str, ArrayLike, float]]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Several ratios with one denominator, and their lows and highs if there is more than one patient."""
+    patients, patient_of = np.unique([patient for patient, _, _ in parts], return_inverse=True)
+    tops = np.zeros((len(patients), np.size(parts[0][1])))
+    for patient, (_, top, _) in zip(patient_of, parts, strict=True):
+        tops[patient] += top
+    bottoms = np.bincount(patient_of, [bottom for _, _, bottom in parts])
+    values = tops.sum(axis=0) / bottoms.sum()
+    if len(patients) < 2:
+        return values, None
+    return values, _bounds(
+        [weights @ tops / (weights @ bottoms)[:, None] for weights in _weights(len(patients))]
+    )
+
+
+def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
+    ordered = sorted(measurements, key=lambda measurement: measurement[1])
+    if not ordered:
+        return _estimate(None, None, 0)
+    values = np.array([value for _, value in ordered])
+    patients, patient_of = np.unique([patient for patient, _ in ordered], return_inverse=True)
+    medians = []
+    for weights in _weights(len(patients)):
+        ranks = np.cumsum(weights[:, patient_of], axis=1)
+        half = ranks[:, -1:] / 2
+        medians.append(
+            (values[np.argmax(ranks >= half, axis=1)] + values[np.argmax(ranks > half, axis=1)]) / 2
+        )
+    return _estimate(float(np.median(values)), _bounds(medians) if len(patients) > 1 else None, len(values))
+
+
+def _weights(patients: int) -> Iterator[NDArray[np.float64]]:
+    """How often each resample draws each patient. Seeded, so that a report can be made again."""
+    random = np.random.default_rng(0)
+    for _ in range(RESAMPLES // _AT_ONCE):
+        draws = random.integers(patients, size=(_AT_ONCE, patients)) + patients * np.arange(_AT_ONCE)[:, None]
+        yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
+
+
+def _bounds(resampled: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.quantile(np.concatenate(resampled), [_TAIL, 1 - _TAIL], axis=0)
+
+
+def _estimate(value: float | None, bounds: NDArray[Any] | None, of: int) -> Estimate:
+    low, high = (None, None) if bounds is None else map(float, bounds)
+    return Estimate(value=None if value is None else float(value), low=low, high=high, count=None, of=of)

@@ -1,0 +1,127 @@
+"""A bundle and a dataset in; evaluation.json and report.html out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from kubnode import __version__
+from kubnode.analysis.bundle import Bundle, open_bundle, shipped_folder
+from kubnode.analysis.model import Model, load_model
+from kubnode.datasets import Case, KnownFilms, patients_known
+from kubnode.datasets.progress import progress
+from kubnode.evaluation.froc import LOWEST_THRESHOLD, THRESHOLDS, froc
+from kubnode.evaluation.gallery import make_gallery
+from kubnode.evaluation.intervals import RESAMPLES
+from kubnode.evaluation.report import render_report
+from kubnode.evaluation.scoring import FilmScore, Mark, Truth, score_film
+from kubnode.evaluation.summary import summarise
+from kubnode.findings import ModelIdentity
+from kubnode.pipeline import examine
+
+FORMAT_VERSION = 1
+FIGURES = "evaluation.json"
+REPORT = "report.html"
+
+
+def evaluate(
+    bundle_folder: Path | None,
+    cases: Sequence[Case],
+    out: Path,
+    *,
+    threshold: float | None = None,
+    min_contrast: float | None = None,
+    about: str | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Without a folder, the shipped model; without a threshold, the bundle's own."""
+    bundle = open_bundle(bundle_folder or shipped_folder())
+    threshold = bundle.manifest.threshold if threshold is None else threshold
+    model = load_model(bundle.folder, threshold=min(threshold, LOWEST_THRESHOLD), device=device)
+    out.mkdir(parents=True, exist_ok=True)
+    return write_results(
+        replace(model.identity, threshold=threshold),
+        cases,
+        score_cases(model, cases),
+        out,
+        min_contrast=min_contrast,
+        about=about,
+        trained_on=trained_on(bundle, cases),
+    )
+
+
+def score_cases(model: Model, cases: Sequence[Case]) -> list[FilmScore]:
+    """Through the pipeline that the node serves, with one film in memory at a time."""
+    return [_score(model, case) for case in progress(cases, "Analysing films")]
+
+
+def trained_on(bundle: Bundle, cases: Sequence[Case]) -> list[str]:
+    """The names of the films that the bundle has learnt from."""
+    known = KnownFilms(bundle.manifest.training.films)
+    return [case.name for case in cases if case.fingerprint and case.fingerprint in known]
+
+
+def write_results(
+    model: ModelIdentity,
+    cases: Sequence[Case],
+    scores: Sequence[FilmScore],
+    out: Path,
+    *,
+    min_contrast: float | None = None,
+    about: str | None = None,
+    trained_on: Sequence[str] = (),
+) -> dict[str, Any]:
+    """The figures at `model.threshold`. There is one score for each case, from one model or from folds."""
+    films = [score.at(model.threshold) for score in scores]
+    results = {
+        "format_version": FORMAT_VERSION,
+        "kubnode_version": __version__,
+        "model": asdict(model),
+        "about": about,
+        "min_contrast": min_contrast,
+        "patients": len({case.group for case in cases}) if patients_known(cases) else None,
+        "films_without_patient": sum(case.patient is None for case in cases),
+        "resamples": RESAMPLES,
+        "trained_on": list(trained_on),
+        **summarise(scores, model.threshold, min_contrast),
+        "froc": froc(scores, min_contrast, sorted({*THRESHOLDS, model.threshold})),
+        "films": [_film_entry(film) for film in films],
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    (out / FIGURES).write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    gallery = make_gallery(cases, scores, model.threshold)
+    (out / REPORT).write_text(render_report(results, gallery), encoding="utf-8")
+    return results
+
+
+def _score(model: Model, case: Case) -> FilmScore:
+    examination = examine(case.dataset(), model)
+    return score_film(case, examination.film, examination.analysis)
+
+
+def _film_entry(film: FilmScore) -> dict[str, Any]:
+    return {
+        "file": film.name,
+        "label": film.label,
+        "not_analysed": film.not_analysed,
+        "reason": film.reason,
+        "stones": [
+            {
+                **_place(stone),
+                "contrast": stone.contrast,
+                "shape": stone.shape,
+                "marks": len(film.marks_on(number)),
+            }
+            for number, stone in enumerate(film.stones)
+        ],
+        "marks": [
+            {**_place(mark), "score": mark.score, "true": bool(mark.finds) if film.was_read else None}
+            for mark in film.marks
+        ],
+    }
+
+
+def _place(each: Truth | Mark) -> dict[str, Any]:
+    column, row = ((each.outline.min(axis=0) + each.outline.max(axis=0)) // 2).tolist()
+    return {"row": row, "column": column, "site": each.site, "long_axis_mm": each.long_axis_mm}
