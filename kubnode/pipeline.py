@@ -4,18 +4,21 @@ The node, `kubnode analyze` and `kubnode evaluate` all come through here. A bad 
 exception.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import highdicom as hd
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
-from kubnode.analysis.model import Model
 from kubnode.findings import Analysis, Film, Outcome
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import read_file
@@ -27,6 +30,9 @@ from kubnode.results.key import result_key
 from kubnode.results.origin import is_own_result
 from kubnode.results.overlay import draw_overlay
 from kubnode.results.summary import SourceNames, summarise
+
+if TYPE_CHECKING:
+    from kubnode.analysis.model import Model
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,11 @@ def abandon(paths: Sequence[Path], model: Model, reason: str, kinds: Collection[
 def reject(reason: str, model: Model) -> Result:
     """The failed result of a file that gave no header at all."""
     return _conclude(Dataset(), _unseen(Unreadable(reason), model, abdominal=False), ())
+
+
+def warm_up() -> None:
+    """Pay now for what the first result would: highdicom parses its tables of the standard on first use."""
+    hd.SOPClass(hd.UID(), hd.UID(), 1, hd.UID(), SecondaryCaptureImageStorage, 1, "OT")
 
 
 def _refusal(dataset: Dataset, model: Model) -> Examination | None:

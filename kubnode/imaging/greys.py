@@ -18,6 +18,7 @@ from kubnode.imaging.pixels import Stored, transfer_syntax
 Values = NDArray[np.float64]
 
 _WHITE = 65535
+_LARGEST_RESCALE = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +96,11 @@ def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     table = np.zeros(count, dtype=np.uint16)
     if not used.any():
         return Greys(table[codes], (0.0, 0.0))
+    if max(abs(transform.slope), abs(transform.intercept)) > _LARGEST_RESCALE:
+        raise Unreadable("The Rescale Slope or Intercept is out of range.")
     values = transform.modality_values(levels[used])
     brightness = transform.brightness(values)
-    if not np.isfinite(span := np.ptp(brightness)):
-        raise Unreadable("The Rescale Slope or Intercept is out of range.")
+    span = np.ptp(brightness)
     table[used] = 1 + np.rint((brightness - brightness.min()) / (span or 1) * (_WHITE - 1))
     return Greys(table[codes], (float(values.min()), float(values.max())))
 

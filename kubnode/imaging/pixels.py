@@ -34,7 +34,7 @@ def transfer_syntax(dataset: Dataset) -> uid.UID:
 
 
 def decode(dataset: Dataset) -> Stored:
-    """The first frame, which may be a read-only view. Colour comes as 8-bit RGB."""
+    """The first frame. Colour comes as 8-bit RGB."""
     syntax = transfer_syntax(dataset)
     _check_syntax(dataset, syntax)
     _check_size(dataset, syntax)
@@ -65,14 +65,8 @@ def _first_frame(dataset: Dataset, syntax: uid.UID) -> Stored:
     bits, high_bit = int(dataset.BitsStored), int(tags.number(dataset, "HighBit") or 0)
     # Old devices may leave the unused bits at the low end.
     shift = high_bit + 1 - bits if bits <= high_bit < dataset.BitsAllocated else 0
-    frame, _ = get_decoder(syntax).as_array(
-        dataset,
-        index=0,
-        decoding_plugin=_PLUGINS.get(syntax, ""),
-        transfer_syntax_uid=syntax,
-        bits_stored=bits + shift,
-        number_of_frames=int(tags.number(dataset, "NumberOfFrames") or 1),
-    )
+    options: dict[str, Any] = {"decoding_plugin": _PLUGINS.get(syntax, ""), "bits_stored": bits + shift}
+    frame, _ = get_decoder(syntax).as_array(dataset, index=0, **options)
     native: Stored = frame.astype(frame.dtype.newbyteorder("="), copy=False)
     return native >> shift if shift else native
 

@@ -24,7 +24,7 @@ def encode_capture(header: Header, overlay: NDArray[np.uint8]) -> Dataset:
         **header.arguments("sc"),
     )
     # The picture is a page. A viewer that drew its own side markers on it would claim more than we know.
-    capture.PatientOrientation = ""
+    capture.PatientOrientation = []
     capture.ImageType = ["DERIVED", "SECONDARY", "OTHER", IMAGE_TYPE_MARK]
     capture.ConversionType = "WSD"
     capture.SecondaryCaptureDeviceManufacturer = MANUFACTURER

@@ -74,8 +74,11 @@ class Header:
         result.SpecificCharacterSet = character_set(identity, *requests)
         result.SeriesDate, result.SeriesTime = result.InstanceCreationDate, result.InstanceCreationTime
         result.ContentQualification = "RESEARCH"
-        if result.Modality != "SR":
-            result.Laterality = ""  # of the series, which shows both sides
-        elif result.pop("RequestAttributesSequence", None):
-            result.ReferencedRequestSequence = requests
+        if result.Modality == "SR":
+            if result.pop("RequestAttributesSequence", None):
+                result.ReferencedRequestSequence = requests
+        elif wording.was_analysed(self.analysis):
+            result.BodyPartExamined = "ABDOMEN"
+        else:
+            result.Laterality = ""  # required unless the body part is known to be unpaired
         return result

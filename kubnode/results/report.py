@@ -11,7 +11,7 @@ from kubnode.results.origin import DEVICE, MANUFACTURER, result_uid
 from kubnode.results.outline import outline
 
 _PROCEDURE = Code("43468-8", "LN", "XR unspecified body region")
-_OBSERVER_DEVICE = Code("121007", "DCM", "Device")
+_OBSERVER_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
 _WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
@@ -23,9 +23,9 @@ _CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
 _MILLIMETRE = Code("mm", "UCUM", "millimeter")
 _PERCENT = Code("%", "UCUM", "Percent")
 _LEVELS = {
-    Level.UPPER: Code("261183002", "SCT", "Upper"),
-    Level.MIDDLE: Code("255562008", "SCT", "Mid"),
-    Level.LOWER: Code("261122009", "SCT", "Lower"),
+    Level.UPPER: Code("40415009", "SCT", "Proximal"),
+    Level.MIDDLE: Code("C25569", "NCIt", "Middle"),
+    Level.LOWER: Code("46053002", "SCT", "Distal"),
 }
 
 
@@ -88,10 +88,10 @@ def _evaluations(header: Header) -> sr.ContainerContentItem:
     container = sr.ContainerContentItem(
         _EVALUATIONS, is_content_continuous=False, relationship_type="CONTAINS"
     )
-    container.ContentSequence = [
-        sr.CodeContentItem(_SUMMARY, summary, "CONTAINS"),
-        _comment(" ".join(wording.statements(header.analysis))),
-    ]
+    words = " ".join(wording.statements(header.analysis))
+    container.ContentSequence = sr.ContentSequence(
+        [sr.CodeContentItem(_SUMMARY, summary, "CONTAINS"), _comment(words)]
+    )
     return container
 
 

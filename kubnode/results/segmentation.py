@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset
-from pydicom.valuerep import format_number_as_ds
 
 from kubnode.findings import Film, Stone
 from kubnode.geometry import Mask, Shape
@@ -93,9 +92,8 @@ def _suit_viewers(segmentation: Dataset, film: Film) -> None:
     # OHIF and dcmqi load no Segmentation without an orientation, though a radiograph has none.
     shared.PlaneOrientationSequence = hd.PlaneOrientationSequence("PATIENT", (1, 0, 0, 0, 1, 0))
     if film.spacing_mm:
-        measures = Dataset()
-        measures.PixelSpacing = [format_number_as_ds(size) for size in film.spacing_mm]
-        shared.PixelMeasuresSequence = [measures]
+        # A projection has no thickness, but highdicom cannot read back a spacing that comes without one.
+        shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(film.spacing_mm, slice_thickness=1)
     # Weasis and OHIF look for these only in the per-frame groups, from which highdicom lifts what is common.
     for keyword in ("SegmentIdentificationSequence", "DerivationImageSequence"):
         if common := shared.pop(keyword, None):
