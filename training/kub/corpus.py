@@ -1,0 +1,207 @@
+"""Training films, cached on disk at working size, so that memory does not grow with their number."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from kubnode.analysis.anatomy import Anatomy, View
+from kubnode.analysis.field import exposed_field
+from kubnode.analysis.filters import Image, as_image
+from kubnode.analysis.measure import FILM_LENGTH_MM
+from kubnode.analysis.survey import survey
+from kubnode.analysis.working import WorkingFilm
+from kubnode.datasets import Case, fingerprint
+from kubnode.datasets.wrap import wrap_image
+from kubnode.findings import Film
+from kubnode.geometry import Mask, Orientation, Shape
+from kubnode.imaging.radiograph import read_film
+
+from .. import labels
+from ..errors import TrainingError
+from ..labels.places import places_from_landmarks
+
+DOUBTFUL = 255  # in a film's marks; a stone's cover runs from 0 to STONE
+STONE = 200
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingFilm:
+    """A film's exposed field: upright, normalised, with square pixels of `spacing_mm`."""
+
+    name: str
+    fingerprint: str
+    view: View
+    places: Image | None  # as in Anatomy; None where the atlas does not apply
+    shape: Shape
+    spacing_mm: float
+    source_spacing_mm: float
+    stones: tuple[tuple[float, float], ...]  # the (x, y) of each real stone
+    file: Path
+
+    def pixels(self) -> NDArray[np.uint16]:
+        return np.asarray(np.load(self.file, mmap_mode="r"))
+
+    def marks(self) -> NDArray[np.uint8] | None:
+        path = self.file.with_suffix(".marks.npy")
+        return np.asarray(np.load(path, mmap_mode="r")) if path.exists() else None
+
+    def anatomy(self) -> Anatomy:
+        if self.places is None:
+            raise ValueError(f"{self.name} has no landmarks")
+        return Anatomy(self.view, 0, self.places)
+
+
+@dataclass(frozen=True)
+class PublicFilm:
+    """A row of the public radiographs' index, with the project's labels."""
+
+    name: str
+    path: Path
+    patient: str
+    spacing_mm: float | None
+    part: str
+    label: labels.FilmLabel
+
+    def film(self) -> Film:
+        return read_film(wrap_image(self.path, self.spacing_mm))
+
+
+def is_public(data: Path) -> bool:
+    return (data / "radiographs" / "index.csv").is_file()
+
+
+def public_films(data: Path, label_folder: Path = labels.FOLDER) -> list[PublicFilm]:
+    folder = data / "radiographs"
+    if not is_public(data):
+        raise TrainingError(
+            f"{data} has no radiographs/index.csv; to train on your own films, add --from BUNDLE"
+        )
+    known, parts = labels.film_labels(label_folder), labels.parts_by_patient(label_folder)
+    with (folder / "index.csv").open(encoding="utf-8", newline="") as index:
+        rows = list(csv.DictReader(index))
+    for row in rows:
+        if row["file"] not in known or (row["patient"] and row["patient"] not in parts):
+            raise TrainingError(f"{label_folder} has no label or no part in the split for {row['file']}")
+    return [
+        PublicFilm(
+            row["file"],
+            folder / row["file"],
+            row["patient"],
+            float(row["mm_per_px"]) if row["mm_per_px"] else None,
+            parts.get(row["patient"], labels.ALWAYS_TRAINED),
+            known[row["file"]],
+        )
+        for row in rows
+    ]
+
+
+def trained_on(films: Iterable[PublicFilm], fold: str | None = None) -> list[PublicFilm]:
+    """A fold's model learns from the validation patients in place of that fold's."""
+    return [
+        film for film in films if film.part not in (labels.TEST, labels.STONES, fold or labels.VALIDATION)
+    ]
+
+
+def cache_public(films: Iterable[PublicFilm], spacing_mm: float, cache: Path) -> list[TrainingFilm]:
+    return [_cache_public(film, spacing_mm, cache) for film in films]
+
+
+def cache_cases(
+    cases: Sequence[Case], anatomy_network: Callable[[Image], list[Image]], spacing_mm: float, cache: Path
+) -> list[TrainingFilm]:
+    """A site's films, placed by a trained anatomy network. Those that the node would skip are left out."""
+    films = []
+    for number, case in enumerate(cases, start=1):
+        if number % 100 == 0:
+            print(f"prepared {number} of {len(cases)} films", flush=True)
+        if case.fingerprint is None or case.label == "not_kub":
+            continue
+        film = case.film()
+        seen = survey(film, anatomy_network)
+        if seen.reason_to_skip:
+            print(f"{case.name} is left out. {seen.reason_to_skip}", flush=True)
+            continue
+        masks = [stone.mask for stone in case.stones()]
+        films.append(
+            _store(
+                case.name,
+                film,
+                seen.working(spacing_mm),
+                seen.anatomy.view,
+                seen.anatomy.places,
+                seen.width_mm,
+                masks,
+                [],
+                cache,
+            )
+        )
+    return films
+
+
+def _cache_public(public: PublicFilm, spacing_mm: float, cache: Path) -> TrainingFilm:
+    film, label = public.film(), public.label
+    rows, columns = field = exposed_field(film.pixels)
+    places, width_mm = None, FILM_LENGTH_MM / max(film.shape)
+    if label.landmarks:
+        inside = {name: (x - columns.start, y - rows.start) for name, (x, y) in label.landmarks.items()}
+        places, width_mm = places_from_landmarks(
+            inside, (rows.stop - rows.start, columns.stop - columns.start)
+        )
+    width_mm = public.spacing_mm or width_mm
+    working = WorkingFilm.of(film, field, Orientation(), width_mm, spacing_mm)
+    blank = np.zeros(film.shape, np.uint8)
+    stones = [cv2.fillPoly(blank.copy(), [np.round(outline).astype(np.int32)], 1) for outline in label.stones]
+    discs = [
+        cv2.circle(blank.copy(), (round(x), round(y)), round(radius), 1, -1)
+        for x, y, radius in label.doubtful
+    ]
+    masks, doubtful = ([Mask.of(drawn > 0) for drawn in group] for group in (stones, discs))
+    return _store(public.name, film, working, label.view, places, width_mm, masks, doubtful, cache)
+
+
+def _store(
+    name: str,
+    film: Film,
+    working: WorkingFilm,
+    view: View,
+    places: Image | None,
+    width_mm: float,
+    stones: Sequence[Mask],
+    doubtful: Sequence[Mask],
+    cache: Path,
+) -> TrainingFilm:
+    cache.mkdir(parents=True, exist_ok=True)
+    file = cache / f"{hashlib.sha256(f'{name!a} {working.spacing_mm}'.encode()).hexdigest()[:20]}.npy"
+    np.save(file, np.round(working.image * 65535).astype(np.uint16))
+    marks = np.zeros(working.shape, np.uint8)
+    for mask in doubtful:
+        marks[working.from_source(mask, film.shape) > 0.5] = DOUBTFUL
+    centres = []
+    for mask in stones:
+        cover = working.from_source(mask, film.shape)
+        if cover.max() > 0.5:
+            marks = np.maximum(marks, np.round(cover * STONE).astype(np.uint8))
+            centres.append(Mask.of(cover > 0.5).centre[::-1])
+    file.with_suffix(".marks.npy").unlink(missing_ok=True)
+    if marks.any():
+        np.save(file.with_suffix(".marks.npy"), marks)
+    places = None if places is None else as_image(places)
+    return TrainingFilm(
+        name,
+        fingerprint(film),
+        view,
+        places,
+        working.shape,
+        working.spacing_mm,
+        width_mm,
+        tuple(centres),
+        file,
+    )

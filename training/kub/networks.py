@@ -1,0 +1,87 @@
+"""The two networks of the default bundle. Both give logits."""
+
+from __future__ import annotations
+
+import keras
+from keras import layers
+
+from kubnode.analysis.anatomy import INPUT_PX, View
+
+from ..imagenet import load_imagenet
+
+Tensor = keras.KerasTensor
+
+BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
+MOMENTUM = 0.95
+STONE_WIDTHS = (16, 32, 48, 64, 96, 96)
+
+
+def stone_network(widths: tuple[int, ...] = STONE_WIDTHS) -> keras.Model:
+    """A U-Net with two maps: the outline of whatever may be a stone, and at a quarter of the size, its score."""
+    x = image = keras.Input((None, None, 3))
+    skips = []
+    for level, width in enumerate(widths):
+        x = _convolve(x, width, stride=2 if level else 1)
+        x = _refine(x) if level else x
+        skips.append(x)
+    for level in reversed(range(len(widths) - 1)):
+        x = _join(x, skips[level])
+        x = _convolve(x, widths[level]) if level == 0 else _refine(x, deep=level > 1)
+        if level == 2:
+            scores = _logits(_convolve(x, 32, size=1), 1, "scores", start=-5)
+    return keras.Model(image, [_logits(x, 1, "outline", start=-3), scores], name="stones")
+
+
+def anatomy_network(small: bool = False, imagenet: bool = False) -> keras.Model:
+    """A U-Net on MobileNetV3 that gives atlas places at an eighth of the size, the view, and the turn."""
+    application = keras.applications.MobileNetV3Small if small else keras.applications.MobileNetV3Large
+    whole = application((INPUT_PX, INPUT_PX, 3), include_top=False, weights=None, include_preprocessing=False)
+    # The last residual sum at each size.
+    sums = {layer.output.shape[1]: layer.output for layer in whole.layers if isinstance(layer, layers.Add)}
+    backbone = keras.Model(whole.input, [sums[INPUT_PX // stride] for stride in (8, 16, 32)])
+    if imagenet:
+        load_imagenet(backbone, BACKBONE)
+    for layer in backbone.layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = MOMENTUM
+
+    fine, middle, coarse = backbone.outputs
+    pooled = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(_convolve(coarse, 320, size=1)))
+    x = _refine(_convolve(coarse, 64, size=1))
+    # Only the whole picture can place a pixel that lies far from any bone.
+    layout = layers.Dense(64, activation="relu")(layers.Flatten()(_convolve(x, 16, size=1)))
+    layout = layers.Reshape((8, 8, 16))(layers.Dense(8 * 8 * 16)(layout))
+    x = _refine(_convolve(layers.Concatenate()([x, layout]), 64))
+    x = _refine(_join(x, _convolve(middle, 64, size=1)))
+    x = _refine(_join(x, _convolve(fine, 32, size=1), "bilinear"))
+    views = layers.Dense(len(View), name="views", dtype="float32")(pooled)
+    turns = layers.Dense(4, name="turns", dtype="float32")(pooled)
+    return keras.Model(backbone.input, [_logits(x, 2, "places"), views, turns], name="anatomy")
+
+
+def _convolve(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
+    x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, kernel_initializer="he_normal")(x)
+    x = layers.BatchNormalization(momentum=MOMENTUM)(x)
+    return layers.ReLU()(x) if activate else x
+
+
+def _refine(x: Tensor, deep: bool = False) -> Tensor:
+    width = x.shape[-1]
+    change = _convolve(_convolve(x, width) if deep else x, width, activate=False)
+    return layers.ReLU()(layers.Add()([x, change]))
+
+
+def _join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
+    narrowed = _convolve(coarse, fine.shape[-1], size=1, activate=False)
+    return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
+
+
+def _logits(x: Tensor, count: int, name: str, start: float = 0) -> Tensor:
+    return layers.Conv2D(
+        count,
+        1,
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
+        bias_initializer=keras.initializers.Constant(start),
+        name=name,
+        dtype="float32",
+    )(x)

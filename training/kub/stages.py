@@ -1,0 +1,105 @@
+"""The training of each of the two networks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..feed import Batches
+from ..fit import fit
+from . import views
+from .corpus import TrainingFilm
+from .samples import StoneBatches
+
+if TYPE_CHECKING:
+    import keras
+
+SPACING_MM = 0.5
+CLAHE_LIMIT = 2.0
+STEPS_PER_EPOCH = 250  # between checkpoints
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    stone_steps: int = 16000
+    anatomy_steps: int = 4000
+    batch_size: int = 16  # the anatomy network takes twice as many
+    scene_px: int = 320
+    learning_rate: float = 3e-3
+    small: bool = False  # networks for a quick trial, with no download
+    workers: int = 0
+
+
+def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path) -> Path:
+    from . import losses, networks
+
+    def build() -> keras.Model:
+        model = networks.anatomy_network(settings.small, imagenet=not settings.small)
+        optimiser = _optimiser(settings.learning_rate / 2, settings.anatomy_steps)
+        model.compile(optimiser, [losses.place_loss, losses.class_loss, losses.class_loss])
+        return model
+
+    batches = views.AnatomyBatches(films, 2 * settings.batch_size)
+    return _fit(build, batches, films, settings.anatomy_steps, settings, work / "anatomy")
+
+
+def train_stones(
+    films: Sequence[TrainingFilm],
+    start: Callable[[], keras.Model],
+    clahe_limit: float,
+    settings: Settings,
+    work: Path,
+) -> Path:
+    from . import losses
+
+    def build() -> keras.Model:
+        model = start()
+        model.compile(
+            _optimiser(settings.learning_rate, settings.stone_steps), [losses.outline_loss, losses.score_loss]
+        )
+        return model
+
+    batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
+    return _fit(build, batches, films, settings.stone_steps, settings, work / "stones")
+
+
+def _optimiser(rate: float, steps: int) -> keras.Optimizer:
+    import keras
+
+    warm_up = min(200, steps // 10)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        rate / 20, steps - warm_up, alpha=0.01, warmup_target=rate, warmup_steps=warm_up
+    )
+    optimiser = keras.optimizers.AdamW(schedule, weight_decay=0.05, beta_2=0.99, global_clipnorm=10.0)
+    optimiser.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return optimiser
+
+
+def _fit(
+    build: Callable[[], keras.Model],
+    batches: Batches,
+    films: Sequence[TrainingFilm],
+    steps: int,
+    settings: Settings,
+    work: Path,
+) -> Path:
+    epochs = max(1, round(steps / STEPS_PER_EPOCH))
+    data = hashlib.sha256(repr([(film.name, film.fingerprint, film.stones) for film in films]).encode())
+    return fit(
+        build,
+        batches,
+        epochs=epochs,
+        steps_per_epoch=steps // epochs,
+        seed=settings.seed,
+        work=work,
+        workers=settings.workers,
+        settings={
+            "the films": data.hexdigest()[:12],
+            "batch_size": settings.batch_size,
+            "scene_px": settings.scene_px,
+        },
+    ).weights
