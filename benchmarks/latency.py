@@ -40,8 +40,12 @@ class Pacs:
         self.entity.maximum_pdu_size = 2**17  # as DCMTK's largest
         for sop_class in (ComputedRadiographyImageStorage, *KINDS):
             self.entity.add_supported_context(sop_class, ExplicitVRLittleEndian)
-        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_RELEASED, lambda _: self.released.set())]
-        server = self.entity.start_server((HOST, 0), False, evt_handlers=[*handlers, *Connections().handlers])
+        handlers: list[evt.EventHandlerType] = [
+            (evt.EVT_C_STORE, self._store),
+            (evt.EVT_RELEASED, lambda _: self.released.set()),
+            *Connections().handlers,
+        ]
+        server = self.entity.start_server((HOST, 0), block=False, evt_handlers=handlers)
         assert server is not None
         self.port: int = server.server_address[1]
 

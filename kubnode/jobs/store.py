@@ -12,7 +12,7 @@ from alembic import command
 from alembic.config import Config as AlembicConfig
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from kubnode.config import ConfigError, NodeSettings
 from kubnode.jobs.spool import Spool, make_private_folder
@@ -50,9 +50,9 @@ def open_store(settings: NodeSettings) -> Iterator[Store]:
         engine.dispose()
 
 
-def describe(error: DBAPIError) -> str:
+def describe(error: SQLAlchemyError) -> str:
     """The driver's first line. The later ones may quote a row, and so a patient."""
-    return str(error.orig).partition("\n")[0]
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def _connect(settings: NodeSettings) -> Engine:

@@ -151,6 +151,9 @@ class Receiver:
         except (OSError, BadObject) as fault:
             incoming.discard()
             return _refuse(caller, fault)
+        except Exception as error:  # pynetdicom answers C211, but its own log is switched off
+            log.error("image refused", calling_ae=caller.ae_title, status="C211", reason=type(error).__name__)
+            raise
         return SUCCESS
 
 

@@ -78,7 +78,7 @@ class Sender:
         return [answers[index] for index in range(len(files))]
 
     def cut(self) -> None:
-        """From another thread: end a `store` that is under way."""
+        """From another thread: end a `store` that is under way, and any later one."""
         self._connections.cut()
 
     def _store_all(self, objects: list[Dataset]) -> list[Answer]:

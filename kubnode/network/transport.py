@@ -22,6 +22,7 @@ class Connections:
     def __init__(self) -> None:
         self._sockets: dict[Association, socket.socket] = {}
         self._changed = threading.Condition()
+        self._is_cut = False
 
     @property
     def handlers(self) -> list[evt.EventHandlerType]:
@@ -32,8 +33,9 @@ class Connections:
             self._changed.wait_for(lambda: not self._sockets, timeout_s)
 
     def cut(self) -> None:
-        """Unlike an A-ABORT, this also ends a read or a write that is stuck."""
+        """Unlike an A-ABORT, this also ends a read or a write that is stuck. It holds for later ones too."""
         with self._changed:
+            self._is_cut = True
             for connection in self._sockets.values():
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
@@ -47,6 +49,8 @@ class Connections:
         transport.recv = partial(_read, connection)  # type: ignore[method-assign]
         with self._changed:
             self._sockets[event.assoc] = connection
+            if self._is_cut:
+                self.cut()
 
     def _closed(self, event: evt.Event) -> None:
         with self._changed:

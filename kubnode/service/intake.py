@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.config import Config
 from kubnode.jobs.arrivals import Instance, Subject, queue_radiograph
-from kubnode.jobs.store import Store
+from kubnode.jobs.store import Store, describe
 from kubnode.network.receiver import Arrival
 from kubnode.results.origin import is_own_result
 
@@ -55,6 +55,7 @@ class Intake:
                 self.store, arrival.file, instance, subject, self.config.routes(caller.peer)
             )
         except SQLAlchemyError as error:
+            log.error("database fault", task="intake", reason=describe(error))
             raise OSError(errno.EAGAIN, "The database is not available") from error
         log.info("job queued", job=job_id, calling_ae=caller.ae_title, image=instance.sop_instance_uid)
         self.on_queued()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-import sys
+import os
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -22,8 +23,18 @@ def configure_logging() -> None:
                 colors=False, repr_native_str=True, sort_keys=False, pad_level=False
             ),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=StandardError,
     )
+
+
+class StandardError:
+    """A log that cannot be written, on a full disk or a closed pipe, must not stop the work."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    warning = error = info
 
 
 def silence_libraries() -> None:

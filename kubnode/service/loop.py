@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import structlog
 from sqlalchemy import Engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.jobs.backoff import Backoff
 from kubnode.jobs.leases import LEASE_S, Lease, LeaseLost
@@ -67,7 +67,7 @@ def surviving(task: str) -> Iterator[None]:
         yield
     except LeaseLost:
         log.warning("lease lost; the work will be done again", task=task)
-    except DBAPIError as error:
+    except SQLAlchemyError as error:
         log.error("database fault", task=task, reason=describe(error))
     except OSError as error:
         log.error("system fault", task=task, reason=str(error))

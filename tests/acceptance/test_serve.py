@@ -38,7 +38,7 @@ def phantom(seed):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """An Orthanc that routes all that it gets to the node, and two archives that each take their own kinds."""
+    """An Orthanc that routes everything to the node, and two archives that each take their own kinds."""
     folder, port = tmp_path_factory.mktemp("site"), free_port()
     orthanc = Orthanc(folder / "orthanc", modalities={"node": ("KUBNODE", port)}, route_to="node")
     with orthanc, Archive("VIEWER") as viewer, Archive("REPORTS") as reports:

@@ -56,7 +56,7 @@ def peer(ae_title, port, **keys):
 
 
 class Node:
-    """A node's folder and settings. `process()` runs `kubnode serve`; `scripted()` runs it in this process."""
+    """A node's folder and settings. `process()` runs `kubnode serve`; `scripted()` serves from here."""
 
     def __init__(self, folder, *, model=None, port=None, **peers):
         self.folder, self.port = Path(folder), port or free_port()
