@@ -6,10 +6,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 
 from kubnode.imaging import tags
+from kubnode.imaging.codestream import check_codestream
 from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.syntaxes import decodable_syntaxes
 
@@ -17,8 +19,7 @@ MAX_PIXELS = 100_000_000  # a 43 cm plate read at 0.05 mm has 74 million
 
 Stored = NDArray[np.integer[Any]]
 
-_END_OF_CODESTREAM = b"\xff\xd9"  # in every kind of JPEG
-# GDCM would be tried first, and it ends the process on some damaged codestreams.
+# One decoder to a syntax, so that the same file gives the same pixels whatever else is installed.
 _PLUGINS = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
@@ -37,14 +38,16 @@ def decode(dataset: Dataset) -> Stored:
     """The first frame. Colour comes as 8-bit RGB."""
     syntax = transfer_syntax(dataset)
     _check_syntax(dataset, syntax)
-    _check_size(dataset, syntax)
     try:
+        _check_size(dataset, syntax)
         frame = _first_frame(dataset, syntax)
         if tags.term(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
             frame = apply_color_lut(frame, dataset)[..., :3]
     except tags.MALFORMED as error:
-        detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:160]
-        raise Unreadable(f"The pixel data ({syntax.name}) cannot be decoded: {detail}") from error
+        detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:120].rstrip(".")
+        raise Unreadable(
+            f"The pixel data are damaged or wrongly described, and cannot be decoded ({detail})."
+        ) from error
     if frame.ndim == 3 and frame.itemsize == 2:
         return (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
     return frame
@@ -100,9 +103,9 @@ def _check_size(dataset: Dataset, syntax: uid.UID) -> None:
         expected = rows * columns * (2 if subsampled else samples) * bits // 8
         if len(content) < expected:
             raise Unreadable(f"The file is truncated: it has {len(content):,} of {expected:,} pixel bytes.")
-    elif syntax != uid.RLELossless and content.rfind(_END_OF_CODESTREAM) < 0:
-        # Some decoders would fill in the missing part, which would then be read as free of stones.
-        raise Unreadable("The file is truncated: its compressed pixel data end early.")
+    elif syntax != uid.RLELossless:
+        frames = int(tags.number(dataset, "NumberOfFrames") or 1)
+        check_codestream(next(generate_frames(content, number_of_frames=frames), b""), rows, columns, samples)
 
 
 def _required(dataset: Dataset, keyword: str) -> int:

@@ -60,7 +60,7 @@ class Header:
             "series_description": wording.series_description(self.analysis),
             "manufacturer": MANUFACTURER,
             "manufacturer_model_name": DEVICE,
-            "software_versions": (__version__, f"{self.analysis.model.name} {self.analysis.model.version}"),
+            "software_versions": [__version__, f"{self.analysis.model.name} {self.analysis.model.version}"],
             "device_serial_number": self.analysis.model.digest[:16],
         }
 

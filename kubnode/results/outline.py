@@ -18,4 +18,4 @@ def outline(mask: Mask) -> NDArray[np.float64]:
     corners = (np.asarray(max(contours, key=cv2.contourArea), dtype=np.int32) + 1) // 2
     tolerance = max(_TOLERANCE_PX, _TOLERANCE_SHARE * cv2.arcLength(corners, closed=True))
     points = cv2.approxPolyDP(corners, tolerance, closed=True).reshape(-1, 2)
-    return np.add(np.vstack([points, points[:1]]), (mask.left, mask.top), dtype=np.float64)
+    return np.asarray(np.vstack([points, points[:1]]) + np.array([mask.left, mask.top]), dtype=np.float64)

@@ -263,6 +263,14 @@ def test_truncated_codestream_in_a_whole_file_is_not_filled_in(name, tmp_path):
         read_film(dataset)
 
 
+@pytest.mark.parametrize("name", ["JPEG lossless", "JPEG-LS", "JPEG 2000"])
+@pytest.mark.parametrize(("rows", "columns"), [(83, 101), (64, 64)])
+def test_codestream_of_another_size_than_its_header_is_never_decoded(name, rows, columns, tmp_path):
+    dataset = read_file(ENCODINGS[name].write(PICTURE, 0.4, tmp_path / "film.dcm"))
+    with pytest.raises(Unreadable, match="hold 101 x 83 x 1"):
+        read_film(films.changed(dataset, Rows=rows, Columns=columns))
+
+
 def test_unknown_transfer_syntax_is_named():
     dataset = radiograph(PICTURE)
     dataset.file_meta.TransferSyntaxUID = uid.MPEG2MPML
