@@ -55,6 +55,7 @@ def fit(
 
     from . import hardware
 
+    keras.backend.clear_session()  # The graphs of earlier runs would pile up.
     keras.utils.set_random_seed(seed)
     policy = hardware.fastest_policy()
     devices, scope = hardware.every_device()

@@ -31,16 +31,15 @@ class Regions:
     """A film made ready for windows, in training as in serving."""
 
     image: Image  # equalised, and 0 over bone
-    searched: NDArray[np.bool_]  # off bone, and above the pelvis
+    searched: NDArray[np.bool_]
     corners: list[Corner]
 
 
 def prepare(image: Image, places: Image, settings: SlidingWindowSettings) -> Regions:
     """`places` is the atlas place of each pixel of the working image."""
-    pelvis = atlas.in_zone("pelvis", places)
-    soft = ~(pelvis | atlas.in_zone("spine", places))
+    soft = _off_bone(places)
     equalised = clahe(as_image(image * soft), settings.clahe_limit, settings.spacing_mm) * soft
-    searched = soft & (places[..., 1] <= TOP_OF_PELVIS_MM)
+    searched = searched_area(places)
 
     rows = np.flatnonzero(searched.any(axis=1))
     bottom = int(rows[-1]) + 1 if rows.size else 0
@@ -54,6 +53,15 @@ def prepare(image: Image, places: Image, settings: SlidingWindowSettings) -> Reg
         if cut(wanted, corner, settings.window_px).any()
     ]
     return Regions(as_image(equalised), searched, corners)
+
+
+def searched_area(places: Image) -> NDArray[np.bool_]:
+    """Off bone, and above the pelvis."""
+    return _off_bone(places) & (places[..., 1] <= TOP_OF_PELVIS_MM)
+
+
+def _off_bone(places: Image) -> NDArray[np.bool_]:
+    return ~(atlas.in_zone("spine", places) | atlas.in_zone("pelvis", places))
 
 
 def cut(pixels: NDArray[Scalar], corner: Corner, size: int) -> NDArray[Scalar]:

@@ -6,12 +6,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 WINDOW_PX = 100
 # The paper gives none of these three.
 STRIDE_PX = 50
 CLAHE_LIMIT = 2.0
 SPACING_MM = 0.15
+
+# Stones in the paper's three sets; each set has as many crops again without one.
+TRAINING_STONES, VALIDATION_STONES, TEST_STONES = 388, 97, 185
+VALIDATION_SHARE = 0.2
 
 PATIENCE = 5  # epochs without a better validation loss, after which the classifier's rate is halved
 
@@ -51,11 +56,11 @@ class ClassifierPlan:
 
     backbone: ClassifierBackbone = ClassifierBackbone.INCEPTION_RESNET_V2
     epochs: int = 50
-    batch: int = 16
-    rate: float = 1e-3
-    augment: bool = True
-    imagenet: bool = True
     steps: int | None = None  # in an epoch; by default, enough for one pass over the crops
+    rate: float = 1e-3
+    imagenet: bool = True
+    augment: bool = True
+    batch: int = 16
 
     def rate_after(self, history: Mapping[str, Sequence[float]]) -> float:
         rate, best, waited = self.rate, math.inf, 0
@@ -72,8 +77,22 @@ class SegmenterPlan:
 
     backbone: SegmenterBackbone = SegmenterBackbone.RESNET34
     epochs: int = 100
-    batch: int = 8
-    rate: float = 1e-4
-    loss: Loss = Loss.FOCAL_JACCARD
-    imagenet: bool = True
     steps: int | None = None
+    rate: float = 1e-4
+    imagenet: bool = True
+    loss: Loss = Loss.FOCAL_JACCARD
+    batch: int = 8
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the recipe and the comparisons need besides their plans."""
+
+    work: Path
+    spacing_mm: float = SPACING_MM
+    embedded: int = TRAINING_STONES
+    seed: int = 0
+
+    def to_embed(self, published: int) -> int:
+        """For a held-out set: in the paper's proportion to the training set, and no more than it had."""
+        return min(published, math.ceil(published * self.embedded / TRAINING_STONES))
