@@ -24,7 +24,6 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-DEFAULT_FILE = Path("kubnode.toml")
 RESULTS_FOLDER = "(folder)"  # stands for a peer's name where results go to data_dir/results
 
 ResultKind = Literal["sc", "seg", "sr", "gsps"]

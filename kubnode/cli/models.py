@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubnode.cli.errors import fail
-from kubnode.cli.serve import ConfigOption
+from kubnode.cli.settings import ConfigOption, load_settings
 
 if TYPE_CHECKING:
     from kubnode.analysis.bundle import Bundle
-    from kubnode.config import ModelSettings
 
 models = typer.Typer(help="List, show and verify model bundles.", no_args_is_help=True)
 
@@ -32,7 +31,7 @@ def list_bundles(
     """The shipped model, the configured one, and any others. A star marks the one in use."""
     from kubnode.analysis.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
 
-    in_use = (_settings(config).kub or shipped_folder()).resolve()
+    in_use = (load_settings(config).model.kub or shipped_folder()).resolve()
     found = [shipped_folder(), in_use]
     for folder in folders or ():
         found += sorted(path.parent for path in folder.rglob(MANIFEST)) or fail(f"{folder} holds no bundle")
@@ -66,7 +65,7 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole manifest as JSON.")] = False,
 ) -> None:
     """What a model is, what it was trained on, and the terms of its use."""
-    settings = _settings(config)
+    settings = load_settings(config).model
     bundle = _open(folder or settings.kub)
     manifest, training = bundle.manifest, bundle.manifest.training
     if as_json:
@@ -103,7 +102,7 @@ def verify(folder: Folder = None, config: ConfigOption = None) -> None:
     from kubnode.pipeline import examine
     from kubnode.results.wording import headline
 
-    settings = _settings(config)
+    settings = load_settings(config).model
     bundle = _open(folder or settings.kub)
     try:
         model = load_model(bundle.folder, device=settings.device)
@@ -118,15 +117,6 @@ def verify(folder: Folder = None, config: ConfigOption = None) -> None:
     typer.echo(
         f"It runs on {model.device}. Its answer on a phantom with {len(phantom.stones)} stones: {answer}"
     )
-
-
-def _settings(config: Path | None) -> ModelSettings:
-    from kubnode.config import DEFAULT_FILE, ConfigError, load_config
-
-    try:
-        return load_config(config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)).model
-    except ConfigError as error:
-        fail(str(error))
 
 
 def _open(folder: Path | None) -> Bundle:

@@ -3,17 +3,9 @@
 import signal
 import threading
 import time
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from kubnode.cli.errors import fail
-
-ConfigOption = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="The settings. Default: ./kubnode.toml, if there is one."),
-]
+from kubnode.cli.settings import ConfigOption, load_settings
 
 
 def serve(config: ConfigOption = None) -> None:
@@ -22,13 +14,14 @@ def serve(config: ConfigOption = None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
-    from kubnode.config import DEFAULT_FILE, ConfigError, load_config
+    settings = load_settings(config)
+    from kubnode.config import ConfigError
     from kubnode.service.logs import configure_logging
     from kubnode.service.node import running_node
 
     configure_logging()
     try:
-        with running_node(load_config(config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None))):
+        with running_node(settings):
             # A signal that another thread catches is handled only when this one wakes.
             while not stop.is_set():
                 time.sleep(0.1)

@@ -47,6 +47,8 @@ class Connections:
         connection.settimeout(SILENCE_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport.recv = partial(_read, connection)  # type: ignore[method-assign]
+        if event.assoc.is_requestor:
+            _reserve_responses(event.assoc)
         with self._changed:
             self._sockets[event.assoc] = connection
             if self._is_cut:
@@ -58,6 +60,16 @@ class Connections:
             self._changed.notify_all()
         if connection is not None:
             connection.close()  # pynetdicom leaves it open if the other side hung up first
+
+
+def _reserve_responses(association: Association) -> None:
+    """Keep each response for the thread that waits for it.
+
+    pynetdicom's own thread polls the same queue for requests. On a busy machine it can slip past its pause
+    and throw a response away, and the C-STORE then hangs until its time-out. Our SCU serves no requests.
+    """
+    get_msg = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: get_msg(block) if block else (None, None)  # type: ignore[method-assign]
 
 
 def _read(connection: socket.socket, nr_bytes: int) -> bytearray:

@@ -1,10 +1,12 @@
 """The SCU against peers that behave, and peers that do not."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydicom import uid
+from pynetdicom.association import Association
 
 from kubnode.network.sender import Sender, Verdict
 from tests.support.films import CR, DX, SC, save
@@ -57,6 +59,28 @@ def test_a_peer_that_is_down_or_rejects_us_is_unreachable(files):
     with archive:
         (answer,) = sender_to(archive).store(files[:1])
     assert (answer.verdict, "Calling AE title not recognised" in answer.detail) == (Verdict.UNREACHABLE, True)
+
+
+def test_no_response_is_lost_when_pynetdicoms_thread_is_slow_to_wake(files, monkeypatch):
+    class SlowToWake(threading.Event):
+        def wait(self):
+            super().wait()
+            time.sleep(0.1)
+
+    def slowed(association, entity, mode):
+        make(association, entity, mode)
+        if association.is_requestor:
+            association._reactor_checkpoint = SlowToWake()
+            association._reactor_checkpoint.set()
+            get = association.dimse.msg_queue.get
+            association.dimse.msg_queue.get = lambda block, timeout: (
+                time.sleep(0.2 * block),
+                get(block, 10),
+            )[1]
+
+    make = Association.__init__
+    monkeypatch.setattr(Association, "__init__", slowed)
+    assert verdicts(Archive(), files) == [Verdict.STORED] * 3
 
 
 def test_a_lost_file_holds_up_no_other(files):

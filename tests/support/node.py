@@ -19,6 +19,7 @@ from kubnode.geometry import Mask
 from kubnode.jobs.history import list_jobs
 from kubnode.jobs.store import open_store
 from kubnode.network.sender import Sender
+from kubnode.network.transport import Connections
 from kubnode.service.analyst import Analyst
 from kubnode.service.node import running_node
 from tests.support.films import radiograph
@@ -120,7 +121,7 @@ def send_bytes(path, port, calling_ae="ANYONE"):
     meta, _ = split_dataset(path)
     entity = AE(calling_ae)
     entity.add_requested_context(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID)
-    association = entity.associate("127.0.0.1", port, ae_title="KUBNODE")
+    association = entity.associate("127.0.0.1", port, ae_title="KUBNODE", evt_handlers=Connections().handlers)
     if not association.is_established:
         return None
     with patch.object(_config, "STORE_SEND_CHUNKED_DATASET", True):
