@@ -38,7 +38,7 @@ StoneClasses = Annotated[
     typer.Option(
         "--stone-class",
         metavar="NAME",
-        help="A SEG segment or COCO category that is a stone. May be repeated.",
+        help="A SEG segment or COCO category that is a stone, where names do not say. Repeatable.",
         rich_help_panel=_PANEL,
     ),
 ]

@@ -25,32 +25,43 @@ class Draft:
     declared: Label | None
 
 
+@dataclass(frozen=True)
+class _Checked:
+    case: Case
+    digest: bytes | None  # of the film's pixels
+    stone_areas: list[int]
+
+
 def check_all(drafts: Sequence[Draft], problems: Problems) -> list[Case]:
     cases: list[Case] = []
-    first_with: dict[bytes, Case] = {}
+    first_with: dict[bytes, _Checked] = {}
     pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
     try:
         for future in progress([pool.submit(_check, draft) for draft in drafts], "Checking films"):
-            with problems.gathering():
-                case, digest = future.result()
-                cases.append(case)
-                if digest:
-                    _check_copies(first_with.setdefault(digest, case), case)
+            if isinstance(checked := future.result(), Problems):
+                problems += checked
+                continue
+            cases.append(checked.case)
+            if checked.digest and (clash := _clash(first_with.setdefault(checked.digest, checked), checked)):
+                problems.add(checked.case.path, clash)
     finally:
         pool.shutdown(cancel_futures=True)
     return cases
 
 
-def _check(draft: Draft) -> tuple[Case, bytes | None]:
-    case, digest = _open_film(draft.case)
-    has_stones = bool(case.stones())
-    if draft.declared is None:
-        return replace(case, label=Label.STONE if has_stones else Label.NORMAL), digest
-    if has_stones and draft.declared is not Label.STONE:
-        raise DatasetError.at(case.path, f"is declared {draft.declared}, but its mask shows a stone")
-    if not has_stones and draft.declared is Label.STONE:
-        raise DatasetError.at(case.path, "is labelled stone, but its mask shows none")
-    return replace(case, label=draft.declared), digest
+def _check(draft: Draft) -> _Checked | Problems:
+    """Problems are returned, since a raised error would keep its film in memory through its traceback."""
+    problems = Problems()
+    with problems.gathering():
+        case, digest = _open_film(draft.case)
+        areas = [stone.mask.area for stone in case.stones()]
+        label = draft.declared or (Label.STONE if areas else Label.NORMAL)
+        if areas and label is not Label.STONE:
+            raise DatasetError.at(case.path, f"is declared {label}, but its mask shows a stone")
+        if not areas and label is Label.STONE:
+            raise DatasetError.at(case.path, "is labelled stone, but its mask shows none")
+        return _Checked(replace(case, label=label), digest, areas)
+    return problems
 
 
 def _open_film(case: Case) -> tuple[Case, bytes | None]:
@@ -66,13 +77,10 @@ def _open_film(case: Case) -> tuple[Case, bytes | None]:
     return replace(case, shape=shape, fingerprint=fingerprint(film)), digest
 
 
-def _check_copies(first: Case, copy: Case) -> None:
-    """One film under two patients could end up on both sides of a split."""
-    if first.label is not copy.label:
-        raise DatasetError.at(
-            copy.path, f"is {copy.label}, but the same film as {first.name}, which is {first.label}"
-        )
-    if first.group != copy.group:
-        raise DatasetError.at(
-            copy.path, f"is the same film as {first.name}; keep one, or give them one patient"
-        )
+def _clash(first: _Checked, copy: _Checked) -> str | None:
+    """Copies of a film must not contradict each other, nor end up on both sides of a split."""
+    if (first.case.label, first.stone_areas) != (copy.case.label, copy.stone_areas):
+        return f"is the same film as {first.case.name}, but is labelled or outlined otherwise; keep one"
+    if first.case.group != copy.case.group:
+        return f"is the same film as {first.case.name}; keep one, or give them one patient"
+    return None

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.datasets.case import check_size
+from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.errors import DatasetError, reading
-from kubnode.datasets.options import DatasetOptions
 from kubnode.geometry import Shape
 
 
@@ -39,7 +39,7 @@ class CocoOutlines:
         return drawn
 
 
-def read_coco(path: Path, options: DatasetOptions) -> list[CocoOutlines]:
+def read_coco(path: Path, stone_classes: StoneClasses) -> list[CocoOutlines]:
     """One entry for each image that has a stone. Other JSON files give none."""
     with reading(path):
         content = json.loads(path.read_bytes())
@@ -51,7 +51,7 @@ def read_coco(path: Path, options: DatasetOptions) -> list[CocoOutlines]:
         for annotation in content["annotations"]:
             if (image_id := annotation["image_id"]) not in images:
                 raise DatasetError.at(path, f"an annotation is of image {image_id}, which is not listed")
-            if options.is_stone(classes.get(annotation.get("category_id"), ""), path):
+            if stone_classes.is_stone(classes.get(annotation.get("category_id"), ""), path):
                 segmentations[image_id].append(annotation.get("segmentation"))
         return [
             CocoOutlines(path, str(images[image_id]["file_name"]), _size(images[image_id]), tuple(found))

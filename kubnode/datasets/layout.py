@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
 
 from kubnode.datasets.case import Label
 from kubnode.datasets.options import plain_words
@@ -47,11 +49,17 @@ def is_mask(name: str) -> bool:
     return False
 
 
-def pairing_key(name: str) -> tuple[str, ...]:
-    """Equal for a film and its masks: `a/Images/X.png` and `a/Masks/X_mask.png`."""
-    folders = (_MASK_FOLDER.sub("", _FILM_FOLDER.sub("", folder)).strip() for folder in _folders(name))
-    bare = _FILM_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))
-    return *filter(None, folders), bare
+class FilmsByName:
+    def __init__(self, films: Mapping[str, Path]) -> None:
+        self._by_stem: dict[str, list[tuple[list[str], Path]]] = defaultdict(list)
+        for name, path in films.items():
+            self._by_stem[_bare_stem(name)].append((_bare_folders(name), path))
+
+    def fitting(self, mask: str) -> list[Path]:
+        """`a/Images/X.png` for `a/Masks/X_mask.png`; failing that, a film in further folders, `a/b/X.png`."""
+        folders, namesakes = _bare_folders(mask), self._by_stem.get(_bare_stem(mask), [])
+        beside = [path for its_folders, path in namesakes if its_folders == folders]
+        return beside or [path for its_folders, path in namesakes if set(folders) < set(its_folders)]
 
 
 def declared_label(name: str) -> Label | None:
@@ -68,3 +76,12 @@ def named_site(name: str) -> Site | None:
 
 def _folders(name: str) -> list[str]:
     return [plain_words(folder) for folder in PurePosixPath(name).parts[:-1]]
+
+
+def _bare_folders(name: str) -> list[str]:
+    bare = (_MASK_FOLDER.sub("", _FILM_FOLDER.sub("", folder)).strip() for folder in _folders(name))
+    return [folder for folder in bare if folder]
+
+
+def _bare_stem(name: str) -> str:
+    return _FILM_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))

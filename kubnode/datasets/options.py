@@ -2,17 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from kubnode.datasets.errors import DatasetError
 
 SPACING_RANGE_MM = (0.02, 3.0)
-
-_STONE = re.compile(r"stone|calcul|(uro|nephro|uretero|cysto)lith|staghorn")
-_NOT_A_STONE = re.compile(
-    r"phlebolith|gall ?stone|^(stent|clip|catheter|background)s?\b|\b(not a|no|non) stone"
-)
-_UNNAMED = re.compile(r"(segment(ation)?|object|label|mask|roi|lesion|foreground|class)?[ \d]*")
 
 
 @dataclass(frozen=True)
@@ -39,22 +33,6 @@ class DatasetOptions:
         if not patient:
             raise DatasetError.at(name, f"--patient-pattern finds no patient in {text}")
         return patient
-
-    def is_stone(self, name: str, file: Path, coded_as: str = "") -> bool:
-        """Whether the segment or category of this name, in `file`, outlines stones."""
-        words = plain_words(name)
-        if self.stone_classes:
-            return words in map(plain_words, self.stone_classes)
-        for text in (words, plain_words(coded_as)):
-            if _NOT_A_STONE.search(text):
-                return False
-            if _STONE.search(text):
-                return True
-        if _UNNAMED.fullmatch(words):
-            return True
-        raise DatasetError.at(
-            file, f'"{name}" may or may not be a stone; name each class that is with --stone-class'
-        )
 
 
 def check_spacing(where: str, spacing_mm: float) -> None:

@@ -1,12 +1,14 @@
 """PNG, JPEG, TIFF and BMP files as arrays, the way up that a picture viewer shows them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from kubnode.datasets.errors import DatasetError, reading
@@ -24,7 +26,7 @@ def is_picture(path: Path) -> bool:
 
 def read_grey(path: Path) -> NDArray[np.uint8] | NDArray[np.uint16]:
     """A film's brightness, at the depth at which it was saved."""
-    with reading(path), _open(path) as image:
+    with _opened(path) as image:
         if _is_deep_colour(image):
             return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH), np.uint16)
         if not _is_deep_grey(image):
@@ -39,7 +41,7 @@ def read_grey(path: Path) -> NDArray[np.uint8] | NDArray[np.uint16]:
 
 def read_paint(path: Path) -> NDArray[Any]:
     """How strongly each pixel of a mask is painted, in any colour. Zero is unpainted."""
-    with reading(path), _open(path) as image:
+    with _opened(path) as image:
         if _is_deep_grey(image) or (image.mode == "L" and not image.has_transparency_data):
             return np.asarray(_upright(image))
         red, green, blue, alpha = map(np.asarray, _upright(image).convert("RGBA").split())
@@ -48,16 +50,21 @@ def read_paint(path: Path) -> NDArray[Any]:
     return alpha if black_on_clear else np.asarray(paint)
 
 
-def _open(path: Path) -> Image.Image:
-    image = Image.open(path, formats=_FORMATS)
-    if image.width * image.height > MOST_PIXELS:
-        cause = f"has {image.width} x {image.height} pixels; the most is {MOST_PIXELS:,}"
-    elif image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-        cause = "has several pages; save each as a file of its own"
-    else:
-        return image
-    image.close()
-    raise DatasetError.at(path, cause)
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps an uncompressed TIFF into memory and garbles it if it is also turned.
+    with reading(path), path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except UnidentifiedImageError:
+            raise DatasetError.at(path, "cannot be read: it is damaged, or no PNG, JPEG or TIFF") from None
+        if image.width * image.height > MOST_PIXELS:
+            raise DatasetError.at(
+                path, f"has {image.width} x {image.height} pixels; the most is {MOST_PIXELS:,}"
+            )
+        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+            raise DatasetError.at(path, "has several pages; save each as a file of its own")
+        yield image
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -1,10 +1,12 @@
 """From a folder, or a CSV index of one, to checked cases."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from kubnode.datasets import layout
 from kubnode.datasets.case import Case, Label, Outlines, StoneNote
 from kubnode.datasets.check import Draft, check_all
+from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.errors import DatasetError, Problems, reading
 from kubnode.datasets.index import Entry, read_index, read_notes
 from kubnode.datasets.masks import MaskPicture
@@ -24,30 +26,17 @@ _OUR_OWN = "is the model's own unedited result, which is no label; correct it, o
 def read_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> list[Case]:  # noqa: B008 - frozen
     """Every film of a folder, or those that a CSV file lists. Raises DatasetError with every problem."""
     options.check()
-    folder = _folder(root)
-    survey, problems = Survey(folder, options), Problems()
-    index = _beside(folder, "index.csv") if root == folder else root
-    entries = read_index(index, survey, problems) if index else dict.fromkeys(survey.films, Entry())
-    notes_path = _beside(folder, "stones.csv")
-    notes = read_notes(notes_path, survey, problems) if notes_path and notes_path != index else {}
-    films = {}
-    for path in entries:
-        with problems.gathering():
-            films[path] = survey.source(path)
-    named_masks = {entry.mask for entry in entries.values() if entry and entry.mask}
-    survey.pair(films, named_masks)
-    problems += survey.problems
-    if root == folder:
-        problems += survey.strays
-        for path in survey.films.keys() - entries.keys() - named_masks:
-            problems.add(path, f"is not in index.csv; add it, or use only the rows there with --data {index}")
-
-    sites = _folder_sites(films)
+    stone_classes, problems = StoneClasses(options.stone_classes), Problems()
+    survey = Survey(_folder(root), stone_classes)
+    entries, films = _list_films(root, survey, problems)
+    notes, sites = _notes(root, survey, problems), _folder_sites(films)
     drafts = []
     for path, film in films.items():
         with problems.gathering():
             if entry := entries[path]:
                 drafts.append(_draft(film, entry, survey, options, sites.get(path), notes.get(path, [])))
+    with problems.gathering():
+        stone_classes.check_all_seen()
     cases = check_all(drafts, problems)
     if problems:
         raise DatasetError(sorted(problems))
@@ -60,6 +49,34 @@ def read_about(root: Path) -> str | None:
     """The dataset's own account of itself, from about.txt."""
     path = _beside(_folder(root), "about.txt")
     return read_text(path).strip() if path else None
+
+
+def _list_films(
+    root: Path, survey: Survey, problems: Problems
+) -> tuple[Mapping[Path, Entry | None], dict[Path, Source]]:
+    """The films that are asked for, paired with their outlines, and what the index says of each."""
+    whole_folder = root == survey.root
+    index = _beside(root, "index.csv") if whole_folder else root
+    entries = read_index(index, survey, problems) if index else dict.fromkeys(survey.films, Entry())
+    films = {}
+    for path in entries:
+        with problems.gathering():
+            films[path] = survey.source(path)
+    named_masks = {entry.mask for entry in entries.values() if entry and entry.mask}
+    survey.pair(films, named_masks)
+    problems += survey.problems
+    if whole_folder:
+        problems += survey.strays
+        for path in survey.films.keys() - entries.keys() - named_masks:
+            problems.add(path, f"is not in index.csv; add it, or use only the rows there with --data {index}")
+    return entries, films
+
+
+def _notes(root: Path, survey: Survey, problems: Problems) -> dict[Path, list[StoneNote]]:
+    with problems.gathering():
+        if (path := _beside(survey.root, "stones.csv")) and path != root:
+            return read_notes(path, survey, problems)
+    return {}
 
 
 def _folder(root: Path) -> Path:

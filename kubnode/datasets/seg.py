@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from kubnode.datasets.case import check_size
+from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.errors import DatasetError, reading
-from kubnode.datasets.options import DatasetOptions
 from kubnode.geometry import Shape
 from kubnode.imaging import tags
 from kubnode.imaging.files import read_file
@@ -48,14 +48,14 @@ class SegOutlines:
         return frame > (tags.number(seg, "MaximumFractionalValue") or 1) / 2
 
 
-def read_seg(path: Path, options: DatasetOptions) -> list[SegOutlines]:
+def read_seg(path: Path, stone_classes: StoneClasses) -> list[SegOutlines]:
     """One entry for each film that the SEG lies on."""
     with reading(path):
         seg = read_file(path)
         stones = frozenset(
             int(segment.SegmentNumber)
             for segment in seg.SegmentSequence
-            if options.is_stone(
+            if stone_classes.is_stone(
                 tags.text(segment, "SegmentLabel"),
                 path,
                 coded_as=tags.meanings(segment, "SegmentedPropertyTypeCodeSequence"),

@@ -12,12 +12,12 @@ import pydicom
 
 from kubnode.datasets import layout
 from kubnode.datasets.case import Outlines
+from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.coco import read_coco
 from kubnode.datasets.errors import DatasetError, Problems, reading
 from kubnode.datasets.masks import MaskPicture
-from kubnode.datasets.options import DatasetOptions
 from kubnode.datasets.pictures import is_picture
-from kubnode.datasets.seg import SEGMENTATION_CLASSES, SegOutlines, read_seg
+from kubnode.datasets.seg import SEGMENTATION_CLASSES, read_seg
 from kubnode.imaging import tags
 from kubnode.imaging.files import is_dicom
 from kubnode.imaging.syntaxes import RADIOGRAPH_CLASSES
@@ -38,12 +38,12 @@ class Source:
 
 
 class Survey:
-    def __init__(self, root: Path, options: DatasetOptions) -> None:
+    def __init__(self, root: Path, stone_classes: StoneClasses) -> None:
         self.root = root
         self.films: dict[Path, Source] = {}
         self.problems = Problems()
         self.strays = Problems()  # of no concern if only some of the folder is asked for
-        self._options = options
+        self._classes = stone_classes
         self._outlines: dict[Path, list[Outlines]] = defaultdict(list)
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         self._masks: list[Path] = []
@@ -83,18 +83,18 @@ class Survey:
 
     def pair(self, films: dict[Path, Source], spoken_for: set[Path]) -> None:
         """Give each mask, SEG and COCO entry to its film, but for the files that an index has placed."""
-        by_key, by_uid = defaultdict(list), defaultdict(list)
-        for source in films.values():
-            by_key[layout.pairing_key(source.name)].append(source.path)
-            by_uid[source.uid].append(source.path)
+        by_name, by_uid = (
+            layout.FilmsByName({film.name: path for path, film in films.items()}),
+            defaultdict(list),
+        )
+        for path, film in films.items():
+            by_uid[film.uid].append(path)
         for path in self._masks:
             if path not in spoken_for and path not in films:
-                self._attach(
-                    MaskPicture(path), by_key[layout.pairing_key(self.name(path))], "has no film of its name"
-                )
+                self._attach(MaskPicture(path), by_name.fitting(self.name(path)), "has no film of its name")
         for path in self._segs:
             with self.problems.gathering():
-                for seg in () if path in spoken_for else read_seg(path, self._options):
+                for seg in () if path in spoken_for else read_seg(path, self._classes):
                     if by_uid[seg.source_uid] or not seg.unedited:
                         self._attach(seg, by_uid[seg.source_uid], f"its film, {seg.source_uid}, is not there")
         for path in self._json:
@@ -107,13 +107,13 @@ class Survey:
             return MaskPicture(path)
         if tags.text(_header(path), "SOPClassUID") not in SEGMENTATION_CLASSES:
             raise DatasetError.at(path, "is neither a mask picture nor a DICOM SEG")
-        segs: list[SegOutlines] = read_seg(path, self._options)
+        segs = read_seg(path, self._classes)
         if seg := next((seg for seg in segs if film.uid in (seg.source_uid, "")), None):
             return seg
         raise DatasetError.at(path, f"lies on another film than {film.name}")
 
     def _pair_coco(self, path: Path) -> None:
-        for entry in read_coco(path, self._options):
+        for entry in read_coco(path, self._classes):
             beside = path.parent / entry.file_name
             with self.strays.gathering():
                 film = beside if beside in self.films else self.find(entry.file_name, str(path), film=True)

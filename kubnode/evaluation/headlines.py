@@ -7,6 +7,8 @@ from typing import Any
 from kubnode.evaluation.intervals import Estimate
 from kubnode.evaluation.strata import NOT_GIVEN, TARGET_MM
 
+_PIXEL_METRICS = {"sensitivity": "Sensitivity", "precision": "Precision", "f1": "F1 (Dice)", "iou": "IoU"}
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -68,8 +70,17 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
             Figure("Dice, mean", outlines["mean_dice"], "stones", "score"),
             Figure("Dice, pooled", outlines["pooled_dice"], "stones", "score"),
             Figure("Long axis, median error", outlines["median_long_axis_error_mm"], "stones", "mm"),
-            Figure("Long axis, median excess", outlines["median_long_axis_bias_mm"], "stones", "mm"),
+            Figure(
+                "Long axis, median of marked less labelled",
+                outlines["median_long_axis_bias_mm"],
+                "stones",
+                "mm",
+            ),
             Figure("Split into several marks", outlines["split"], "stones"),
+        ],
+        "Stone pixels, with misses and false marks": [
+            Figure(name, results["pixels"]["stone_intervals"][key], "films", "score")
+            for key, name in _PIXEL_METRICS.items()
         ],
     }
     given = {topic: [each for each in figures if each.estimate["of"]] for topic, figures in topics.items()}
@@ -86,6 +97,8 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
             f"No patient is given for {unknown} of the {films} films. The intervals take each of those "
             "as independent, and are too narrow if one patient has several."
         )
+    if results["patients"] == 1 and films > 1:
+        lines.append("Every film has the same patient, so there are no intervals.")
     if unsized := results["sensitivity"]["by_size"].get(NOT_GIVEN):
         lines.append(
             f"No size is known for {unsized['of']} of the {results['counts']['stones']} stones, since their "

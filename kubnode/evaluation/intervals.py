@@ -1,6 +1,7 @@
 """Figures with 95% intervals, by bootstrap over patients: one patient's stones are not independent."""
 
 from collections.abc import Iterable, Iterator
+from statistics import NormalDist
 from typing import Any, TypedDict
 
 import numpy as np
@@ -24,10 +25,11 @@ def share(trials: Iterable[tuple[str, bool]]) -> Estimate:
     listed = list(trials)
     estimate = rate(listed)
     patients = len({patient for patient, _ in listed})
-    # Where every trial agrees, every resample does. The exact binomial bound says what few patients prove.
-    if patients > 1 and estimate["value"] in (0, 1):
-        bound = _TAIL ** (1 / patients)
-        estimate["low"], estimate["high"] = (bound, 1.0) if estimate["value"] else (0.0, 1 - bound)
+    value, low, high = estimate["value"], estimate["low"], estimate["high"]
+    if value is not None and low is not None and high is not None:
+        # A bootstrap of few errors is too narrow, and one of none has no width: then only patients count.
+        least, most = _wilson(value, patients if value in (0, 1) else len(listed))
+        estimate["low"], estimate["high"] = min(low, least), max(high, most)
     return estimate
 
 
@@ -43,7 +45,7 @@ def rate(counts: Iterable[tuple[str, int]]) -> Estimate:
 
 def ratio(parts: Iterable[tuple[str, float, float]]) -> Estimate:
     """The sum of the numerators over the sum of the denominators."""
-    listed = list(parts)
+    listed = [part for part in parts if part[2]]
     if not listed:
         return _estimate(None, None, 0)
     values, bounds = ratios([(patient, [top], bottom) for patient, top, bottom in listed])
@@ -79,6 +81,12 @@ def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
             (values[np.argmax(ranks >= half, axis=1)] + values[np.argmax(ranks > half, axis=1)]) / 2
         )
     return _estimate(float(np.median(values)), _bounds(medians) if len(patients) > 1 else None, len(values))
+
+
+def _wilson(value: float, trials: int) -> tuple[float, float]:
+    pull = NormalDist().inv_cdf(_TAIL) ** 2 / trials
+    middle, reach = value + pull / 2, (pull * value * (1 - value) + pull**2 / 4) ** 0.5
+    return max(0.0, (middle - reach) / (1 + pull)), min(1.0, (middle + reach) / (1 + pull))
 
 
 def _weights(patients: int) -> Iterator[NDArray[np.float64]]:

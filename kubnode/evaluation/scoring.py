@@ -18,6 +18,7 @@ from kubnode.datasets import Case, Label, LabelledStone
 from kubnode.evaluation.confusion import Confusion
 from kubnode.findings import Analysis, Film, Outcome, Site, Stone
 from kubnode.geometry import Mask
+from kubnode.imaging.spacing import Spacing, read_spacing
 from kubnode.results.wording import was_analysed
 
 LEAST_ON_STONE = 0.1  # of a mark, for it to be true
@@ -93,6 +94,7 @@ class FilmScore:
 def score_film(case: Case, film: Film | None, analysis: Analysis) -> FilmScore:
     """`film` is None where the pipeline had no picture to look at."""
     stones = case.stones()
+    spacing_mm = film.spacing_mm if film else read_spacing(case.dataset())[0]
     marks = sorted(analysis.stones, key=lambda mark: -mark.score)
     return FilmScore(
         name=case.name,
@@ -101,15 +103,15 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> FilmScore:
         not_analysed=None if was_analysed(analysis) else analysis.outcome,
         reason=analysis.reason,
         area=case.shape[0] * case.shape[1],
-        stones=tuple(_truth(stone, film) for stone in stones),
+        stones=tuple(_truth(stone, film, spacing_mm) for stone in stones),
         marks=tuple(_mark(mark, [stone.mask for stone in stones]) for mark in marks),
     )
 
 
-def _truth(stone: LabelledStone, film: Film | None) -> Truth:
+def _truth(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> Truth:
     long_axis_mm, contrast = stone.long_axis_mm, stone.contrast
-    if long_axis_mm is None and film and film.spacing_mm:
-        long_axis_mm = axes(stone.mask, film.spacing_mm)[0]
+    if long_axis_mm is None and spacing_mm:
+        long_axis_mm = axes(stone.mask, spacing_mm)[0]
     if contrast is None and film:
         contrast = contrast_to_noise(film, stone.mask)
     return Truth(stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, _outline(stone.mask))
@@ -143,5 +145,4 @@ def _outline(mask: Mask) -> Outline:
         np.pad(mask.pixels, 1).astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
     )
     contours, _ = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    corners = cv2.approxPolyDP(max(contours, key=len), 0.7, closed=True)
-    return np.asarray(corners[:, 0] + (mask.left - 1, mask.top - 1), np.int32)
+    return np.asarray(max(contours, key=len)[:, 0] + (mask.left - 1, mask.top - 1), np.int32)

@@ -41,8 +41,9 @@ def targets(min_contrast: float | None) -> dict[str, Callable[[Truth], bool]]:
         return stone.long_axis_mm is not None and stone.long_axis_mm >= TARGET_MM
 
     def large_and_visible(stone: Truth) -> bool:
-        if min_contrast is None or stone.contrast is None:
+        if min_contrast is None:
             return False
-        return large(stone) and stone.contrast >= min_contrast
+        # Only a failed film leaves the contrast unknown, and a failure must not raise the sensitivity.
+        return large(stone) and (stone.contrast is None or stone.contrast >= min_contrast)
 
     return {"all": lambda stone: True, "from_4_mm": large, "from_4_mm_and_min_contrast": large_and_visible}

@@ -53,7 +53,7 @@ def summarise(
         "marks": _marks(films),
         "by_film": _by_film(films),
         "outlines": _outlines([match for film in films for match in matches(film)]),
-        "pixels": _pixels(sum((film.pixels for film in films if film.was_read), Confusion())),
+        "pixels": _pixels([(film.group, film.pixels) for film in films if film.was_read]),
         "gate": _gate(films),
     }
 
@@ -152,16 +152,23 @@ def _outlines(found: list[Match]) -> dict[str, Estimate]:
     }
 
 
-def _pixels(confusion: Confusion) -> dict[str, Any]:
+def _pixels(films: list[tuple[str, Confusion]]) -> dict[str, Any]:
     def metrics(of: Confusion, *names: str) -> dict[str, float | None]:
         return {name: None if math.isnan(value := getattr(of, name)) else value for name in names}
 
+    confusion = sum((each for _, each in films), Confusion())
     of_a_class = ("sensitivity", "specificity", "precision", "f1", "iou")
     return {
         **asdict(confusion),
         "stone": metrics(confusion, *of_a_class),
         "background": metrics(confusion.background, *of_a_class),
         **metrics(confusion, "accuracy", "mean_iou", "frequency_weighted_iou"),
+        "stone_intervals": {
+            "sensitivity": ratio((group, each.tp, each.tp + each.fn) for group, each in films),
+            "precision": ratio((group, each.tp, each.tp + each.fp) for group, each in films),
+            "f1": ratio((group, 2 * each.tp, 2 * each.tp + each.fp + each.fn) for group, each in films),
+            "iou": ratio((group, each.tp, each.tp + each.fp + each.fn) for group, each in films),
+        },
     }
 
 

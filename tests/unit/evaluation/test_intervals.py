@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from kubnode.evaluation.intervals import median, rate, ratio, share
+
+
+def width(estimate):
+    return estimate["high"] - estimate["low"]
+
+
+def test_independent_trials_give_the_textbook_interval():
+    estimate = share((str(n), n < 320) for n in range(400))
+    assert (estimate["value"], estimate["count"], estimate["of"]) == (0.8, 320, 400)
+    assert (estimate["low"], estimate["high"]) == pytest.approx((0.76, 0.84), abs=0.005)
+
+
+def test_many_stones_of_few_patients_prove_little():
+    apart = share((str(n), n < 320) for n in range(400))
+    together = share((str(n // 40), n < 320) for n in range(400))
+    assert width(together) > 5 * width(apart)
+
+
+def test_interval_covers_the_truth_where_patients_differ():
+    random = np.random.default_rng(0)
+    covered = 0
+    for _ in range(100):
+        chances = random.beta(3, 1, size=40)
+        estimate = share(
+            (str(p), bool(hit)) for p, chance in enumerate(chances) for hit in random.random(6) < chance
+        )
+        covered += estimate["low"] <= 0.75 <= estimate["high"]
+    assert covered >= 90
+
+
+def test_perfect_score_of_ten_patients_is_not_certain():
+    estimate = share((str(n % 10), True) for n in range(100))
+    assert (estimate["low"], estimate["high"]) == pytest.approx((0.722, 1), abs=0.001)
+    assert rate((str(n), 0) for n in range(10))["high"] == pytest.approx(0.369, abs=0.001)
+
+
+def test_one_patient_gives_no_interval_and_none_no_value():
+    assert share([("a", True), ("a", False)]) == {
+        "value": 0.5,
+        "low": None,
+        "high": None,
+        "count": 1,
+        "of": 2,
+    }
+    assert median([("a", 1), ("a", 2)])["low"] is None
+    assert {each([])["value"] for each in (share, rate, ratio, median)} == {None}
+
+
+def test_median_has_the_interval_of_its_order_statistics():
+    estimate = median((str(n), float(n)) for n in range(1, 101))
+    assert estimate["value"] == 50.5
+    assert (estimate["low"], estimate["high"]) == pytest.approx((40.5, 60.5), abs=1.5)

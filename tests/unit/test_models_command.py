@@ -1,0 +1,88 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from kubnode.analysis import bundle
+from kubnode.cli import app
+
+
+def write_bundle(folder, name):
+    """Its files match their digests, and hold no network."""
+    folder.mkdir(parents=True)
+    for suffix in ("onnx", "weights.h5"):
+        (folder / f"stones.{suffix}").write_text(name)
+    digest = bundle.file_sha256(folder / "stones.onnx")
+    manifest = bundle.Manifest(
+        name=name,
+        version="2.1",
+        detector=bundle.DenseSettings(spacing_mm=0.4, clahe_limit=2),
+        threshold=0.6,
+        networks={"stones": bundle.NetworkRecord(builder="b", onnx_sha256=digest, weights_sha256=digest)},
+        training=bundle.TrainingRecord(recipe="kub", seed=3, data="Phantoms [all]", terms="Any use"),
+    )
+    (folder / bundle.MANIFEST).write_text(manifest.model_dump_json())
+    return folder
+
+
+def kubnode(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A site's own bundle, which the configuration in the working folder names."""
+    shipped = write_bundle(tmp_path / "shipped", "shipped")
+    monkeypatch.setattr(bundle, "shipped_folder", lambda: shipped)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kubnode.toml").write_text('[model]\nkub = "runs/site"\nthreshold = 0.8\n')
+    return write_bundle(tmp_path / "runs" / "site", "site")
+
+
+def test_list_stars_the_model_in_use(site):
+    write_bundle(site.parent / "older", "older")
+    result = kubnode("models", "list", "runs")
+    assert [line.split()[:2] for line in result.stdout.splitlines()[1:]] == [
+        ["shipped", "2.1"],
+        ["*", "site"],
+        ["older", "2.1"],
+    ]
+    assert "absent holds no bundle" in kubnode("models", "list", "absent").stderr
+
+
+def test_show_describes_the_model_in_use_or_the_one_named(site):
+    shown = kubnode("models", "show").stdout
+    for fact in ("site 2.1", "0.6 (the configuration sets 0.8)", "Phantoms [all]", "Any use"):
+        assert fact in shown
+    assert bundle.open_bundle(site).digest in shown
+    assert json.loads(kubnode("models", "show", "shipped", "--json").stdout)["name"] == "shipped"
+
+
+COMMANDS = [
+    ("models", "list"),
+    ("models", "show"),
+    ("models", "verify"),
+    ("evaluate", "--model", "runs/site", "--data", "."),
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_altered_network_is_refused(site, command):
+    (site / "stones.onnx").write_text("altered")
+    result = kubnode(*command)
+    assert result.exit_code == 1
+    assert "stones.onnx does not match its digest" in result.stderr
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_newer_format_is_refused(site, command):
+    (site / bundle.MANIFEST).write_text(json.dumps({"format_version": bundle.FORMAT_VERSION + 1}))
+    result = kubnode(*command)
+    assert result.exit_code == 1
+    assert "upgrade kubnode" in result.stderr
+
+
+def test_verify_goes_beyond_the_digests(site):
+    result = kubnode("models", "verify")
+    assert result.exit_code == 1
+    assert 'has no network "anatomy"' in result.stderr
