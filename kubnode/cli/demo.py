@@ -1,0 +1,25 @@
+"""`kubnode demo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubnode.cli.errors import fail
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the film and its results go.")] = Path(
+        "kubnode-demo"
+    ),
+) -> None:
+    """Send a phantom through a real node to a stand-in PACS, all on this machine."""
+    from kubnode.demo.node import DemoError
+    from kubnode.demo.run import run_demo
+
+    try:
+        run_demo(out, typer.echo)
+    except DemoError as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename or out}: {error.strerror}")
