@@ -52,9 +52,12 @@ class Orthanc:
         self._process.kill()
         self._process.wait()
 
+    def open(self, path, body=None, method=None, headers=None):
+        request = urllib.request.Request(self.url + path, body, headers or {}, method=method)
+        return self._http.open(request, timeout=60)
+
     def request(self, path, body=None, method=None):
-        request = urllib.request.Request(self.url + path, body, method=method)
-        with self._http.open(request, timeout=60) as response:
+        with self.open(path, body, method) as response:
             return response.read()
 
     def get(self, path):
