@@ -1,0 +1,58 @@
+PYTHON ?= python3
+VENV ?= .venv
+OHIF_VERSION = 3.12.10
+
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo install test lint ohif picture constraints
+
+## Send a phantom through a real node. Installs no TensorFlow.
+demo: $(VENV)/.node
+	@$(BIN)/kubnode demo
+
+## Install the node into .venv.
+install: $(VENV)/.node
+
+## Run the tests. ARGS goes to pytest.
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+## Fetch the viewer that tests/acceptance/test_viewer.py drives. Needs npm.
+ohif: .cache/ohif-app-$(OHIF_VERSION).tgz
+	rm -rf .cache/ohif && mkdir .cache/ohif
+	tar -xzf $< -C .cache/ohif --strip-components=2 --exclude='*.map' package/dist
+
+## Remake the picture in the README and in docs/radiologists.md, from the demo's own result.
+picture: demo
+	$(BIN)/python -c "from PIL import Image; \
+	  Image.open('kubnode-demo/overlay.png').save('docs/overlay.jpg', quality=85, subsampling=0)"
+
+## Pin the newest versions that pyproject.toml allows. Use the oldest supported Python.
+## h5py is left to TensorFlow, which needs a different release on Python 3.14.
+constraints:
+	$(PYTHON) -m venv --clear .cache/constraints
+	.cache/constraints/bin/python -m pip install --quiet --editable '.[dev,train]'
+	.cache/constraints/bin/python -m pip freeze --exclude-editable --exclude h5py > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kubnode needs Python 3.11 or later; name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.node: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable '.[dev,train]'
+	@touch $@ $(VENV)/.node
+
+.cache/ohif-app-$(OHIF_VERSION).tgz:
+	mkdir -p .cache
+	npm pack --silent --pack-destination .cache @ohif/app@$(OHIF_VERSION)
