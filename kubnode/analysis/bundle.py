@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+NAME_PATTERN = r"^[A-Za-z0-9._-]{1,40}$"
+VERSION_PATTERN = r"^[A-Za-z0-9._+-]{1,20}$"
 
 
 class BundleError(Exception):
@@ -62,8 +64,8 @@ class TrainingRecord(Part):
 class Manifest(Part):
     format_version: int = FORMAT_VERSION
     kind: Literal["kub"] = "kub"
-    name: str = Field(pattern=r"^[A-Za-z0-9._-]{1,40}$")
-    version: str = Field(pattern=r"^[A-Za-z0-9._+-]{1,20}$")
+    name: str = Field(pattern=NAME_PATTERN)
+    version: str = Field(pattern=VERSION_PATTERN)
     detector: DenseSettings | SlidingWindowSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]
@@ -77,8 +79,12 @@ class Bundle:
 
     @property
     def digest(self) -> str:
-        """Covers the networks too, through their digests in the manifest."""
-        return hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
+        """Covers the networks too, through their digests in the manifest.
+
+        Defaults are left out, so that a field added in a later release changes no old bundle's digest.
+        """
+        content = self.manifest.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def onnx_path(self, network: str) -> Path:
         return self.folder / f"{network}.onnx"

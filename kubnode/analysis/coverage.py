@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.analysis import atlas
-from kubnode.analysis.filters import Image
+from kubnode.analysis.filters import Image, as_image
 from kubnode.findings import Level, Side
 
 WHOLE = 0.93  # of an organ in view, for it to count as assessed
 NONE = 0.3
 
 
-def not_assessed(places: Image, *, name_sides: bool) -> tuple[str, ...]:
-    """`places` is the atlas place of each pixel of the exposed field."""
+def not_assessed(places: Image, lowest_mm: float, *, name_sides: bool) -> tuple[str, ...]:
+    """`places` is the atlas place of each pixel of the exposed field; nothing below `lowest_mm` is searched."""
     rim = np.concatenate([places[0], places[:, -1], places[-1, ::-1], places[::-1, 0]])
-    seen = atlas.raster(rim)
+    seen = atlas.raster(as_image(np.minimum(rim, [np.inf, lowest_mm])))
     names = []
     for organ, halves in _organs().items():
         shares = {side: float(seen[half].mean()) for side, half in halves.items()}

@@ -30,6 +30,10 @@ class Dense:
     def spacing_mm(self) -> float:
         return self.settings.spacing_mm
 
+    @property
+    def lowest_mm(self) -> float:
+        return np.inf
+
     def detect(self, working: WorkingFilm, anatomy: Anatomy) -> list[Candidate]:
         rows, columns = self._region(working, anatomy)
         channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]

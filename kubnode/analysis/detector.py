@@ -27,6 +27,10 @@ class Detector(Protocol):
     @property
     def spacing_mm(self) -> float: ...
 
+    @property
+    def lowest_mm(self) -> float:
+        """How far down the atlas it looks."""
+
     def detect(self, working: WorkingFilm, anatomy: Anatomy) -> list[Candidate]: ...
 
 

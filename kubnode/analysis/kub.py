@@ -49,7 +49,9 @@ class KubModel:
             Outcome.STONES if stones else Outcome.NO_STONE_DETECTED,
             self.identity,
             stones,
-            not_assessed=not_assessed(places, name_sides=seen.side_basis is not SideBasis.UNKNOWN),
+            not_assessed=not_assessed(
+                places, self.detector.lowest_mm, name_sides=seen.side_basis is not SideBasis.UNKNOWN
+            ),
             size_basis=film.size_basis if seen.measurable else None,
             side_basis=seen.side_basis,
             orientation=seen.orientation,

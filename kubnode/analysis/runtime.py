@@ -14,6 +14,8 @@ from kubnode.analysis.bundle import BundleError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph, InvalidProtobuf
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NotImplementedInRuntime
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
@@ -27,18 +29,18 @@ class Network:
         wants_cuda = device != "cpu" and CUDA in onnxruntime.get_available_providers()
         # Films differ in size, and the default search would time every algorithm again for each.
         cuda = [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})] if wants_cuda else []
-        self._session = onnxruntime.InferenceSession(path, options, providers=[*cuda, CPU])
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, providers=[*cuda, CPU])
+        except (Fail, InvalidGraph, InvalidProtobuf, NotImplementedInRuntime) as error:
+            raise BundleError(
+                f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {error}"
+            ) from error
         self.device = "cuda" if CUDA in self._session.get_providers() else "cpu"
         if device == "cuda" and self.device != "cuda":
             raise BundleError(
                 'the device is set to "cuda", but ONNX Runtime cannot use a GPU here; '
                 'install onnxruntime-gpu in place of onnxruntime, or set it to "auto"'
             )
-
-    @property
-    def input_shape(self) -> tuple[int | None, ...]:
-        """None stands for a free dimension."""
-        return tuple(size if isinstance(size, int) else None for size in self._session.get_inputs()[0].shape)
 
     def __call__(self, batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         feed = {self._session.get_inputs()[0].name: np.ascontiguousarray(batch, dtype=np.float32)}

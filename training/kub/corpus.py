@@ -78,8 +78,8 @@ def is_public(data: Path) -> bool:
     return (data / "radiographs" / "index.csv").is_file()
 
 
-def public_films(data: Path, label_folder: Path = labels.FOLDER) -> list[PublicFilm]:
-    folder = data / "radiographs"
+def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFilm]:
+    folder, label_folder = data / "radiographs", label_folder or labels.FOLDER
     if not is_public(data):
         raise TrainingError(
             f"{data} has no radiographs/index.csv; to train on your own films, add --from BUNDLE"

@@ -26,10 +26,13 @@ from ..synthesis import equipment, mimics
 from ..synthesis.draws import Rng
 from ..synthesis.scene import Patch, Scene
 from ..synthesis.stones import Plan, lay_stone, plan_stone, strength_for, with_ring
-from .corpus import PublicFilm, TrainingFilm, cache_public
+from .corpus import PublicFilm, cache_public
 from .scenes import whole_scene
 
+Row = Sequence[object]
+
 SPACING_MM = 0.4
+COPIES = 4
 STONES_A_FILM = 4
 REAL_CONTRAST = (2.48, 3.58)  # the range of the real stones that are outlined in the labels
 FAINT_CONTRAST = (REAL_CONTRAST[0] / 2, REAL_CONTRAST[0])  # a third of the stones
@@ -48,48 +51,27 @@ class Placed:
     strength: float
 
 
-def write_public_exam(films: Iterable[PublicFilm], out: Path, copies: int, *, for_test: bool) -> None:
-    """Lumbar films count neither way, and infants are not what the figures are about."""
-    rows, backgrounds = [], []
-    for film in films:
-        is_other = film.name.startswith("other/")
-        if is_other or (film.label.view is View.FRONTAL and not film.name.startswith("lumbar/")):
+def write_public_exam(
+    films: Sequence[PublicFilm], out: Path, copies: int = COPIES, *, for_test: bool
+) -> None:
+    """With `for_test`, the stones have outlines and seeds that training and validation never see."""
+    others = [film for film in films if film.name.startswith("other/")]
+    # Lumbar films count neither way.
+    frontal = [
+        film for film in films if film.label.view is View.FRONTAL and not film.name.startswith("lumbar/")
+    ]
+    index: list[Row] = [("file", "mask", "patient", "mm_per_px", "label")]
+    notes: list[Row] = [("file", "row", "column", "site", "contrast", "shape")]
+    for label, group in (("unread", frontal), ("not_kub", others)):
+        for film in group:
             (out / film.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(film.path, out / film.name)
-            rows.append([film.name, "", film.patient, film.spacing_mm, "not_kub" if is_other else "unread"])
-            backgrounds += [] if is_other else [film]
-    with tempfile.TemporaryDirectory() as cache:
-        cached = cache_public(backgrounds if copies else [], SPACING_MM, Path(cache))
-        sources = [
-            (film, public.patient, public.spacing_mm is not None)
-            for film, public in zip(cached, backgrounds, strict=False)
-        ]
-        write_exam(sources, out, copies, for_test=for_test, rows=rows)
-
-
-def write_exam(
-    sources: Iterable[tuple[TrainingFilm, str, bool]],
-    out: Path,
-    copies: int,
-    *,
-    for_test: bool,
-    rows: Sequence[Sequence[object]] = (),
-) -> None:
-    """`sources` are films with their patient and whether their spacing is known; `rows` start the index."""
-    index, notes = [("file", "mask", "patient", "mm_per_px", "label"), *rows], []
+            index.append((film.name, "", film.patient, film.spacing_mm, label))
     (out / "embedded").mkdir(parents=True, exist_ok=True)
-    for number, (film, patient, has_spacing) in enumerate(sources):
-        for copy in range(copies):
-            rng = np.random.default_rng([zlib.crc32(film.name.encode()), copy, for_test, 2027])
-            name = f"embedded/{number:03}-{copy}"
-            image, stones = _embed(rng, whole_scene(film), other_equipment=copy % 2 == 1, for_test=for_test)
-            if not stones:
-                continue
-            drawn = np.any([stone.mask.on(film.shape) for stone, _ in stones], axis=0)
-            cv2.imwrite(str(out / f"{name}.png"), _film(image, film.spacing_mm).pixels)
-            cv2.imwrite(str(out / f"{name}_mask.png"), drawn.astype(np.uint8) * 255)
+    for number, film in enumerate(frontal if copies else ()):
+        for name, stones in _write_copies(film, out, f"embedded/{number:03}", copies, for_test):
             index.append(
-                (f"{name}.png", f"{name}_mask.png", patient, film.spacing_mm if has_spacing else "", "stone")
+                (f"{name}.png", f"{name}_mask.png", film.patient, film.spacing_mm and SPACING_MM, "stone")
             )
             for stone, contrast in stones:
                 row, column = np.argwhere(stone.mask.pixels)[0] + (stone.mask.top, stone.mask.left)
@@ -97,8 +79,24 @@ def write_exam(
                     (f"{name}.png", row, column, stone.plan.site, f"{contrast:.3f}", stone.plan.shape)
                 )
     _write_csv(out / "index.csv", index)
-    _write_csv(out / "stones.csv", [("file", "row", "column", "site", "contrast", "shape"), *notes])
+    _write_csv(out / "stones.csv", notes)
     (out / "about.txt").write_text(ABOUT + "\n", encoding="utf-8")
+
+
+def _write_copies(
+    public: PublicFilm, out: Path, stem: str, copies: int, for_test: bool
+) -> Iterator[tuple[str, list[tuple[Placed, float]]]]:
+    """Every second copy is as other equipment would have made it."""
+    with tempfile.TemporaryDirectory() as cache:
+        [film] = cache_public([public], SPACING_MM, Path(cache))
+        for copy in range(copies):
+            rng = np.random.default_rng([zlib.crc32(film.name.encode()), copy, for_test, 2027])
+            image, stones = _embed(rng, whole_scene(film), other_equipment=copy % 2 == 1, for_test=for_test)
+            if stones:
+                drawn = np.any([stone.mask.on(film.shape) for stone, _ in stones], axis=0)
+                cv2.imwrite(str(out / f"{stem}-{copy}.png"), _film(image, SPACING_MM).pixels)
+                cv2.imwrite(str(out / f"{stem}-{copy}_mask.png"), drawn.astype(np.uint8) * 255)
+                yield f"{stem}-{copy}", stones
 
 
 def _embed(
@@ -161,6 +159,6 @@ def _film(image: Image, spacing_mm: float) -> Film:
     return Film(pixels, (spacing_mm, spacing_mm), SizeBasis.DETECTOR)
 
 
-def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+def _write_csv(path: Path, rows: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import keras
 from keras import layers
 
@@ -16,7 +18,7 @@ MOMENTUM = 0.95
 STONE_WIDTHS = (16, 32, 48, 64, 96, 96)
 
 
-def stone_network(widths: tuple[int, ...] = STONE_WIDTHS) -> keras.Model:
+def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
     """A U-Net with two maps: the outline of whatever may be a stone, and at a quarter of the size, its score."""
     x = image = keras.Input((None, None, 3))
     skips = []

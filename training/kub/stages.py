@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from ..fit import fit
 from . import views
 from .corpus import TrainingFilm
 from .samples import StoneBatches
+from .settings import Settings
 
 if TYPE_CHECKING:
     import keras
@@ -20,18 +20,6 @@ if TYPE_CHECKING:
 SPACING_MM = 0.5
 CLAHE_LIMIT = 2.0
 STEPS_PER_EPOCH = 250  # between checkpoints
-
-
-@dataclass(frozen=True)
-class Settings:
-    seed: int = 0
-    stone_steps: int = 16000
-    anatomy_steps: int = 4000
-    batch_size: int = 16  # the anatomy network takes twice as many
-    scene_px: int = 320
-    learning_rate: float = 3e-3
-    small: bool = False  # networks for a quick trial, with no download
-    workers: int = 0
 
 
 def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path) -> Path:
@@ -53,7 +41,9 @@ def train_stones(
     clahe_limit: float,
     settings: Settings,
     work: Path,
+    parent: str | None = None,
 ) -> Path:
+    """`start` builds the network; `parent` is the digest of the bundle that its weights come from."""
     from . import losses
 
     def build() -> keras.Model:
@@ -64,7 +54,7 @@ def train_stones(
         return model
 
     batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
-    return _fit(build, batches, films, settings.stone_steps, settings, work / "stones")
+    return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
 
 
 def _optimiser(rate: float, steps: int) -> keras.Optimizer:
@@ -86,6 +76,7 @@ def _fit(
     steps: int,
     settings: Settings,
     work: Path,
+    parent: str | None = None,
 ) -> Path:
     epochs = max(1, round(steps / STEPS_PER_EPOCH))
     data = hashlib.sha256(repr([(film.name, film.fingerprint, film.stones) for film in films]).encode())
@@ -101,5 +92,6 @@ def _fit(
             "the films": data.hexdigest()[:12],
             "batch_size": settings.batch_size,
             "scene_px": settings.scene_px,
+            "the parent bundle": parent,
         },
     ).weights

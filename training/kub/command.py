@@ -1,0 +1,167 @@
+"""`kubnode train kub`, and the experiments that measure its model. Light to import."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
+from kubnode.cli.errors import fail
+
+from ..options import Seed, Work, work_folder
+from .settings import FINE_TUNING, Settings
+
+SHIPPED = "shipped"
+
+Public = Annotated[Path, typer.Option("--data", help="The public data: the folder that holds radiographs/.")]
+Labels = Annotated[
+    Path | None,
+    typer.Option("--labels", help="A folder with films.json and split.csv, in place of the project's."),
+]
+Steps = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        help=f"Steps for the stone network: {Settings.stone_steps}, or with --from {FINE_TUNING.stone_steps}.",
+    ),
+]
+AnatomySteps = Annotated[int, typer.Option(min=1, help="Steps for the anatomy network, without --from.")]
+BatchSize = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help=f"Scenes in a step: {Settings.batch_size}, or with --from {FINE_TUNING.batch_size}."
+    ),
+]
+Workers = Annotated[
+    int, typer.Option(min=0, help="Processes that prepare batches. With a GPU, give most of the cores.")
+]
+Small = Annotated[
+    bool, typer.Option("--small", help="Tiny networks with no download, to try the recipe out.")
+]
+
+
+def train_kub(
+    data: Data,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the bundle. Without --from, models/kub.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="BUNDLE", help=f'Fine-tune this bundle on --data: a folder, or "{SHIPPED}".'
+        ),
+    ] = None,
+    work: Work = None,
+    name: Annotated[
+        str | None, typer.Option(help="The model's name in results: kub, or with --from kub-site.")
+    ] = None,
+    version: Annotated[str, typer.Option(help="The model's version in results.")] = "1",
+    steps: Steps = None,
+    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
+    batch_size: BatchSize = None,
+    seed: Seed = Settings.seed,
+    workers: Workers = Settings.workers,
+    small: Small = False,
+    label_folder: Labels = None,
+    mm_per_px: MmPerPx = None,
+    patient_pattern: PatientPattern = None,
+    stone_class: StoneClasses = None,
+) -> None:
+    """Train the default KUB model, or fine-tune it on your own films. Run it again to resume."""
+    from kubnode.analysis.bundle import NAME_PATTERN, VERSION_PATTERN, open_bundle, shipped_folder
+
+    from .corpus import public_films
+
+    name = name or ("kub-site" if base else "kub")
+    if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
+        fail("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
+    settings = _settings(
+        FINE_TUNING if base else Settings(), steps, anatomy_steps, batch_size, seed, workers, small
+    )
+    if base is None:
+        films = public_films(data, label_folder)
+        work = work_folder(out, work) if out else work or Path("runs/kub")
+        from .recipe import train_public
+
+        bundle = train_public(films, settings, out or Path("models/kub"), work, name=name, version=version)
+    else:
+        parent = open_bundle(shipped_folder() if base == SHIPPED else Path(base))
+        if out is None or out.resolve() == parent.folder.resolve():
+            fail("with --from, give --out a new folder for the fine-tuned bundle")
+        cases = load_cases(data, mm_per_px, patient_pattern, stone_class)
+        work = work_folder(out, work)
+        from .recipe import fine_tune
+
+        bundle = fine_tune(cases, parent, settings, out, work, name=name, version=version)
+    typer.echo(f"The bundle is in {bundle.folder}, with a threshold of {bundle.manifest.threshold:g}.")
+    typer.echo(f"{work} holds checkpoints, copies of the films and the validation report; it can be deleted.")
+
+
+def kub_exam(
+    data: Public,
+    out: Annotated[Path, typer.Option(help="A new folder for the dataset.")],
+    label_folder: Labels = None,
+) -> None:
+    """Write the frozen KUB test set, as a dataset for `kubnode evaluate`."""
+    from ..labels import TEST
+    from .corpus import public_films
+    from .exam import REAL_CONTRAST, write_public_exam
+
+    if out.exists() and any(out.iterdir()):
+        fail(f"{out} is not empty; give --out a new folder")
+    write_public_exam(
+        [film for film in public_films(data, label_folder) if film.part == TEST], out, for_test=True
+    )
+    typer.echo(f"The test set is in {out}. Evaluate it with --min-contrast {REAL_CONTRAST[0]}.")
+
+
+def kub_folds(
+    data: Public,
+    out: Annotated[Path, typer.Option(help="The folder for the report.")],
+    model: Annotated[
+        Path | None, typer.Option(help="The bundle from `train kub`. By default, the shipped one.")
+    ] = None,
+    work: Work = None,
+    steps: Steps = None,
+    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
+    batch_size: BatchSize = None,
+    seed: Seed = Settings.seed,
+    workers: Workers = Settings.workers,
+    small: Small = False,
+    label_folder: Labels = None,
+) -> None:
+    """Count marks and skips on all real films, each by a model trained without its patient."""
+    from kubnode.analysis.bundle import open_bundle, shipped_folder
+
+    from .corpus import public_films
+
+    films, bundle = public_films(data, label_folder), open_bundle(model or shipped_folder())
+    from .folds import cross_validate
+
+    settings = _settings(Settings(), steps, anatomy_steps, batch_size, seed, workers, small)
+    cross_validate(films, bundle, settings, out, work_folder(out, work))
+    typer.echo(f"The report is in {out}.")
+
+
+def _settings(
+    defaults: Settings,
+    steps: int | None,
+    anatomy_steps: int,
+    batch_size: int | None,
+    seed: int,
+    workers: int,
+    small: bool,
+) -> Settings:
+    return replace(
+        defaults,
+        stone_steps=steps or defaults.stone_steps,
+        anatomy_steps=anatomy_steps,
+        batch_size=batch_size or defaults.batch_size,
+        seed=seed,
+        workers=workers,
+        small=small,
+    )
