@@ -19,7 +19,8 @@ _WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings"
 _COMMENT = Code("121106", "DCM", "Comment")
 _LONG_AXIS = Code("103339001", "SCT", "Long axis")
 _SHORT_AXIS = Code("103340004", "SCT", "Short axis")
-_CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
+# OHIF shows a measurement's code meaning and none of the comments, so the meaning carries the caveat.
+_CERTAINTY = Code("111012", "DCM", "Certainty of Finding (model score)")
 _MILLIMETRE = Code("mm", "UCUM", "millimeter")
 _PERCENT = Code("%", "UCUM", "Percent")
 _LEVELS = {
@@ -56,7 +57,6 @@ def _stone_group(
     name, tracking_uid = header.tracking(stone.number)
     image = sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
     level = _LEVELS[stone.level] if stone.level else None
-    axes = ((_LONG_AXIS, stone.long_axis_mm), (_SHORT_AXIS, stone.short_axis_mm))
     group = sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(tracking_uid, name),
         referenced_region=sr.ImageRegion("POLYLINE", outline(stone.source_mask), image),
@@ -65,13 +65,22 @@ def _stone_group(
         finding_sites=[sr.FindingSite(codes.SITES[stone.site], codes.laterality(stone), level)],
         algorithm_id=_algorithm(header),
         measurements=[
-            *(sr.Measurement(axis, round(mm, 1), _MILLIMETRE) for axis, mm in axes if mm is not None),
+            *_axes(stone),
             sr.Measurement(_CERTAINTY, round(100 * stone.score, 1), _PERCENT),
         ],
     )
     words = f"{name} {wording.describe_site(stone)}. Size: {wording.describe_size(stone)}."
     group[0].ContentSequence.append(_comment(words))
     return group
+
+
+def _axes(stone: Stone) -> list[sr.Measurement]:
+    caveat = " (at least)" if stone.cut_by_edge else ""
+    return [
+        sr.Measurement(axis._replace(meaning=axis.meaning + caveat), round(mm, 1), _MILLIMETRE)
+        for axis, mm in ((_LONG_AXIS, stone.long_axis_mm), (_SHORT_AXIS, stone.short_axis_mm))
+        if mm is not None
+    ]
 
 
 def _negative_group(header: Header, source: Dataset) -> sr.MeasurementsAndQualitativeEvaluations:

@@ -124,6 +124,7 @@ def test_report_has_a_group_for_each_stone(objects):
         (codes.SCT.ShortAxis, 6.0, "mm"),
         (codes.DCM.CertaintyOfFinding, 97.0, "%"),
     ]
+    assert groups[1].get_measurements()[0].name.meaning == "Long axis (at least)"
     assert "at least 5.0 mm" in groups[1][0].ContentSequence[-1].TextValue
 
 
