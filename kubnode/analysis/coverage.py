@@ -16,7 +16,7 @@ NONE = 0.3
 
 
 def not_assessed(places: Image, lowest_mm: float, *, name_sides: bool) -> tuple[str, ...]:
-    """`places` is the atlas place of each pixel of the exposed field; nothing below `lowest_mm` is searched."""
+    """`places` is each pixel's atlas place. Nothing below `lowest_mm` is searched."""
     rim = np.concatenate([places[0], places[:, -1], places[-1, ::-1], places[::-1, 0]])
     seen = atlas.raster(as_image(np.minimum(rim, [np.inf, lowest_mm])))
     names = []

@@ -26,7 +26,7 @@ Steps = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help=f"Steps for the stone network: {Settings.stone_steps}, or with --from {FINE_TUNING.stone_steps}.",
+        help=f"Stone network steps: {Settings.stone_steps}, or with --from {FINE_TUNING.stone_steps}.",
     ),
 ]
 AnatomySteps = Annotated[int, typer.Option(min=1, help="Steps for the anatomy network, without --from.")]

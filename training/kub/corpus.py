@@ -73,6 +73,14 @@ class PublicFilm:
     def film(self) -> Film:
         return read_film(wrap_image(self.path, self.spacing_mm))
 
+    def stones(self, shape: Shape) -> list[Mask]:
+        outlines = (np.round(outline).astype(np.int32) for outline in self.label.stones)
+        return [Mask.of(cv2.fillPoly(np.zeros(shape, np.uint8), [outline], 1) > 0) for outline in outlines]
+
+    def doubtful(self, shape: Shape) -> list[Mask]:
+        discs = np.round(self.label.doubtful).astype(int).tolist()
+        return [Mask.of(cv2.circle(np.zeros(shape, np.uint8), (x, y), r, 1, -1) > 0) for x, y, r in discs]
+
 
 def is_public(data: Path) -> bool:
     return (data / "radiographs" / "index.csv").is_file()
@@ -157,14 +165,8 @@ def _cache_public(public: PublicFilm, spacing_mm: float, cache: Path) -> Trainin
         )
     width_mm = public.spacing_mm or width_mm
     working = WorkingFilm.of(film, field, Orientation(), width_mm, spacing_mm)
-    blank = np.zeros(film.shape, np.uint8)
-    stones = [cv2.fillPoly(blank.copy(), [np.round(outline).astype(np.int32)], 1) for outline in label.stones]
-    discs = [
-        cv2.circle(blank.copy(), (round(x), round(y)), round(radius), 1, -1)
-        for x, y, radius in label.doubtful
-    ]
-    masks, doubtful = ([Mask.of(drawn > 0) for drawn in group] for group in (stones, discs))
-    return _store(public.name, film, working, label.view, places, width_mm, masks, doubtful, cache)
+    marked = public.stones(film.shape), public.doubtful(film.shape)
+    return _store(public.name, film, working, label.view, places, width_mm, *marked, cache)
 
 
 def _store(

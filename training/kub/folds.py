@@ -21,7 +21,7 @@ from .settings import Settings
 
 ABOUT = (
     "Real films that nobody has read for stones, by folds of patients. The test and validation patients are "
-    "scored by the bundle itself, and each fold by the same recipe trained without it, at the bundle's threshold."
+    "scored by the bundle, and each fold by the same recipe trained without it, at the bundle's threshold."
 )
 
 

@@ -20,7 +20,7 @@ def outline_loss(truth: Tensor, logits: Tensor) -> Tensor:
 
 
 def score_loss(truth: Tensor, logits: Tensor) -> Tensor:
-    """Counts missed stones and false marks rather than pixels, so the hardest negatives are what it learns."""
+    """Counts missed stones and false marks rather than pixels, so it learns the hardest negatives."""
     stone_weight, clear = truth[..., :1], truth[..., 1:]
     missed = ops.sum(stone_weight * ops.softplus(-logits), axis=(1, 2, 3))
     worst = ops.max_pool(ops.where(clear > 0.5, logits, -30.0), FALSE_MARK_CELLS, FALSE_MARK_CELLS)

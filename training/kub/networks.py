@@ -19,7 +19,7 @@ STONE_WIDTHS = (16, 32, 48, 64, 96, 96)
 
 
 def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
-    """A U-Net with two maps: the outline of whatever may be a stone, and at a quarter of the size, its score."""
+    """A U-Net with two maps: the outline of what may be a stone and, at a quarter of the size, its score."""
     x = image = keras.Input((None, None, 3))
     skips = []
     for level, width in enumerate(widths):

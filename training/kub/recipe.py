@@ -61,7 +61,7 @@ def train_networks(
         training=TrainingRecord(
             recipe=RECIPE,
             seed=settings.seed,
-            data=f"Simulated stones embedded in {len(films)} public radiographs, with model-labelled anatomy.",
+            data=f"Simulated stones embedded in {len(films)} public films, with model-labelled anatomy.",
             terms=PUBLIC_TERMS,
             films=tuple(sorted(film.fingerprint for film in cached)),
         ),

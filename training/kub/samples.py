@@ -88,7 +88,7 @@ def draw_sample(rng: Rng, film: TrainingFilm, frontal: Sequence[TrainingFilm], s
 
 
 def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray) -> list[Embedded]:
-    """Up to `count`, as far as the scene shows the urinary tract. None touches another, or what is `taken`."""
+    """Up to `count`, where the scene shows the urinary tract. None touches another, or what is `taken`."""
     taken, stones = taken.copy(), []
     stent = mimics.stent(rng, scene) if chance(rng, 0.06) else None
     for _ in range(4 * count):

@@ -18,7 +18,10 @@ from .scene import Box, Patch, Scene
 
 SITES = {Site.KIDNEY: 0.55, Site.URETER: 0.35, Site.BLADDER: 0.1}
 SHAPES = {
-    Site.KIDNEY: {"traced": 6, "round": 2, "oval": 1.5, "angular": 2, "spiculated": 1, "clustered": 1.5, "laminated": 0.5, "staghorn": 1.5},
+    Site.KIDNEY: {
+        "traced": 6, "round": 2, "oval": 1.5, "angular": 2, "spiculated": 1,
+        "clustered": 1.5, "laminated": 0.5, "staghorn": 1.5,
+    },
     Site.URETER: {"traced": 3, "oval": 5, "angular": 1, "spiculated": 1},
     Site.BLADDER: {"traced": 1, "round": 2, "oval": 2, "spiculated": 1, "laminated": 3},
 }  # fmt: skip

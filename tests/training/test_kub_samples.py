@@ -1,0 +1,114 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from kubnode.analysis import atlas
+from kubnode.analysis.anatomy import View
+from kubnode.analysis.measure import axes, contrast_to_noise
+from kubnode.findings import Site
+from kubnode.geometry import Mask
+from kubnode.training import labels
+from kubnode.training.kub import corpus, exam, samples, views
+from kubnode.training.kub.scenes import Cut, whole_scene
+from kubnode.training.labels.outlines import traced_outlines
+from kubnode.training.labels.places import LANDMARKS
+from kubnode.training.synthesis import mimics, shapes
+from kubnode.training.synthesis.stones import plan_stone
+from tests.support.public_phantoms import write_public_phantoms
+
+
+@pytest.fixture(scope="module")
+def public(tmp_path_factory):
+    folder = write_public_phantoms(tmp_path_factory.mktemp("public"), ["train", "test"])
+    return corpus.public_films(folder, folder)
+
+
+@pytest.fixture(scope="module")
+def films(public, tmp_path_factory):
+    return corpus.cache_public(public, 0.5, tmp_path_factory.mktemp("cache"))
+
+
+def test_no_model_learns_from_the_patients_that_judge_it(shared_data):
+    films = corpus.public_films(shared_data)
+    for fold in (None, *labels.FOLDS):
+        learnt = {film.patient for film in corpus.trained_on(films, fold)}
+        judges = {labels.TEST, labels.STONES, fold or labels.VALIDATION}
+        assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
+    assert {film.part for film in films if film.label.stones} == {labels.STONES}
+    assert {film.part for film in films if not film.patient} == {labels.ALWAYS_TRAINED}
+
+
+def test_the_test_stones_span_the_contrast_of_the_real_ones(shared_data):
+    real = [
+        contrast_to_noise(film.film(), mask)
+        for film in corpus.public_films(shared_data)
+        if film.label.stones
+        for mask in film.stones(film.film().shape)
+    ]
+    assert (min(real), max(real)) == pytest.approx(exam.REAL_CONTRAST, abs=0.02)
+
+
+def test_training_never_sees_the_test_outlines():
+    trained, tested = ({outline.tobytes() for outline in traced_outlines(part)} for part in (False, True))
+    assert len(tested) > 100
+    assert trained.isdisjoint(tested)
+
+
+def test_a_scene_finds_its_landmarks_when_turned_and_mirrored(public, films):
+    x, y = np.array(public[0].label.landmarks["l2"]) * public[0].spacing_mm / 0.5
+    assert np.hypot(*(whole_scene(films[0]).locate([0, LANDMARKS["l2"].imag])[0] - (x, y))) < 20
+    for seed in range(6):
+        cut = Cut.around(np.random.default_rng(seed), films[0], np.array([x, y]), (200, 200), 1.2, tilt=0.2)
+        centre, left = cut.scene(0.5, films[0].anatomy()).locate([[0, -131], [30, -131]])
+        assert np.hypot(*(centre - 99.5)) < 20
+        assert left[0] > centre[0] + 30
+
+
+def test_stones_lie_in_the_urinary_tract_and_span_2_to_70_mm():
+    rng = np.random.default_rng(0)
+    plans = [plan_stone(rng) for _ in range(1500)]
+    assert atlas.in_urinary_zones(np.array([plan.place for plan in plans])).mean() > 0.99
+    assert (min(plan.length_mm for plan in plans), max(plan.length_mm for plan in plans)) == (2, 70)
+    assert set(Counter(plan.site for plan in plans)) == set(Site)
+    assert {plan.shape for plan in plans} == {"traced", *shapes.DRAWN}
+
+
+@pytest.mark.parametrize("shape", shapes.DRAWN)
+def test_a_stone_has_the_length_that_was_asked_for(films, shape):
+    thickness = shapes.DRAWN[shape](np.random.default_rng(1), 0.4)
+    patch = whole_scene(films[0]).lay(thickness, np.array([200.0, 300.0]), length_mm=20)
+    assert axes(Mask.of(patch.cover >= 0.5), (0.5, 0.5))[0] == pytest.approx(20, rel=0.12)
+
+
+@pytest.mark.parametrize("mimic", mimics.MIMICS)
+def test_every_mimic_leaves_its_trace(films, mimic):
+    scene = whole_scene(films[0])
+    mimic(np.random.default_rng(3), scene)
+    assert np.abs(scene.image - whole_scene(films[0]).image).max() > 0.005
+
+
+def test_a_seed_fixes_a_batch(films):
+    for batches in (samples.StoneBatches(films, 128, 4, 2.0), views.AnatomyBatches(films, 4)):
+        (first, truths), (again, _), (other, _) = (batches(np.random.default_rng(seed)) for seed in (1, 1, 2))
+        assert np.array_equal(first, again)
+        assert not np.array_equal(first, other)
+        assert all(np.isfinite(array).all() for array in (first, *truths))
+
+
+def test_a_view_states_the_turn_that_brings_it_upright(films):
+    drawn = [views.draw_view(np.random.default_rng(seed), films[0]) for seed in range(16)]
+    assert {bool(places[..., 2].any()) == bool(turn[0]) for _, places, _, turn in drawn} == {True}
+    assert len({int(turn.argmax()) for *_, turn in drawn}) > 1
+    assert Counter(list(View)[view.argmax()] for _, _, view, _ in drawn).most_common(1)[0][0] is View.FRONTAL
+
+
+def test_a_small_stone_weighs_about_as_much_as_a_large_one_and_doubt_weighs_nothing():
+    cover, unsure = np.zeros((128, 128), np.float32), np.zeros((128, 128), bool)
+    cover[8:16, 8:16], cover[64:112, 64:112], unsure[8:24, 96:112] = 1, 1, True
+    outline, score = samples.targets(samples.Sample(cover, cover, unsure))
+    small, large = score[:8, :8, 0].sum(), score[12:, 12:, 0].sum()
+    assert small < large < 3 * small
+    assert not outline[8:24, 96:112, 1].any()
+    assert not score[2:6, 24:28].any()
+    assert score[28, 2, 1] == 1
