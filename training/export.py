@@ -140,7 +140,10 @@ def _to_onnx(model: keras.Model) -> onnx.ModelProto:
     # Keras's own export goes through a saved model's archive, which traces the network more often.
     import tensorflow as tf
     import tf2onnx
+    from tf2onnx.optimizer import _get_optimizers
 
+    # With free sizes and one channel, this pass now and then leaves an output with an axis too many.
+    _get_optimizers().pop("reshape_optimizer", None)
     signature = [tf.TensorSpec(model.inputs[0].shape, tf.float32, name="image")]
     forward = tf.function(lambda image: keras.tree.flatten(model(image, training=False)), autograph=False)
     graph: onnx.ModelProto = tf2onnx.convert.from_function(forward, signature, opset=OPSET)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,39 +10,47 @@ import typer
 
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
 
+from ..options import Seed, Work, work_folder
 from .settings import ClassifierBackbone, ClassifierPlan, Loss, SegmenterBackbone, SegmenterPlan, Setup
 
 if TYPE_CHECKING:
     from .sources import Source
 
 
-def _of_classifier(text: str, **limits: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Classifier", **limits)
+def _of_classifier(text: str, **options: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Classifier", **options)
 
 
-def _of_segmenter(text: str, **limits: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="U-Net", **limits)
+def _of_segmenter(text: str, **options: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="U-Net", **options)
 
 
+def _one_of(choices: Iterable[str]) -> str:
+    return f"One of {', '.join(choices)}."
+
+
+_SEVERAL = " Repeatable. By default, the first two."
 _STEPS = "Steps in an epoch. By default, one pass over the crops."
 
-Work = Annotated[Path | None, typer.Option(help="For checkpoints. By default, OUT.work beside OUT.")]
 Base = Annotated[
     Path | None,
     typer.Option(
         "--from", help="The bundle whose anatomy network finds the bones. By default, the shipped one."
     ),
 ]
-Scale = Annotated[float, typer.Option(min=0.05, max=1.0, help="The scale at which the networks see a film.")]
-Embedded = Annotated[int, typer.Option(min=0, help="Stones to embed in the training films that have none.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Fixes the split, the crops and the training.")]
+Scale = Annotated[
+    float, typer.Option(min=0.05, max=1.0, metavar="MM", help="The scale at which the networks see a film.")
+]
+Embedded = Annotated[
+    int, typer.Option(min=0, metavar="N", help="Stones to embed in the training films that have none.")
+]
 ImageNet = Annotated[bool, typer.Option(help="Start from ImageNet weights, from the Hugging Face hub.")]
-ClassifierEpochs = Annotated[int, _of_classifier("Epochs.", min=1)]
-ClassifierSteps = Annotated[int | None, _of_classifier(_STEPS, min=1)]
-ClassifierRate = Annotated[float, _of_classifier("The first learning rate.", min=1e-8)]
-SegmenterEpochs = Annotated[int, _of_segmenter("Epochs.", min=1)]
-SegmenterSteps = Annotated[int | None, _of_segmenter(_STEPS, min=1)]
-SegmenterRate = Annotated[float, _of_segmenter("The learning rate.", min=1e-8)]
+ClassifierEpochs = Annotated[int, _of_classifier("Epochs.", min=1, metavar="N")]
+ClassifierSteps = Annotated[int | None, _of_classifier(_STEPS, min=1, metavar="N")]
+ClassifierRate = Annotated[float, _of_classifier("The first learning rate.", min=1e-8, metavar="RATE")]
+SegmenterEpochs = Annotated[int, _of_segmenter("Epochs.", min=1, metavar="N")]
+SegmenterSteps = Annotated[int | None, _of_segmenter(_STEPS, min=1, metavar="N")]
+SegmenterRate = Annotated[float, _of_segmenter("The learning rate.", min=1e-8, metavar="RATE")]
 
 
 def train_kub_paper(
@@ -53,15 +62,19 @@ def train_kub_paper(
     embedded_stones: Embedded = Setup.embedded,
     seed: Seed = Setup.seed,
     imagenet: ImageNet = True,
-    classifier: Annotated[ClassifierBackbone, _of_classifier("The backbone.")] = ClassifierPlan.backbone,
+    classifier: Annotated[
+        ClassifierBackbone, _of_classifier(_one_of(ClassifierBackbone), metavar="NAME")
+    ] = ClassifierPlan.backbone,
     augment: Annotated[
         bool, _of_classifier("Turn, shift, flip and zoom each crop.")
     ] = ClassifierPlan.augment,
     classifier_epochs: ClassifierEpochs = ClassifierPlan.epochs,
     classifier_steps: ClassifierSteps = None,
     classifier_rate: ClassifierRate = ClassifierPlan.rate,
-    segmenter: Annotated[SegmenterBackbone, _of_segmenter("The backbone.")] = SegmenterPlan.backbone,
-    loss: Annotated[Loss, _of_segmenter("The loss.")] = SegmenterPlan.loss,
+    segmenter: Annotated[
+        SegmenterBackbone, _of_segmenter(_one_of(SegmenterBackbone), metavar="NAME")
+    ] = SegmenterPlan.backbone,
+    loss: Annotated[Loss, _of_segmenter(_one_of(Loss), metavar="NAME")] = SegmenterPlan.loss,
     segmenter_epochs: SegmenterEpochs = SegmenterPlan.epochs,
     segmenter_steps: SegmenterSteps = None,
     segmenter_rate: SegmenterRate = SegmenterPlan.rate,
@@ -74,7 +87,7 @@ def train_kub_paper(
 
     anatomy = open_bundle(base or shipped_folder())
     sources = _sources(data, mm_per_px, patient_pattern, stone_class, base, held_out=1, seed=seed)
-    setup = Setup(_folders(out, work), working_mm_per_px, embedded_stones, seed)
+    setup = Setup(work_folder(out, work), working_mm_per_px, embedded_stones, seed)
     from .recipe import train_paper
 
     bundle = train_paper(
@@ -99,14 +112,14 @@ def experiment_kub_paper(
     imagenet: ImageNet = True,
     classifier: Annotated[
         list[ClassifierBackbone] | None,
-        _of_classifier("A backbone; may be repeated. By default, the paper's two."),
+        _of_classifier(_one_of(ClassifierBackbone) + _SEVERAL, metavar="NAME"),
     ] = None,
     classifier_epochs: ClassifierEpochs = ClassifierPlan.epochs,
     classifier_steps: ClassifierSteps = None,
     classifier_rate: ClassifierRate = ClassifierPlan.rate,
     segmenter: Annotated[
         list[SegmenterBackbone] | None,
-        _of_segmenter("A backbone; may be repeated. By default, the paper's two."),
+        _of_segmenter(_one_of(SegmenterBackbone) + _SEVERAL, metavar="NAME"),
     ] = None,
     segmenter_epochs: SegmenterEpochs = SegmenterPlan.epochs,
     segmenter_steps: SegmenterSteps = None,
@@ -117,7 +130,7 @@ def experiment_kub_paper(
 ) -> None:
     """Make the KUB paper's comparisons, as tables and learning curves. Run it again to resume."""
     sources = _sources(data, mm_per_px, patient_pattern, stone_class, base, held_out=2, seed=seed)
-    setup = Setup(_folders(out, work), working_mm_per_px, embedded_stones, seed)
+    setup = Setup(work_folder(out, work), working_mm_per_px, embedded_stones, seed)
     from .experiment import compare
 
     classifiers = [
@@ -151,9 +164,3 @@ def _sources(
         return public_sources(data, held_out)
     anatomy = open_bundle(base or shipped_folder())
     return case_sources(load_cases(data, mm_per_px, patient_pattern, stone_classes), anatomy, held_out, seed)
-
-
-def _folders(out: Path, work: Path | None) -> Path:
-    """Returns the work folder. `out` is made now, so that a bad path does not cost a whole run."""
-    out.mkdir(parents=True, exist_ok=True)
-    return work or Path(f"{out.resolve()}.work")

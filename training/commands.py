@@ -1,0 +1,50 @@
+"""`kubnode train` and `kubnode experiment`. Light to import, so that `--help` works without the extra."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from importlib.util import find_spec
+from typing import Any
+
+import typer
+
+from kubnode.cli.errors import fail
+
+from .errors import TrainingError
+from .kub.command import kub_exam, kub_folds, train_kub
+from .paper.command import experiment_kub_paper, train_kub_paper
+
+EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib")
+
+train = typer.Typer(help="Train a model bundle.", no_args_is_help=True)
+experiment = typer.Typer(help="Repeat a paper's comparisons.", no_args_is_help=True)
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """A missing extra, or a fault that the user can mend, ends the command with one message."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        from kubnode.analysis.bundle import BundleError
+        from kubnode.datasets import DatasetError
+
+        if missing := [name for name in EXTRA if find_spec(name) is None]:
+            fail(f"training needs {', '.join(missing)}; install kubnode's extra: pip install '.[train]'")
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        # TensorFlow leaves oneDNN off on older processors, although it is faster there too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        try:
+            command(**options)
+        except (TrainingError, BundleError, DatasetError, OSError) as error:
+            fail(str(error))
+
+    return run
+
+
+train.command("kub")(_guarded(train_kub))
+train.command("kub-paper")(_guarded(train_kub_paper))
+experiment.command("kub-paper")(_guarded(experiment_kub_paper))
+experiment.command("kub-test-set")(_guarded(kub_exam))
+experiment.command("kub-folds")(_guarded(kub_folds))
