@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -19,6 +20,9 @@ from kubnode.findings import Film, Site
 from kubnode.geometry import Mask, Shape
 from kubnode.imaging.files import read_file
 from kubnode.imaging.radiograph import read_film
+
+# A spreadsheet turns the patient 01007 into 1007, 1007.0 or 1,007.
+_REFORMATTED_NUMBER = re.compile(r"(\d{1,3}(?:[\s.,']\d{3})+|\d+)(?:[.,]0{1,2})?")
 
 
 class Label(StrEnum):
@@ -76,7 +80,11 @@ class Case:
     @property
     def group(self) -> str:
         """Equal for films that must stay together in a split or a bootstrap."""
-        return f"film {self.name}" if self.patient is None else f"patient {self.patient.casefold()}"
+        if self.patient is None:
+            return f"film {self.name}"
+        if number := _REFORMATTED_NUMBER.fullmatch(self.patient):
+            return f"patient {''.join(filter(str.isdigit, number[1])).lstrip('0')}"
+        return f"patient {self.patient.casefold()}"
 
     def dataset(self) -> Dataset:
         if is_picture(self.path):

@@ -108,7 +108,7 @@ def _entry(row: Row, survey: Survey) -> Entry:
 
 
 def _note(row: Row) -> StoneNote:
-    down, across, long_axis_mm = map(row.number, ("row", "column", "long_axis_mm"))
+    down, across, long_axis_mm = row.pixel("row"), row.pixel("column"), row.number("long_axis_mm")
     if down is None or across is None:
         raise DatasetError.at(row.where, "needs the row and column of a pixel in the stone")
     if long_axis_mm is not None and long_axis_mm <= 0:
@@ -116,8 +116,8 @@ def _note(row: Row) -> StoneNote:
     site, shape = row.choice("site", SITES), row.text("shape")
     return StoneNote(
         row.where,
-        round(down),
-        round(across),
+        down,
+        across,
         site,
         long_axis_mm,
         row.number("contrast"),

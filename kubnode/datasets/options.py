@@ -1,6 +1,7 @@
 """What a user can say about a dataset that its files do not."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -43,4 +44,4 @@ def check_spacing(where: str, spacing_mm: float) -> None:
 
 def plain_words(text: str) -> str:
     """Lower case, with one space for each run of punctuation."""
-    return re.sub(r"[\W_]+", " ", text.casefold()).strip()
+    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()

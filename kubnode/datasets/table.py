@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ Value = TypeVar("Value")
 
 _DELIMITERS = ",;\t|"
 _BLANKS = frozenset({"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"})  # noqa: RUF001
-_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:mm(?:/px)?)?")
+_THOUSANDS = re.compile(r"([1-9])[\s.,'](\d{3})(?:[.,]0+)?")
+_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d\d?)?)\s*(?:mm(?:/px)?)?")
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,25 @@ class Row:
         return None if value.casefold() in _BLANKS else value
 
     def number(self, column: str) -> float | None:
-        """With a decimal point or comma. No column is large enough for a thousands separator."""
+        """With a decimal point or comma."""
         if (value := self.text(column)) is None:
             return None
-        if not (match := _NUMBER.fullmatch(value.casefold())):
-            raise DatasetError.at(self.where, f'{column} is "{value}", which is not a number')
+        if not (match := _NUMBER.fullmatch(unicodedata.normalize("NFKC", value).casefold())):
+            raise DatasetError.at(self.where, f"{column} is {value!r}, which is not a number")
         return float(match[1].replace(",", "."))
+
+    def pixel(self, column: str) -> int | None:
+        """A row or column. 1,204 is taken as over a thousand: no stone lies in a film's first ten pixels."""
+        if thousands := _THOUSANDS.fullmatch(self.text(column) or ""):
+            return int(thousands[1] + thousands[2])
+        return None if (number := self.number(column)) is None else round(number)
 
     def choice(self, column: str, choices: Mapping[str, Value]) -> Value | None:
         if (value := self.text(column)) is None:
             return None
         if (words := plain_words(value)) not in choices:
             allowed = ", ".join(dict.fromkeys(map(str, choices.values())))
-            raise DatasetError.at(self.where, f'{column} is "{value}"; it must be one of {allowed}')
+            raise DatasetError.at(self.where, f"{column} is {value!r}; it must be one of {allowed}")
         return choices[words]
 
 

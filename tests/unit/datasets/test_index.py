@@ -1,6 +1,7 @@
 import pytest
 
 from kubnode.datasets import Label, read_about
+from kubnode.datasets.table import Row
 from kubnode.findings import Site
 from tests.support.datasets import OTHER_STONE, STONE, read, refusal, write_films, write_mask
 
@@ -59,8 +60,8 @@ def test_patients_stay_apart_in_a_legacy_encoding(folder):
         ("drawn/first", "drawn/lost", "index.csv, line 2: drawn/lost.png is not there"),
         ("0.143,stone", "0,143,stone", "index.csv, line 2: has more cells than there are headings"),
         ("0.143,stone", "143,stone", "line 2: a spacing of 143 is not 0.02 to 3 mm per pixel"),
-        ("0.2", "fine", 'line 5: mm_per_px is "fine", which is not a number'),
-        ("unread", "maybe", 'line 4: label is "maybe"; it must be one of stone, normal, unread, not_kub'),
+        ("0.2", "fine", "line 5: mm_per_px is 'fine', which is not a number"),
+        ("unread", "maybe", "line 4: label is 'maybe'; it must be one of stone, normal, unread, not_kub"),
         ("films/b.png", "films/a.png", "line 3: films/a.png is listed twice"),
         (",normal", ",", "films/b.png: has no mask"),
         (",normal", ",stone", "films/b.png: has no mask"),
@@ -107,6 +108,11 @@ def test_stones_table_describes_the_stone_under_its_pixel(folder):
 def test_fault_in_the_stones_table_is_named(folder, rows, problem):
     (folder / "stones.csv").write_text(f"file,row,column\n{rows}\n")
     assert problem in refusal(folder)
+
+
+@pytest.mark.parametrize("written", ["1204", "1204.0", "1203.6", "1,204", "1.204", "1\xa0204", "1,204.00"])
+def test_pixel_may_have_a_thousands_separator(written):
+    assert Row("", {"row": written}).pixel("row") == 1204
 
 
 def test_about_is_optional(folder):

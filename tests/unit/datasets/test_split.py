@@ -41,6 +41,11 @@ def test_without_any_patient_the_split_is_by_film():
     assert len(split_by_patient(cases_of([None] * 10), 0.3, seed=0)[1]) == 3
 
 
+def test_patient_whom_a_spreadsheet_took_for_a_number_is_still_one_patient():
+    assert len({case.group for case in cases_of(["01007", "1007", "1007.0", "1,007", "1\xa0007"])}) == 1
+    assert len({case.group for case in cases_of(["1007", "100.7", "10070", "P1007"])}) == 4
+
+
 def test_one_patient_cannot_be_split():
     with pytest.raises(DatasetError, match="all of its films are of one patient"):
         split_by_patient(cases_of(["ANONYMOUS"] * 5), 0.2, seed=0)
