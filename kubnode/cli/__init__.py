@@ -25,7 +25,9 @@ class LazyCommands(TyperGroup):
             holder.add_typer(target, name=cmd_name)
         else:
             holder.command(cmd_name)(target)
-        return typer.main.get_group(holder).commands[cmd_name]
+        command = typer.main.get_group(holder).commands[cmd_name]
+        command.short_help = (command.help or "").partition("\n\n")[0]  # or the list would cut it short
+        return command
 
 
 def _entry_point(name: str) -> EntryPoint | None:
@@ -40,13 +42,13 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-# Plain tracebacks: the pretty ones can print local variables, which hold patient details.
 app = typer.Typer(
     name="kubnode",
     cls=LazyCommands,
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,
+    pretty_exceptions_enable=False,  # those can print local variables, which hold patient details
+    rich_markup_mode=None,  # importing rich would double the time that `kubnode --help` takes
 )
 
 
