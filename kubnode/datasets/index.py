@@ -7,7 +7,7 @@ from pathlib import Path
 from kubnode.datasets.case import Label, StoneNote
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.layout import SITES
-from kubnode.datasets.options import check_spacing
+from kubnode.datasets.options import check_spacing, plain_words
 from kubnode.datasets.survey import Survey
 from kubnode.datasets.table import Row, read_table
 from kubnode.findings import Site
@@ -121,5 +121,5 @@ def _note(row: Row) -> StoneNote:
         site,
         long_axis_mm,
         row.number("contrast"),
-        shape and shape.lower(),
+        shape and plain_words(shape),
     )

@@ -71,6 +71,10 @@ def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Pr
             raise DatasetError.at(path, 'no line has a heading "file"; add one, and save as "CSV UTF-8"')
         header, lines = max(starts, key=lambda start: len(start[0]))
         body = [(number, cells) for number, cells in lines if any(cells) and cells != header]
+    if text.count('"') % 2 and body and "\n" in body[-1][1][-1]:
+        raise DatasetError.at(
+            path, "has a quotation mark that is never closed, and takes in the rows after it"
+        )
     columns = [names.get(plain_words(heading)) for heading in header]
     if twice := sorted({column for column in columns if column and columns.count(column) > 1}):
         raise DatasetError.at(path, f"has more than one column for {' and '.join(twice)}; keep one")

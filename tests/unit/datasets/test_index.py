@@ -67,6 +67,7 @@ def test_patients_stay_apart_in_a_legacy_encoding(folder):
         (",normal", ",stone", "films/b.png: has no mask"),
         (",stone", ",unread", "films/a.png: is declared unread, but its mask shows a stone"),
         ("films/d.png,,,0.2,not_kub", "", "films/d.png: is not in index.csv"),
+        (",normal", ',"normal', "has a quotation mark that is never closed"),
         ("file,", "picture,", 'no line has a heading "file"'),
         ("mask,", "patient id,", "has more than one column for patient"),
     ],
