@@ -33,8 +33,6 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
         if missing := [name for name in EXTRA if find_spec(name) is None]:
             fail(f"training needs {', '.join(missing)}; install kubnode's extra: pip install '.[train]'")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        # TensorFlow leaves oneDNN off on older processors, although it is faster there too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         try:
             command(**options)
         except (TrainingError, BundleError, DatasetError, OSError) as error:

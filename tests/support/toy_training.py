@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
 from kubnode.training.fit import fit
 
 
@@ -28,6 +29,7 @@ class Rows:
 
 def toy_model(dropout=0.2, width=8):
     import keras
+
     from kubnode.training.ranger import Ranger
 
     layers = [keras.layers.Dense(width, "tanh"), keras.layers.Dropout(dropout), keras.layers.Dense(1)]

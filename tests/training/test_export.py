@@ -2,13 +2,13 @@ import h5py
 import keras
 import numpy as np
 import pytest
+
+from kubnode.analysis.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle
+from kubnode.analysis.runtime import Network
 from kubnode.training import export, hardware
 from kubnode.training.errors import TrainingError
 from kubnode.training.export import Copied, Trained, load_network, write_bundle
 from kubnode.training.fit import fit
-
-from kubnode.analysis.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle
-from kubnode.analysis.runtime import Network
 
 
 def two_heads(width):

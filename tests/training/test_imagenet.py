@@ -5,11 +5,12 @@ import json
 import keras
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
+from scipy.signal import correlate
+
 from kubnode.training.errors import TrainingError
 from kubnode.training.imagenet import load_imagenet
 from kubnode.training.resnet import resnet
-from safetensors.numpy import save_file
-from scipy.signal import correlate
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
