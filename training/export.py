@@ -114,8 +114,7 @@ def _export(source: Trained, draft: Bundle, name: str) -> NetworkRecord:
         _halve_weights(weights_path)
         model.load_weights(weights_path)
 
-    shape = model.inputs[0].shape
-    sizes = [size or free for size, free in zip(shape, (*FREE_SIZES, None), strict=False)]
+    sizes = [size or FREE_SIZES[axis] for axis, size in enumerate(model.inputs[0].shape)]
     sample = np.random.default_rng(0).random(sizes, dtype=np.float32)
     expected = [keras.ops.convert_to_numpy(x) for x in keras.tree.flatten(model(sample, training=False))]
     graph = _to_onnx(model)

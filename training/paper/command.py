@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
+from kubnode.cli.errors import fail
 
 from ..options import Seed, Work, work_folder
 from .settings import ClassifierBackbone, ClassifierPlan, Loss, SegmenterBackbone, SegmenterPlan, Setup
@@ -86,6 +87,8 @@ def train_kub_paper(
     from kubnode.analysis.bundle import open_bundle, shipped_folder
 
     anatomy = open_bundle(base or shipped_folder())
+    if out.resolve() == anatomy.folder.resolve():
+        fail(f"{out} holds the bundle that lends its anatomy network; give --out a new folder")
     sources = _sources(data, mm_per_px, patient_pattern, stone_class, base, held_out=1, seed=seed)
     setup = Setup(work_folder(out, work), working_mm_per_px, embedded_stones, seed)
     from .recipe import train_paper

@@ -112,7 +112,7 @@ def augmented(patch: Pixels, rng: np.random.Generator) -> Pixels:
     """The patch's middle window after a random flip, turn, zoom and shift."""
     centre = (PATCH_PX - 1) / 2
     turn, zoom = rng.uniform(-TURN_DEGREES, TURN_DEGREES), rng.uniform(1 - ZOOM, 1 + ZOOM)
-    matrix = cv2.getRotationMatrix2D((centre, centre), turn, zoom)
+    matrix = np.asarray(cv2.getRotationMatrix2D((centre, centre), turn, zoom), np.float64)
     matrix[:, 2] += rng.uniform(-SHIFT_PX, SHIFT_PX, 2) - (PATCH_PX - WINDOW_PX) / 2
     source = cv2.flip(patch, 1) if rng.random() < 0.5 else patch
     # Cubic, since linear would blur every training window and no served one.
