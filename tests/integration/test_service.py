@@ -96,6 +96,20 @@ def test_try_later_is_retried_with_the_same_bytes_and_a_refusal_is_not(site, mon
     assert len(segmentations) == 2 and len(set(segmentations)) == 1
 
 
+def test_results_that_cannot_be_written_wait_and_use_no_attempt(site, monkeypatch):
+    monkeypatch.setattr(worker, "OUTAGE_WAIT_S", 0.1)
+    monkeypatch.setattr(worker, "MAX_ATTEMPTS", 1)
+    folder, source = site.node.store.spool.attempts, film()
+    aside = folder.rename(folder.with_name("aside"))
+    folder.symlink_to(aside / "not yet")
+    with capture_logs() as logs:
+        site.node.send(source)
+        wait_until(lambda: sum(line["event"] == "job put back" for line in logs) >= 2, "two tries")
+    (aside / "not yet").mkdir()
+    assert site.node.settled(1)[-1].state == "done"
+    assert site.pacs.modalities(source) == ["SC", "SEG", "SR"]
+
+
 @pytest.mark.parametrize(
     ("script", "attempts", "reason"),
     [("crash", 2, "crashed (segmentation fault)"), ("raise", 1, "met an internal error")],

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from kubnode.config import RESULTS_FOLDER, ConfigError, load_config
@@ -53,6 +55,11 @@ def test_paths_start_at_the_file(load, tmp_path):
 def test_results_go_back_to_the_sender_or_to_its_results_to(load):
     config = load(SITE)
     assert config.routes("pacs") == config.routes("room1") == {"pacs": ["sc", "gsps"]}
+
+
+def test_the_manuals_example_loads(load):
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    assert load(manual.split("```toml")[1].split("```")[0]).routes("room1") == {"pacs": ["sc", "seg", "sr"]}
 
 
 def test_a_file_saved_by_notepad_is_the_same(load):
