@@ -1,6 +1,6 @@
 """Figures with 95% intervals, by bootstrap over patients: one patient's stones are not independent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import NormalDist
 from typing import Any, TypedDict
 
@@ -23,7 +23,7 @@ class Estimate(TypedDict):
 def share(trials: Iterable[tuple[str, bool]]) -> Estimate:
     """How often it holds. Each trial comes with its patient."""
     listed = list(trials)
-    estimate = rate(listed)
+    estimate = _counted(listed)
     patients = len({patient for patient, _ in listed})
     value, low, high = estimate["value"], estimate["low"], estimate["high"]
     if value is not None and low is not None and high is not None:
@@ -36,8 +36,7 @@ def share(trials: Iterable[tuple[str, bool]]) -> Estimate:
 def rate(counts: Iterable[tuple[str, int]]) -> Estimate:
     """The mean count, such as marks on a film."""
     listed = list(counts)
-    estimate = ratio((patient, count, 1) for patient, count in listed)
-    estimate["count"] = sum(count for _, count in listed)
+    estimate = _counted(listed)
     if estimate["count"] == 0 and estimate["high"] is not None:
         estimate["high"] = float(-np.log(_TAIL)) / len({patient for patient, _ in listed})  # Poisson's bound
     return estimate
@@ -81,6 +80,12 @@ def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
             (values[np.argmax(ranks >= half, axis=1)] + values[np.argmax(ranks > half, axis=1)]) / 2
         )
     return _estimate(float(np.median(values)), _bounds(medians) if len(patients) > 1 else None, len(values))
+
+
+def _counted(counts: Sequence[tuple[str, int]]) -> Estimate:
+    estimate = ratio((patient, count, 1) for patient, count in counts)
+    estimate["count"] = sum(count for _, count in counts)
+    return estimate
 
 
 def _wilson(value: float, trials: int) -> tuple[float, float]:

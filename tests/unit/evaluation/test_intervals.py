@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kubnode.evaluation.intervals import median, rate, ratio, share
 
@@ -36,6 +38,14 @@ def test_perfect_score_of_ten_patients_is_not_certain():
     estimate = share((str(n % 10), True) for n in range(100))
     assert (estimate["low"], estimate["high"]) == pytest.approx((0.722, 1), abs=0.001)
     assert rate((str(n), 0) for n in range(10))["high"] == pytest.approx(0.369, abs=0.001)
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), max_size=8))
+def test_interval_of_a_share_mirrors_that_of_its_opposite(trials):
+    trials = [("a", False), ("b", False), *trials]
+    estimate, opposite = share(trials), share((patient, not holds) for patient, holds in trials)
+    assert 0 <= estimate["low"] <= estimate["value"] < estimate["high"] <= 1
+    assert (estimate["low"], estimate["high"]) == pytest.approx((1 - opposite["high"], 1 - opposite["low"]))
 
 
 def test_one_patient_gives_no_interval_and_none_no_value():
