@@ -10,7 +10,7 @@ from .samples import OUTLINE_UNIT
 Tensor = keras.KerasTensor
 
 FALSE_MARK_CELLS = 4  # a false mark counts once in a square of this many cells of the score map
-FALSE_MARK_COST = 1.5  # against a missed stone
+FALSE_MARK_COST = 1.0  # against a missed stone
 SMOOTHING = 0.02
 
 

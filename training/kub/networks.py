@@ -15,23 +15,24 @@ Tensor = keras.KerasTensor
 
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
 MOMENTUM = 0.95
-STONE_WIDTHS = (16, 32, 48, 64, 96, 96)
+STONE_WIDTHS = (24, 48, 64, 96, 96)
 
 
 def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
     """A U-Net with two maps: the outline of what may be a stone and, at a quarter of the size, its score."""
     x = image = keras.Input((None, None, 3))
     skips = []
+    # No layer works at the full size: those would take most of the time, in training and in serving.
     for level, width in enumerate(widths):
-        x = _convolve(x, width, stride=2 if level else 1)
-        x = _refine(x) if level else x
+        x = _refine(_convolve(x, width, size=3 if level else 4, stride=2))
         skips.append(x)
     for level in reversed(range(len(widths) - 1)):
         x = _join(x, skips[level])
-        x = _convolve(x, widths[level]) if level == 0 else _refine(x, deep=level > 1)
-        if level == 2:
+        x = _refine(x, deep=level > 1) if level else _convolve(x, widths[0])
+        if level == 1:
             scores = _logits(_convolve(x, 32, size=1), 1, "scores", start=-5)
-    return keras.Model(image, [_logits(x, 1, "outline", start=-3), scores], name="stones")
+    outline = _logits(x, 1, "outline", start=-3, doubled=True)
+    return keras.Model(image, [outline, scores], name="stones")
 
 
 def anatomy_network(small: bool = False, imagenet: bool = False) -> keras.Model:
@@ -78,10 +79,13 @@ def _join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tenso
     return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
 
 
-def _logits(x: Tensor, count: int, name: str, start: float = 0) -> Tensor:
-    return layers.Conv2D(
+def _logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = False) -> Tensor:
+    layer, size, stride = (layers.Conv2DTranspose, 4, 2) if doubled else (layers.Conv2D, 1, 1)
+    return layer(
         count,
-        1,
+        size,
+        stride,
+        padding="same",
         kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
         bias_initializer=keras.initializers.Constant(start),
         name=name,

@@ -20,7 +20,7 @@ from .settings import Settings
 from .threshold import LOWEST, calibrate
 
 RECIPE = "kub"
-SMALL_WIDTHS = [8, 8, 16, 16, 16, 16]
+SMALL_WIDTHS = [8, 8, 16, 16, 16]
 VALIDATION_SHARE = 0.2
 PUBLIC_TERMS = (
     "Non-commercial research use only (CC BY-NC-SA 4.0, from the UNIFESP X-Ray Body Part dataset). "

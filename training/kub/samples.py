@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ from kubnode.analysis.anatomy import View
 from kubnode.analysis.contrast import stone_channels
 from kubnode.analysis.filters import Image, as_image, blur, grow
 from kubnode.analysis.measure import contrast_and_noise
+from kubnode.findings import Site
 
 from ..synthesis import equipment, mimics
 from ..synthesis.draws import Points, Rng, chance, log_uniform
@@ -22,8 +23,10 @@ from .scenes import Cut
 
 SCORE_STRIDE = 4
 OUTLINE_UNIT = 1000  # the weight of one stone's pixels; smaller weights would not fit float16
-FAINTEST = 1.1  # contrast-to-noise; no reader could be sure of less
+FAINTEST = 1.3  # contrast-to-noise; no reader could be sure of less
 DENSEST_STRENGTH = 0.6
+STONES_A_SCENE = 9  # at most
+STRAYED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
 OTHER_BODY_PARTS = 0.1  # their share of the backgrounds
 
 
@@ -70,8 +73,10 @@ def draw_sample(rng: Rng, film: TrainingFilm, frontal: Sequence[TrainingFilm], s
     real = np.zeros(scene.shape, np.uint8) if marks is None else cut.warp(marks, cv2.INTER_NEAREST)
     if chance(rng, 0.5):
         _superimpose(rng, scene, frontal[rng.integers(len(frontal))])
-    mimics.add_mimics(rng, scene, int(rng.integers(5)))
-    stones = embed_stones(rng, scene, int(rng.integers(3 if film.stones else 8)), real > 0)
+    mimics.add_mimics(rng, scene, int(rng.integers(4)))
+    stones = embed_stones(
+        rng, scene, int(rng.integers(3 if film.stones else STONES_A_SCENE + 1)), real > 0, STRAYED
+    )
     image = equipment.vary(rng, scene.image, scene.spacing_mm, scene.gain)
 
     unsure = real == DOUBTFUL
@@ -87,13 +92,17 @@ def draw_sample(rng: Rng, film: TrainingFilm, frontal: Sequence[TrainingFilm], s
     return Sample(image, cover, unsure)
 
 
-def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray) -> list[Embedded]:
+def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed: float = 0) -> list[Embedded]:
     """Up to `count`, where the scene shows the urinary tract. None touches another, or what is `taken`."""
     taken, stones = taken.copy(), []
     stent = mimics.stent(rng, scene) if chance(rng, 0.06) else None
-    for _ in range(4 * count):
+    for _ in range(5 * count):
         plan = plan_stone(rng)
+        if plan.shape == "staghorn" and chance(rng, 0.3):
+            plan = replace(plan, length_mm=plan.length_mm * rng.uniform(1, 1.9))
         centre = scene.locate(plan.place)[0]
+        if not scene.holds(centre) and plan.site is Site.KIDNEY and chance(rng, strayed):
+            centre = rng.random(2) * scene.shape[::-1]
         if stent is not None and plan.length_mm < 15 and chance(rng, 0.4):
             centre = stent[rng.integers(len(stent))] + rng.normal(0, 2 / scene.spacing_mm, 2)
         if not scene.holds(centre) or not (patch := lay_stone(rng, scene, plan, centre)):
@@ -121,7 +130,7 @@ def targets(sample: Sample) -> tuple[Image, Image]:
     inside = (sample.cover >= 0.5).astype(np.uint8)
     count, pieces = cv2.connectedComponents(inside)
     areas = np.maximum(np.bincount(pieces[inside > 0], minlength=count), 25)
-    shares = as_image(np.concatenate([[0], (areas[1:] / 150) ** 0.25 / areas[1:]])).take(pieces)
+    shares = as_image(np.concatenate([[0], (areas[1:] / 150) ** 0.4 / areas[1:]])).take(pieces)
     near = as_image(cv2.dilate(shares, np.ones((11, 11), np.uint8)))
     outline_weight = np.maximum(near * OUTLINE_UNIT, 0.02) * ~sample.unsure
 

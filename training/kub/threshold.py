@@ -16,7 +16,7 @@ from kubnode.evaluation.scoring import FilmScore
 from ..checkpoint import replacing
 
 STRAY_MARKS_A_FILM = 0.2
-LOWEST = 0.5  # a few clean films are no reason to mark what the network doubts
+LOWEST = 0.3  # a few clean films are no reason to mark what the network doubts
 
 
 def choose_threshold(scores: Sequence[FilmScore]) -> float | None:
