@@ -9,7 +9,7 @@ import numpy as np
 
 from kubnode.analysis.contrast import normalise
 from kubnode.analysis.field import Box
-from kubnode.analysis.filters import Image, resize
+from kubnode.analysis.filters import Image, as_image, resize
 from kubnode.findings import Film
 from kubnode.geometry import Mask, Orientation, Shape
 
@@ -62,7 +62,7 @@ class WorkingFilm:
     def from_source(self, mask: Mask, source_shape: Shape) -> Image:
         """How much of each working pixel a mask on the source covers."""
         pixels = self.orientation.apply(mask.on(source_shape)[self.field]).astype(np.uint8) * np.uint8(255)
-        return np.clip(resize(pixels, self.shape) / np.float32(255), 0, 1)
+        return as_image(np.clip(resize(pixels, self.shape) / 255, 0, 1))
 
 
 def _enlarge(start: int, stop: int, size: int, field: slice) -> tuple[range, tuple[float, float]]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import keras
+from keras import KerasTensor as Tensor
 from keras import ops
 
 from .samples import OUTLINE_UNIT
-
-Tensor = keras.KerasTensor
 
 FALSE_MARK_CELLS = 4  # a false mark counts once in a square of this many cells of the score map
 FALSE_MARK_COST = 1.0  # against a missed stone

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import keras
+from keras import KerasTensor as Tensor
 from keras import layers
 
 from kubnode.analysis.anatomy import INPUT_PX, View
 
 from ..imagenet import load_imagenet
-
-Tensor = keras.KerasTensor
 
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
 MOMENTUM = 0.95

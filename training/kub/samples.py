@@ -15,7 +15,7 @@ from kubnode.analysis.measure import contrast_and_noise
 from kubnode.findings import Site
 
 from ..synthesis import equipment, mimics
-from ..synthesis.draws import Points, Rng, chance, log_uniform
+from ..synthesis.draws import Points, Rng, chance, log_uniform, one_of
 from ..synthesis.scene import Scene
 from ..synthesis.stones import Embedded, lay_stone, natural_strength, plan_stone, strength_for, with_ring
 from .corpus import DOUBTFUL, STONE, TrainingFilm
@@ -54,7 +54,7 @@ class StoneBatches:
                 group = with_stones
             else:
                 group = others if others and chance(rng, OTHER_BODY_PARTS) else frontal
-            film = group[rng.integers(len(group))]
+            film = one_of(rng, group)
             sample = draw_sample(rng, film, frontal, self.size_px)
             inputs.append(stone_channels(sample.image, film.spacing_mm, self.clahe_limit))
             outline, score = targets(sample)
@@ -66,13 +66,11 @@ class StoneBatches:
 def draw_sample(rng: Rng, film: TrainingFilm, frontal: Sequence[TrainingFilm], size_px: int) -> Sample:
     """Another body part borrows the places of one of `frontal`."""
     cut = _cut(rng, film, size_px)
-    scene = cut.scene(
-        film.spacing_mm, (frontal[rng.integers(len(frontal))] if film.places is None else film).anatomy()
-    )
+    scene = cut.scene(film.spacing_mm, (one_of(rng, frontal) if film.places is None else film).anatomy())
     marks = film.marks()
     real = np.zeros(scene.shape, np.uint8) if marks is None else cut.warp(marks, cv2.INTER_NEAREST)
     if chance(rng, 0.5):
-        _superimpose(rng, scene, frontal[rng.integers(len(frontal))])
+        _superimpose(rng, scene, one_of(rng, frontal))
     mimics.add_mimics(rng, scene, int(rng.integers(4)))
     stones = embed_stones(
         rng, scene, int(rng.integers(3 if film.stones else STONES_A_SCENE + 1)), real > 0, STRAYED
@@ -130,7 +128,9 @@ def targets(sample: Sample) -> tuple[Image, Image]:
     inside = (sample.cover >= 0.5).astype(np.uint8)
     count, pieces = cv2.connectedComponents(inside)
     areas = np.maximum(np.bincount(pieces[inside > 0], minlength=count), 25)
-    shares = as_image(np.concatenate([[0], (areas[1:] / 150) ** 0.4 / areas[1:]])).take(pieces)
+    shares = as_image(np.concatenate([[0], (areas[1:] / 150) ** 0.4 / areas[1:]])).take(
+        pieces.astype(np.intp)
+    )
     near = as_image(cv2.dilate(shares, np.ones((11, 11), np.uint8)))
     outline_weight = np.maximum(near * OUTLINE_UNIT, 0.02) * ~sample.unsure
 
@@ -154,7 +154,7 @@ def _cut(rng: Rng, film: TrainingFilm, size_px: int) -> Cut:
     size = np.array(film.shape[::-1])
     centre: Points = rng.uniform(0.2, 0.8, 2) * size
     if film.stones and chance(rng, 0.7):
-        centre = np.array(film.stones[rng.integers(len(film.stones))])
+        centre = np.array(one_of(rng, film.stones))
     elif film.places is not None:
         cell = np.argmin(((film.places - plan_stone(rng).place) ** 2).sum(axis=2))
         centre = (

@@ -14,7 +14,7 @@ from kubnode.analysis.filters import Image, as_image, blur, resize
 
 from ..synthesis import equipment, mimics
 from ..synthesis.contrast_media import add_contrast
-from ..synthesis.draws import Rng, chance, log_uniform, pick, texture
+from ..synthesis.draws import Rng, chance, log_uniform, one_of, pick, texture
 from ..synthesis.scene import Scene
 from ..synthesis.stones import lay_stone, natural_strength, plan_stone
 from .corpus import TrainingFilm
@@ -34,9 +34,7 @@ class AnatomyBatches:
         groups = {view: [film for film in self.films if film.view is view] for view in VIEWS}
         weights = {view: weight for view, weight in VIEWS.items() if groups[view]}
         chosen = [groups[pick(rng, weights)] for _ in range(self.batch_size)]
-        inputs, *outputs = zip(
-            *(draw_view(rng, group[rng.integers(len(group))]) for group in chosen), strict=True
-        )
+        inputs, *outputs = zip(*(draw_view(rng, one_of(rng, group)) for group in chosen), strict=True)
         return np.stack(inputs).astype(np.float16), tuple(np.stack(output) for output in outputs)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import cv2
@@ -23,6 +23,10 @@ def chance(rng: Rng, probability: float) -> bool:
 
 def log_uniform(rng: Rng, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
+
+
+def one_of(rng: Rng, options: Sequence[Option]) -> Option:
+    return options[int(rng.integers(len(options)))]
 
 
 def pick(rng: Rng, weights: Mapping[Option, float]) -> Option:

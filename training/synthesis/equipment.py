@@ -26,7 +26,7 @@ def vary(rng: Rng, image: Image, spacing_mm: float, gain: float) -> Image:
     if chance(rng, 0.75):
         # Fewer photons pass through the bright parts.
         grain = blur(_noise(rng, shape), rng.uniform(0.3, 0.8) if chance(rng, 0.5) else 0)
-        image = image + grain * (0.5 + image) * (gain * log_uniform(rng, 0.08, 0.9))
+        image = as_image(image + grain * (0.5 + image) * (gain * log_uniform(rng, 0.08, 0.9)))
     if chance(rng, 0.55):
         image = _unsharp(image, log_uniform(rng, 0.4, 2.5) / spacing_mm, rng.uniform(0.2, 1.5))
     if chance(rng, 0.5):
@@ -34,7 +34,7 @@ def vary(rng: Rng, image: Image, spacing_mm: float, gain: float) -> Image:
             0.5 + (_unsharp(image, log_uniform(rng, 4, 30) / spacing_mm, rng.uniform(-0.4, 1.3)) - 0.5) * 0.85
         )
     if chance(rng, 0.4):
-        image = image + texture(rng, shape, 150 / spacing_mm) * rng.uniform(0, 0.08)
+        image = as_image(image + texture(rng, shape, 150 / spacing_mm) * rng.uniform(0, 0.08))
     image = _tone(rng, image)
     if spacing_mm < COARSEST_MM and chance(rng, 0.15):
         shrink = spacing_mm / rng.uniform(spacing_mm, COARSEST_MM)
@@ -60,8 +60,10 @@ def _tone(rng: Rng, image: Image) -> Image:
     toned = as_image(cv2.pow(np.clip(image, 1e-4, 1.5), log_uniform(rng, 0.6, 1.9)))
     if chance(rng, 0.35):
         slope = rng.uniform(1.5, 3.5)
-        toned = 0.5 + np.tanh((toned - float(toned[::8, ::8].mean()) - rng.normal(0, 0.1)) * slope) / 2
-    toned = (toned - 0.5) * log_uniform(rng, 0.65, 1.25) + 0.5 + rng.normal(0, 0.05)
+        toned = as_image(
+            0.5 + np.tanh((toned - float(toned[::8, ::8].mean()) - rng.normal(0, 0.1)) * slope) / 2
+        )
+    toned = as_image((toned - 0.5) * log_uniform(rng, 0.65, 1.25) + 0.5 + rng.normal(0, 0.05))
     # A shoulder instead of a clip, since real curves keep some contrast in the brightest parts.
     over = np.maximum(toned - 0.85, 0)
     return as_image(np.maximum(toned - over + over / (1 + over / 0.15), 0))

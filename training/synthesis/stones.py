@@ -17,7 +17,7 @@ from .draws import Points, Rng, chance, log_uniform, pick, turned
 from .scene import Box, Patch, Scene
 
 SITES = {Site.KIDNEY: 0.55, Site.URETER: 0.35, Site.BLADDER: 0.1}
-SHAPES = {
+SHAPES: dict[Site, dict[str, float]] = {
     Site.KIDNEY: {
         "traced": 6, "round": 2, "oval": 1.5, "angular": 2, "spiculated": 1,
         "clustered": 1.5, "laminated": 0.5, "staghorn": 1.5,
