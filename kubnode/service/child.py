@@ -64,7 +64,6 @@ def main(parent: Connection, load: ModelLoader, deadline_s: float) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     silence_libraries()
-    from kubnode import pipeline
     from kubnode.analysis.bundle import BundleError
 
     with suppress(EOFError, ConnectionError):  # the parent has gone
@@ -73,7 +72,9 @@ def main(parent: Connection, load: ModelLoader, deadline_s: float) -> None:
         except BundleError as error:
             parent.send(NoModel(str(error)))
             return
-        pipeline.warm_up()
+        from kubnode.pipeline import warm_up
+
+        warm_up()
         identity = model.identity
         parent.send(Ready(f"{identity.name} {identity.version}", identity.threshold, model.device))
         while True:

@@ -143,6 +143,14 @@ def test_a_hang_meets_the_deadline_and_a_node_with_no_peers_writes_to_its_folder
     assert pydicom.dcmread(capture).StudyInstanceUID == source.StudyInstanceUID
 
 
+def test_a_shutdown_finishes_and_delivers_the_film_in_hand(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "GRACE_S", 120)
+    with Archive() as pacs, Node(tmp_path, pacs=pacs.peer).scripted() as node:
+        node.send(film())
+        wait_until(lambda: node.jobs()[0].state != "queued", "the job to start")
+    assert pacs.modalities() == ["SC", "SEG", "SR"]
+
+
 def test_a_shutdown_that_cannot_wait_puts_the_work_back_and_uses_no_attempt(tmp_path, monkeypatch):
     monkeypatch.setattr(supervisor, "GRACE_S", 0.2)
     monkeypatch.setattr(supervisor, "PUT_BACK_S", 60)
