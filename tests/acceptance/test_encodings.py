@@ -12,7 +12,7 @@ from tests.support.encodings import ENCODINGS
 from tests.support.films import full_size_cr, radiograph, reread
 from tests.support.results import assert_valid, unit_range
 
-REAL_FILM = "radiographs/abdomen/vqamed-081.jpg"
+REAL_FILM = "radiographs/abdomen/vqamed-087.jpg"
 REAL_SPACING_MM = 0.4  # its true spacing is not known
 
 
