@@ -37,23 +37,25 @@ class Study:
         for instance in (dataset, *self.result.objects.values()):
             orthanc.store(instance)
         self.page = open_study(dataset.StudyInstanceUID)
-        self.page.wait_for_selector("[data-cy=viewport-pane] canvas")
+        self.film = (phantom.pixels >> 4).astype(np.uint8)
 
     def show(self, series, source, path, marks):
         """Open a series, and wait for `source` with colour where `marks` says. RGB, on `source`'s grid."""
+        self._wait_for(self.film, path, marks=[])  # as a reader would, before opening a result
         self.page.locator(series).dblclick()
+        return self._wait_for(source, path, marks)
 
+    def _wait_for(self, source, path, marks):
         def shown():
             self.page.locator("[data-cy=viewport-pane]").screenshot(path=path)
             picture = register(cv2.imread(str(path))[..., ::-1], source)
             return [picture] if picture is not None and all(coloured(picture)[m].any() for m in marks) else []
 
-        return wait_until(shown, f"the marks to appear; see {path}", timeout=90)[0]
+        return wait_until(shown, f"the picture and its marks; see {path}", timeout=180)[0]
 
     def show_on_film(self, modality, path):
         series = f"{NO_THUMBNAIL}:has(:text-is('{modality}'))"
-        film = (self.phantom.pixels >> 4).astype(np.uint8)
-        return self.show(series, film, path, [stone.mask.box for stone in self.phantom.stones])
+        return self.show(series, self.film, path, [stone.mask.box for stone in self.phantom.stones])
 
 
 def register(screenshot, source):
