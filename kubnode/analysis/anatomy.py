@@ -16,6 +16,7 @@ from kubnode.geometry import Orientation, Shape
 
 INPUT_PX = 256
 PLACE_UNIT_MM = 100.0  # the network gives places in these
+LEAST_SURE_OF_UP = 0.4
 
 
 class View(StrEnum):
@@ -74,7 +75,10 @@ def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> Anato
     votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
     upright = int(np.argmax(votes))
     mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
-    view = list(View)[int(np.argmax(_log_softmax(views[upright]) + _log_softmax(mirror_views[0])))]
+    view = list(View)[int(np.argmax(views.sum(axis=0) + views[upright] + 2 * mirror_views[0]))]
+    # A frontal abdomen leaves no doubt which way is up. Where there is doubt, the sides would be a guess.
+    if view is View.FRONTAL and np.exp(np.max(votes) / 4) < LEAST_SURE_OF_UP:
+        view = View.OTHER
     mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
     return Anatomy(view, upright, as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.findings import Level, Side, Site
+from kubnode.geometry import Scalar
 
 Place = tuple[float, float]
 
@@ -82,15 +83,19 @@ def raster(outline: NDArray[np.float32] | tuple[Place, ...]) -> NDArray[np.uint8
     return np.asarray(cv2.fillPoly(np.zeros((_SIZE, _SIZE), np.uint8), [corners], 1), dtype=np.uint8)
 
 
-def in_zone(name: str, places: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """For an array whose last axis is (x, y)."""
+def look_up(left_half: NDArray[Scalar], places: NDArray[np.float32]) -> NDArray[Scalar]:
+    """A raster's values, on either side, at an array whose last axis is (x, y)."""
     columns = np.clip(np.abs(places[..., 0]) + _ORIGIN, 0, _SIZE - 1).astype(np.intp)
     rows = np.clip(places[..., 1] + _ORIGIN, 0, _SIZE - 1).astype(np.intp)
-    return np.asarray(_zone_raster(name)[rows, columns] > 0)
+    return np.asarray(left_half[rows, columns])
+
+
+def in_zone(name: str, places: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return look_up(_zone_raster(name), places) > 0
 
 
 def in_urinary_zones(places: NDArray[np.float32]) -> NDArray[np.bool_]:
-    return np.asarray(np.any([in_zone(name, places) for name in URINARY_ZONES], axis=0))
+    return look_up(_zone_raster(*URINARY_ZONES), places) > 0
 
 
 def site_of(place: Place, length_mm: float) -> tuple[Site, Level | None]:
@@ -110,5 +115,5 @@ def side_of(place: Place) -> Side | None:
 
 
 @cache
-def _zone_raster(name: str) -> NDArray[np.uint8]:
-    return raster(ZONES[name])
+def _zone_raster(*names: str) -> NDArray[np.uint8]:
+    return np.asarray(np.max([raster(ZONES[name]) for name in names], axis=0))

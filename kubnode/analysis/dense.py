@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ from kubnode.analysis.bundle import DenseSettings
 from kubnode.analysis.contrast import stone_channels
 from kubnode.analysis.detector import Candidate, candidates
 from kubnode.analysis.filters import Image, as_image
+from kubnode.analysis.prior import weigh
 from kubnode.analysis.working import WorkingFilm
 
 STRIDE_PX = 32  # the network's coarsest cell
@@ -35,14 +36,19 @@ class Dense:
         return np.inf
 
     def detect(self, working: WorkingFilm, anatomy: Anatomy) -> list[Candidate]:
-        rows, columns = self._region(working, anatomy)
+        places = anatomy.places_on(working.shape)
+        rows, columns = self._region(places)
         channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]
         outline, scores = self._maps(channels)
-        found = candidates(outline * (scores > LOWEST_SCORE), scores)
-        return [replace(one, top=one.top + rows.start, left=one.left + columns.start) for one in found]
+        found = []
+        for one in candidates(outline * (scores > LOWEST_SCORE), scores):
+            mask = one.mask
+            score = weigh(one.score, places[rows, columns][mask.box][mask.pixels], self.spacing_mm)
+            found.append(Candidate(one.top + rows.start, one.left + columns.start, one.probability, score))
+        return found
 
-    def _region(self, working: WorkingFilm, anatomy: Anatomy) -> tuple[slice, slice]:
-        zones = atlas.in_urinary_zones(anatomy.places_on(working.shape))
+    def _region(self, places: Image) -> tuple[slice, slice]:
+        zones = atlas.in_urinary_zones(places)
         left, top, width, height = cv2.boundingRect(zones.astype(np.uint8))
         margin = round(MARGIN_MM / self.spacing_mm)
         return slice(max(0, top - margin), top + height + margin), slice(
@@ -52,7 +58,9 @@ class Dense:
     def _maps(self, channels: Image) -> tuple[Image, Image]:
         height, width = channels.shape[:2]
         padded = np.pad(channels, ((0, -height % STRIDE_PX), (0, -width % STRIDE_PX), (0, 0)), mode="reflect")
-        outline, scores = (logits[0, :, :, 0] for logits in self.network(padded[None]))
+        # The mirror image is a second opinion: the mean of the two makes fewer stray marks.
+        looks = zip(self.network(padded[None]), self.network(padded[None, :, ::-1]), strict=True)
+        outline, scores = ((plain + mirrored[:, :, ::-1])[0, :, :, 0] / 2 for plain, mirrored in looks)
         scores = as_image(cv2.resize(scores, outline.shape[::-1]))
         return _sigmoid(outline[:height, :width]), _sigmoid(scores[:height, :width])
 

@@ -11,6 +11,7 @@ import numpy as np
 from kubnode.analysis.anatomy import Anatomy
 from kubnode.analysis.filters import Image, as_image, grow
 from kubnode.analysis.working import WorkingFilm
+from kubnode.geometry import Mask
 
 MARGIN_PX = 2
 
@@ -21,6 +22,10 @@ class Candidate:
     left: int
     probability: Image  # a box around it, 0.5 at its outline
     score: float
+
+    @property
+    def mask(self) -> Mask:
+        return Mask.of(self.probability >= 0.5, self.top, self.left)
 
 
 class Detector(Protocol):

@@ -16,7 +16,6 @@ from kubnode.analysis.measure import axes
 from kubnode.analysis.survey import Survey, survey
 from kubnode.analysis.working import WorkingFilm
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Side, SideBasis, Site, Stone
-from kubnode.geometry import Mask
 
 LEAST_SHARE_IN_ZONES = 0.3
 
@@ -60,7 +59,7 @@ class KubModel:
 
 def _stone(candidate: Candidate, places: Image, working: WorkingFilm, seen: Survey) -> Stone | None:
     """None for a candidate that does not project over the urinary tract."""
-    mask = Mask.of(candidate.probability >= 0.5, candidate.top, candidate.left)
+    mask = candidate.mask
     covered = places[mask.box][mask.pixels]
     if atlas.in_urinary_zones(covered).mean() < LEAST_SHARE_IN_ZONES:
         return None

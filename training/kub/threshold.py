@@ -15,8 +15,8 @@ from kubnode.evaluation.scoring import FilmScore
 
 from ..checkpoint import replacing
 
-STRAY_MARKS_A_FILM = 0.2
-LOWEST = 0.3  # a few clean films are no reason to mark what the network doubts
+STRAY_MARKS_A_FILM = 0.75
+LOWEST = 0.2  # a few clean films are no reason to mark what the network doubts
 
 
 def choose_threshold(scores: Sequence[FilmScore]) -> float | None:
