@@ -10,7 +10,7 @@ _SIZE_BASES = {
     SizeBasis.CALIBRATED: "Sizes are calibrated.",
     SizeBasis.MAGNIFICATION_CORRECTED: "Sizes are corrected for magnification, by the header's estimate.",
     SizeBasis.DETECTOR: "Sizes are at the detector, not corrected for magnification.",
-    None: "No sizes: the image has no pixel spacing.",
+    None: "No sizes: the image has no usable pixel spacing.",
 }
 _SIDE_BASES = {
     SideBasis.ASSUMED: "Side assumed: check the marker.",

@@ -129,7 +129,7 @@ def _draw_insets(
         picture.paste(Image.fromarray(grey), (x, y))
         picture.paste(style.BAND, (x, y + side, x + side, y + side + CAPTION))
         draw_badge(picture, stone.number, x + 15, y + side + CAPTION // 2, 13)
-        if view.film.spacing_mm:
+        if stone.long_axis_mm is not None:  # the film may have a spacing that the analysis did not believe
             _draw_scale(picture, pixels_per_unit, x + side - 5, y + side, room=side - 38)
 
 

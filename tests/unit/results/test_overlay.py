@@ -138,10 +138,11 @@ def test_r_is_on_the_left_of_the_picture():
     assert ink[0] > 1.4 * ink[1] > 0
 
 
-def test_no_spacing_means_no_millimetres(written):
+@pytest.mark.parametrize("spacing_mm", [None, (0.4, 0.4)], ids=["absent", "not believed"])
+def test_no_spacing_means_no_millimetres(spacing_mm, written):
     film, analysis = scene()
     stones = (replace(analysis.stones[0], long_axis_mm=None, short_axis_mm=None),)
-    draw_overlay(Film(film.pixels), replace(analysis, stones=stones, size_basis=None))
+    draw_overlay(Film(film.pixels, spacing_mm), replace(analysis, stones=stones, size_basis=None))
     assert "not measured" in written
     assert not [text for text in written if "mm" in text]
 
