@@ -18,6 +18,7 @@ from kubnode.findings import Analysis, Outcome
 from kubnode.imaging.files import is_dicom
 from kubnode.pipeline import Result, process, process_dataset, reject
 from kubnode.results import wording
+from kubnode.service.logs import locate
 
 FINDINGS = "findings.json"
 
@@ -80,12 +81,14 @@ def _write_findings(entries: list[dict[str, Any]], out: Path) -> None:
 
 
 def _process(path: Path, model: Model, spacing_mm: float | None) -> Result:
-    if not is_picture(path) or _holds_dicom(path):
-        return process([path], model)
     try:
+        if not is_picture(path) or _holds_dicom(path):
+            return process([path], model)
         return process_dataset(wrap_image(path, spacing_mm), model)
     except DatasetError as error:
         return reject(f"The picture {error.problems[0].cause}.", model)
+    except Exception as error:  # noqa: BLE001 - one file must not end the run
+        return reject(f"The analysis met an internal error: {locate(error)}.", model)
 
 
 def _images_under(folder: Path) -> Iterator[Path]:
