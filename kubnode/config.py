@@ -64,6 +64,13 @@ def _check_host(host: str) -> str:
     return host
 
 
+def _expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError as error:
+        raise ValueError(f"there is no home folder for {path.parts[0]}; write the path in full") from error
+
+
 def _split(value: object) -> object:
     """A list from the environment comes as text: `sc,seg`, or `["sc", "seg"]`."""
     return re.findall(r"""[^][,"'\s]+""", value) if isinstance(value, str) else value
@@ -73,6 +80,7 @@ Item = TypeVar("Item")
 Several = Annotated[tuple[Item, ...], BeforeValidator(_split)]
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 Host = Annotated[str, AfterValidator(_check_host)]
+Folder = Annotated[Path, AfterValidator(_expand_home)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -84,7 +92,7 @@ class NodeSettings(Table):
     ae_title: AeTitle = "KUBNODE"
     host: Host = "127.0.0.1"
     port: Port = 11112
-    data_dir: Path = Path("kubnode-data")
+    data_dir: Folder = Path("kubnode-data")
     database: str | None = Field(default=None, repr=False)  # it may hold a password
     keep_days: float = Field(default=7, ge=0)
     keep_failed_days: float = Field(default=30, ge=0)
@@ -95,7 +103,7 @@ class NodeSettings(Table):
 
 
 class ModelSettings(Table):
-    kub: Path | None = None  # None: the bundle that ships with kubnode
+    kub: Folder | None = None  # None: the bundle that ships with kubnode
     threshold: float | None = Field(default=None, gt=0, lt=1)  # None: the bundle's own
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
@@ -207,8 +215,8 @@ def load_config(path: Path | None = None) -> Config:
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise ConfigError(_describe(first)) from error
     folder = path.absolute().parent if path else Path.cwd()
-    node = config.node.model_copy(update={"data_dir": folder / config.node.data_dir.expanduser()})
-    bundle = config.model.kub and folder / config.model.kub.expanduser()
+    node = config.node.model_copy(update={"data_dir": folder / config.node.data_dir})
+    bundle = config.model.kub and folder / config.model.kub
     return config.model_copy(update={"node": node, "model": config.model.model_copy(update={"kub": bundle})})
 
 

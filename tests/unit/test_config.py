@@ -136,3 +136,14 @@ def test_an_unreadable_file_is_named(load, tmp_path):
         load("[node]\nae_title = KUBNODE")
     with pytest.raises(ConfigError, match="save it as UTF-8"):
         load(SITE, "utf-16")
+
+
+@pytest.mark.parametrize(("table", "key"), [("node", "data_dir"), ("model", "kub")])
+def test_a_home_folder_is_expanded_and_an_unknown_one_is_named(table, key, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    file = tmp_path / "kubnode.toml"
+    file.write_text(f'[{table}]\n{key} = "~/mine"')
+    assert getattr(getattr(load_config(file), table), key) == tmp_path / "home" / "mine"
+    file.write_text(f'[{table}]\n{key} = "~no-such-user/mine"')
+    with pytest.raises(ConfigError, match=f"{table}.{key}: there is no home folder for ~no-such-user"):
+        load_config(file)
