@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kubnode.datasets.case import Case, Label
 from kubnode.datasets.errors import DatasetError
+from kubnode.datasets.fingerprints import KnownFilms
 
 
 def patients_known(cases: Sequence[Case]) -> bool:
@@ -20,6 +21,7 @@ def split_by_patient(
 
     Patients with stones and without are shared out apart, so that each side has both if it can.
     Films with no patient stay in training; if no film has one, the split is by film.
+    A patient also stays in training if a copy of one of their films is there, such as a JPEG export.
     """
     if not 0 <= validation_share < 1:
         raise ValueError(f"the validation share is {validation_share:g}; it must be from 0 to below 1")
@@ -36,10 +38,28 @@ def split_by_patient(
                 "if they are not, give the patients in index.csv or with --patient-pattern",
             )
         held_out = set((strata[1] or strata[0])[:1])
+    while copied := _copied_in_training(cases, held_out):
+        held_out -= copied.keys()
+        if not held_out:
+            raise DatasetError.at(
+                min(copied.values()),
+                "has a copy among the training films, so no film is left for validation; "
+                "keep one of each film, or give its copies one patient",
+            )
     return (
         [case for case in cases if case.group not in held_out],
         [case for case in cases if case.group in held_out],
     )
+
+
+def _copied_in_training(cases: Sequence[Case], held_out: set[str]) -> dict[str, str]:
+    """The held-out groups that have a film on both sides, each with that film's name."""
+    known = KnownFilms(case.fingerprint for case in cases if case.fingerprint and case.group not in held_out)
+    return {
+        case.group: case.name
+        for case in cases
+        if case.group in held_out and case.fingerprint and case.fingerprint in known
+    }
 
 
 def _shuffled(groups: set[str], seed: int) -> list[str]:

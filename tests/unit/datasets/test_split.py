@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubnode.datasets import Case, DatasetError, Label, split_by_patient
+from tests.support.datasets import read, texture, write_films, write_picture
 
 
 def cases_of(patients, label=Label.NORMAL):
@@ -49,3 +50,15 @@ def test_patient_whom_a_spreadsheet_took_for_a_number_is_still_one_patient():
 def test_one_patient_cannot_be_split():
     with pytest.raises(DatasetError, match="all of its films are of one patient"):
         split_by_patient(cases_of(["ANONYMOUS"] * 5), 0.2, seed=0)
+
+
+def test_film_and_its_jpeg_export_are_never_on_both_sides(tmp_path):
+    write_films(tmp_path, *(f"normal/{n}.png" for n in range(6)))
+    write_picture(tmp_path / "normal/export.jpg", texture("normal/0.png"), quality=80)
+    cases = list(read(tmp_path).values())
+    for seed in range(20):
+        validation = {case.name for case in split_by_patient(cases, 0.4, seed)[1]}
+        assert validation
+        assert ("normal/0.png" in validation) == ("normal/export.jpg" in validation)
+    with pytest.raises(DatasetError, match="has a copy among the training films"):
+        split_by_patient([cases[0], cases[-1]], 0.4, seed=0)
