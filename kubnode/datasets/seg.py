@@ -63,7 +63,7 @@ def read_seg(path: Path, stone_classes: StoneClasses) -> list[SegOutlines]:
         )
         frames: dict[str, list[int]] = {}
         for number in range(int(tags.number(seg, "NumberOfFrames") or 1)):
-            sources = set(_frame_sources(seg, number)) or set(_series_sources(seg))
+            sources = set(_frame_sources(seg, number, path)) or set(_series_sources(seg))
             if len(sources) != 1:
                 raise DatasetError.at(path, f"does not say which one film its frame {number + 1} lies on")
             frames.setdefault(sources.pop(), []).append(number)
@@ -78,9 +78,11 @@ def _macro(seg: Dataset, frame: int, keyword: str) -> list[Dataset]:
     return next(filter(None, (tags.items(group, keyword) for group in groups)), [])
 
 
-def _frame_sources(seg: Dataset, frame: int) -> Iterator[str]:
+def _frame_sources(seg: Dataset, frame: int, path: Path) -> Iterator[str]:
     for derivation in _macro(seg, frame, "DerivationImageSequence"):
         for source in tags.items(derivation, "SourceImageSequence"):
+            if tags.text(source, "SpatialLocationsPreserved") in ("NO", "REORIENTED_ONLY"):
+                raise DatasetError.at(path, "was drawn on a turned or resampled copy of its film")
             yield tags.text(source, "ReferencedSOPInstanceUID")
 
 

@@ -108,6 +108,8 @@ class Survey:
         if tags.text(_header(path), "SOPClassUID") not in SEGMENTATION_CLASSES:
             raise DatasetError.at(path, "is neither a mask picture nor a DICOM SEG")
         segs = read_seg(path, self._classes)
+        if len(segs) > 1 and not film.uid:
+            raise DatasetError.at(path, f"lies on several films, and {film.name} has no UID to choose by")
         if seg := next((seg for seg in segs if film.uid in (seg.source_uid, "")), None):
             return seg
         raise DatasetError.at(path, f"lies on another film than {film.name}")
@@ -176,7 +178,8 @@ class Survey:
 
 
 def _is_wanted(name: str) -> bool:
-    return not name.startswith((".", "~$")) and name.lower() not in _LITTER
+    """Training keeps its copies of the films in OUT.work, which `--data .` would otherwise take in."""
+    return not (name.startswith((".", "~$")) or name.endswith(".work") or name.lower() in _LITTER)
 
 
 def _looks_like_dicom(path: Path) -> bool:

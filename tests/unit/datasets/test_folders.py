@@ -92,6 +92,7 @@ def test_litter_is_passed_over(tmp_path):
         "normal/._a.png",
         "normal/Thumbs.db",
         ".DS_Store",
+        "site.work/films/0a1b.npy",
         "README",
         "a.txt",
     ):

@@ -8,7 +8,17 @@ from pydicom.sr.codedict import codes
 from kubnode.datasets import Label
 from kubnode.pipeline import process_dataset
 from tests.support import films
-from tests.support.datasets import OTHER_STONE, SHAPE, STONE, drawn, painted, read, refusal, texture
+from tests.support.datasets import (
+    OTHER_STONE,
+    SHAPE,
+    STONE,
+    drawn,
+    painted,
+    read,
+    refusal,
+    texture,
+    write_films,
+)
 from tests.support.results import STONES, Dictated
 
 
@@ -91,3 +101,22 @@ def test_seg_of_another_film_or_patient_is_refused(tmp_path, film):
     assert f"SE1: its film, {absent.SOPInstanceUID}, is not there" in refusal(tmp_path)
     (tmp_path / "index.csv").write_text("file,mask\nIM0001,SE1\n")
     assert "SE1: lies on another film than IM0001" in refusal(tmp_path)
+
+
+def test_seg_of_a_mirrored_film_is_refused(tmp_path, film):
+    seg = viewer_seg(film, {"Stone": [STONE]})
+    [source] = seg.PerFrameFunctionalGroupsSequence[0].DerivationImageSequence[0].SourceImageSequence
+    source.SpatialLocationsPreserved = "REORIENTED_ONLY"
+    films.save(seg, tmp_path / "SE1")
+    assert "SE1: was drawn on a turned or resampled copy of its film" in refusal(tmp_path)
+
+
+def test_picture_does_not_take_another_films_frame_from_a_seg(tmp_path):
+    segments = {"Stone 1": [STONE], "Stone 2": [OTHER_STONE]}
+    seg = films.reread(viewer_seg(films.radiograph(texture(0)), segments))
+    [source] = seg.PerFrameFunctionalGroupsSequence[1].DerivationImageSequence[0].SourceImageSequence
+    source.ReferencedSOPInstanceUID = hd.UID()
+    films.save(seg, tmp_path / "SE1")
+    write_films(tmp_path, "a.png")
+    (tmp_path / "index.csv").write_text("file,mask\na.png,SE1\n")
+    assert "SE1: lies on several films" in refusal(tmp_path)
