@@ -13,7 +13,7 @@ import typer
 from kubnode.cli.errors import fail
 
 from .errors import TrainingError
-from .kub.command import kub_exam, kub_folds, train_kub
+from .kub.command import kub_exam, train_kub
 from .paper.command import experiment_kub_paper, train_kub_paper
 
 EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib")
@@ -45,4 +45,3 @@ train.command("kub")(_guarded(train_kub))
 train.command("kub-paper")(_guarded(train_kub_paper))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
 experiment.command("kub-test-set")(_guarded(kub_exam))
-experiment.command("kub-folds")(_guarded(kub_folds))

@@ -25,6 +25,7 @@ from kubnode.analysis.bundle import (
     TrainingRecord,
     file_sha256,
     open_bundle,
+    write_manifest,
 )
 from kubnode.analysis.runtime import Network
 
@@ -75,7 +76,7 @@ def write_bundle(
             for key, source in networks.items()
         }
         manifest = manifest.model_copy(update={"networks": records})
-        (draft.folder / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_manifest(draft.folder, manifest)
         for file in sorted(draft.folder.iterdir(), key=lambda file: file.name == MANIFEST):
             file.replace(folder / file.name)
     return open_bundle(folder)

@@ -11,12 +11,14 @@ import numpy as np
 
 from kubnode.analysis import atlas
 from kubnode.analysis.contrast import clahe, normalise
-from kubnode.analysis.filters import Image, as_image, resize
+from kubnode.analysis.filters import Image, as_image, blur, resize
 from kubnode.geometry import Orientation, Shape
 
 INPUT_PX = 256
 PLACE_UNIT_MM = 100.0  # the network gives places in these
 LEAST_SURE_OF_UP = 0.4
+LEAST_SURE_TO_TURN = 0.65
+MOST_BENT_MM = 17.0
 
 
 class View(StrEnum):
@@ -35,6 +37,7 @@ class Anatomy:
     view: View
     quarter_turns: int  # anticlockwise, that bring the image upright
     places: Image  # a coarse grid of atlas places, stretched over the upright image
+    doubtful: bool = False  # about the turn or the places
 
     def places_on(self, shape: Shape) -> Image:
         # A linear extension by one cell keeps the slope out to the very edge.
@@ -76,11 +79,21 @@ def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> Anato
     upright = int(np.argmax(votes))
     mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
     view = list(View)[int(np.argmax(views.sum(axis=0) + views[upright] + 2 * mirror_views[0]))]
-    # A frontal abdomen leaves no doubt which way is up. Where there is doubt, the sides would be a guess.
-    if view is View.FRONTAL and np.exp(np.max(votes) / 4) < LEAST_SURE_OF_UP:
-        view = View.OTHER
     mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
-    return Anatomy(view, upright, as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
+    plane, bends = _split_off_plane(as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
+    # An abdomen leaves no doubt which way is up, and its places make an orderly map. Other things seldom do.
+    sure_of_up = np.exp(np.max(votes) / 4) >= (LEAST_SURE_TO_TURN if upright else LEAST_SURE_OF_UP)
+    orderly = np.median(np.linalg.norm(bends, axis=2)) <= MOST_BENT_MM
+    return Anatomy(view, upright, plane + blur(bends, 1.0), doubtful=not (sure_of_up and orderly))
+
+
+def _split_off_plane(places: Image) -> tuple[Image, Image]:
+    """The best affine map, and what is left over."""
+    cells = np.indices(places.shape[:2]).reshape(2, -1).T
+    design = np.column_stack([cells, np.ones(len(cells))])
+    fitted = design @ np.linalg.lstsq(design, places.reshape(-1, 2), rcond=None)[0]
+    plane = as_image(fitted.reshape(places.shape))
+    return plane, places - plane
 
 
 def _log_softmax(logits: Image) -> Image:

@@ -42,6 +42,8 @@ class Survey:
     def reason_to_skip(self) -> str | None:
         if self.anatomy.view is not View.FRONTAL:
             return REASONS[self.anatomy.view]
+        if self.anatomy.doubtful:
+            return "The anatomy could not be made out well enough to place a stone."
         if not shows_urinary_tract(self.anatomy.places):
             return "The image shows too little of the urinary tract."
         if self.width_mm > COARSEST_MM:
@@ -63,7 +65,7 @@ def survey(film: Film, network: Callable[[Image], list[Image]]) -> Survey:
     anatomy = read_anatomy(network, np.ascontiguousarray(stated.apply(thumbnail)))
 
     orientation, side_basis = stated, film.side_basis
-    if anatomy.quarter_turns and anatomy.view is View.FRONTAL:
+    if anatomy.quarter_turns and anatomy.view is View.FRONTAL and not anatomy.doubtful:
         turns = -anatomy.quarter_turns if stated.mirrored else anatomy.quarter_turns
         orientation = Orientation((stated.quarter_turns + turns) % 4, stated.mirrored)
         if film.orientation:

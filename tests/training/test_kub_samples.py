@@ -31,10 +31,9 @@ def films(public, tmp_path_factory):
 
 def test_no_model_learns_from_the_patients_that_judge_it(shared_data):
     films = corpus.public_films(shared_data)
-    for fold in (None, *labels.FOLDS):
-        learnt = {film.patient for film in corpus.trained_on(films, fold)}
-        judges = {labels.TEST, labels.STONES, fold or labels.VALIDATION}
-        assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
+    learnt = {film.patient for film in corpus.trained_on(films)}
+    judges = {labels.TEST, labels.STONES, labels.VALIDATION}
+    assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
     assert {film.part for film in films if film.label.stones} == {labels.STONES}
     assert {film.part for film in films if not film.patient} == {labels.ALWAYS_TRAINED}
 

@@ -1,4 +1,4 @@
-"""`kubnode train kub`, and the experiments that measure its model. Light to import."""
+"""`kubnode train kub`, and the test set of its model. Light to import."""
 
 from __future__ import annotations
 
@@ -30,12 +30,7 @@ Steps = Annotated[
     ),
 ]
 AnatomySteps = Annotated[int, typer.Option(min=1, help="Steps for the anatomy network, without --from.")]
-BatchSize = Annotated[
-    int | None,
-    typer.Option(
-        min=1, help=f"Scenes in a step: {Settings.batch_size}, or with --from {FINE_TUNING.batch_size}."
-    ),
-]
+BatchSize = Annotated[int, typer.Option(min=1, help="Scenes in a step.")]
 Workers = Annotated[
     int, typer.Option(min=0, help="Processes that prepare batches. With a GPU, give most of the cores.")
 ]
@@ -62,7 +57,7 @@ def train_kub(
     version: Annotated[str, typer.Option(help="The model's version in results.")] = "1",
     steps: Steps = None,
     anatomy_steps: AnatomySteps = Settings.anatomy_steps,
-    batch_size: BatchSize = None,
+    batch_size: BatchSize = Settings.batch_size,
     seed: Seed = Settings.seed,
     workers: Workers = Settings.workers,
     small: Small = False,
@@ -79,8 +74,17 @@ def train_kub(
     name = name or ("kub-site" if base else "kub")
     if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
         fail("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
-    settings = _settings(
-        FINE_TUNING if base else Settings(), steps, anatomy_steps, batch_size, seed, workers, small
+    if base and (small or label_folder or anatomy_steps != Settings.anatomy_steps):
+        fail("--small, --labels and --anatomy-steps are for training from the start, not with --from")
+    defaults = FINE_TUNING if base else Settings()
+    settings = replace(
+        defaults,
+        stone_steps=steps or defaults.stone_steps,
+        anatomy_steps=anatomy_steps,
+        batch_size=batch_size,
+        seed=seed,
+        workers=workers,
+        small=small,
     )
     if base is None:
         films = public_films(data, label_folder)
@@ -117,51 +121,3 @@ def kub_exam(
         [film for film in public_films(data, label_folder) if film.part == TEST], out, for_test=True
     )
     typer.echo(f"The test set is in {out}. Evaluate it with --min-contrast {REAL_CONTRAST[0]}.")
-
-
-def kub_folds(
-    data: Public,
-    out: Annotated[Path, typer.Option(help="The folder for the report.")],
-    model: Annotated[
-        Path | None, typer.Option(help="The bundle from `train kub`. By default, the shipped one.")
-    ] = None,
-    work: Work = None,
-    steps: Steps = None,
-    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
-    batch_size: BatchSize = None,
-    seed: Seed = Settings.seed,
-    workers: Workers = Settings.workers,
-    small: Small = False,
-    label_folder: Labels = None,
-) -> None:
-    """Count marks and skips on all real films, each by a model trained without its patient."""
-    from kubnode.analysis.bundle import open_bundle, shipped_folder
-
-    from .corpus import public_films
-
-    films, bundle = public_films(data, label_folder), open_bundle(model or shipped_folder())
-    from .folds import cross_validate
-
-    settings = _settings(Settings(), steps, anatomy_steps, batch_size, seed, workers, small)
-    cross_validate(films, bundle, settings, out, work_folder(out, work))
-    typer.echo(f"The report is in {out}.")
-
-
-def _settings(
-    defaults: Settings,
-    steps: int | None,
-    anatomy_steps: int,
-    batch_size: int | None,
-    seed: int,
-    workers: int,
-    small: bool,
-) -> Settings:
-    return replace(
-        defaults,
-        stone_steps=steps or defaults.stone_steps,
-        anatomy_steps=anatomy_steps,
-        batch_size=batch_size or defaults.batch_size,
-        seed=seed,
-        workers=workers,
-        small=small,
-    )

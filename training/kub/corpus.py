@@ -18,7 +18,7 @@ from kubnode.analysis.filters import Image, as_image
 from kubnode.analysis.measure import FILM_LENGTH_MM
 from kubnode.analysis.survey import survey
 from kubnode.analysis.working import WorkingFilm
-from kubnode.datasets import Case, fingerprint
+from kubnode.datasets import Case, Label, fingerprint
 from kubnode.datasets.wrap import wrap_image
 from kubnode.findings import Film
 from kubnode.geometry import Mask, Orientation, Shape
@@ -111,11 +111,18 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
     ]
 
 
-def trained_on(films: Iterable[PublicFilm], fold: str | None = None) -> list[PublicFilm]:
-    """A fold's model learns from the validation patients in place of that fold's."""
-    return [
-        film for film in films if film.part not in (labels.TEST, labels.STONES, fold or labels.VALIDATION)
-    ]
+def trained_on(films: Iterable[PublicFilm]) -> list[PublicFilm]:
+    return [film for film in films if film.part not in (labels.TEST, labels.VALIDATION, labels.STONES)]
+
+
+def declared(cases: Sequence[Case]) -> list[Case]:
+    """A site's unread film may show a stone, and training on it would teach the model to miss that."""
+    kept = [case for case in cases if case.label in (Label.STONE, Label.NORMAL)]
+    if not kept:
+        raise TrainingError("no film has outlined stones or is declared normal, so there is none to train on")
+    if len(kept) < len(cases):
+        print(f"{len(cases) - len(kept)} films are left out: they are unread, or not KUBs", flush=True)
+    return kept
 
 
 def cache_public(films: Iterable[PublicFilm], spacing_mm: float, cache: Path) -> list[TrainingFilm]:
@@ -130,7 +137,7 @@ def cache_cases(
     for number, case in enumerate(cases, start=1):
         if number % 100 == 0:
             print(f"prepared {number} of {len(cases)} films", flush=True)
-        if case.fingerprint is None or case.label == "not_kub":
+        if case.fingerprint is None:
             continue
         film = case.film()
         seen = survey(film, anatomy_network)
@@ -192,6 +199,8 @@ def _store(
         if cover.max() > 0.5:
             marks = np.maximum(marks, np.round(cover * STONE).astype(np.uint8))
             centres.append(Mask.of(cover > 0.5).centre[::-1])
+        else:
+            print(f"{name}: a stone is left out; it is outside the exposed field, or tiny", flush=True)
     file.with_suffix(".marks.npy").unlink(missing_ok=True)
     if marks.any():
         np.save(file.with_suffix(".marks.npy"), marks)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kubnode.analysis.bundle import Bundle, BundleError, DenseSettings, TrainingRecord
 from kubnode.analysis.model import load_network as load_served_network
-from kubnode.datasets import Case, patients_known, read_dataset, split_by_patient
+from kubnode.datasets import Case, read_dataset, split_by_patient
 
 from .. import labels
 from ..errors import TrainingError
@@ -88,8 +88,9 @@ def fine_tune(
     detector, inherited = parent.manifest.detector, parent.manifest.training
     if not isinstance(detector, DenseSettings):
         raise BundleError(f"{parent.folder} was made by the recipe {inherited.recipe}, not by {RECIPE}")
+    cases = corpus.declared(cases)
     training, validation = split_by_patient(cases, VALIDATION_SHARE, settings.seed)
-    split = "patient" if patients_known(cases) else "film, since not every film names its patient"
+    split = "patient" if any(case.patient for case in cases) else "film, since no film names its patient"
     print(
         f"{len(training)} films to train on and {len(validation)} to validate on, split by {split}",
         flush=True,

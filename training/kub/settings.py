@@ -6,14 +6,14 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Settings:
     seed: int = 0
-    stone_steps: int = 16000
-    anatomy_steps: int = 4000
-    batch_size: int = 16  # the anatomy network takes twice as many
-    scene_px: int = 320
+    stone_steps: int = 13000
+    anatomy_steps: int = 500
+    batch_size: int = 6  # the anatomy network takes twice as many
+    scene_px: int = 192
     learning_rate: float = 3e-3
     small: bool = False  # networks for a quick trial, with no download
     workers: int = 0
 
 
 # Gentle enough to keep what the public films have taught.
-FINE_TUNING = Settings(stone_steps=1000, batch_size=8, scene_px=256, learning_rate=3e-4)
+FINE_TUNING = Settings(stone_steps=1000, learning_rate=3e-4)

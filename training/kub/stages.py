@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 SPACING_MM = 0.5
 CLAHE_LIMIT = 2.0
+ANATOMY_RATE = 1e-3
 STEPS_PER_EPOCH = 250  # between checkpoints
 
 
@@ -27,7 +28,7 @@ def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path)
 
     def build() -> keras.Model:
         model = networks.anatomy_network(settings.small, imagenet=not settings.small)
-        optimiser = _optimiser(settings.learning_rate / 2, settings.anatomy_steps)
+        optimiser = _optimiser(ANATOMY_RATE, settings.anatomy_steps)
         model.compile(optimiser, [losses.place_loss, losses.class_loss, losses.class_loss])
         return model
 
@@ -79,7 +80,7 @@ def _fit(
     parent: str | None = None,
 ) -> Path:
     epochs = max(1, round(steps / STEPS_PER_EPOCH))
-    data = hashlib.sha256(repr([(film.name, film.fingerprint, film.stones) for film in films]).encode())
+    data = hashlib.sha256(repr([(film.fingerprint, film.shape, film.stones) for film in films]).encode())
     return fit(
         build,
         batches,
@@ -92,6 +93,7 @@ def _fit(
             "the films": data.hexdigest()[:12],
             "batch_size": settings.batch_size,
             "scene_px": settings.scene_px,
+            "small": settings.small,
             "the parent bundle": parent,
         },
     ).weights

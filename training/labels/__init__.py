@@ -13,7 +13,6 @@ from kubnode.analysis.anatomy import View
 FOLDER = Path(__file__).parent
 
 TEST, VALIDATION, STONES = "test", "validation", "stones"
-FOLDS = ("fold1", "fold2", "fold3")
 ALWAYS_TRAINED = "train"  # a film whose patient is not known
 
 

@@ -155,3 +155,12 @@ def test_a_thumbnail_is_too_coarse_to_be_called_negative():
     analysis = analyze(Film(drawing().pixels[::3, ::3]))
     assert analysis.outcome is Outcome.SKIPPED
     assert "too coarse" in analysis.reason
+
+
+def test_a_disorderly_map_is_reported_as_not_analysed():
+    def disorderly(batch):
+        places, views, turns = DrawnAnatomy()(batch)
+        return [places + np.random.default_rng(len(batch)).normal(0, 0.4, places.shape), views, turns]
+
+    analysis = analyze(drawing((-80, -120)), disorderly)
+    assert (analysis.outcome, analysis.abdominal) == (Outcome.SKIPPED, True)

@@ -1,0 +1,116 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from kubnode.analysis.bundle import open_bundle, shipped_folder
+from kubnode.analysis.model import load_model
+from kubnode.cli import app
+from kubnode.datasets import Label, read_dataset
+from kubnode.findings import Outcome
+from kubnode.phantom.kub import make_phantom
+from kubnode.pipeline import examine
+from kubnode.training.kub.threshold import LOWEST, choose_threshold
+from tests.support.public_phantoms import SPACING_MM, write_public_phantoms, write_site_phantoms
+
+
+def kubnode(*arguments, fails=False):
+    result = CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
+    assert (result.exit_code != 0) == fails, result.output
+    return result.output
+
+
+def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
+    data = write_public_phantoms(tmp_path / "data", ["fold1", "fold2", "validation", "test"])
+    options = ["--small", "--steps", "2", "--anatomy-steps", "2", "--batch-size", "1"]
+    kubnode("train", "kub", "--data", data, "--labels", data, "--out", tmp_path / "bundle", *options)
+
+    manifest = open_bundle(tmp_path / "bundle").manifest
+    assert set(manifest.networks) == {"anatomy", "stones"}
+    assert len(manifest.training.films) == 2
+    analysis = examine(
+        make_phantom(spacing_mm=SPACING_MM).dataset(), load_model(tmp_path / "bundle")
+    ).analysis
+    assert analysis.outcome is not Outcome.FAILED
+
+
+def test_a_sites_masks_fine_tune_the_shipped_model(tmp_path):
+    data = write_site_phantoms(tmp_path / "films", 4)
+    options = ["--mm-per-px", "0.8", "--patient-pattern", "^(p\\d+)_", "--steps", "4", "--batch-size", "2"]
+    output = kubnode(
+        "train", "kub", "--data", data, "--from", "shipped", "--out", tmp_path / "site", *options
+    )
+
+    assert "3 films to train on and 1 to validate on, split by patient" in output
+    shipped, tuned = open_bundle(shipped_folder()), open_bundle(tmp_path / "site")
+    assert tuned.manifest.training.parent == shipped.digest
+    assert "9 outlined stones" in tuned.manifest.training.data
+    assert tuned.manifest.networks["anatomy"] == shipped.manifest.networks["anatomy"]
+    assert tuned.manifest.networks["stones"] != shipped.manifest.networks["stones"]
+    report = json.loads((tmp_path / "site.work" / "validation" / "evaluation.json").read_text())
+    assert report["model"]["threshold"] == tuned.manifest.threshold == shipped.manifest.threshold
+    analysis = examine(make_phantom().dataset(), load_model(tuned.folder)).analysis
+    assert len(analysis.stones) == 3
+
+
+def test_unread_films_are_never_taken_for_stone_free(tmp_path):
+    (tmp_path / "films" / "unread").mkdir(parents=True)
+    make_phantom(spacing_mm=SPACING_MM).dataset().save_as(
+        tmp_path / "films/unread/1.dcm", enforce_file_format=True
+    )
+    output = kubnode(
+        "train",
+        "kub",
+        "--data",
+        tmp_path / "films",
+        "--from",
+        "shipped",
+        "--out",
+        tmp_path / "out",
+        fails=True,
+    )
+    assert "declared normal" in output
+
+
+def test_fine_tuning_never_overwrites_its_parent(tmp_path):
+    output = kubnode(
+        "train", "kub", "--data", tmp_path, "--from", "shipped", "--out", shipped_folder(), fails=True
+    )
+    assert "new folder" in output
+
+
+def test_a_sites_folder_without_a_parent_is_told_what_to_add(tmp_path):
+    assert "--from" in kubnode("train", "kub", "--data", tmp_path, "--out", tmp_path / "out", fails=True)
+
+
+def test_the_test_set_is_the_same_each_time_and_of_test_patients_alone(tmp_path):
+    data = write_public_phantoms(tmp_path / "data", ["fold1", "test"])
+    for out in ("first", "second"):
+        kubnode("experiment", "kub-test-set", "--data", data, "--labels", data, "--out", tmp_path / out)
+
+    cases = read_dataset(tmp_path / "first")
+    assert {case.patient for case in cases} == {"p1"}
+    assert sorted(case.label for case in cases) == [Label.STONE] * 4 + [Label.UNREAD]
+    assert all(case.path.read_bytes() == (tmp_path / "second" / case.name).read_bytes() for case in cases)
+    contrasts = [stone.contrast for case in cases for stone in case.stones()]
+    assert 1.2 < np.min(contrasts) < np.max(contrasts) < 3.7
+
+
+def scored(*stray, true=()):
+    marks = [SimpleNamespace(score=score, finds=()) for score in stray]
+    marks += [SimpleNamespace(score=score, finds=(0,)) for score in true]
+    return SimpleNamespace(analysed=True, label=Label.STONE, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("films", "expected"),
+    [
+        ([scored(0.955, 0.705), scored(0.605, true=[0.99, 0.98])] * 10, 0.71),
+        ([scored(0.1, true=[0.9])] * 20, LOWEST),
+        ([scored(0.97)] * 19, None),
+    ],
+)
+def test_the_threshold_is_the_lowest_that_keeps_stray_marks_rare(films, expected):
+    assert choose_threshold(films) == expected
