@@ -30,7 +30,7 @@ def vary(rng: Rng, image: Image, spacing_mm: float, gain: float) -> Image:
     if chance(rng, 0.55):
         image = _unsharp(image, log_uniform(rng, 0.4, 2.5) / spacing_mm, rng.uniform(0.2, 1.5))
     if chance(rng, 0.5):
-        image = (
+        image = as_image(
             0.5 + (_unsharp(image, log_uniform(rng, 4, 30) / spacing_mm, rng.uniform(-0.4, 1.3)) - 0.5) * 0.85
         )
     if chance(rng, 0.4):
