@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +35,6 @@ def fit(
     work: Path,
     workers: int = 0,
     validation: Batch | None = None,
-    callbacks: Sequence[keras.callbacks.Callback] = (),
     schedule: Callable[[History], float] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Fitted:
@@ -76,7 +75,7 @@ def fit(
             steps_per_epoch=steps_per_epoch,
             shuffle=False,
             validation_data=validation,
-            callbacks=[*callbacks, _bookkeeper(model, run, history, schedule)],
+            callbacks=[_bookkeeper(model, run, history, schedule)],
             verbose=1 if sys.stdout.isatty() else 2,  # A bar, or a line an epoch.
         )
     model.optimizer = None
@@ -129,7 +128,7 @@ def _bookkeeper(
     def end(epoch: int, logs: dict[str, float]) -> None:
         if not math.isfinite(logs["loss"]):
             raise TrainingError(
-                f"{run.path}: the loss is {logs['loss']} in epoch {epoch + 1}; lower the rate"
+                f"{run.path}: the loss is {logs['loss']} in epoch {epoch + 1}; the run has diverged"
             )
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
         for name, value in logs.items():

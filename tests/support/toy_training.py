@@ -48,8 +48,6 @@ def halving(history):
 
 
 def main(folder, devices, fatal_epoch=-1):
-    import keras
-
     if int(devices) > 1:
         import tensorflow as tf
 
@@ -58,12 +56,12 @@ def main(folder, devices, fatal_epoch=-1):
         toy_fit(Path(folder), lambda: toy_model(dropout=0), validation=toy_batches(np.random.default_rng(0)))
         return
 
-    def die(epoch, logs):
-        if epoch == int(fatal_epoch):
+    def die(history):
+        if len(history.get("loss", ())) == int(fatal_epoch):
             os.kill(os.getpid(), signal.SIGKILL)
+        return halving(history)
 
-    killer = keras.callbacks.LambdaCallback(on_epoch_end=die)
-    toy_fit(Path(folder), workers=1, schedule=halving, callbacks=[killer])
+    toy_fit(Path(folder), workers=1, schedule=die)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 
@@ -31,10 +30,10 @@ def never():
     raise AssertionError("the model was built")
 
 
-class Interrupt(keras.callbacks.Callback):
-    def on_epoch_begin(self, epoch, logs=None):
-        if epoch == 1:
-            raise KeyboardInterrupt
+def interrupt(history):
+    if history:
+        raise KeyboardInterrupt
+    return 0.02
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, capsys):
@@ -72,7 +71,7 @@ def test_a_finished_run_returns_without_building_and_only_for_its_own_settings(t
 
 def test_another_network_may_not_resume_a_run(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        toy_fit(tmp_path, callbacks=[Interrupt()])
+        toy_fit(tmp_path, schedule=interrupt)
     with pytest.raises(TrainingError, match="the network was"):
         toy_fit(tmp_path, lambda: toy_model(width=9))
 

@@ -11,10 +11,13 @@ import typer
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
 from kubnode.cli.errors import fail
 
+from ..kub.command import SHIPPED
 from ..options import Seed, Work, work_folder
 from .settings import ClassifierBackbone, ClassifierPlan, Loss, SegmenterBackbone, SegmenterPlan, Setup
 
 if TYPE_CHECKING:
+    from kubnode.analysis.bundle import Bundle
+
     from .sources import Source
 
 
@@ -34,10 +37,8 @@ _SEVERAL = " Repeatable. By default, the first two."
 _STEPS = "Steps in an epoch. By default, one pass over the crops."
 
 Base = Annotated[
-    Path | None,
-    typer.Option(
-        "--from", help="The bundle whose anatomy network finds the bones. By default, the shipped one."
-    ),
+    str,
+    typer.Option("--from", help="The bundle whose anatomy network finds the bones.", metavar="BUNDLE"),
 ]
 Scale = Annotated[
     float, typer.Option(min=0.05, max=1.0, metavar="MM", help="The scale at which the networks see a film.")
@@ -58,7 +59,7 @@ def train_kub_paper(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the bundle.")],
     work: Work = None,
-    base: Base = None,
+    base: Base = SHIPPED,
     working_mm_per_px: Scale = Setup.spacing_mm,
     embedded_stones: Embedded = Setup.embedded,
     seed: Seed = Setup.seed,
@@ -84,9 +85,7 @@ def train_kub_paper(
     stone_class: StoneClasses = None,
 ) -> None:
     """Train the KUB paper's classifier and U-Net into a bundle. Run it again to resume."""
-    from kubnode.analysis.bundle import open_bundle, shipped_folder
-
-    anatomy = open_bundle(base or shipped_folder())
+    anatomy = _open(base)
     if out.resolve() == anatomy.folder.resolve():
         fail(f"{out} holds the bundle that lends its anatomy network; give --out a new folder")
     sources = _sources(data, mm_per_px, patient_pattern, stone_class, base, held_out=1, seed=seed)
@@ -108,7 +107,7 @@ def experiment_kub_paper(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the tables and plots.")],
     work: Work = None,
-    base: Base = None,
+    base: Base = SHIPPED,
     working_mm_per_px: Scale = Setup.spacing_mm,
     embedded_stones: Embedded = Setup.embedded,
     seed: Seed = Setup.seed,
@@ -148,22 +147,26 @@ def experiment_kub_paper(
     typer.echo(f"The tables and plots are in {out}. {setup.work} can be deleted.")
 
 
+def _open(base: str) -> Bundle:
+    from kubnode.analysis.bundle import open_bundle, shipped_folder
+
+    return open_bundle(shipped_folder() if base == SHIPPED else Path(base))
+
+
 def _sources(
     data: Path,
     mm_per_px: float | None,
     patient_pattern: str | None,
     stone_classes: list[str] | None,
-    base: Path | None,
+    base: str,
     *,
     held_out: int,
     seed: int,
 ) -> list[list[Source]]:
-    from kubnode.analysis.bundle import open_bundle, shipped_folder
-
     from ..kub.corpus import is_public
     from .sources import case_sources, public_sources
 
     if is_public(data):
         return public_sources(data, held_out)
-    anatomy = open_bundle(base or shipped_folder())
+    anatomy = _open(base)
     return case_sources(load_cases(data, mm_per_px, patient_pattern, stone_classes), anatomy, held_out, seed)

@@ -21,7 +21,16 @@ from kubnode.datasets.case import Label
 
 from .. import labels
 from ..errors import TrainingError
-from ..kub.corpus import DOUBTFUL, STONE, TrainingFilm, cache_cases, cache_public, public_films, trained_on
+from ..kub.corpus import (
+    DOUBTFUL,
+    STONE,
+    TrainingFilm,
+    cache_cases,
+    cache_public,
+    declared,
+    public_films,
+    trained_on,
+)
 from ..kub.samples import embed_stones
 from ..kub.scenes import whole_scene
 from .crops import Crops
@@ -77,7 +86,7 @@ def public_sources(data: Path, held_out: int) -> list[list[Source]]:
 def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: int) -> list[list[Source]]:
     """The training films, then `held_out` other sets."""
     network = load_network(anatomy, "anatomy", "cpu")
-    sets = [[case for case in cases if case.label is not Label.NOT_KUB]]
+    sets = [declared(cases)]
     for _ in range(held_out):
         sets[:1] = split_by_patient(sets[0], VALIDATION_SHARE, seed)
     return [
