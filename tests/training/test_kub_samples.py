@@ -102,12 +102,12 @@ def test_a_view_states_the_turn_that_brings_it_upright(films):
     assert Counter(list(View)[view.argmax()] for _, _, view, _ in drawn).most_common(1)[0][0] is View.FRONTAL
 
 
-def test_a_small_stone_weighs_about_as_much_as_a_large_one_and_doubt_weighs_nothing():
+def test_a_stones_weight_grows_far_less_than_its_area_and_doubt_weighs_nothing():
     cover, unsure = np.zeros((128, 128), np.float32), np.zeros((128, 128), bool)
     cover[8:16, 8:16], cover[64:112, 64:112], unsure[8:24, 96:112] = 1, 1, True
     outline, score = samples.targets(samples.Sample(cover, cover, unsure))
     small, large = score[:8, :8, 0].sum(), score[12:, 12:, 0].sum()
-    assert small < large < 3 * small
+    assert large / small == pytest.approx(36**0.4, rel=0.01)
     assert not outline[8:24, 96:112, 1].any()
     assert not score[2:6, 24:28].any()
     assert score[28, 2, 1] == 1

@@ -124,7 +124,7 @@ def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed:
 
 
 def targets(sample: Sample) -> tuple[Image, Image]:
-    """For each of the network's two maps, the truth and its weight. Every stone counts about alike."""
+    """For each of the network's two maps, the truth and its weight, which grows slowly with size."""
     inside = (sample.cover >= 0.5).astype(np.uint8)
     count, pieces = cv2.connectedComponents(inside)
     areas = np.maximum(np.bincount(pieces[inside > 0], minlength=count), 25)
