@@ -9,7 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,14 +85,16 @@ def examine(dataset: Dataset, model: Model) -> Examination:
             return _unseen(error, model, abdominal=_may_be_abdominal(dataset))
         analysis = model.analyze(radiograph.film)
         if radiograph.objection:
-            abdominal = analysis.abdominal or says_abdominal(dataset) is True
             analysis = Analysis(
                 Outcome.SKIPPED,
                 model.identity,
                 reason=radiograph.objection,
                 orientation=analysis.orientation,
-                abdominal=abdominal,
+                abdominal=analysis.abdominal,
             )
+        if says_abdominal(dataset):
+            # The model may be wrong about the body part, and silence would be read as a negative.
+            analysis = replace(analysis, abdominal=True)
         return Examination(radiograph, analysis)
 
 

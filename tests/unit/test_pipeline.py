@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from kubnode.findings import Outcome
+from kubnode.findings import Analysis, Outcome
 from kubnode.pipeline import abandon, examine, process, process_dataset
 from tests.support import films
 from tests.support.encodings import ENCODINGS, TRANSCODINGS
@@ -183,3 +183,16 @@ def test_damaged_header_is_an_outcome_and_never_an_exception(seed, cut, tmp_path
     json.dumps(result.summary())
     for one in result.objects.values():
         films.save(one, tmp_path / "result.dcm")
+
+
+@pytest.mark.parametrize(("part", "kinds"), [("ABDOMEN", {"sc"}), ("CHEST", set()), ("", set())])
+def test_a_film_whose_header_says_abdomen_is_never_passed_over_in_silence(part, kinds):
+    class SeesNoAbdomen:
+        identity = IDENTITY
+
+        def analyze(self, film):
+            return Analysis(Outcome.SKIPPED, IDENTITY, reason="No abdomen.", abdominal=False)
+
+    source = radiograph(picture())
+    source.BodyPartExamined, source.SeriesDescription = part, ""
+    assert set(process_dataset(source, SeesNoAbdomen()).objects) == kinds
