@@ -1,5 +1,7 @@
 """What a radiologist sees in OHIF, read from screenshots. They stay in each test's temporary folder."""
 
+from contextlib import suppress
+
 import cv2
 import numpy as np
 import pytest
@@ -41,17 +43,26 @@ class Study:
 
     def show(self, series, source, path, marks):
         """Open a series, and wait for `source` with colour where `marks` says. RGB, on `source`'s grid."""
-        self._wait_for(self.film, path, marks=[])  # as a reader would, before opening a result
-        self.page.locator(series).dblclick()
-        return self._wait_for(source, path, marks)
 
-    def _wait_for(self, source, path, marks):
+        def attempt(timeout):
+            self._wait_for(self.film, path, marks=[])  # as a reader would, before opening a result
+            self.page.locator(series).dblclick()
+            return self._wait_for(source, path, marks, timeout)
+
+        # Now and then OHIF never draws a report's outlines, though it does on other loads of such a report.
+        for _ in range(3):
+            with suppress(AssertionError):
+                return attempt(timeout=40)
+            self.page.reload()
+        return attempt(timeout=180)
+
+    def _wait_for(self, source, path, marks, timeout=180):
         def shown():
             self.page.locator("[data-cy=viewport-pane]").screenshot(path=path)
             picture = register(cv2.imread(str(path))[..., ::-1], source)
             return [picture] if picture is not None and all(coloured(picture)[m].any() for m in marks) else []
 
-        return wait_until(shown, f"the picture and its marks; see {path}", timeout=180)[0]
+        return wait_until(shown, f"the picture and its marks; see {path}", timeout)[0]
 
     def show_on_film(self, modality, path):
         series = f"{NO_THUMBNAIL}:has(:text-is('{modality}'))"
