@@ -1,14 +1,15 @@
-"""The frozen values that every layer speaks: a film, and what was found on it."""
+"""The frozen values that every layer speaks: a film or a volume, and what was found on it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from kubnode.geometry import Mask, Orientation
+from kubnode.geometry import Mask, Orientation, VoxelMask
 
 
 class Outcome(StrEnum):
@@ -68,8 +69,56 @@ class Film:
         return self.spacing_mm or (self.pixel_aspect, 1.0)
 
 
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A CT stack, turned and flipped but never resampled.
+
+    Slices run from head to foot, rows from front to back, and columns from the patient's right to left.
+    Places are in DICOM's patient coordinates: millimetres towards the left, the back and the head.
+    """
+
+    hu: NDArray[np.int16]  # by slice, row and column; air and padding are no lower than -1024
+    corners_mm: NDArray[np.float64]  # for each slice, the centre of its first voxel
+    row_step_mm: NDArray[np.float64]  # from one row to the next
+    column_step_mm: NDArray[np.float64]
+    thickness_mm: float  # slices may overlap, so this can exceed the distance between them
+    contrast_claimed: bool = False  # by the header, which is often wrong either way
+
+    @classmethod
+    def regular(cls, hu: NDArray[np.int16], slice_mm: float, pixel_mm: float) -> Volume:
+        """Untilted slices that touch, with square pixels."""
+        corners = np.outer(np.arange(len(hu)), [0.0, 0.0, -slice_mm])
+        return cls(hu, corners, np.array([0.0, pixel_mm, 0.0]), np.array([pixel_mm, 0.0, 0.0]), slice_mm)
+
+    @property
+    def spacing_mm(self) -> tuple[float, float]:
+        """Between rows, between columns."""
+        return float(np.linalg.norm(self.row_step_mm)), float(np.linalg.norm(self.column_step_mm))
+
+    @property
+    def depths_mm(self) -> NDArray[np.float64]:
+        """How far each slice lies below the first, at right angles to them."""
+        footward = np.cross(self.row_step_mm, self.column_step_mm)
+        return np.asarray((self.corners_mm - self.corners_mm[0]) @ footward / np.linalg.norm(footward))
+
+    @property
+    def slabs_mm(self) -> NDArray[np.float64]:
+        """The depth that each slice stands for. Times a pixel's area, it is the volume of a voxel."""
+        return np.asarray(np.gradient(self.depths_mm)) if len(self.hu) > 1 else np.array([self.thickness_mm])
+
+    def places_mm(self, indices: ArrayLike) -> NDArray[np.float64]:
+        """Where voxels lie, from their slice, row and column along the last axis. These may be fractions."""
+        slices, rows, columns = np.moveaxis(np.asarray(indices, dtype=np.float64), -1, 0)[..., None]
+        before = np.clip(slices[..., 0], 0, max(len(self.hu) - 2, 0)).astype(int)
+        start, end = self.corners_mm[before], self.corners_mm[np.minimum(before + 1, len(self.hu) - 1)]
+        corners = start + (slices - before[..., None]) * (end - start)
+        return np.asarray(corners + rows * self.row_step_mm + columns * self.column_step_mm)
+
+
 @dataclass(frozen=True)
 class Stone:
+    """A stone on a film."""
+
     number: int  # from 1; also the Segmentation's segment number
     side: Side | None  # the patient's; None near the midline or where it cannot be known
     site: Site
@@ -79,6 +128,32 @@ class Stone:
     score: float  # the model's score, 0 to 1; not the chance of a stone
     source_mask: Mask  # one connected piece, on the source's own pixels
     cut_by_edge: bool = False  # so its size is "at least"
+
+
+@dataclass(frozen=True)
+class CtStone:
+    number: int  # from 1; also the Segmentation's segment number
+    side: Side | None  # the patient's; None near the midline
+    site: Site
+    level: Level | None  # for a ureter
+    long_axis_mm: float  # the longest diameter in 3D
+    volume_mm3: float
+    mean_hu: float
+    max_hu: float
+    score: float  # the model's score, 0 to 1; not the chance of a stone
+    mask: VoxelMask  # on the Volume
+    cut_by_edge: bool = False  # so its size is "at least"
+
+
+AnyStone = Stone | CtStone
+
+
+@dataclass(frozen=True)
+class KeySlice:
+    """A slice on which a classifier saw a stone that it cannot outline."""
+
+    index: int  # in the Volume
+    score: float
 
 
 @dataclass(frozen=True)
@@ -93,10 +168,35 @@ class ModelIdentity:
 class Analysis:
     outcome: Outcome
     model: ModelIdentity
-    stones: tuple[Stone, ...] = ()
+    stones: tuple[AnyStone, ...] = ()
     reason: str | None = None  # for SKIPPED and FAILED: one sentence for a radiologist
     not_assessed: tuple[str, ...] = ()  # such as "bladder", "left kidney", "part of the kidneys"
-    size_basis: SizeBasis | None = None
+    size_basis: SizeBasis | None = None  # for CT, the pipeline sets this and side_basis
     side_basis: SideBasis = SideBasis.UNKNOWN
     orientation: Orientation = Orientation()  # noqa: RUF009 - frozen, so safe to share
     abdominal: bool = True  # False for another body part, which gets no result object at all
+    key_slices: tuple[KeySlice, ...] = ()  # best first; a classifier's STONES has these, and no stones
+    score: float | None = None  # a classifier's, for the whole series
+
+    @property
+    def film_stones(self) -> tuple[Stone, ...]:
+        return tuple(stone for stone in self.stones if isinstance(stone, Stone))
+
+    @property
+    def ct_stones(self) -> tuple[CtStone, ...]:
+        return tuple(stone for stone in self.stones if isinstance(stone, CtStone))
+
+    @property
+    def burden_mm3(self) -> float:
+        """The volume of all the stones of a CT series."""
+        return sum(stone.volume_mm3 for stone in self.ct_stones)
+
+
+@dataclass(frozen=True)
+class EarlierResult:
+    """A result that a new one replaces."""
+
+    key: str
+    made: datetime  # with its time zone
+    study_uid: str | None = None
+    kinds: frozenset[str] = frozenset()  # of the objects that it had

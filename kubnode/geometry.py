@@ -55,6 +55,50 @@ class Mask:
         return grid
 
 
+@dataclass(frozen=True, eq=False)
+class VoxelMask:
+    """Some voxels of a stack of slices, kept as their bounding box."""
+
+    corner: tuple[int, int, int]  # slice, row, column
+    voxels: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, voxels: NDArray[np.bool_], corner: tuple[int, int, int] = (0, 0, 0)) -> VoxelMask:
+        """Trim `voxels`, which has its first voxel at `corner` and is not empty, to its bounding box."""
+        slices = np.flatnonzero(voxels.any(axis=(1, 2)))
+        flat = Mask.of(np.asarray(voxels.any(axis=0)))
+        trimmed = voxels[slices[0] : slices[-1] + 1, *flat.box]
+        first, top, left = map(int, corner)
+        return cls((first + int(slices[0]), top + flat.top, left + flat.left), trimmed.copy())
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(slice(at, at + size) for at, size in zip(self.corner, self.voxels.shape, strict=True))
+
+    @property
+    def indices(self) -> NDArray[np.intp]:
+        """The slice, row and column of each voxel."""
+        return np.argwhere(self.voxels) + np.array(self.corner)
+
+    @property
+    def sections(self) -> dict[int, Mask]:
+        """Its part of each slice that it touches."""
+        first, top, left = self.corner
+        return {first + at: Mask.of(part, top, left) for at, part in enumerate(self.voxels) if part.any()}
+
+    @property
+    def widest_slice(self) -> int:
+        """Of several that are as wide, the middle one."""
+        areas = np.count_nonzero(self.voxels, axis=(1, 2))
+        widest = np.flatnonzero(areas == areas.max())
+        return self.corner[0] + int(widest[len(widest) // 2])
+
+    def on(self, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        grid = np.zeros(shape, dtype=bool)
+        grid[self.box] = self.voxels
+        return grid
+
+
 @dataclass(frozen=True)
 class Orientation:
     """What brings stored pixels to the usual display: head up, the patient's right on the left.

@@ -1,4 +1,4 @@
-"""The storage classes and transfer syntaxes in which a radiograph may come."""
+"""The storage classes and transfer syntaxes in which a radiograph or a CT series may come."""
 
 from pydicom import uid
 from pydicom.pixels.decoders.base import get_decoder
@@ -15,6 +15,7 @@ RADIOGRAPH_CLASSES = (
     FOR_PROCESSING_CLASS,
     *CAPTURE_CLASSES,
 )
+CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 
 _PREFERENCE = (
     uid.ExplicitVRLittleEndian,
