@@ -1,0 +1,29 @@
+"""The node's settings: a TOML file, with the environment laid over it."""
+
+from kubnode.config.load import ConfigError, load_config
+from kubnode.config.root import RESULTS_FOLDER, Config, Routes
+from kubnode.config.tables import (
+    ConsoleSettings,
+    LimitSettings,
+    ModelSettings,
+    NodeSettings,
+    Peer,
+    TlsSettings,
+)
+from kubnode.config.values import ResultKind, as_network
+
+__all__ = [
+    "RESULTS_FOLDER",
+    "Config",
+    "ConfigError",
+    "ConsoleSettings",
+    "LimitSettings",
+    "ModelSettings",
+    "NodeSettings",
+    "Peer",
+    "ResultKind",
+    "Routes",
+    "TlsSettings",
+    "as_network",
+    "load_config",
+]

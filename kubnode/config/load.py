@@ -1,0 +1,83 @@
+"""Reads the file, and words each mistake in it as one line that names the key."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from kubnode.config.root import Config
+from kubnode.config.tables import Peer
+
+
+class ConfigError(Exception):
+    """The settings cannot be used. The message is one line, and names the key."""
+
+
+def load_config(path: Path | None = None) -> Config:
+    """The settings in `path`, or the defaults. Relative paths in them start at the file's folder."""
+    return parse_config(read_text(path) if path else "", path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def parse_config(text: str, path: Path | None) -> Config:
+    """The settings that the file at `path` would give, if it held this text."""
+    try:
+        return Config(**_content(text)).coming_from(path)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise ConfigError(_describe(first)) from error
+
+
+def _content(text: str) -> dict[str, Any]:
+    content = tomllib.loads(text)
+    # BaseSettings would take a key such as `_env_file` for an instruction to itself.
+    for key in content.keys() - Config.model_fields.keys():
+        raise ConfigError(_unknown_key((key,)))
+    # The environment knows no case, so neither do the peers' names.
+    if isinstance(peers := content.get("peers"), dict):
+        content["peers"] = {name.lower(): peer for name, peer in peers.items()}
+        if len(content["peers"]) < len(peers):
+            raise ConfigError("peers: two of the names differ only in case; rename one")
+    return content
+
+
+def _describe(error: ErrorDetails) -> str:
+    key = tuple(part for part in error["loc"] if isinstance(part, str))
+    match error["type"]:
+        case "extra_forbidden":
+            return _unknown_key(key)
+        case "value_error":
+            problem = str(error["ctx"]["error"])
+        case "missing":
+            problem = "this key is required"
+        case "tuple_type":
+            problem = 'should be a list, such as ["a", "b"]'
+        case "model_type" | "dict_type":
+            problem = f"should be a table, under the heading [{'.'.join(key)}]"
+        case _:
+            problem = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r}"
+    return f"{'.'.join(key)}: {problem}" if key else problem
+
+
+def _unknown_key(key: tuple[str, ...]) -> str:
+    if len(key) == 1:
+        known = list(Config.model_fields)
+    else:
+        known = list((Peer if key[0] == "peers" else type(Config.model_fields[key[0]].default)).model_fields)
+    close = difflib.get_close_matches(key[-1].lower(), known, n=1)
+    advice = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
+    return f"{'.'.join(key)}: unknown key; {advice}"

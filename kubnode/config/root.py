@@ -1,0 +1,113 @@
+"""All the tables together: the rules that span them, and where results go."""
+
+from __future__ import annotations
+
+import re
+from itertools import combinations
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from kubnode.config.tables import (
+    ConsoleSettings,
+    LimitSettings,
+    ModelSettings,
+    NodeSettings,
+    Peer,
+    Table,
+    TlsSettings,
+)
+from kubnode.config.values import as_network
+
+RESULTS_FOLDER = "(folder)"  # stands for a peer's name where results go to data_dir/results
+
+Routes = dict[str, list[str]]  # for each destination, the kinds of result that it is sent
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        frozen=True, env_prefix="KUBNODE_", env_nested_delimiter="__", enable_decoding=False
+    )
+
+    node: NodeSettings = NodeSettings()
+    model: ModelSettings = ModelSettings()
+    limits: LimitSettings = LimitSettings()
+    tls: TlsSettings = TlsSettings()
+    console: ConsoleSettings = ConsoleSettings()
+    peers: dict[str, Peer] = {}
+
+    _file: Path | None = None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @property
+    def file(self) -> Path | None:
+        """The file that these settings came from, if there is one."""
+        return self._file
+
+    def coming_from(self, file: Path | None) -> Config:
+        """The same settings, with relative paths starting at the file's folder."""
+        folder = file.absolute().parent if file else Path.cwd()
+        tables = {name: table.starting_at(folder) for name, table in self if isinstance(table, Table)}
+        config = self.model_copy(update=tables)
+        config._file = file and file.absolute()
+        return config
+
+    def routes(self, sender: str | None) -> Routes:
+        """Where the results of an image from this peer go. A node with no peers has no named senders."""
+        if sender is None:
+            return {RESULTS_FOLDER: ["sc", "seg", "sr", "gsps"]}
+        return {name: list(self.peers[name].results) for name in self._destinations(sender)}
+
+    def _destinations(self, sender: str) -> tuple[str, ...]:
+        results_to = self.peers[sender].results_to
+        return (sender,) if results_to is None else results_to
+
+    @model_validator(mode="after")
+    def _check_peers(self) -> Self:
+        if not self.peers and not self.node.loopback_only:
+            raise ValueError(
+                f'node.host: "{self.node.host}" would admit anyone on the network; '
+                "add a [peers.NAME] table for each sender first"
+            )
+        for name, peer in self.peers.items():
+            if not re.fullmatch(r"[\w-]{1,64}", name):
+                raise ValueError(f"peers.{name!r}: a peer's name takes up to 64 letters, digits, - and _")
+            if peer.host is None and peer.allow_from is None and not self.node.loopback_only:
+                raise ValueError(
+                    f"peers.{name}.allow_from: give the addresses that it calls from, or its host"
+                )
+            self._check_destinations(name)
+        for (first, one), (second, other) in combinations(self.peers.items(), 2):
+            if one.ae_title == other.ae_title and _overlap(one.sources, other.sources):
+                raise ValueError(
+                    f'peers.{second}.ae_title: peers.{first} also calls as "{one.ae_title}" from the same '
+                    "address, so their images could not be told apart"
+                )
+        return self
+
+    def _check_destinations(self, sender: str) -> None:
+        for name in self._destinations(sender):
+            if name not in self.peers:
+                raise ValueError(f"peers.{sender}.results_to: there is no peer called {name!r}")
+            if self.peers[name].port is None:
+                raise ValueError(
+                    f"peers.{sender}.results_to: its results would go to peers.{name}, which lacks a host "
+                    "and port; give those, or name a peer that has them"
+                )
+
+
+def _overlap(these: tuple[str, ...], those: tuple[str, ...]) -> bool:
+    networks = [(as_network(one), as_network(other)) for one in these for other in those]
+    return bool(set(these) & set(those)) or any(a and b and a.overlaps(b) for a, b in networks)

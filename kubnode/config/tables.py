@@ -1,0 +1,126 @@
+"""The tables of the TOML file, with their keys and defaults."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from kubnode.config.values import (
+    AeTitle,
+    Host,
+    Location,
+    Port,
+    ResultKind,
+    Score,
+    Several,
+    Source,
+    is_loopback,
+)
+
+SHORTEST_TOKEN = 16
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def starting_at(self, folder: Path) -> Self:
+        """The same settings, with every relative path starting at `folder`."""
+        return self.model_copy(update={key: folder / value for key, value in self if isinstance(value, Path)})
+
+
+class Listener(Table):
+    host: Host = "127.0.0.1"
+
+    @property
+    def loopback_only(self) -> bool:
+        return is_loopback(self.host)
+
+
+class Certified(Table):
+    certificate: Location | None = None
+    key: Location | None = None
+
+    @model_validator(mode="after")
+    def _come_together(self) -> Self:
+        if (self.certificate is None) != (self.key is None):
+            raise ValueError("give both certificate and key, or neither")
+        return self
+
+
+class NodeSettings(Listener):
+    ae_title: AeTitle = "KUBNODE"
+    port: Port = 11112
+    data_dir: Location = Path("kubnode-data")
+    database: str | None = Field(default=None, repr=False)  # it may hold a password
+    keep_days: float = Field(default=7, ge=0)
+    keep_failed_days: float = Field(default=30, ge=0)
+    max_study_age_days: float | None = Field(default=None, gt=0)  # None: no study is too old
+    quiet_s: float = Field(default=10, ge=0)
+    silent: bool = False
+    log_format: Literal["text", "json"] = "text"
+
+
+class ModelSettings(Table):
+    # None: the bundle that ships with kubnode, and the bundle's own threshold.
+    kub: Location | None = None
+    threshold: Score | None = None
+    ct: Location | None = None
+    ct_threshold: Score | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class LimitSettings(Table):
+    object_mib: int = Field(default=512, ge=1)
+    associations: int = Field(default=32, ge=1)
+    free_disk_mib: int = Field(default=512, ge=0)
+
+
+class TlsSettings(Certified):
+    ca: Location | None = None
+
+
+class ConsoleSettings(Listener, Certified):
+    port: int = Field(default=8112, ge=0, le=65535)  # 0: any that is free
+    api_token: str | None = Field(default=None, repr=False)  # None: the API is off
+
+    @field_validator("api_token")
+    @classmethod
+    def _cannot_be_guessed(cls, token: str | None) -> str | None:
+        if token is not None and len(token) < SHORTEST_TOKEN:
+            raise ValueError(
+                f"use at least {SHORTEST_TOKEN} characters; `openssl rand -hex 24` makes a good one"
+            )
+        return token
+
+
+class Peer(Table):
+    ae_title: AeTitle
+    host: Host | None = None
+    port: Port | None = None
+    results: Several[ResultKind] = ("sc", "seg", "sr")
+    allow_from: Several[Source] | None = None
+    results_to: Several[Annotated[str, AfterValidator(str.lower)]] | None = None
+    tls: bool = False
+    paused: bool = False
+
+    @field_validator("port")
+    @classmethod
+    def _needs_a_host(cls, port: int | None, info: ValidationInfo) -> int | None:
+        if port and info.data.get("host") is None:
+            raise ValueError("a port needs a host beside it")
+        return port
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The networks and hosts that it may call from."""
+        if self.allow_from is not None:
+            return self.allow_from
+        return (self.host,) if self.host else ("127.0.0.0/8", "::1")
