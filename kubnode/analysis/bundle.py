@@ -7,14 +7,25 @@ import json
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 NAME_PATTERN = r"^[A-Za-z0-9._-]{1,40}$"
 VERSION_PATTERN = r"^[A-Za-z0-9._+-]{1,20}$"
+
+Kind = Literal["kub", "ct"]
 
 
 class BundleError(Exception):
@@ -43,6 +54,26 @@ class SlidingWindowSettings(Part):
     stride_px: int = Field(gt=0)
 
 
+class SliceNetworkSettings(Part):
+    """CT: the network `stones` outlines on axial slices, where the network `anatomy` expects the tract."""
+
+    method: Literal["slice_network"] = "slice_network"
+    spacing_mm: float = Field(gt=0)
+
+
+class SliceClassifierSettings(Part):
+    """CT: the network `classifier` scores whole axial slices, and outlines nothing."""
+
+    method: Literal["slice_classifier"] = "slice_classifier"
+    size_px: int = Field(gt=0)
+    window_hu: tuple[int, int] = (-200, 1000)
+
+
+KubSettings = DenseSettings | SlidingWindowSettings
+CtSettings = SliceNetworkSettings | SliceClassifierSettings
+DetectorSettings = KubSettings | CtSettings
+
+
 class NetworkRecord(Part):
     """How to rebuild a network for further training, and the SHA-256 of its two files."""
 
@@ -63,13 +94,28 @@ class TrainingRecord(Part):
 
 class Manifest(Part):
     format_version: int = FORMAT_VERSION
-    kind: Literal["kub"] = "kub"
+    kind: Kind = "kub"
     name: str = Field(pattern=NAME_PATTERN)
     version: str = Field(pattern=VERSION_PATTERN)
-    detector: DenseSettings | SlidingWindowSettings = Field(discriminator="method")
+    detector: DetectorSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]
     training: TrainingRecord
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_of_its_detector(cls, content: Any) -> Any:
+        if isinstance(content, dict) and isinstance(content.get("detector"), CtSettings):
+            return {"kind": "ct", **content}
+        return content
+
+    @field_validator("detector")
+    @classmethod
+    def _fits_the_kind(cls, detector: DetectorSettings, info: ValidationInfo) -> DetectorSettings:
+        kind = info.data.get("kind")
+        if isinstance(detector, CtSettings) != (kind == "ct"):
+            raise ValueError(f'the method "{detector.method}" is not for a bundle of the kind "{kind}"')
+        return detector
 
 
 @dataclass(frozen=True)
@@ -93,7 +139,7 @@ class Bundle:
         return self.folder / f"{network}.weights.h5"
 
 
-def shipped_folder(kind: str = "kub") -> Path:
+def shipped_folder(kind: Kind = "kub") -> Path:
     return Path(str(files("kubnode.models"))) / kind
 
 
