@@ -1,6 +1,7 @@
 """The node's settings: a TOML file, with the environment laid over it."""
 
-from kubnode.config.load import ConfigError, load_config
+from kubnode.config.file import ConfigError, why_read_only
+from kubnode.config.load import load_config
 from kubnode.config.root import RESULTS_FOLDER, Config, Routes
 from kubnode.config.tables import (
     ConsoleSettings,
@@ -26,4 +27,5 @@ __all__ = [
     "TlsSettings",
     "as_network",
     "load_config",
+    "why_read_only",
 ]

@@ -1,6 +1,7 @@
 """Reads the file, and words each mistake in it as one line that names the key."""
 
 import difflib
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from kubnode.config.file import ConfigError, read_text
 from kubnode.config.root import Config
 from kubnode.config.tables import Peer
-
-
-class ConfigError(Exception):
-    """The settings cannot be used. The message is one line, and names the key."""
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -21,19 +19,10 @@ def load_config(path: Path | None = None) -> Config:
     return parse_config(read_text(path) if path else "", path)
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-
-
 def parse_config(text: str, path: Path | None) -> Config:
     """The settings that the file at `path` would give, if it held this text."""
     try:
-        return Config(**_content(text)).coming_from(path)
+        return Config(**_checked(tomllib.loads(text))).coming_from(path)
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
@@ -42,8 +31,13 @@ def parse_config(text: str, path: Path | None) -> Config:
         raise ConfigError(_describe(first)) from error
 
 
-def _content(text: str) -> dict[str, Any]:
-    content = tomllib.loads(text)
+def environment_under(key: tuple[str, ...]) -> str | None:
+    """A variable that sets this key, or one inside it."""
+    prefix = f"KUBNODE_{'__'.join(key)}__".upper()
+    return next((name for name in os.environ if f"{name.upper()}__".startswith(prefix)), None)
+
+
+def _checked(content: dict[str, Any]) -> dict[str, Any]:
     # BaseSettings would take a key such as `_env_file` for an instruction to itself.
     for key in content.keys() - Config.model_fields.keys():
         raise ConfigError(_unknown_key((key,)))

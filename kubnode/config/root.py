@@ -88,6 +88,10 @@ class Config(BaseSettings):
                 raise ValueError(
                     f"peers.{name}.allow_from: give the addresses that it calls from, or its host"
                 )
+            if peer.tls and self.tls.certificate is None:
+                raise ValueError(
+                    f"peers.{name}.tls: first give the node its certificate, key and ca, under [tls]"
+                )
             self._check_destinations(name)
         for (first, one), (second, other) in combinations(self.peers.items(), 2):
             if one.ae_title == other.ae_title and _overlap(one.sources, other.sources):

@@ -78,13 +78,20 @@ class ModelSettings(Table):
 
 
 class LimitSettings(Table):
-    object_mib: int = Field(default=512, ge=1)
+    radiograph_mib: int = Field(default=512, ge=1)
+    ct_mib: int = Field(default=2048, ge=1)
     associations: int = Field(default=32, ge=1)
     free_disk_mib: int = Field(default=512, ge=0)
 
 
 class TlsSettings(Certified):
     ca: Location | None = None
+
+    @model_validator(mode="after")
+    def _come_together(self) -> Self:
+        if len({file is None for file in (self.certificate, self.key, self.ca)}) > 1:
+            raise ValueError("give certificate, key and ca, or none of them")
+        return self
 
 
 class ConsoleSettings(Listener, Certified):
@@ -109,6 +116,7 @@ class Peer(Table):
     allow_from: Several[Source] | None = None
     results_to: Several[Annotated[str, AfterValidator(str.lower)]] | None = None
     tls: bool = False
+    tls_name: Host | None = None  # the name in its certificate, where that is not its host
     paused: bool = False
 
     @field_validator("port")
