@@ -1,1 +1,1 @@
-"""A synthetic radiograph with known stones, for the demo and the tests."""
+"""A synthetic radiograph and a synthetic CT with known stones, for the demo and the tests."""

@@ -93,7 +93,7 @@ def spline(points: ArrayLike, closed: bool = False) -> Points:
     a, b, c, d = (knots[first : len(knots) - 3 + first, None] for first in range(4))
     t = np.linspace(0, 1, 8, endpoint=False)[:, None]
     curve = b + t * (c - a + t * (2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a))) / 2
-    return np.vstack([curve.reshape(-1, 2), knots[-2]])
+    return np.vstack([curve.reshape(-1, knots.shape[1]), knots[-2]])
 
 
 def oval(x: float, y: float, across_mm: float, along_mm: float, degrees: float = 0.0) -> Points:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import cv2
@@ -16,6 +15,7 @@ from pydicom.valuerep import DSfloat
 from kubnode.findings import Side, Site
 from kubnode.geometry import Shape
 from kubnode.phantom.canvas import Build, Canvas, Image, blur, texture
+from kubnode.phantom.header import phantom_header
 from kubnode.phantom.pelvis import MIDLINE_LANDMARKS, PAIRED_LANDMARKS, draw_pelvis
 from kubnode.phantom.soft_tissue import draw_gas, draw_soft_tissue, stool
 from kubnode.phantom.spine import VERTEBRAE, draw_spine
@@ -39,10 +39,8 @@ class Phantom:
 
     def dataset(self) -> Dataset:
         """A CR image, taken now. Each call is a new study."""
-        now = datetime.now().astimezone()
         dataset = Dataset()
-        dataset.update(_HEADER)
-        dataset.StudyDate, dataset.StudyTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+        dataset.update(phantom_header("KUB") | _HEADER)
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
             setattr(dataset, keyword, generate_uid(None))
         dataset.ImagerPixelSpacing = [DSfloat(self.spacing_mm, auto_format=True)] * 2
@@ -57,20 +55,7 @@ class Phantom:
 _HEADER: dict[Any, Any] = {
     "SOPClassUID": ComputedRadiographyImageStorage,
     "Modality": "CR",
-    "Manufacturer": "kubnode",
-    "PatientName": "PHANTOM^KUB",
-    "PatientID": "PHANTOM",
-    "PatientBirthDate": "",
-    "PatientSex": "O",
-    "ReferringPhysicianName": "",
-    "AccessionNumber": "",
-    "StudyID": "1",
-    "StudyDescription": "KUB phantom, not a patient",
-    "SeriesDescription": "KUB phantom",
-    "SeriesNumber": 1,
     "InstanceNumber": 1,
-    "QualityControlImage": "YES",
-    "BodyPartExamined": "ABDOMEN",
     "ViewPosition": "AP",
     "PatientOrientation": ["L", "F"],
 }

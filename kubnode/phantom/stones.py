@@ -16,8 +16,9 @@ URETER = [(44, -100), (39, -75), (37, -45), (37, -10), (40, 25), (47, 62), (45, 
 class StonePlan:
     site: Site
     side: Side | None  # None only in the bladder
-    long_axis_mm: float  # at the detector
+    long_axis_mm: float  # on a film, at the detector
     along: float = 0.5  # 0 to 1: down the kidney or the ureter; across the bladder from the patient's right
+    hu: float = 800  # on a CT
 
     def __post_init__(self) -> None:
         if (self.side is None) != (self.site == Site.BLADDER):
