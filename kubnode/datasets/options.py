@@ -15,6 +15,7 @@ class DatasetOptions:
     spacing_mm: float | None = None  # for films that have none, in the file or the index
     patient_pattern: str | None = None  # a regular expression; its first group is the patient
     stone_classes: tuple[str, ...] = ()  # the SEG segments and COCO categories that are stones
+    unlabelled: bool = False  # a film with no mask and no label is unread, and no error
 
     def check(self) -> None:
         if self.spacing_mm is not None:

@@ -109,6 +109,8 @@ def _draft(
     label = entry.label or layout.declared_label(f"{survey.root.resolve().name}/{film.name}")
     found = [survey.outlines_in(entry.mask, film)] if entry.mask else survey.outlines_of(film.path)
     outlines = tuple(each for each in found if not (isinstance(each, SegOutlines) and each.unedited))
+    if options.unlabelled and not outlines:
+        label = label or Label.UNREAD
     if not outlines and label in (None, Label.STONE):
         raise DatasetError.at(found[0].path, _OUR_OWN) if found else DatasetError.at(film.path, _NO_MASK)
     _check_outlines(film, outlines)

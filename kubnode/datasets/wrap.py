@@ -1,4 +1,4 @@
-"""A picture file as DICOM, so that it goes through the same pipeline as a film from a modality."""
+"""A picture or a NIfTI file as DICOM, so that it goes through the same pipeline as a modality's images."""
 
 from pathlib import Path
 
@@ -7,7 +7,9 @@ from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from kubnode.analysis.bundle import file_sha256
+from kubnode.datasets.nifti import read_volume
 from kubnode.datasets.pictures import read_grey
+from kubnode.imaging.ct.write import ct_datasets
 
 
 def wrap_image(path: Path, spacing_mm: float | None = None, patient: str | None = None) -> Dataset:
@@ -32,6 +34,12 @@ def wrap_image(path: Path, spacing_mm: float | None = None, patient: str | None 
     if spacing_mm is not None:
         supply_spacing(dataset, spacing_mm)
     return dataset
+
+
+def wrap_nifti(path: Path, patient: str | None = None) -> list[Dataset]:
+    """An axial CT image for each slice, from the head down. Otherwise as `wrap_image`."""
+    volume = read_volume(path)
+    return list(ct_datasets(volume, {"PatientID": patient or ""}, f"{file_sha256(path)} {patient or ''}"))
 
 
 def supply_spacing(dataset: Dataset, spacing_mm: float) -> None:
