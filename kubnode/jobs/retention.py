@@ -49,11 +49,28 @@ def purge(store: Store, retention: Retention) -> int:
         for file in files:
             remove(file)
         count += len(ids)
+    _checkpoint(store)
+    return count
+
+
+def forget(store: Store, ids: list[int]) -> list[int]:
+    """Purge these jobs now, but for any that has work waiting. Returns those that were purged."""
+    waiting = exists().where(deliveries.c.job_id == jobs.c.id, deliveries.c.state.in_(UNSENT))
+    settled = select(jobs.c.id).where(jobs.c.id.in_(ids), jobs.c.finished_at.is_not(None), ~waiting)
+    with store.engine.begin() as connection:
+        ids = list(connection.scalars(settled))
+        files = _forget(connection, store, ids)
+    for file in files:
+        remove(file)
+    _checkpoint(store)
+    return ids
+
+
+def _checkpoint(store: Store) -> None:
     if store.engine.dialect.name == "sqlite":
         # The journal still holds the rows as they were. A checkpoint cannot run in a transaction.
         with closing(store.engine.raw_connection()) as raw:
             raw.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return count
 
 
 def sweep(store: Store) -> int:

@@ -11,7 +11,8 @@ from pathlib import Path
 from alembic import command
 from alembic.config import Config as AlembicConfig
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from kubnode.config import ConfigError, NodeSettings
@@ -25,6 +26,10 @@ MIGRATION_LOCK = 0x6B75626E  # any number that all nodes agree on
 class Store:
     engine: Engine
     spool: Spool
+
+    def reading(self) -> Connection:
+        """For a `with` block that only reads. It takes no lock, so it holds up no sender."""
+        return self.engine.connect().execution_options(reading=True)
 
 
 @contextmanager
@@ -53,6 +58,11 @@ def open_store(settings: NodeSettings) -> Iterator[Store]:
 def describe(error: SQLAlchemyError) -> str:
     """The driver's first line. The later ones may quote a row, and so a patient."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes ON CONFLICT, which each dialect has under a class of its own."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def _connect(settings: NodeSettings) -> Engine:
@@ -85,7 +95,8 @@ def _connect_sqlite(path: Path) -> Engine:
     @event.listens_for(engine, "begin")
     def take_the_write_lock(connection: Connection) -> None:
         # SQLite has no row locks, and a transaction that reads first cannot wait for the lock later.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        reading = connection.get_execution_options().get("reading")
+        connection.exec_driver_sql("BEGIN" if reading else "BEGIN IMMEDIATE")
 
     return engine
 
