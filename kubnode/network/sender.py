@@ -7,19 +7,26 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from pydicom import dcmread
+from pydicom import dcmread, uid
 from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, build_context, evt
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import build_context
 from pynetdicom.association import Association
-from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from kubnode.network.transport import SILENCE_S, VERIFICATION, Connections
+from kubnode.config import Config, ConfigError, ResultKind
+from kubnode.network.dialer import Dialer, Secured, Unreachable
+from kubnode.network.transport import VERIFICATION
 
-CONNECT_TIMEOUT_S = 10.0
+RESULT_CLASSES: dict[ResultKind, UID] = {
+    "sc": uid.SecondaryCaptureImageStorage,
+    "seg": uid.SegmentationStorage,
+    "sr": uid.ComprehensiveSRStorage,
+    "gsps": uid.GrayscaleSoftcopyPresentationStateStorage,
+}
+SYNTAXES: list[str | UID] = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
 
 # PS3.7 annex C
 PROCESSING_FAILURE = 0x0110  # what many archives say while their own database is down
@@ -41,28 +48,51 @@ class Answer:
     detail: str | None = None
 
 
-class Unreachable(Exception):
-    pass
+@dataclass(frozen=True)
+class Probe:
+    fault: str | None  # why there was no good answer to a C-ECHO
+    accepts: frozenset[ResultKind] = frozenset()
 
 
 class Sender:
-    def __init__(self, *, calling_ae: str, called_ae: str, host: str, port: int) -> None:
-        self._called_ae, self._host, self._port = called_ae, host, port
-        self._connections = Connections()
-        self._entity = AE(calling_ae)
-        self._entity.connection_timeout = CONNECT_TIMEOUT_S
-        self._entity.dimse_timeout = SILENCE_S
-        self._entity.network_timeout = None  # pynetdicom counts only what it receives, so not a long upload
+    """For one thread at a time, but for `cut`."""
+
+    def __init__(
+        self, *, calling_ae: str, called_ae: str, host: str, port: int, secured: Secured | None = None
+    ) -> None:
+        self._dialer = Dialer(calling_ae, called_ae, host, port, secured)
+
+    @classmethod
+    def for_peer(cls, config: Config, name: str) -> Sender:
+        peer = config.peers[name]
+        if peer.host is None or peer.port is None:
+            raise ConfigError(f"peers.{name}: it has no host and port, so it cannot be called")
+        return cls(
+            calling_ae=config.node.ae_title,
+            called_ae=peer.ae_title,
+            host=peer.host,
+            port=peer.port,
+            secured=Secured(config.tls, peer.tls_name or peer.host) if peer.tls else None,
+        )
 
     def echo(self) -> bool:
+        return self._probe([VERIFICATION]).fault is None
+
+    def probe(self) -> Probe:
+        """A C-ECHO, on an association that also offers each kind of result. Nothing is stored."""
+        return self._probe([VERIFICATION, *RESULT_CLASSES.values()])
+
+    def _probe(self, sop_classes: list[UID]) -> Probe:
         try:
-            association = self._associate([build_context(VERIFICATION)])
-        except Unreachable:
-            return False
-        try:
-            return association.is_established and association.send_c_echo().get("Status") == 0
-        finally:
-            association.release()
+            with self._dialer.association(
+                [build_context(each, SYNTAXES) for each in sop_classes]
+            ) as association:
+                accepts = frozenset(
+                    kind for kind in RESULT_CLASSES if _accepts(association, RESULT_CLASSES[kind])
+                )
+                return Probe(_echo(association), accepts)
+        except Unreachable as error:
+            return Probe(str(error))
 
     def store(self, files: Sequence[Path]) -> list[Answer]:
         """Sends them in order, on one association."""
@@ -79,47 +109,19 @@ class Sender:
 
     def cut(self) -> None:
         """From another thread: end a `store` that is under way, and any later one."""
-        self._connections.cut()
+        self._dialer.cut()
 
     def _store_all(self, objects: list[Dataset]) -> list[Answer]:
-        try:
-            association = self._associate(_contexts(objects))
-        except Unreachable as error:
-            return [Answer(Verdict.UNREACHABLE, str(error))] * len(objects)
         answers: list[Answer] = []
         try:
-            for dataset in objects:
-                answers.append(_store(association, dataset))
-                if answers[-1] is LOST:
-                    break
-        finally:
-            association.release()
+            with self._dialer.association(_contexts(objects)) as association:
+                for dataset in objects:
+                    answers.append(_store(association, dataset))
+                    if answers[-1] is LOST:
+                        break
+        except Unreachable as error:
+            return [Answer(Verdict.UNREACHABLE, str(error))] * len(objects)
         return answers + [Answer(Verdict.UNTRIED, LOST.detail)] * (len(objects) - len(answers))
-
-    def _associate(self, contexts: list[PresentationContext]) -> Association:
-        """The association is not established if the peer took none of the contexts."""
-        rejections: list[str] = []
-
-        def note_rejection(event: evt.Event) -> None:
-            # pynetdicom takes a quick rejection for a failure to connect, and loses the reason.
-            if isinstance(event.pdu, A_ASSOCIATE_RJ):
-                rejections.append(event.pdu.reason_str)
-
-        handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_PDU_RECV, note_rejection),
-            *self._connections.handlers,
-        ]
-        try:
-            association = self._entity.associate(
-                self._host, self._port, contexts, self._called_ae, evt_handlers=handlers
-            )
-        except OSError as error:
-            raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
-        if rejections:
-            raise Unreachable(f"The peer rejected the association: {rejections[0]}.")
-        if not association.accepted_contexts and not association.rejected_contexts:
-            raise Unreachable(f"No DICOM answer from {self._host}:{self._port}.")
-        return association
 
 
 LOST = Answer(Verdict.LATER, "The association was lost before the peer answered.")
@@ -140,12 +142,28 @@ def read_status(status: int) -> Answer:
 def _contexts(objects: list[Dataset]) -> list[PresentationContext]:
     """One for each syntax: given both in one, some peers choose Implicit VR."""
     pairs = [(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID) for dataset in objects]
-    pairs += [(uid, ImplicitVRLittleEndian) for uid, syntax in pairs if syntax == ExplicitVRLittleEndian]
+    pairs += [(each, ImplicitVRLittleEndian) for each, syntax in pairs if syntax == ExplicitVRLittleEndian]
     return [build_context(*pair) for pair in dict.fromkeys(pairs)]
 
 
+def _accepts(association: Association, sop_class: UID) -> bool:
+    return any(context.abstract_syntax == sop_class for context in association.accepted_contexts)
+
+
+def _echo(association: Association) -> str | None:
+    if not _accepts(association, VERIFICATION):
+        return "The peer does not accept C-ECHO. Ask its admin to allow Verification for this node."
+    try:
+        status = association.send_c_echo().get("Status")
+    except RuntimeError:  # the association has ended
+        status = None
+    if status is None:
+        return f"{LOST.detail} Check that it knows this node's AE title."
+    return f"The peer answered the C-ECHO with {status:04X}." if status else None
+
+
 def _store(association: Association, dataset: Dataset) -> Answer:
-    if all(context.abstract_syntax != dataset.SOPClassUID for context in association.accepted_contexts):
+    if not _accepts(association, dataset.SOPClassUID):
         return Answer(Verdict.REFUSED, f"The peer does not accept {dataset.SOPClassUID.name}.")
     try:
         response = association.send_c_store(dataset)

@@ -1,79 +1,26 @@
-"""What pynetdicom's sockets lack: large reads, time-outs, no Nagle stalls, and a way to cut them."""
+"""Sockets as the receiver and the sender want them: large reads, time-outs, and no Nagle stalls."""
 
 from __future__ import annotations
 
 import socket
-import threading
 from contextlib import suppress
 from functools import partial
 
 from pydicom.uid import UID
 from pynetdicom import evt
-from pynetdicom.association import Association
 
 VERIFICATION = UID("1.2.840.10008.1.1")
 MAX_PDU_BYTES = 2**20  # a PDU is held in memory whole, so it needs a limit
 SILENCE_S = 120.0  # the longest that either side may keep the other waiting
 
 
-class Connections:
-    """The open connections of one application entity. Bind `handlers` to its associations."""
-
-    def __init__(self) -> None:
-        self._sockets: dict[Association, socket.socket] = {}
-        self._changed = threading.Condition()
-        self._is_cut = False
-
-    @property
-    def handlers(self) -> list[evt.EventHandlerType]:
-        return [(evt.EVT_CONN_OPEN, self._opened), (evt.EVT_CONN_CLOSE, self._closed)]
-
-    def wait_until_closed(self, timeout_s: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._sockets, timeout_s)
-
-    def cut(self) -> None:
-        """Unlike an A-ABORT, this also ends a read or a write that is stuck. It holds for later ones too."""
-        with self._changed:
-            self._is_cut = True
-            for connection in self._sockets.values():
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-
-    def _opened(self, event: evt.Event) -> None:
-        transport = event.assoc.dul.socket
-        assert transport is not None and transport.socket is not None
-        connection = transport.socket
-        connection.settimeout(SILENCE_S)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        transport.recv = partial(_read, connection)  # type: ignore[method-assign]
-        if event.assoc.is_requestor:
-            _reserve_responses(event.assoc)
-        with self._changed:
-            self._sockets[event.assoc] = connection
-            if self._is_cut:
-                self.cut()
-
-    def _closed(self, event: evt.Event) -> None:
-        with self._changed:
-            connection = self._sockets.pop(event.assoc, None)
-            self._changed.notify_all()
-        if connection is not None:
-            connection.close()  # pynetdicom leaves it open if the other side hung up first
+def prepare(connection: socket.socket, timeout_s: float) -> None:
+    connection.settimeout(timeout_s)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def _reserve_responses(association: Association) -> None:
-    """Keep each response for the thread that waits for it.
-
-    pynetdicom's own thread polls the same queue for requests. On a busy machine it can slip past its pause
-    and throw a response away, and the C-STORE then hangs until its time-out. Our SCU serves no requests.
-    """
-    get_msg = association.dimse.get_msg
-    association.dimse.get_msg = lambda block=False: get_msg(block) if block else (None, None)  # type: ignore[method-assign]
-
-
-def _read(connection: socket.socket, nr_bytes: int) -> bytearray:
-    """In place of pynetdicom's, which reads 4 KB at a time. Fewer bytes mean a closed connection."""
+def read(connection: socket.socket, nr_bytes: int) -> bytearray:
+    """Fewer bytes mean a closed connection."""
     if nr_bytes > 2 * MAX_PDU_BYTES:  # some toolkits leave the headers out of their count
         raise OSError(f"A PDU of {nr_bytes} bytes is past the agreed size")
     buffer = bytearray(nr_bytes)
@@ -86,3 +33,23 @@ def _read(connection: socket.socket, nr_bytes: int) -> bytearray:
             return buffer[: nr_bytes - len(rest)]
         rest = rest[count:]
     return buffer
+
+
+def cut(connection: socket.socket) -> None:
+    """From another thread. Unlike an A-ABORT, this also ends a read or a write that is stuck."""
+    with suppress(OSError):
+        # SSLSocket's own method first drops TLS, and a write in that moment would go out in the clear.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def tune(event: evt.Event) -> None:
+    """For one of pynetdicom's associations, on EVT_CONN_OPEN. Its own reads take 4 KB at a time."""
+    transport, dimse = event.assoc.dul.socket, event.assoc.dimse
+    assert transport is not None and transport.socket is not None
+    prepare(transport.socket, SILENCE_S)
+    transport.recv = partial(read, transport.socket)  # type: ignore[method-assign]
+    if event.assoc.is_requestor:
+        # pynetdicom's own thread polls the responses' queue for requests. On a busy machine it can slip past
+        # its pause and throw a response away, and the C-STORE then hangs. Our SCU serves no requests.
+        get_msg = dimse.get_msg
+        dimse.get_msg = lambda block=False: get_msg(block) if block else (None, None)  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """The SCU against peers that behave, and peers that do not."""
 
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ import pytest
 from pydicom import uid
 from pynetdicom.association import Association
 
-from kubnode.network.sender import Sender, Verdict
+from kubnode.network.sender import Probe, Sender, Verdict
+from kubnode.network.transport import VERIFICATION
 from tests.support.films import CR, DX, SC, save
 from tests.support.node import Archive, film
 
@@ -97,3 +99,21 @@ def test_a_store_that_is_stuck_can_be_cut(files):
         sender.cut()
         assert answers.result(30)[0].verdict is Verdict.LATER
         freed.set()
+
+
+def test_a_probe_says_which_kinds_of_result_the_peer_accepts():
+    archive = Archive(declines=[uid.SegmentationStorage])
+    with archive:
+        assert "does not accept C-ECHO" in sender_to(archive).probe().fault
+    archive.entity.add_supported_context(VERIFICATION)
+    with archive:
+        assert sender_to(archive).probe() == Probe(None, frozenset({"sc", "sr", "gsps"}))
+    assert archive.stored == []
+
+
+def test_a_probe_tells_a_closed_port_from_one_that_speaks_no_dicom():
+    archive = Archive()
+    assert sender_to(archive).probe().fault.startswith(f"Cannot connect to 127.0.0.1:{archive.port}")
+    with socket.create_server(("127.0.0.1", archive.port)) as listener, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: listener.accept()[0].close())
+        assert sender_to(archive).probe().fault.startswith("No DICOM answer")

@@ -3,7 +3,8 @@ from pydicom import uid
 
 from kubnode.config import Config
 from kubnode.jobs.backoff import Backoff
-from kubnode.network.admission import Rejected, admit, choose_syntax
+from kubnode.network.admission import Call, Rejected, admit
+from kubnode.network.negotiation import choose_syntax
 from kubnode.network.sender import Verdict, read_status
 
 SITE = Config(
@@ -27,7 +28,7 @@ SITE = Config(
     ],
 )
 def test_a_caller_is_known_by_title_and_address(title, address, peer):
-    assert admit(SITE, title, "KUBNODE", address).peer == peer
+    assert admit(SITE, Call(title, "KUBNODE", address)).peer == peer
 
 
 @pytest.mark.parametrize(
@@ -41,20 +42,20 @@ def test_a_caller_is_known_by_title_and_address(title, address, peer):
 )
 def test_anyone_else_is_rejected(calling, called, address, reason):
     with pytest.raises(Rejected, match=reason):
-        admit(SITE, calling, called, address)
+        admit(SITE, Call(calling, called, address))
 
 
 def test_a_caller_that_could_be_two_peers_is_rejected():
     hosts = {"named": "localhost", "numbered": "127.0.0.1"}
     twins = {name: {"ae_title": "PACS", "host": host, "port": 104} for name, host in hosts.items()}
     with pytest.raises(Rejected, match="could be"):
-        admit(Config(peers=twins), "PACS", "KUBNODE", "127.0.0.1")
+        admit(Config(peers=twins), Call("PACS", "KUBNODE", "127.0.0.1"))
 
 
 def test_a_node_with_no_peers_admits_any_local_caller_and_no_other():
-    assert admit(Config(), "ANYONE", "ANY-SCP", "127.0.0.1").peer is None
+    assert admit(Config(), Call("ANYONE", "ANY-SCP", "127.0.0.1")).peer is None
     with pytest.raises(Rejected):
-        admit(Config(), "ANYONE", "KUBNODE", "192.0.2.1")
+        admit(Config(), Call("ANYONE", "KUBNODE", "192.0.2.1"))
 
 
 @pytest.mark.parametrize(

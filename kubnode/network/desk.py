@@ -1,0 +1,74 @@
+"""What the receiver tells the rest of the node, and what it asks of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Caller:
+    peer: str | None  # None on a node with no peers
+    ae_title: str
+    address: str
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One association on which images may come."""
+
+    id: str
+    caller: Caller
+
+
+@dataclass(frozen=True)
+class Arrival:
+    file: Path
+    visit: Visit
+    sop_class_uid: str
+    sop_instance_uid: str
+
+    @property
+    def caller(self) -> Caller:
+        return self.visit.caller
+
+
+class Ending(StrEnum):
+    RELEASED = "released"
+    ABORTED = "aborted"
+    REFUSED = "refused"  # an object was not taken, however the association then ended
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The titles are printable, and empty if the caller did not get as far as giving them."""
+
+    calling_ae: str
+    called_ae: str
+    address: str
+    reason: str
+
+
+class BadObject(Exception):
+    """Sending it again would not help."""
+
+
+class Desk(Protocol):
+    """Each association calls it from a thread of its own. An OSError tells the caller to try later."""
+
+    def opened(self, visit: Visit) -> None: ...
+
+    def check_room(self) -> None:
+        """Asked before an image's first byte is written, and again as it grows."""
+
+    def new_path(self) -> Path: ...
+
+    def keep(self, arrival: Arrival) -> None:
+        """Success is answered once this has returned. On OSError or BadObject the file is removed."""
+
+    def closed(self, visit: Visit, ending: Ending) -> None:
+        """Follows the visit's last `keep`, and comes before a release is confirmed."""
+
+    def rejected(self, rejection: Rejection) -> None: ...

@@ -1,0 +1,129 @@
+"""Opens associations to one peer, over TLS if it asks for that, and says why when it cannot."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pynetdicom import AE, evt
+from pynetdicom.association import Association
+from pynetdicom.pdu import A_ASSOCIATE_RJ
+from pynetdicom.presentation import PresentationContext
+
+from kubnode.config import ConfigError, TlsSettings
+from kubnode.network import tls
+from kubnode.network.transport import SILENCE_S, cut, prepare, read, tune
+
+CONNECT_TIMEOUT_S = 10.0
+
+
+class Unreachable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Secured:
+    settings: TlsSettings
+    name: str  # that the peer's certificate must bear
+
+
+class Dialer:
+    def __init__(
+        self, calling_ae: str, called_ae: str, host: str, port: int, secured: Secured | None
+    ) -> None:
+        self._called_ae, self._host, self._port, self._secured = called_ae, host, port, secured
+        self._entity = AE(calling_ae)
+        self._entity.connection_timeout = CONNECT_TIMEOUT_S
+        self._entity.dimse_timeout = SILENCE_S
+        self._entity.network_timeout = None  # pynetdicom counts only what it receives, so not a long upload
+        self._lock = threading.Lock()
+        self._connection: socket.socket | None = None
+        self._fault: str | None = None
+        self._is_cut = False
+
+    @contextmanager
+    def association(self, contexts: list[PresentationContext]) -> Iterator[Association]:
+        """One at a time. It is not established if the peer took none of the contexts. Raises Unreachable."""
+        try:
+            association = self._associate(contexts)
+            try:
+                yield association
+            finally:
+                association.release()
+        finally:
+            with self._lock:
+                connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()  # pynetdicom leaves it open if the other side hung up first
+
+    def cut(self) -> None:
+        """From another thread: end the association that is open, and any later one."""
+        with self._lock:
+            self._is_cut = True
+            if self._connection is not None:
+                cut(self._connection)
+
+    def _associate(self, contexts: list[PresentationContext]) -> Association:
+        self._fault, place = None, f"{self._host}:{self._port}"
+        try:
+            context = tls.client_context(self._secured.settings) if self._secured else None
+            handlers: list[evt.EventHandlerType] = [
+                (evt.EVT_CONN_OPEN, self._opened, [context]),
+                (evt.EVT_PDU_RECV, self._note_rejection),
+            ]
+            association = self._entity.associate(
+                self._host, self._port, contexts, self._called_ae, evt_handlers=handlers
+            )
+        except ConfigError as error:
+            raise Unreachable(f"{error}.") from error
+        except OSError as error:
+            raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
+        if association.accepted_contexts or association.rejected_contexts:
+            return association
+        if self._fault is not None:
+            raise Unreachable(self._fault)
+        if self._connection is None:
+            raise Unreachable(f"Cannot connect to {place}. Check its host and port, and any firewall.")
+        raise Unreachable(f"No DICOM answer from {place}. Check its port, and whether it needs TLS.")
+
+    def _opened(self, event: evt.Event, context: ssl.SSLContext | None) -> None:
+        """TLS starts here because pynetdicom's own would lose the reason for a failure."""
+        transport = event.assoc.dul.socket
+        assert transport is not None and transport.socket is not None
+        # pynetdicom carries on after a handler's error, and must then have nothing to send on.
+        connection, transport.socket = transport.socket, None
+        try:
+            with self._lock:
+                if context is not None and self._secured is not None:
+                    connection = context.wrap_socket(
+                        connection, server_hostname=self._secured.name, do_handshake_on_connect=False
+                    )
+                self._connection = connection
+                if self._is_cut:
+                    cut(connection)
+            if isinstance(connection, ssl.SSLSocket):
+                prepare(connection, CONNECT_TIMEOUT_S)
+                connection.do_handshake()
+        except OSError as error:
+            self._fault = tls.explain(error)
+            return
+        transport.socket = connection
+        tune(event)
+        transport.recv = lambda nr_bytes: self._read(connection, nr_bytes)  # type: ignore[method-assign]
+
+    def _read(self, connection: socket.socket, nr_bytes: int) -> bytearray:
+        try:
+            return read(connection, nr_bytes)
+        except ssl.SSLError as error:  # TLS 1.3 refuses our certificate only after the handshake
+            self._fault = self._fault or tls.explain(error)
+            raise
+
+    def _note_rejection(self, event: evt.Event) -> None:
+        # pynetdicom takes a quick rejection for a failure to connect, and loses the reason.
+        if isinstance(event.pdu, A_ASSOCIATE_RJ):
+            titles = f'We called "{self._called_ae}" as "{self._entity.ae_title}".'
+            self._fault = f"The peer rejected the association: {event.pdu.reason_str}. {titles}"

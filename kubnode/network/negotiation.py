@@ -1,0 +1,120 @@
+"""What a caller may send: the answer to its A-ASSOCIATE-RQ (PS3.8 9.3.2 and 9.3.3)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from pydicom import uid
+from pydicom.uid import UID
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
+from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+
+from kubnode.imaging.syntaxes import CT_CLASSES, RADIOGRAPH_CLASSES, decodable_syntaxes
+from kubnode.network.admission import NO_REASON_GIVEN, Rejected
+from kubnode.network.link import UNPARSABLE
+from kubnode.network.transport import MAX_PDU_BYTES, VERIFICATION
+
+KEPT_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
+STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
+MAY_LOSE = frozenset(
+    {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
+)
+ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
+
+_CALLED, _CALLING = slice(10, 26), slice(26, 42)
+_decodable_syntaxes = cache(decodable_syntaxes)
+
+
+@dataclass(frozen=True)
+class Context:
+    sop_class: UID
+    syntax: UID
+
+
+@dataclass(frozen=True)
+class Terms:
+    acceptance: A_ASSOCIATE_AC
+    contexts: dict[int, Context]  # those accepted, by ID
+
+    @property
+    def allow_storage(self) -> bool:
+        return any(context.sop_class != VERIFICATION for context in self.contexts.values())
+
+
+def read_titles(request: bytes) -> tuple[str, str]:
+    """The calling and the called AE title. They lie at fixed places, so nothing of a stranger's is parsed."""
+    return _title(request[_CALLING]), _title(request[_CALLED])
+
+
+def negotiate(request: bytes) -> Terms:
+    """Raises Rejected if the request makes no sense."""
+    try:
+        pdu = A_ASSOCIATE_RQ()
+        pdu.decode(request)
+        proposal = pdu.to_primitive()
+        answers = [_answer(context) for context in proposal.presentation_context_definition_list]
+        acceptance = _acceptance(proposal, answers)
+    except UNPARSABLE as error:
+        raise Rejected("Its association request is malformed.", NO_REASON_GIVEN) from error
+    contexts = {
+        answer.context_id: Context(answer.abstract_syntax, answer.transfer_syntax[0])
+        for answer in answers
+        if answer.result == ACCEPTANCE and answer.context_id and answer.abstract_syntax
+    }
+    return Terms(acceptance, contexts)
+
+
+def choose_syntax(offered: Sequence[UID]) -> UID:
+    """The caller's first choice, which is most likely how it holds the image, with two exceptions.
+
+    It is never asked to compress with loss, nor to drop the value representations.
+    """
+    first = next((syntax for syntax in offered if syntax not in MAY_LOSE), offered[0])
+    if (
+        first in (uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+        and uid.ExplicitVRLittleEndian in offered
+    ):
+        return uid.ExplicitVRLittleEndian
+    return first
+
+
+def _title(field: bytes) -> str:
+    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in field.strip(b" "))
+
+
+def _answer(context: PresentationContext) -> PresentationContext:
+    offered = context.transfer_syntax
+    if context.abstract_syntax in KEPT_CLASSES:
+        offered = [syntax for syntax in offered if syntax in _decodable_syntaxes()]
+    if context.abstract_syntax is None or not _is_served(context.abstract_syntax):
+        context.result = CLASS_NOT_SUPPORTED
+    else:
+        context.result = ACCEPTANCE if offered else SYNTAXES_NOT_SUPPORTED
+    context.transfer_syntax = [choose_syntax(offered or [uid.ImplicitVRLittleEndian])]
+    return context
+
+
+def _is_served(sop_class: UID) -> bool:
+    """Every storage class is, vendors' own too: a PACS that routes whole studies would block on a refusal."""
+    return (
+        sop_class == VERIFICATION
+        or sop_class.startswith(STORAGE_ROOT)
+        or sop_class.is_private
+        or uid_to_service_class(sop_class) is StorageServiceClass
+    )
+
+
+def _acceptance(proposal: A_ASSOCIATE, answers: list[PresentationContext]) -> A_ASSOCIATE_AC:
+    reply = A_ASSOCIATE()
+    reply.application_context_name = proposal.application_context_name
+    reply.calling_ae_title, reply.called_ae_title = proposal.calling_ae_title, proposal.called_ae_title
+    reply.presentation_context_definition_results_list = answers
+    reply.maximum_length_received = MAX_PDU_BYTES
+    reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
+    return A_ASSOCIATE_AC(reply)
