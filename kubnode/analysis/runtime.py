@@ -1,8 +1,10 @@
-"""One ONNX network, on CUDA when that is there and else on the CPU."""
+"""One ONNX network, on CUDA when that works and else on the CPU."""
 
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,34 +16,87 @@ from kubnode.analysis.bundle import BundleError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph, InvalidProtobuf
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NotImplementedInRuntime
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+GPU_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*")  # what NVIDIA's driver makes for each
+TRIAL_SIDE = 128
+
+_BAD_GRAPH = (errors.Fail, errors.InvalidGraph, errors.InvalidProtobuf, errors.NotImplemented)
+_BAD_GPU = (*_BAD_GRAPH, errors.EPFail, errors.RuntimeException, RuntimeError)
+
+
+class NoGpu(Exception):
+    pass
 
 
 class Network:
     def __init__(self, path: Path, device: str = "auto") -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        # Idle threads would spin on the cores that the receiver and the next network need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        wants_cuda = device != "cpu" and CUDA in onnxruntime.get_available_providers()
-        # Films differ in size, and the default search would time every algorithm again for each.
-        cuda = [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})] if wants_cuda else []
+        if device != "cpu":
+            try:
+                self._session, self.device = _on_gpu(path), "cuda"
+                return
+            except NoGpu as error:
+                if device == "cuda":
+                    raise BundleError(
+                        f'the device is set to "cuda", but {error}, or set it to "auto"'
+                    ) from error
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers=[*cuda, CPU])
-        except (Fail, InvalidGraph, InvalidProtobuf, NotImplementedInRuntime) as error:
+            self._session, self.device = _open(path, [CPU]), "cpu"
+        except _BAD_GRAPH as error:
             raise BundleError(
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {error}"
             ) from error
-        self.device = "cuda" if CUDA in self._session.get_providers() else "cpu"
-        if device == "cuda" and self.device != "cuda":
-            raise BundleError(
-                'the device is set to "cuda", but ONNX Runtime cannot use a GPU here; '
-                'install onnxruntime-gpu in place of onnxruntime, or set it to "auto"'
-            )
 
     def __call__(self, batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         feed = {self._session.get_inputs()[0].name: np.ascontiguousarray(batch, dtype=np.float32)}
         return list(self._session.run(None, feed))
+
+
+def unused_gpu(device_in_use: str, setting: str, root: Path = Path("/")) -> str | None:
+    """What to tell the admin of a machine whose GPU stands idle."""
+    if device_in_use == "cuda" or not any(any(root.glob(pattern)) for pattern in GPU_FILES):
+        return None
+    if setting == "cpu":
+        advice = 'model.device is "cpu"'
+    elif CUDA not in onnxruntime.get_available_providers():
+        advice = "install onnxruntime-gpu in place of onnxruntime"
+    else:
+        advice = 'CUDA does not start; set model.device to "cuda" to see why'
+    return f"A GPU is present and unused: {advice}."
+
+
+def _open(path: Path, providers: list[object]) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    # Idle threads would spin on the cores that the receiver and the next network need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Its fallback would move to the CPU on any fault of the GPU, and tell only standard output.
+    return onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False)
+
+
+def _on_gpu(path: Path) -> onnxruntime.InferenceSession:
+    if CUDA not in onnxruntime.get_available_providers():
+        raise NoGpu("this ONNX Runtime cannot use a GPU; install onnxruntime-gpu in place of onnxruntime")
+    with redirect_stdout(sys.stderr):  # it prints what it misses
+        onnxruntime.preload_dlls()  # CUDA and cuDNN from their wheels, which lie on no library path
+    try:
+        # Films differ in size, and the default search would time every algorithm again for each.
+        session = _open(path, [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}), CPU])
+        if CUDA not in session.get_providers():
+            raise NoGpu("CUDA's libraries cannot be loaded; install onnxruntime-gpu[cuda,cudnn]")
+        _try_out(session)
+    except _BAD_GPU as error:
+        cause = " ".join(str(error).split())
+        raise NoGpu(f"the network does not run on the GPU ({cause}); check NVIDIA's driver") from error
+    return session
+
+
+def _try_out(session: onnxruntime.InferenceSession) -> None:
+    """A missing cuDNN, or a GPU that is too old, shows only when a kernel runs."""
+    entry = session.get_inputs()[0]
+    open_sides = [1] + [TRIAL_SIDE] * (len(entry.shape) - 1)
+    shape = [
+        side if isinstance(side, int) else free for side, free in zip(entry.shape, open_sides, strict=True)
+    ]
+    session.run(None, {entry.name: np.zeros(shape, dtype=np.float32)})
