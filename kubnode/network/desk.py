@@ -68,6 +68,9 @@ class Desk(Protocol):
     def keep(self, arrival: Arrival) -> None:
         """Success is answered once this has returned. On OSError or BadObject the file is removed."""
 
+    def dropped(self, visit: Visit, sop_class_uid: str) -> None:
+        """An object that is neither a radiograph nor CT was acknowledged and not kept."""
+
     def closed(self, visit: Visit, ending: Ending) -> None:
         """Follows the visit's last `keep`, and comes before a release is confirmed."""
 

@@ -127,6 +127,7 @@ class Reception:
         limits = self._readmit(visit).limits
         if context.sop_class not in KEPT_CLASSES:
             pass_over(request)
+            self._desk.dropped(visit, context.sop_class)
             name = context.sop_class.name
             log.info("dropped: not a radiograph or CT", calling_ae=visit.caller.ae_title, sop_class=name)
             return

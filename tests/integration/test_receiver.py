@@ -144,7 +144,7 @@ def test_each_context_gets_the_best_syntax_that_can_be_decoded(desk):
 )
 def test_other_storage_classes_are_acknowledged_and_dropped(desk, sop_class):
     assert offer(desk, changed(film(), SOPClassUID=sop_class)).Status == 0
-    assert (desk.arrivals, desk.files()) == ([], [])
+    assert (desk.arrivals, desk.files(), desk.not_kept) == ([], [], [sop_class])
 
 
 def test_health_checks_and_idle_connections_take_no_slot(desk):

@@ -17,7 +17,7 @@ class Desk:
     def __init__(self, folder, **tables):
         self.port, self.folder = free_port(), folder / "spool"
         self.folder.mkdir()
-        self.visits, self.arrivals, self.endings, self.rejections = [], [], [], []
+        self.visits, self.arrivals, self.endings, self.rejections, self.not_kept = [], [], [], [], []
         self.opened, self.keep, self.rejected = (
             self.visits.append,
             self.arrivals.append,
@@ -33,6 +33,9 @@ class Desk:
 
     def new_path(self):
         return self.folder / uuid4().hex
+
+    def dropped(self, visit, sop_class_uid):
+        self.not_kept.append(sop_class_uid)
 
     def closed(self, visit, ending):
         self.endings.append((visit, ending))
