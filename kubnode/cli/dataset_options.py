@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from kubnode.cli.errors import fail
 
 if TYPE_CHECKING:
-    from kubnode.datasets import Case
+    from kubnode.datasets import Case, DatasetOptions
+    from kubnode.datasets.ct.read import CtCases
+
+Cases = TypeVar("Cases")
 
 _PANEL = "Dataset"
 
 Data = Annotated[
     Path,
     typer.Option(
-        "--data", help="A folder of films and their labels, or a CSV index.", rich_help_panel=_PANEL
+        "--data", help="A folder of images and their labels, or a CSV index.", rich_help_panel=_PANEL
     ),
 ]
 MmPerPx = Annotated[
@@ -38,7 +42,7 @@ StoneClasses = Annotated[
     typer.Option(
         "--stone-class",
         metavar="NAME",
-        help="A SEG segment or COCO category that is a stone, where names do not say. Repeatable.",
+        help="A SEG segment, COCO category or NIfTI value that is a stone, where names do not say. Repeatable.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -48,9 +52,30 @@ def load_cases(
     data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
 ) -> list[Case]:
     """The checked cases. With any problem, the command lists them all and ends."""
-    from kubnode.datasets import DatasetError, DatasetOptions, read_dataset
+    from kubnode.datasets import read_dataset
+
+    return _load(read_dataset, data, mm_per_px, patient_pattern, stone_classes)
+
+
+def load_ct_cases(
+    data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
+) -> CtCases:
+    """As `load_cases`, for CT series or slices."""
+    from kubnode.datasets import read_ct_dataset
+
+    return _load(read_ct_dataset, data, mm_per_px, patient_pattern, stone_classes)
+
+
+def _load(
+    read: Callable[[Path, DatasetOptions], Cases],
+    data: Path,
+    mm_per_px: float | None,
+    patient_pattern: str | None,
+    stone_classes: list[str] | None,
+) -> Cases:
+    from kubnode.datasets import DatasetError, DatasetOptions
 
     try:
-        return read_dataset(data, DatasetOptions(mm_per_px, patient_pattern, tuple(stone_classes or ())))
+        return read(data, DatasetOptions(mm_per_px, patient_pattern, tuple(stone_classes or ())))
     except DatasetError as error:
         fail(str(error))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sized
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -64,6 +65,34 @@ class Outlines(Protocol):
         """The stones' pixels on a film of this shape."""
 
 
+class Labelled(Protocol):
+    """What the cases of films, CT series and CT slices have in common."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def label(self) -> Label: ...
+
+    @property
+    def patient(self) -> str | None: ...
+
+    @property
+    def group(self) -> str: ...
+
+    @property
+    def outlines(self) -> Sized: ...
+
+    @property
+    def fingerprint(self) -> str | None: ...
+
+
+AnyCase = TypeVar("AnyCase", bound=Labelled)
+
+
 @dataclass(frozen=True)
 class Case:
     name: str  # the film's path within the dataset
@@ -79,12 +108,7 @@ class Case:
 
     @property
     def group(self) -> str:
-        """Equal for films that must stay together in a split or a bootstrap."""
-        if self.patient is None:
-            return f"film {self.name}"
-        if number := _REFORMATTED_NUMBER.fullmatch(self.patient):
-            return f"patient {''.join(filter(str.isdigit, number[1])).lstrip('0')}"
-        return f"patient {self.patient.casefold()}"
+        return patient_group(self.patient, self.name)
 
     def dataset(self) -> Dataset:
         if is_picture(self.path):
@@ -105,7 +129,7 @@ class Case:
         stones = [LabelledStone(mask, self.site) for mask in masks]
         noted: dict[int, StoneNote] = {}
         for note in self.notes:
-            number = next((n for n, mask in enumerate(masks) if _covers(mask, note)), None)
+            number = next((n for n, mask in enumerate(masks) if covers(mask, note.row, note.column)), None)
             if number is None:
                 raise DatasetError.at(
                     note.where, f"row {note.row}, column {note.column} is in no stone of {self.name}"
@@ -116,6 +140,15 @@ class Case:
                 masks[number], note.site or self.site, note.long_axis_mm, note.contrast, note.shape
             )
         return tuple(stones)
+
+
+def patient_group(patient: str | None, name: str) -> str:
+    """Equal for cases that must stay together in a split or a bootstrap."""
+    if patient is None:
+        return f"film {name}"
+    if number := _REFORMATTED_NUMBER.fullmatch(patient):
+        return f"patient {''.join(filter(str.isdigit, number[1])).lstrip('0')}"
+    return f"patient {patient.casefold()}"
 
 
 def pieces(drawn: NDArray[np.bool_]) -> list[Mask]:
@@ -139,6 +172,6 @@ def check_size(where: Path | str, found: Shape, film: Shape) -> None:
         )
 
 
-def _covers(mask: Mask, note: StoneNote) -> bool:
-    inside = mask.top <= note.row < mask.bottom and mask.left <= note.column < mask.right
-    return inside and bool(mask.pixels[note.row - mask.top, note.column - mask.left])
+def covers(mask: Mask, row: int, column: int) -> bool:
+    inside = mask.top <= row < mask.bottom and mask.left <= column < mask.right
+    return inside and bool(mask.pixels[row - mask.top, column - mask.left])

@@ -1,12 +1,13 @@
-"""Opening every film and its outlines once, so that nothing fails hours into a run."""
+"""Opening every case and its outlines once, so that nothing fails hours into a run."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
-from kubnode.datasets.case import Case, Label
+from kubnode.datasets.case import AnyCase, Case, Label
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.fingerprints import fingerprint
 from kubnode.datasets.progress import progress
@@ -14,73 +15,86 @@ from kubnode.imaging import tags
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.radiograph import read_film
 
-_MOST_THREADS = 4  # each holds a full-size film and its mask
+Flat = TypeVar("Flat", bound=Case)
 
 
 @dataclass(frozen=True)
-class Draft:
+class Draft(Generic[AnyCase]):
     """A case whose shape and fingerprint are still to be found, and its label too unless declared."""
 
-    case: Case
+    case: AnyCase
     declared: Label | None
 
 
 @dataclass(frozen=True)
-class _Checked:
-    case: Case
-    digest: bytes | None  # of the film's pixels
-    stone_areas: list[int]
+class Checked(Generic[AnyCase]):
+    case: AnyCase
+    digest: bytes | None  # of its pixels
+    stone_sizes: list[int]
 
 
-def check_all(drafts: Sequence[Draft], problems: Problems) -> list[Case]:
-    cases: list[Case] = []
-    first_with: dict[bytes, _Checked] = {}
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+def check_all(
+    drafts: Sequence[Draft[AnyCase]],
+    open_case: Callable[[Draft[AnyCase]], Checked[AnyCase]],
+    problems: Problems,
+    noun: str = "film",
+    at_once: int = 4,  # each holds a full-size film and its mask
+) -> list[AnyCase]:
+    def check(draft: Draft[AnyCase]) -> Checked[AnyCase] | Problems:
+        """Problems are returned, since a raised error would keep the pixels in memory through its traceback."""
+        found = Problems()
+        with found.gathering():
+            return open_case(draft)
+        return found
+
+    cases: list[AnyCase] = []
+    first_with: dict[bytes, Checked[AnyCase]] = {}
+    pool = ThreadPoolExecutor(min(at_once, os.cpu_count() or 1))
     try:
-        for future in progress([pool.submit(_check, draft) for draft in drafts], "Checking films"):
+        for future in progress([pool.submit(check, draft) for draft in drafts], f"Checking each {noun}"):
             if isinstance(checked := future.result(), Problems):
                 problems += checked
                 continue
             cases.append(checked.case)
-            if checked.digest and (clash := _clash(first_with.setdefault(checked.digest, checked), checked)):
-                problems.add(checked.case.path, clash)
+            if checked.digest:
+                first = first_with.setdefault(checked.digest, checked)
+                if clash := _clash(first, checked):
+                    problems.add(checked.case.path, f"is the same {noun} as {first.case.name}{clash}")
     finally:
         pool.shutdown(cancel_futures=True)
     return cases
 
 
-def _check(draft: Draft) -> _Checked | Problems:
-    """Problems are returned, since a raised error would keep its film in memory through its traceback."""
-    problems = Problems()
-    with problems.gathering():
-        case, digest = _open_film(draft.case)
-        areas = [stone.mask.area for stone in case.stones()]
-        label = draft.declared or (Label.STONE if areas else Label.NORMAL)
-        if areas and label is not Label.STONE:
-            raise DatasetError.at(case.path, f"is declared {label}, but its mask shows a stone")
-        if not areas and label is Label.STONE:
-            raise DatasetError.at(case.path, "is labelled stone, but its mask shows none")
-        return _Checked(replace(case, label=label), digest, areas)
-    return problems
-
-
-def _open_film(case: Case) -> tuple[Case, bytes | None]:
-    dataset = case.dataset()
+def open_film(draft: Draft[Flat]) -> Checked[Flat]:
+    dataset = draft.case.dataset()
     shape = int(tags.number(dataset, "Rows") or 0), int(tags.number(dataset, "Columns") or 0)
+    case, digest = replace(draft.case, shape=shape), None
     try:
         film = read_film(dataset)
     except Unreadable as error:
         raise DatasetError.at(case.path, str(error)) from error
     except NotJudged:
-        return replace(case, shape=shape), None
-    digest = hashlib.sha256(film.pixels[::2].tobytes()).digest()
-    return replace(case, shape=shape, fingerprint=fingerprint(film)), digest
+        pass
+    else:
+        case = replace(case, fingerprint=fingerprint(film))
+        digest = hashlib.sha256(film.pixels[::2].tobytes()).digest()
+    areas = [stone.mask.area for stone in case.stones()]
+    return Checked(replace(case, label=settled_label(draft, areas)), digest, areas)
 
 
-def _clash(first: _Checked, copy: _Checked) -> str | None:
-    """Copies of a film must not contradict each other, nor end up on both sides of a split."""
-    if (first.case.label, first.stone_areas) != (copy.case.label, copy.stone_areas):
-        return f"is the same film as {first.case.name}, but is labelled or outlined otherwise; keep one"
+def settled_label(draft: Draft[AnyCase], stone_sizes: list[int]) -> Label:
+    label = draft.declared or (Label.STONE if stone_sizes else Label.NORMAL)
+    if stone_sizes and label is not Label.STONE:
+        raise DatasetError.at(draft.case.path, f"is declared {label}, but its mask shows a stone")
+    if draft.case.outlines and not stone_sizes and label is Label.STONE:
+        raise DatasetError.at(draft.case.path, "is labelled stone, but its mask shows none")
+    return label
+
+
+def _clash(first: Checked[AnyCase], copy: Checked[AnyCase]) -> str | None:
+    """Copies must not contradict each other, nor end up on both sides of a split."""
+    if (first.case.label, first.stone_sizes) != (copy.case.label, copy.stone_sizes):
+        return ", but is labelled or outlined otherwise; keep one"
     if first.case.group != copy.case.group:
-        return f"is the same film as {first.case.name}; keep one, or give them one patient"
+        return "; keep one, or give them one patient"
     return None

@@ -1,4 +1,4 @@
-"""Which of a SEG's segments, or a COCO file's categories, are stones."""
+"""Which of a SEG's segments, a COCO file's categories or a NIfTI mask's values are stones."""
 
 import re
 from collections.abc import Iterable
@@ -38,6 +38,12 @@ class StoneClasses:
         raise DatasetError.at(
             file, f'"{name}" may or may not be a stone; name each class that is with --stone-class'
         )
+
+    def mask_values(self) -> frozenset[int]:
+        """The classes that were chosen by number. With none, every value but 0 is a stone."""
+        numbers = {words for words in self._chosen if words.isdecimal()}
+        self._seen |= numbers
+        return frozenset(map(int, numbers))
 
     def check_all_seen(self) -> None:
         """A misspelt class would turn its films into negatives."""

@@ -1,13 +1,13 @@
 """Recognising a film again after it has been converted, resized or windowed.
 
-Bundles store fingerprints, so the function below must never change.
+Bundles store fingerprints, so the functions below must never change.
 """
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from kubnode.findings import Film
+from kubnode.findings import Film, Volume
 
 _GRID = 64
 _FREQUENCIES = np.arange(8, 24)  # coarser ones are alike in all abdomens; finer ones are lost to JPEG
@@ -29,6 +29,11 @@ def fingerprint(film: Film) -> str:
     centres = (np.arange(_GRID) + 0.5) / _GRID
     basis = np.cos(np.pi * np.outer(_FREQUENCIES, centres)) * np.sin(np.pi * centres)
     return np.packbits(basis @ (means - means.mean()) @ basis.T > 0).tobytes().hex()
+
+
+def series_fingerprint(volume: Volume) -> str:
+    """That of its view from the front, which other reconstructions of the same span share."""
+    return fingerprint(Film((volume.hu.mean(axis=1) + 1024).astype(np.uint16) * 16))
 
 
 class KnownFilms:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubnode.datasets.case import Label, StoneNote
+from kubnode.datasets.ct.case import ValueNote
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.layout import SITES
 from kubnode.datasets.options import check_spacing, plain_words
@@ -48,11 +49,18 @@ _STONE_HEADINGS = {
     "contrast": (),
     "shape": (),
 }
+_VALUE_HEADINGS = {
+    "file": _FILE,
+    "value": ("segment", "segment number"),
+    "site": (),
+    "long_axis_mm": ("longaxismm",),
+    "volume_mm3": ("volumemm3",),
+}
 _LABELS = {
     **dict.fromkeys(("stone", "stones", "positive", "yes", "true", "1"), Label.STONE),
     **dict.fromkeys(("normal", "no stone", "negative", "no", "false", "0"), Label.NORMAL),
     "unread": Label.UNREAD,
-    "not kub": Label.NOT_KUB,
+    **dict.fromkeys(("not kub", "skip"), Label.NOT_KUB),
 }
 
 
@@ -88,6 +96,25 @@ def read_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, lis
     return notes
 
 
+def read_value_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, list[ValueNote]]:
+    notes = defaultdict(list)
+    for row in read_table(path, _VALUE_HEADINGS, problems):
+        with problems.gathering():
+            if (value := row.number("value")) is None or value != int(value):
+                raise DatasetError.at(row.where, "needs the stone's value in its mask, or its segment number")
+            sizes = _size(row, "long_axis_mm"), _size(row, "volume_mm3")
+            notes[_film(row, survey)].append(
+                ValueNote(row.where, int(value), row.choice("site", SITES), *sizes)
+            )
+    return notes
+
+
+def _size(row: Row, column: str) -> float | None:
+    if (size := row.number(column)) is not None and size <= 0:
+        raise DatasetError.at(row.where, f"{column} must be above 0, or empty")
+    return size
+
+
 def _film(row: Row, survey: Survey) -> Path:
     if (written := row.text("file")) is None:
         raise DatasetError.at(row.where, "names no file")
@@ -108,11 +135,9 @@ def _entry(row: Row, survey: Survey) -> Entry:
 
 
 def _note(row: Row) -> StoneNote:
-    down, across, long_axis_mm = row.pixel("row"), row.pixel("column"), row.number("long_axis_mm")
+    down, across, long_axis_mm = row.pixel("row"), row.pixel("column"), _size(row, "long_axis_mm")
     if down is None or across is None:
         raise DatasetError.at(row.where, "needs the row and column of a pixel in the stone")
-    if long_axis_mm is not None and long_axis_mm <= 0:
-        raise DatasetError.at(row.where, "long_axis_mm must be above 0, or empty")
     site, shape = row.choice("site", SITES), row.text("shape")
     return StoneNote(
         row.where,

@@ -18,11 +18,14 @@ SITES = {
     **dict.fromkeys(("bladder", "vesical"), Site.BLADDER),
 }
 
-_FILM_FOLDER = re.compile(r"\b(image|img|film|xray|radiograph|dicom)s?\b")
-_MASK_FOLDER = re.compile(r"\b(mask|label|annotation|segmentation|seg|gt|ground ?truth)s?\b")
+_FILM_FOLDER = re.compile(r"\b(image|img|film|xray|radiograph|dicom)s?(tr|ts)?\b")
+_MASK_FOLDER = re.compile(r"\b(mask|label|annotation|segmentation|seg|gt|ground ?truth)s?(tr|ts)?\b")
 _MASK_AFFIX = re.compile(r"^mask[_\- ]|[_\-. ](mask|seg|segmentation|label|gt)([_\- ]?\d{1,2})?$")
 _FILM_AFFIX = re.compile(r"^(image|img)[_\- ]|[_\-. ](image|img)$")
-_DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|case)s?)?")
+_CHANNEL = re.compile(r"_0000(?=\.nii)")  # as nnU-Net names a case's first image
+_NAMELESS_MASK = re.compile(r"((kidney )?stones? ?)?(mask|label|seg|segmentation|gt)?s?")
+_STONE_FOLDER = re.compile(r"(kidney )?stones?( (image|scan|case)s?)?")
+_DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|scan|case)s?)?")
 
 
 def folded(name: str) -> str:
@@ -33,7 +36,7 @@ def folded(name: str) -> str:
 def stem(name: str) -> str:
     """Without the extensions that we know. A DICOM file named by its UID keeps its dots."""
     path = PurePosixPath(name)
-    while path.suffix.lower() in PICTURE_SUFFIXES | DICOM_SUFFIXES:
+    while path.suffix.lower() in PICTURE_SUFFIXES | DICOM_SUFFIXES | {".nii", ".gz"}:
         path = path.with_suffix("")
     return path.name
 
@@ -49,11 +52,16 @@ def is_mask(name: str) -> bool:
     return False
 
 
+def is_nameless_mask(name: str) -> bool:
+    """Such as `case_7/segmentation.nii.gz`, which belongs to the series in its own folder."""
+    return bool(_NAMELESS_MASK.fullmatch(plain_words(stem(name))))
+
+
 class FilmsByName:
     def __init__(self, films: Mapping[str, Path]) -> None:
         self._by_stem: dict[str, list[tuple[list[str], Path]]] = defaultdict(list)
         for name, path in films.items():
-            self._by_stem[_bare_stem(name)].append((_bare_folders(name), path))
+            self._by_stem[_bare_stem(_CHANNEL.sub("", name))].append((_bare_folders(name), path))
 
     def fitting(self, mask: str) -> list[Path]:
         """`a/Images/X.png` for `a/Masks/X_mask.png`; failing that, a film in further folders, `a/b/X.png`."""
@@ -66,6 +74,14 @@ def declared_label(name: str) -> Label | None:
     """The label that the nearest folder named normal, unread or not_kub gives."""
     matches = (_DECLARING_FOLDER.fullmatch(folder) for folder in reversed(_folders(name)))
     return next((Label(match[1].replace(" ", "_")) for match in matches if match), None)
+
+
+def in_stone_folder(name: str) -> bool:
+    """True if the nearest folder that gives any label is named stone."""
+    labelling = (
+        one for one in _folders(name) if _STONE_FOLDER.fullmatch(one) or _DECLARING_FOLDER.fullmatch(one)
+    )
+    return bool(_STONE_FOLDER.fullmatch(["", *labelling][-1]))
 
 
 def named_site(name: str) -> Site | None:

@@ -36,31 +36,16 @@ class SegOutlines:
             check_size(self.path, (int(seg.Rows), int(seg.Columns)), shape)
             frames = seg.pixel_array.reshape(-1, *shape)
             for number in self.frames:
-                drawn |= self._stones_in(seg, number, frames[number])
+                for _, pixels in segments_in(seg, number, frames[number], self.stone_segments):
+                    drawn |= pixels
         return drawn
-
-    def _stones_in(self, seg: Dataset, number: int, frame: NDArray[Any]) -> NDArray[np.bool_] | bool:
-        if seg.SegmentationType == "LABELMAP":
-            return np.isin(frame, list(self.stone_segments - {0}))
-        identities = _macro(seg, number, "SegmentIdentificationSequence")
-        if identities[0].ReferencedSegmentNumber not in self.stone_segments:
-            return False
-        return frame > (tags.number(seg, "MaximumFractionalValue") or 1) / 2
 
 
 def read_seg(path: Path, stone_classes: StoneClasses) -> list[SegOutlines]:
     """One entry for each film that the SEG lies on."""
     with reading(path):
         seg = read_file(path)
-        stones = frozenset(
-            int(segment.SegmentNumber)
-            for segment in seg.SegmentSequence
-            if stone_classes.is_stone(
-                tags.text(segment, "SegmentLabel"),
-                path,
-                coded_as=tags.meanings(segment, "SegmentedPropertyTypeCodeSequence"),
-            )
-        )
+        stones = stone_segments(seg, path, stone_classes)
         frames: dict[str, list[int]] = {}
         for number in range(int(tags.number(seg, "NumberOfFrames") or 1)):
             sources = set(_frame_sources(seg, number, path)) or set(_series_sources(seg))
@@ -71,7 +56,31 @@ def read_seg(path: Path, stone_classes: StoneClasses) -> list[SegOutlines]:
     return [SegOutlines(path, uid, patient_id, tuple(on), stones, unedited) for uid, on in frames.items()]
 
 
-def _macro(seg: Dataset, frame: int, keyword: str) -> list[Dataset]:
+def stone_segments(seg: Dataset, path: Path, stone_classes: StoneClasses) -> frozenset[int]:
+    return frozenset(
+        int(segment.SegmentNumber)
+        for segment in seg.SegmentSequence
+        if stone_classes.is_stone(
+            tags.text(segment, "SegmentLabel"),
+            path,
+            coded_as=tags.meanings(segment, "SegmentedPropertyTypeCodeSequence"),
+        )
+    )
+
+
+def segments_in(
+    seg: Dataset, number: int, frame: NDArray[Any], wanted: frozenset[int]
+) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    """Each of the wanted segments that this frame can hold, with its pixels."""
+    if seg.SegmentationType == "LABELMAP":
+        yield from ((segment, frame == segment) for segment in wanted - {0})
+    elif (
+        segment := macro(seg, number, "SegmentIdentificationSequence")[0].ReferencedSegmentNumber
+    ) in wanted:
+        yield int(segment), frame > (tags.number(seg, "MaximumFractionalValue") or 1) / 2
+
+
+def macro(seg: Dataset, frame: int, keyword: str) -> list[Dataset]:
     """A functional group's items: the frame's own, or else the shared ones."""
     groups = tags.items(seg, "PerFrameFunctionalGroupsSequence")[frame : frame + 1]
     groups += tags.items(seg, "SharedFunctionalGroupsSequence")
@@ -79,7 +88,7 @@ def _macro(seg: Dataset, frame: int, keyword: str) -> list[Dataset]:
 
 
 def _frame_sources(seg: Dataset, frame: int, path: Path) -> Iterator[str]:
-    for derivation in _macro(seg, frame, "DerivationImageSequence"):
+    for derivation in macro(seg, frame, "DerivationImageSequence"):
         for source in tags.items(derivation, "SourceImageSequence"):
             if tags.text(source, "SpatialLocationsPreserved") in ("NO", "REORIENTED_ONLY"):
                 raise DatasetError.at(path, "was drawn on a turned or resampled copy of its film")

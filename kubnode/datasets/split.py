@@ -4,19 +4,19 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
-from kubnode.datasets.case import Case, Label
+from kubnode.datasets.case import AnyCase, Label, Labelled
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.fingerprints import KnownFilms
 
 
-def patients_known(cases: Sequence[Case]) -> bool:
+def patients_known(cases: Sequence[Labelled]) -> bool:
     """Only then may a report speak of patients."""
     return all(case.patient is not None for case in cases)
 
 
 def split_by_patient(
-    cases: Sequence[Case], validation_share: float, seed: int
-) -> tuple[list[Case], list[Case]]:
+    cases: Sequence[AnyCase], validation_share: float, seed: int
+) -> tuple[list[AnyCase], list[AnyCase]]:
     """Training and validation cases. The order in which they come makes no difference.
 
     Patients with stones and without are shared out apart, so that each side has both if it can.
@@ -52,7 +52,7 @@ def split_by_patient(
     )
 
 
-def _copied_in_training(cases: Sequence[Case], held_out: set[str]) -> dict[str, str]:
+def _copied_in_training(cases: Sequence[Labelled], held_out: set[str]) -> dict[str, str]:
     """The held-out groups that have a film on both sides, each with that film's name."""
     known = KnownFilms(case.fingerprint for case in cases if case.fingerprint and case.group not in held_out)
     return {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +16,7 @@ from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.coco import read_coco
 from kubnode.datasets.errors import DatasetError, Problems, reading
 from kubnode.datasets.masks import MaskPicture
+from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.seg import SEGMENTATION_CLASSES, read_seg
 from kubnode.imaging import tags
@@ -24,7 +25,7 @@ from kubnode.imaging.syntaxes import RADIOGRAPH_CLASSES
 from kubnode.results.origin import is_own_result
 
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
-_UNREAD_FORMATS = (".gif", ".webp", ".heic", ".jp2", ".nii", ".nii.gz", ".nrrd", ".mha", ".npy")
+_UNREAD_FORMATS = (".gif", ".webp", ".heic", ".jp2", ".nrrd", ".mha", ".npy")
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,14 @@ class Survey:
             return self.films[path]
         if is_picture(path):
             return Source(self.name(path), path)
-        return self._dicom_source(path, _header(path))
+        return self._dicom_source(path, read_header(path))
 
     def outlines_of(self, film: Path) -> list[Outlines]:
         return self._outlines.get(film, [])
+
+    def needless(self, labelled: Collection[Path]) -> set[Path]:
+        """Those of `films` that need no label. Every film does."""
+        return set()
 
     def pair(self, films: dict[Path, Source], spoken_for: set[Path]) -> None:
         """Give each mask, SEG and COCO entry to its film, but for the files that an index has placed."""
@@ -105,7 +110,7 @@ class Survey:
         """The outlines in the file that an index gives as this film's mask."""
         if is_picture(path):
             return MaskPicture(path)
-        if tags.text(_header(path), "SOPClassUID") not in SEGMENTATION_CLASSES:
+        if tags.text(read_header(path), "SOPClassUID") not in SEGMENTATION_CLASSES:
             raise DatasetError.at(path, "is neither a mask picture nor a DICOM SEG")
         segs = read_seg(path, self._classes)
         if len(segs) > 1 and not film.uid:
@@ -122,12 +127,15 @@ class Survey:
                 self._outlines[film].append(entry)
 
     def _attach(self, outlines: Outlines, films: list[Path], if_none: str) -> None:
-        if not films:
-            self.strays.add(outlines.path, if_none)
-        elif len(films) > 1:
-            self.problems.add(outlines.path, f"fits {' and '.join(map(self.name, films))}; keep one of them")
+        self._check_fit(outlines.path, films, if_none)
         for film in films:
             self._outlines[film].append(outlines)
+
+    def _check_fit(self, outlines: Path, films: list[Path], if_none: str) -> None:
+        if not films:
+            self.strays.add(outlines, if_none)
+        elif len(films) > 1:
+            self.problems.add(outlines, f"fits {' and '.join(map(self.name, films))}; keep one of them")
 
     def _walk(self) -> Iterator[Path]:
         def refused(error: OSError) -> None:
@@ -153,6 +161,8 @@ class Survey:
                 self._masks.append(path)
             else:
                 self.films[path] = Source(name, path)
+        elif is_nifti(path):
+            self._sort_nifti(path)
         elif path.suffix.lower() == ".json":
             self._json.append(path)
         elif name.lower().endswith(_UNREAD_FORMATS):
@@ -162,9 +172,12 @@ class Survey:
         elif path.suffix.lower() in layout.DICOM_SUFFIXES or _looks_like_dicom(path):
             self._sort_dicom(path)
 
+    def _sort_nifti(self, path: Path) -> None:
+        raise DatasetError.at(path, "is NIfTI, which is read only as CT: for a CT model or recipe")
+
     def _sort_dicom(self, path: Path) -> None:
         """An exported study's reports, presentation states and overlays of ours are passed over."""
-        header = _header(path)
+        header = read_header(path)
         sop_class = tags.text(header, "SOPClassUID")
         if sop_class in SEGMENTATION_CLASSES:
             self._segs.append(path)
@@ -187,7 +200,7 @@ def _looks_like_dicom(path: Path) -> bool:
         return path.is_file() and is_dicom(path)
 
 
-def _header(path: Path) -> pydicom.Dataset:
+def read_header(path: Path) -> pydicom.Dataset:
     if not _looks_like_dicom(path):
         raise DatasetError.at(path, "is not DICOM, PNG, JPEG or TIFF")
     with reading(path):

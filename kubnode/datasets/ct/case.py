@@ -1,0 +1,174 @@
+"""One labelled CT series, or one labelled slice. Like a film's case, they hold paths and no pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.datasets.case import Case, Label, covers, patient_group, pieces
+from kubnode.datasets.errors import DatasetError
+from kubnode.datasets.nifti import is_nifti, read_volume
+from kubnode.datasets.pictures import read_grey
+from kubnode.datasets.wrap import wrap_nifti
+from kubnode.findings import Site, Volume
+from kubnode.geometry import Mask, VoxelMask
+
+Indices = NDArray[np.intp]  # the slice, row and column of some voxels
+
+_ORGAN_MM3, _ORGAN_HU = 2000, 100  # no stone is as large and as faint as this
+
+
+@dataclass(frozen=True)
+class SliceCase(Case):
+    @property
+    def outlined(self) -> bool:
+        """It is known where its stones are, if it has any."""
+        return bool(self.outlines) or self.label is Label.NORMAL
+
+    def pixels(self) -> NDArray[np.uint8]:
+        if (grey := read_grey(self.path)).dtype != np.uint8:
+            raise DatasetError.at(self.path, "is not 8-bit; give a windowed slice, or the whole series")
+        return np.asarray(grey, np.uint8)
+
+    def mask(self) -> NDArray[np.bool_] | None:
+        drawn = [np.zeros(self.shape, bool), *(outlines.draw(self.shape) for outlines in self.outlines)]
+        return np.asarray(np.logical_or.reduce(drawn)) if self.outlined else None
+
+
+@dataclass(frozen=True)
+class LabelledCtStone:
+    mask: VoxelMask  # on the Volume
+    site: Site | None = None
+    long_axis_mm: float | None = None  # where the dataset states it; else measure the mask
+    volume_mm3: float | None = None  # likewise
+
+
+@dataclass(frozen=True)
+class ValueNote:
+    """What a mask cannot say about the stone that has one of its values."""
+
+    where: str  # the note's place in its file, for messages
+    value: int
+    site: Site | None = None
+    long_axis_mm: float | None = None
+    volume_mm3: float | None = None
+
+
+class SeriesOutlines(Protocol):
+    """A NIfTI mask or a DICOM SEG."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def place(self, volume: Volume) -> Iterator[tuple[int, Indices]]:
+        """Each value or segment number that is a stone, with its voxels."""
+
+
+@dataclass(frozen=True)
+class SeriesCase:
+    name: str  # the path of its file or folder within the dataset
+    files: tuple[Path, ...]
+    label: Label
+    patient: str | None = None
+    site: Site | None = None  # of the stones that have no note
+    outlines: tuple[SeriesOutlines, ...] = ()
+    notes: tuple[ValueNote, ...] = ()
+    fingerprint: str | None = None  # None for a series that is skipped unseen: volume() raises NotJudged
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
+
+    @property
+    def group(self) -> str:
+        return patient_group(self.patient, self.name)
+
+    @property
+    def outlined(self) -> bool:
+        """It is known where its stones are, if it has any."""
+        return bool(self.outlines) or self.label is Label.NORMAL
+
+    def sources(self) -> list[Path] | list[Dataset]:
+        """What the pipeline takes."""
+        return wrap_nifti(self.path) if is_nifti(self.path) else list(self.files)
+
+    def volume(self) -> Volume:
+        from kubnode.imaging.ct.series import read_series
+
+        return read_volume(self.path) if is_nifti(self.path) else read_series(self.files).volume
+
+    def stones(self, volume: Volume) -> tuple[LabelledCtStone, ...]:
+        """Each connected piece of each value. A value that has a note is one stone, whatever its pieces."""
+        stones, notes, seen = [], {note.value: note for note in self.notes}, set()
+        for outlines in self.outlines:
+            for value, indices in outlines.place(volume):
+                seen.add(value)
+                if note := notes.get(value):
+                    found = [_mask_of(indices)]
+                    stones.append(
+                        LabelledCtStone(found[0], note.site or self.site, note.long_axis_mm, note.volume_mm3)
+                    )
+                else:
+                    found = [_mask_of(piece) for piece in _pieces(indices)]
+                    stones += [LabelledCtStone(mask, self.site) for mask in found]
+                _check_dense(outlines.path, value, found, volume)
+        for note in self.notes:
+            if note.value not in seen or notes[note.value] is not note:
+                fault = "is listed twice for" if note.value in seen else "is no stone of"
+                raise DatasetError.at(note.where, f"the value {note.value} {fault} {self.name}")
+        return tuple(sorted(stones, key=lambda stone: stone.mask.corner))
+
+    def mask(self, volume: Volume) -> NDArray[np.bool_] | None:
+        if not self.outlined:
+            return None
+        drawn = np.zeros(volume.hu.shape, bool)
+        for stone in self.stones(volume):
+            drawn[stone.mask.box] |= stone.mask.voxels
+        return drawn
+
+
+def volume_of(mask: VoxelMask, volume: Volume) -> float:
+    """Of its whole voxels, in cubic millimetres."""
+    return float(volume.slabs_mm[mask.indices[:, 0]].sum() * np.prod(volume.spacing_mm))
+
+
+def _mask_of(indices: Indices) -> VoxelMask:
+    corner = indices.min(axis=0)
+    voxels = np.zeros(np.ptp(indices, axis=0) + 1, bool)
+    voxels[*(indices - corner).T] = True
+    return VoxelMask(tuple(corner.tolist()), voxels)
+
+
+def _pieces(indices: Indices) -> list[Indices]:
+    """The connected pieces. Voxels that touch at a corner are connected."""
+    whole: list[Indices] = []
+    for at, section in _mask_of(indices).sections.items():
+        for flat in pieces(section.pixels):
+            top, left = section.top + flat.top, section.left + flat.left
+            grown = Mask(
+                top - 1, left - 1, cv2.dilate(np.pad(flat.pixels, 1).view(np.uint8), np.ones((3, 3))) > 0
+            )
+            touches = [
+                any(covers(grown, *place) for place in one[one[:, 0] == at - 1, 1:].tolist()) for one in whole
+            ]
+            joined = [one for one, touching in zip(whole, touches, strict=True) if touching]
+            whole = [one for one, touching in zip(whole, touches, strict=True) if not touching]
+            whole.append(np.vstack([*joined, VoxelMask((at, top, left), flat.pixels[None]).indices]))
+    return whole
+
+
+def _check_dense(path: Path, value: int, masks: list[VoxelMask], volume: Volume) -> None:
+    """A label map often holds organs too, and each would count as a missed stone."""
+    for mask in masks:
+        if volume_of(mask, volume) > _ORGAN_MM3 and np.median(volume.hu[mask.box][mask.voxels]) < _ORGAN_HU:
+            raise DatasetError.at(
+                path,
+                f"its value {value} covers soft tissue; name the values that are stones with --stone-class",
+            )

@@ -1,0 +1,143 @@
+"""From a folder, or a CSV index of one, to checked CT cases."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kubnode.datasets import layout
+from kubnode.datasets.case import Label
+from kubnode.datasets.check import Checked, Draft, check_all, open_film, settled_label
+from kubnode.datasets.classes import StoneClasses
+from kubnode.datasets.ct.case import SeriesCase, SliceCase, ValueNote
+from kubnode.datasets.ct.outlines import SeriesSeg
+from kubnode.datasets.ct.survey import CtSurvey
+from kubnode.datasets.errors import DatasetError, Problems
+from kubnode.datasets.fingerprints import series_fingerprint
+from kubnode.datasets.index import Entry, read_notes, read_value_notes
+from kubnode.datasets.options import DatasetOptions
+from kubnode.datasets.pictures import is_picture
+from kubnode.datasets.read import (
+    check_outlines,
+    dataset_folder,
+    declared,
+    film_draft,
+    folder_sites,
+    list_films,
+    notes_of,
+)
+from kubnode.datasets.survey import Source
+from kubnode.findings import Site
+from kubnode.imaging.errors import NotJudged, Unreadable
+
+CtCases = list[SeriesCase] | list[SliceCase]
+
+_AT_ONCE = 2  # series in memory while they are checked
+
+
+def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> CtCases:  # noqa: B008 - frozen
+    """All series, or all slices. Raises DatasetError with every problem."""
+    options.check()
+    stone_classes, problems = StoneClasses(options.stone_classes), Problems()
+    survey = CtSurvey(dataset_folder(root), stone_classes)
+    entries, sources = list_films(root, survey, problems)
+    pictures = [source for source in sources.values() if is_picture(source.path)]
+    if 0 < len(pictures) < len(sources):
+        raise DatasetError.at(
+            root,
+            f"holds both CT series and pictures, such as {pictures[0].name}; list one kind in a CSV index",
+        )
+    sites = folder_sites(sources)
+    listed = [
+        (source, entry, sites.get(path)) for path, source in sources.items() if (entry := entries[path])
+    ]
+    cases = (_slices if pictures else _series)(root, survey, listed, options, problems)
+    with problems.gathering():
+        stone_classes.check_all_seen()
+    if problems:
+        raise DatasetError(sorted(problems))
+    if not cases:
+        raise DatasetError.at(root, "holds no CT: no DICOM series, NIfTI file or picture of a slice")
+    cases.sort(key=lambda case: case.name)
+    return cases
+
+
+_Listed = list[tuple[Source, Entry, Site | None]]
+
+
+def _slices(
+    root: Path, survey: CtSurvey, listed: _Listed, options: DatasetOptions, problems: Problems
+) -> list[SliceCase]:
+    notes, drafts = notes_of(root, survey, problems, read_notes), []
+    for source, entry, site in listed:
+        with problems.gathering():
+            entry = _with_folder_label(source, entry, survey)
+            draft = film_draft(
+                source, entry, survey, options, site, notes.get(source.path, []), label_will_do=True
+            )
+            drafts.append(Draft(SliceCase(**vars(draft.case)), draft.declared))
+    return check_all(drafts, _open_slice, problems, "slice")
+
+
+def _open_slice(draft: Draft[SliceCase]) -> Checked[SliceCase]:
+    draft.case.pixels()
+    return open_film(draft)
+
+
+def _series(
+    root: Path, survey: CtSurvey, listed: _Listed, options: DatasetOptions, problems: Problems
+) -> list[SeriesCase]:
+    notes, drafts = notes_of(root, survey, problems, read_value_notes), []
+    for source, entry, site in listed:
+        with problems.gathering():
+            entry = _with_folder_label(source, entry, survey)
+            drafts.append(_series_draft(source, entry, survey, options, site, notes.get(source.path, [])))
+    return check_all(drafts, _open_series, problems, "series", _AT_ONCE)
+
+
+def _series_draft(
+    source: Source,
+    entry: Entry,
+    survey: CtSurvey,
+    options: DatasetOptions,
+    site: Site | None,
+    notes: list[ValueNote],
+) -> Draft[SeriesCase]:
+    found = survey.series_outlines(source, entry.mask)
+    outlines = tuple(each for each in found if not (isinstance(each, SeriesSeg) and each.unedited))
+    label = declared(source, entry, survey, options, found, outlines, label_will_do=True)
+    check_outlines(source, outlines)
+    case = SeriesCase(
+        source.name,
+        survey.files.get(source.path, (source.path,)),
+        label or Label.UNREAD,
+        patient=entry.patient or options.patient_in(source.name) or source.patient_id or None,
+        site=entry.site or site,
+        outlines=outlines,
+        notes=tuple(notes),
+    )
+    return Draft(case, label)
+
+
+def _with_folder_label(source: Source, entry: Entry, survey: CtSurvey) -> Entry:
+    """With no outlines, a folder named stone is a label."""
+    outlined = entry.mask or survey.outlines_of(source.path) or survey.series_outlines(source, None)
+    if entry.label or outlined or not layout.in_stone_folder(survey.name(source.path)):
+        return entry
+    return replace(entry, label=Label.STONE)
+
+
+def _open_series(draft: Draft[SeriesCase]) -> Checked[SeriesCase]:
+    case = draft.case
+    try:
+        volume = case.volume()
+    except Unreadable as error:
+        raise DatasetError.at(case.path, str(error)) from error
+    except NotJudged as error:
+        if case.outlines:
+            raise DatasetError.at(case.path, f"makes no volume to lay its outlines on: {error}") from error
+        return Checked(case, None, [])
+    sizes = [int(np.count_nonzero(stone.mask.voxels)) for stone in case.stones(volume)]
+    case = replace(case, label=settled_label(draft, sizes), fingerprint=series_fingerprint(volume))
+    return Checked(case, hashlib.sha256(volume.hu[::8].tobytes()).digest(), sizes)
