@@ -1,1 +1,1 @@
-"""DICOM in: from a file to a film, with its spacing and its orientation."""
+"""DICOM in: from files to a film or a volume, with its spacing and its orientation."""

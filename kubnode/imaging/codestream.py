@@ -1,4 +1,4 @@
-"""Checks on a JPEG, JPEG-LS or JPEG 2000 frame before a decoder sees it.
+"""Checks on a compressed frame before a decoder sees it.
 
 A decoder trusts the codestream's own size, however large, and some fill in whatever is missing.
 """
@@ -11,6 +11,7 @@ _END = b"\xff\xd9"
 _JPEG_START = b"\xff\xd8"
 _JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
+_RLE_SPARE_BYTES = 128  # its header, and padding
 
 
 def check_codestream(frame: bytes, rows: int, columns: int, samples: int) -> None:
@@ -22,6 +23,14 @@ def check_codestream(frame: bytes, rows: int, columns: int, samples: int) -> Non
             f"The header gives {rows} x {columns} x {samples} samples, "
             f"but the compressed pixel data hold {' x '.join(map(str, found))}."
         )
+
+
+def check_runs(frame: bytes, decoded_bytes: int) -> None:
+    """RLE states no size, and two bytes may stand for 128. No encoder needs more than two for one."""
+    if not frame:
+        raise Unreadable("The file is truncated: its compressed pixel data end early.")
+    if len(frame) > 2 * decoded_bytes + _RLE_SPARE_BYTES:
+        raise Unreadable("The compressed pixel data hold more samples than the header gives.")
 
 
 def _jpeg_size(frame: bytes) -> tuple[int, ...]:

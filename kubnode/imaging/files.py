@@ -1,5 +1,8 @@
 """From a file to a dataset."""
 
+import zlib
+from itertools import islice
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 import pydicom
@@ -7,9 +10,13 @@ from pydicom import Dataset, uid
 
 from kubnode.imaging import tags
 from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.limits import MAX_FILE_BYTES, MAX_INFLATED_BYTES
+from kubnode.imaging.structure import Content, check_structure, walk
 
 _PREAMBLE_BYTES = 128
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which a file without a preamble starts
+_META_GROUP, _TRANSFER_SYNTAX = 0x0002, 0x00020010
+_MOST_META_ELEMENTS = 1000
 
 
 def is_dicom(path: Path) -> bool:
@@ -19,13 +26,15 @@ def is_dicom(path: Path) -> bool:
 
 
 def read_file(path: Path, *, header_only: bool = False) -> Dataset:
-    """Read a DICOM file, with or without its file header."""
+    """Read a DICOM file, with or without its file header, if it is within the limits."""
     try:
         if not is_dicom(path):
             raise Unreadable("The file is not DICOM." if path.stat().st_size else "The file is empty.")
     except OSError as error:
         raise Unreadable(f"The file cannot be opened: {error.strerror}.") from error
     try:
+        with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            _check_limits(content, header_only)
         dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only)
         if not dataset:
             # pydicom drops all that it has read when compressed pixels end early. The header still says
@@ -36,6 +45,43 @@ def read_file(path: Path, *, header_only: bool = False) -> Dataset:
     if not tags.text(dataset.file_meta, "TransferSyntaxUID"):
         dataset.file_meta.TransferSyntaxUID = _syntax_as_read(dataset)
     return dataset
+
+
+def _check_limits(content: Content, header_only: bool) -> None:
+    if len(content) > MAX_FILE_BYTES:
+        raise Unreadable(f"The file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
+    start, syntax = _find_data_set(content)
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        content, start = _inflate(content, start), 0
+    big_endian = syntax == uid.ExplicitVRBigEndian if syntax else content[start : start + 2] == b"\x00\x08"
+    check_structure(content, start, little_endian=not big_endian, header_only=header_only)
+
+
+def _find_data_set(content: Content) -> tuple[int, str]:
+    """Where the file header ends, and the transfer syntax that it names."""
+    end = _PREAMBLE_BYTES + 4 if content[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM" else 0
+    syntax = ""
+    for tag, start, length, _ in islice(walk(content, end), _MOST_META_ELEMENTS):
+        if tag >> 16 != _META_GROUP:
+            break
+        end = start + length
+        if tag == _TRANSFER_SYNTAX:
+            syntax = content[start:end].decode("latin-1").strip(" \0")
+    return end, syntax
+
+
+def _inflate(content: Content, start: int) -> bytes:
+    """Measured first, a piece at a time: a few kilobytes of zeros can stand for gigabytes."""
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    for at in range(start, len(content), 2**14):
+        size += len(inflater.decompress(content[at : at + 2**14]))
+        if size > MAX_INFLATED_BYTES:
+            raise Unreadable(
+                f"The file inflates to more than the limit of {MAX_INFLATED_BYTES // 2**20} MiB."
+            )
+        if inflater.eof:
+            break
+    return zlib.decompress(content[start:], -zlib.MAX_WBITS)
 
 
 def _syntax_as_read(dataset: Dataset) -> uid.UID:

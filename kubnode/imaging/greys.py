@@ -92,7 +92,8 @@ def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     count = 256**stored.itemsize
     levels = np.arange(count, dtype=codes.dtype).view(stored.dtype).astype(np.float64)
     used = cv2.calcHist([codes], [0], None, [count], [0, count]).ravel() > 0
-    used &= ~_is_padding(dataset, levels)
+    if padding := padding_range(dataset, signed=levels[-1] < 0):
+        used &= (levels < padding[0]) | (levels > padding[1])
     table = np.zeros(count, dtype=np.uint16)
     if not used.any():
         return Greys(table[codes], (0.0, 0.0))
@@ -105,13 +106,14 @@ def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     return Greys(table[codes], (float(values.min()), float(values.max())))
 
 
-def _is_padding(dataset: Dataset, levels: Values) -> NDArray[np.bool_]:
+def padding_range(dataset: Dataset, signed: bool) -> tuple[int, int] | None:
+    """The lowest and the highest stored value that is no part of the image."""
     value = tags.number(dataset, "PixelPaddingValue")
     if value is None:
-        return np.zeros(levels.size, dtype=bool)
+        return None
     limit = tags.number(dataset, "PixelPaddingRangeLimit")
-    ends = [_word(end, signed=levels[-1] < 0) for end in (value, value if limit is None else limit)]
-    return (levels >= min(ends)) & (levels <= max(ends))
+    ends = [_word(end, signed) for end in (value, value if limit is None else limit)]
+    return min(ends), max(ends)
 
 
 def _word(value: float, signed: bool) -> int:

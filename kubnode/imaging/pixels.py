@@ -1,5 +1,7 @@
-"""From Pixel Data to one frame of stored values."""
+"""From Pixel Data to frames of stored values."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import cv2
@@ -11,11 +13,10 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 
 from kubnode.imaging import tags
-from kubnode.imaging.codestream import check_codestream
+from kubnode.imaging.codestream import check_codestream, check_runs
 from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.limits import MAX_PIXELS
 from kubnode.imaging.syntaxes import decodable_syntaxes
-
-MAX_PIXELS = 100_000_000  # a 43 cm plate read at 0.05 mm has 74 million
 
 Stored = NDArray[np.integer[Any]]
 
@@ -36,21 +37,27 @@ def transfer_syntax(dataset: Dataset) -> uid.UID:
 
 def decode(dataset: Dataset) -> Stored:
     """The first frame. Colour comes as 8-bit RGB."""
+    [frame] = decode_frames(dataset, 1)
+    return frame
+
+
+def decode_frames(dataset: Dataset, count: int) -> Iterator[Stored]:
+    """The first `count` frames, one at a time."""
     syntax = transfer_syntax(dataset)
     _check_syntax(dataset, syntax)
     try:
-        _check_size(dataset, syntax)
-        frame = _first_frame(dataset, syntax)
-        if tags.term(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
-            frame = apply_color_lut(frame, dataset)[..., :3]
+        _check_size(dataset, syntax, count)
+        for frame in _frames(dataset, syntax, count):
+            if tags.term(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
+                frame = apply_color_lut(frame, dataset)[..., :3]
+            if frame.ndim == 3 and frame.itemsize == 2:
+                frame = (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
+            yield frame
     except tags.MALFORMED as error:
         detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:120].rstrip(".")
         raise Unreadable(
             f"The pixel data are damaged or wrongly described, and cannot be decoded ({detail})."
         ) from error
-    if frame.ndim == 3 and frame.itemsize == 2:
-        return (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
-    return frame
 
 
 def is_colour(frame: Stored) -> bool:
@@ -64,14 +71,21 @@ def one_channel(frame: Stored) -> Stored:
     return np.asarray(cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY), dtype=np.uint8)
 
 
-def _first_frame(dataset: Dataset, syntax: uid.UID) -> Stored:
+def _frames(dataset: Dataset, syntax: uid.UID, count: int) -> Iterator[Stored]:
     bits, high_bit = int(dataset.BitsStored), int(tags.number(dataset, "HighBit") or 0)
     # Old devices may leave the unused bits at the low end.
     shift = high_bit + 1 - bits if bits <= high_bit < dataset.BitsAllocated else 0
     options: dict[str, Any] = {"decoding_plugin": _PLUGINS.get(syntax, ""), "bits_stored": bits + shift}
-    frame, _ = get_decoder(syntax).as_array(dataset, index=0, **options)
-    native: Stored = frame.astype(frame.dtype.newbyteorder("="), copy=False)
-    return native >> shift if shift else native
+    decoder = get_decoder(syntax)
+    # To find a compressed frame by its index, pydicom walks over all those before it.
+    decoded = (
+        decoder.iter_array(dataset, **options)
+        if count > 1
+        else [decoder.as_array(dataset, index=0, **options)]
+    )
+    for frame, _ in islice(decoded, count):
+        native: Stored = frame.astype(frame.dtype.newbyteorder("="), copy=False)
+        yield native >> shift if shift else native
 
 
 def _check_syntax(dataset: Dataset, syntax: uid.UID) -> None:
@@ -87,7 +101,7 @@ def _check_syntax(dataset: Dataset, syntax: uid.UID) -> None:
         )
 
 
-def _check_size(dataset: Dataset, syntax: uid.UID) -> None:
+def _check_size(dataset: Dataset, syntax: uid.UID, count: int) -> None:
     content = next(iter(tags.values(dataset, "PixelData")), None)
     if not content or not isinstance(content, bytes):
         raise Unreadable("The file is truncated or incomplete: it has no pixel data.")
@@ -96,16 +110,23 @@ def _check_size(dataset: Dataset, syntax: uid.UID) -> None:
     )
     if rows * columns > MAX_PIXELS:
         raise Unreadable(f"The image has {rows} x {columns} pixels; the limit is {MAX_PIXELS:,}.")
+    if samples not in (1, 3):
+        raise Unreadable(f"The image has {samples} samples to a pixel; only 1 and 3 can be read.")
     if bits not in (8, 16):
         raise Unreadable(f"The image has {bits} bits to a sample; only 8 and 16 can be read.")
     if not syntax.is_compressed:
         subsampled = tags.term(dataset, "PhotometricInterpretation") == "YBR_FULL_422"
-        expected = rows * columns * (2 if subsampled else samples) * bits // 8
+        expected = count * rows * columns * (2 if subsampled else samples) * bits // 8
         if len(content) < expected:
             raise Unreadable(f"The file is truncated: it has {len(content):,} of {expected:,} pixel bytes.")
-    elif syntax != uid.RLELossless:
-        frames = int(tags.number(dataset, "NumberOfFrames") or 1)
-        check_codestream(next(generate_frames(content, number_of_frames=frames), b""), rows, columns, samples)
+        return
+    frames = generate_frames(content, number_of_frames=tags.frame_count(dataset))
+    for _ in range(count):
+        frame = next(frames, b"")
+        if syntax == uid.RLELossless:
+            check_runs(frame, rows * columns * samples * bits // 8)
+        else:
+            check_codestream(frame, rows, columns, samples)
 
 
 def _required(dataset: Dataset, keyword: str) -> int:

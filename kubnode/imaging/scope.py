@@ -14,6 +14,8 @@ YOUNGEST_YEARS = 2
 _FILM_MODALITIES = {"", "CR", "DR", "DX", "OT", "RG", "SC", "XR"}
 _DAYS = {"D": 1, "W": 7, "M": 365 / 12, "Y": 365}
 _ABDOMINAL = re.compile(r"ABD|KUB|KIDNEY|RENAL|URETER|URINARY|(?<!GALL)BLADDER|PELV")
+_ABDOMINAL_CT = re.compile(r"LIVER|PANCREA|STONE|UROGRA|FLANK|WHOLE ?BODY|\bCAP\b")
+_ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|SINUS|NECK|CHEST|THORA|LUNG|CARDIAC|SPINE|KNEE|SHOULDER|EXTREMIT")
 
 
 def check_radiograph(dataset: Dataset) -> None:
@@ -36,10 +38,14 @@ def header_objection(dataset: Dataset) -> str | None:
         or tags.term(dataset, "PresentationIntentType") == "FOR PROCESSING"
     ):
         return "The image is raw detector data (FOR PROCESSING). Send the one made for presentation."
-    if (frames := int(tags.number(dataset, "NumberOfFrames") or 1)) > 1:
+    if (frames := tags.frame_count(dataset)) > 1:
         return f"The image has {frames} frames; only single radiographs are analysed."
     if not is_frontal(dataset):
         return "The header gives a lateral or oblique view; only frontal views are analysed."
+    return age_objection(dataset)
+
+
+def age_objection(dataset: Dataset) -> str | None:
     # An age of exactly zero is what de-identification leaves, so there the pixels decide.
     if 0 < _age_days(dataset) < YOUNGEST_YEARS * _DAYS["Y"]:
         return f"The model cannot judge children under {YOUNGEST_YEARS} years of age."
@@ -52,6 +58,17 @@ def says_abdominal(dataset: Dataset) -> bool | None:
     if _ABDOMINAL.search(f"{part} {tags.term(dataset, 'SeriesDescription')}"):
         return True
     return None if part.strip() in ("", "UNKNOWN", "OTHER") else False
+
+
+def ct_says_abdominal(dataset: Dataset) -> bool | None:
+    """One scan often runs from the neck to the pelvis under one part's name, so every description counts."""
+    words = " ".join(
+        tags.term(dataset, keyword)
+        for keyword in ("BodyPartExamined", "SeriesDescription", "ProtocolName", "StudyDescription")
+    )
+    if _ABDOMINAL.search(words) or _ABDOMINAL_CT.search(words):
+        return True
+    return False if _ELSEWHERE.search(words) else says_abdominal(dataset)
 
 
 def _age_days(dataset: Dataset) -> float:

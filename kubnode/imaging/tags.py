@@ -62,6 +62,10 @@ def number(dataset: Dataset, keyword: str) -> float | None:
     return next(iter(numbers(dataset, keyword)), None)
 
 
+def frame_count(dataset: Dataset) -> int:
+    return max(int(number(dataset, "NumberOfFrames") or 1), 1)
+
+
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     return [item for item in values(dataset, keyword) if isinstance(item, Dataset)]
 

@@ -1,0 +1,175 @@
+"""From the files of a CT stack to a volume, and the way back to their pixels."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.findings import Volume
+from kubnode.geometry import Mask, Orientation, VoxelMask
+from kubnode.imaging import tags
+from kubnode.imaging.ct import traits
+from kubnode.imaging.ct.choose import Choice, choose, size_objection
+from kubnode.imaging.ct.groups import frame_headers
+from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe
+from kubnode.imaging.ct.stacks import Stack
+from kubnode.imaging.errors import NotJudged, Unreadable
+from kubnode.imaging.files import read_file
+from kubnode.imaging.greys import padding_range
+from kubnode.imaging.pixels import Stored, decode_frames
+
+AIR_HU = -1024
+
+_DENSEST_TISSUE_HU = 3000
+_LIGHTEST_TISSUE_HU = -500
+_MOST_THREADS = 4
+
+Source = Path | Dataset
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    volume: Volume
+    stack: Stack
+    turn: Orientation  # from a source slice's pixels to the volume's
+    lossy: bool
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """The source of each of the volume's slices."""
+        return self.stack.frames
+
+    def source_masks(self, mask: VoxelMask) -> dict[int, Mask]:
+        """For each slice that `mask` touches, its part on the source's own pixels."""
+        _, rows, columns = self.volume.hu.shape
+        back = self.turn.inverse
+        return {at: back.apply_to_mask(part, (rows, columns)) for at, part in mask.sections.items()}
+
+
+class Parts:
+    """The instances of one job, known by their headers alone."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources: dict[str, Source] = {}
+        self.instances: dict[str, Instance] = {}
+        self.damage: list[Unreadable] = []  # of the files that gave no header
+        self.owners: set[tuple[str, ...]] = set()
+        for source in sources:
+            try:
+                header = _open(source, header_only=True)
+            except Unreadable as error:
+                self.damage.append(error)
+                continue
+            instance = describe(header)
+            self._sources[instance.uid], self.instances[instance.uid] = source, instance
+            self.owners.add(owner(header))
+
+    def choices(self) -> list[Choice]:
+        return choose(self.instances.values())
+
+    def header(self, uid: str) -> Dataset:
+        return _open(self._sources[uid], header_only=True)
+
+    def check(self) -> None:
+        if len(self.owners) > 1:
+            raise Unreadable("The slices belong to more than one patient or study.")
+        if self.damage:
+            raise Unreadable(f"One of the series' files cannot be read. {self.damage[0]}")
+
+    def read(self, stack: Stack) -> Series:
+        """Raises `Unreadable` or `NotJudged`."""
+        if objection := size_objection(stack):
+            raise Unreadable(objection)
+        if stack.gaps:
+            places = "one place" if stack.gaps == 1 else f"{stack.gaps} places"
+            raise NotJudged(f"The series has gaps: slices are missing in {places}.")
+        grid = stack.frames[0].grid
+        turn = _upright(grid)
+        hu = np.empty((len(stack.frames), *(grid.shape[::-1] if turn.swaps_axes else grid.shape)), np.int16)
+        targets: dict[str, dict[int, NDArray[np.int16]]] = defaultdict(dict)
+        for frame, target in zip(stack.frames, hu, strict=True):
+            targets[frame.uid][frame.number] = turn.inverse.apply(target)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            lossy = list(pool.map(lambda uid: _fill(self._sources[uid], targets[uid]), targets))
+        if hu.min() > _LIGHTEST_TISSUE_HU:
+            raise NotJudged(f"{traits.NOT_HU} Nothing in the images is as light as air.")
+        return Series(_place(hu, stack, turn), stack, turn, any(lossy))
+
+
+def read_series(sources: Sequence[Source]) -> Series:
+    """The best stack among `sources`, which may be in any order. Raises `Unreadable` or `NotJudged`."""
+    parts = Parts(sources)
+    parts.check()
+    choice = next(iter(parts.choices()), Choice((), "", "There are no slices."))
+    if choice.reason:
+        raise NotJudged(choice.reason)
+    return parts.read(choice.stacks[0])
+
+
+def owner(header: Dataset) -> tuple[str, ...]:
+    """Slices that differ in this are never put together."""
+    keywords = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+    return tuple(tags.text(header, keyword).rstrip("^= ") for keyword in keywords)
+
+
+def _open(source: Source, *, header_only: bool = False) -> Dataset:
+    return source if isinstance(source, Dataset) else read_file(source, header_only=header_only)
+
+
+def _fill(source: Source, targets: dict[int, NDArray[np.int16]]) -> bool:
+    """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
+    dataset, filled = _open(source), 0
+    decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
+    for number, (stored, header) in enumerate(decoded, 1):
+        if number in targets and stored.shape == targets[number].shape:
+            targets[number][:] = _to_hu(stored, header)
+            filled += 1
+    if filled < len(targets):
+        raise Unreadable("The pixel data do not hold the slices that the header describes.")
+    return tags.text(dataset, "LossyImageCompression") == "01"
+
+
+def _to_hu(stored: Stored, header: Dataset) -> NDArray[np.int16]:
+    slope, intercept = tags.number(header, "RescaleSlope") or 1, tags.number(header, "RescaleIntercept") or 0
+    hu = np.asarray(cv2.addWeighted(stored, slope, stored, 0, intercept, dtype=cv2.CV_16S), dtype=np.int16)
+    padding = padding_range(header, signed=stored.dtype.kind == "i")
+    # Padding below air needs no care, and a header that names a tissue's value as padding is wrong.
+    if padding and min(end * slope + intercept for end in padding) > _DENSEST_TISSUE_HU:
+        hu[(stored >= padding[0]) & (stored <= padding[1])] = AIR_HU
+    return np.maximum(hu, AIR_HU, out=hu)
+
+
+def _upright(grid: Grid) -> Orientation:
+    """The turn after which rows run most nearly to the back, and columns to the left."""
+
+    def fit(turn: Orientation) -> float:
+        _, row_step, column_step = _axes(grid, turn)
+        return float(row_step[1] / np.linalg.norm(row_step) + column_step[0] / np.linalg.norm(column_step))
+
+    return max((Orientation(turns, mirrored) for turns in range(4) for mirrored in (False, True)), key=fit)
+
+
+def _axes(grid: Grid, turn: Orientation) -> NDArray[np.float64]:
+    """Of the turned slice: the way from the source's first pixel to its own, a row's step, and a column's."""
+    steps = np.array([grid.orientation[3:], grid.orientation[:3]]) * np.array(grid.spacing_mm)[:, None]
+    corners = turn.apply(np.indices((2, 2)).transpose(1, 2, 0))  # which corner of the source each one was
+    first = corners[0, 0]
+    return (
+        np.array([first * np.subtract(grid.shape, 1), corners[1, 0] - first, corners[0, 1] - first]) @ steps
+    )
+
+
+def _place(hu: NDArray[np.int16], stack: Stack, turn: Orientation) -> Volume:
+    offset, row_step, column_step = _axes(stack.frames[0].grid, turn)
+    corners = np.array([frame.position_mm for frame in stack.frames]) + offset
+    claimed = any(frame.contrast_claimed for frame in stack.frames)
+    return Volume(hu, corners, row_step, column_step, stack.thickness_mm, claimed)

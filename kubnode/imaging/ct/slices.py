@@ -1,0 +1,185 @@
+"""All that choosing needs to know of one CT instance. It holds no patient detail."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from pydantic import TypeAdapter
+from pydicom import Dataset
+from pydicom.uid import CTImageStorage
+
+from kubnode.imaging import tags
+from kubnode.imaging.ct import traits
+from kubnode.imaging.ct.groups import frame_headers
+from kubnode.imaging.limits import MAX_SLICES
+from kubnode.imaging.scope import ct_says_abdominal
+from kubnode.imaging.syntaxes import CT_CLASSES
+
+NOT_CT = "Not a CT image, such as a dose report."
+NOT_AXIAL = "The slices are not axial."
+NO_GEOMETRY = "The header does not say where the slices lie, or how large a pixel is."
+
+_MOST_TILTED = math.cos(math.radians(32))  # a gantry tilts by up to 30 degrees
+_PIXEL_MM = (0.05, 5)
+_THICKEST_MM = 20
+_FARTHEST_MM = 1e5
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What the slices of one volume must share."""
+
+    shape: tuple[int, int]
+    spacing_mm: tuple[float, ...]  # between rows, between columns
+    orientation: tuple[float, ...]  # the direction along a row, then down a column
+    frame_of_reference: str
+    posture: str
+
+    @property
+    def footward(self) -> tuple[float, ...]:
+        """The direction at right angles to the slices that leads to the feet."""
+        ax, ay, az, bx, by, bz = self.orientation
+        normal = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
+        return tuple(-part if normal[2] > 0 else part for part in normal)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One slice: a classic instance, or one frame of an enhanced one."""
+
+    uid: str  # of its instance
+    number: int  # in that instance, from 1
+    sop_class: str
+    instance_number: int
+    grid: Grid
+    position_mm: tuple[float, ...]
+    thickness_mm: float | None
+    kernel: str
+    sharp: bool
+    derived: bool
+    contrast_claimed: bool
+    acquisition: str  # its Acquisition Number
+    irradiation: str  # its Irradiation Event UID
+    time_s: float | None
+
+    @property
+    def enhanced(self) -> bool:
+        return self.sop_class != CTImageStorage
+
+    @property
+    def label(self) -> int | None:
+        """The number under which a viewer shows it."""
+        return self.number if self.enhanced else self.instance_number or None
+
+
+@dataclass(frozen=True)
+class Instance:
+    uid: str
+    series_uid: str
+    series_number: int | None
+    abdominal: bool | None  # by its header; None where that names no body part
+    frames: tuple[Frame, ...]  # those that could be part of a volume
+    objection: str | None  # to the first frame that could not
+
+    def to_json(self) -> str:
+        return _JSON.dump_json(self).decode()
+
+    @staticmethod
+    def from_json(text: str) -> Instance:
+        return _JSON.validate_json(text)
+
+
+_JSON = TypeAdapter(Instance)
+
+
+def describe(header: Dataset) -> Instance:
+    """Never raises: a header that is damaged, or no CT's, gives an instance with an objection."""
+    instance_uid = _name(header, "SOPInstanceUID")
+    found: list[Frame | str]
+    if tags.text(header, "SOPClassUID") not in CT_CLASSES:
+        found = [NOT_CT]
+    elif (count := tags.frame_count(header)) > MAX_SLICES:
+        found = [f"The image has {count:,} slices; the limit is {MAX_SLICES:,}."]
+    else:
+        found = [_frame(one, instance_uid, number) for number, one in enumerate(frame_headers(header), 1)]
+        found = found if len(found) == count else [NO_GEOMETRY]
+    return Instance(
+        instance_uid,
+        _name(header, "SeriesInstanceUID"),
+        _integer(header, "SeriesNumber"),
+        ct_says_abdominal(header),
+        tuple(frame for frame in found if isinstance(frame, Frame)),
+        next((objection for objection in found if isinstance(objection, str)), None),
+    )
+
+
+def _frame(header: Dataset, instance_uid: str, number: int) -> Frame | str:
+    if objection := traits.kind_objection(header):
+        return objection
+    grid, position = _grid(header), tuple(tags.numbers(header, "ImagePositionPatient"))
+    if grid is None or len(position) != 3 or max(map(abs, position)) > _FARTHEST_MM:
+        return NO_GEOMETRY
+    leftward = max(abs(grid.orientation[0]), abs(grid.orientation[3]))
+    if min(-grid.footward[2], leftward) < _MOST_TILTED:
+        return NOT_AXIAL
+    thickness = tags.number(header, "SliceThickness") or 0
+    return Frame(
+        instance_uid,
+        number,
+        _name(header, "SOPClassUID"),
+        _integer(header, "InstanceNumber") or 0,
+        grid,
+        position,
+        thickness if 0 < thickness <= _THICKEST_MM else None,
+        _name(header, "ConvolutionKernel"),
+        traits.is_sharp(header),
+        traits.is_derived(header),
+        traits.claims_contrast(header),
+        _name(header, "FrameAcquisitionNumber") or _name(header, "AcquisitionNumber"),
+        _name(header, "IrradiationEventUID"),
+        _time_s(header),
+    )
+
+
+def _grid(header: Dataset) -> Grid | None:
+    shape = _integer(header, "Rows") or 0, _integer(header, "Columns") or 0
+    spacing, cosines = tags.numbers(header, "PixelSpacing"), tags.numbers(header, "ImageOrientationPatient")
+    if min(shape) < 2 or len(spacing) != 2 or len(cosines) != 6:
+        return None
+    along, down = cosines[:3], cosines[3:]
+    errors = math.hypot(*along) - 1, math.hypot(*down) - 1, dot(along, down)
+    if min(spacing) < _PIXEL_MM[0] or max(spacing) > _PIXEL_MM[1] or not all(abs(e) < 0.01 for e in errors):
+        return None
+    frame_of_reference, posture = _name(header, "FrameOfReferenceUID"), _name(header, "PatientPosition")
+    return Grid(shape, tuple(spacing), tuple(cosines), frame_of_reference, posture)
+
+
+def dot(one: Sequence[float], other: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(one, other, strict=True))
+
+
+def _time_s(header: Dataset) -> float | None:
+    """Midnight exactly is what de-identification leaves, and counts as unknown."""
+    stamp = tags.text(header, "FrameAcquisitionDateTime")
+    if not stamp and (time := tags.text(header, "AcquisitionTime")):
+        stamp = f"{tags.day(header, 'AcquisitionDate') or date(2000, 1, 1):%Y%m%d}{time.replace(':', '')}"
+    match = re.match(r"\d{14}(\.\d{1,6})?", stamp or tags.text(header, "AcquisitionDateTime"), re.ASCII)
+    try:
+        moment = datetime.fromisoformat(f"{match[0][:8]}T{match[0][8:]}Z") if match else None
+    except ValueError:
+        return None
+    return moment.timestamp() if moment and moment.timestamp() % 86400 else None
+
+
+def _integer(header: Dataset, keyword: str) -> int | None:
+    value = tags.number(header, keyword)
+    return None if value is None or abs(value) >= 2**31 else int(value)
+
+
+def _name(header: Dataset, keyword: str) -> str:
+    """Fit for JSON and for any database."""
+    return re.sub(r"[^ -~]", "?", tags.text(header, keyword)[:256])
