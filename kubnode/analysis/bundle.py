@@ -62,11 +62,12 @@ class SliceNetworkSettings(Part):
 
 
 class SliceClassifierSettings(Part):
-    """CT: the network `classifier` scores whole axial slices, and outlines nothing."""
+    """CT: the network `classifier` scores axial slices, whole or by flank, and outlines nothing."""
 
     method: Literal["slice_classifier"] = "slice_classifier"
     size_px: int = Field(gt=0)
     window_hu: tuple[int, int] = (-200, 1000)
+    field: Literal["slice", "flanks"] = "slice"
 
 
 KubSettings = DenseSettings | SlidingWindowSettings
