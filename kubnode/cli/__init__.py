@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from kubnode import __version__
 
-BUILT_IN = ("demo", "serve", "analyze", "evaluate", "models")
+BUILT_IN = ("demo", "init", "peers", "check", "serve", "jobs", "console", "analyze", "evaluate", "models")
 ENTRY_POINT_GROUP = "kubnode.commands"  # how training joins, without the node importing it
 
 
@@ -20,7 +20,8 @@ class LazyCommands(TyperGroup):
         entry = _entry_point(cmd_name)
         if entry is None:
             return None
-        target, holder = entry.load(), typer.Typer()
+        target = entry.load()
+        holder = typer.Typer(rich_markup_mode=None if cmd_name in BUILT_IN else "rich")
         if isinstance(target, typer.Typer):
             holder.add_typer(target, name=cmd_name)
         else:
@@ -58,7 +59,7 @@ def root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """A DICOM node that finds urinary stones on KUB radiographs. Research use. Not for diagnosis."""
+    """A DICOM node that finds urinary stones on KUB radiographs and CT. Research use. Not for diagnosis."""
 
 
 def main() -> None:

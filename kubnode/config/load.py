@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from kubnode.config.file import ConfigError, read_text
 from kubnode.config.root import Config
@@ -26,9 +25,7 @@ def parse_config(text: str, path: Path | None) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        # A misspelt key also shows as a missing one, and the misspelling is the cause.
-        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        raise ConfigError(_describe(first)) from error
+        raise ConfigError(describe_mistake(error)) from error
 
 
 def environment_under(key: tuple[str, ...]) -> str | None:
@@ -49,7 +46,9 @@ def _checked(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
-def _describe(error: ErrorDetails) -> str:
+def describe_mistake(errors: ValidationError) -> str:
+    # A misspelt key also shows as a missing one, and the misspelling is the cause.
+    error = min(errors.errors(), key=lambda details: details["type"] != "extra_forbidden")
     key = tuple(part for part in error["loc"] if isinstance(part, str))
     match error["type"]:
         case "extra_forbidden":

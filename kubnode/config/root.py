@@ -19,7 +19,7 @@ from kubnode.config.tables import (
     Table,
     TlsSettings,
 )
-from kubnode.config.values import as_network
+from kubnode.config.values import as_network, is_loopback
 
 RESULTS_FOLDER = "(folder)"  # stands for a peer's name where results go to data_dir/results
 
@@ -70,6 +70,16 @@ class Config(BaseSettings):
             return {RESULTS_FOLDER: ["sc", "seg", "sr", "gsps"]}
         return {name: list(self.peers[name].results) for name in self._destinations(sender)}
 
+    def why_it_cannot_call(self, name: str) -> str | None:
+        """The trap of a first peer on another machine."""
+        sources = self.peers[name].sources
+        if not self.node.loopback_only or not sources or any(map(is_loopback, sources)):
+            return None
+        return (
+            f"The node listens on {self.node.host} only, so {name} cannot send to it from another machine. "
+            'Set host = "0.0.0.0" under [node], and restart the node.'
+        )
+
     def _destinations(self, sender: str) -> tuple[str, ...]:
         results_to = self.peers[sender].results_to
         return (sender,) if results_to is None else results_to
@@ -79,7 +89,7 @@ class Config(BaseSettings):
         if not self.peers and not self.node.loopback_only:
             raise ValueError(
                 f'node.host: "{self.node.host}" would admit anyone on the network; '
-                "add a [peers.NAME] table for each sender first"
+                'use "127.0.0.1" until there is a peer, or add a [peers.NAME] table for each sender'
             )
         for name, peer in self.peers.items():
             if not re.fullmatch(r"[\w-]{1,64}", name):

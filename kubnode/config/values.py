@@ -53,13 +53,15 @@ def _expand_home(path: Path) -> Path:
         raise ValueError(f"there is no home folder for {path.parts[0]}; write the path in full") from error
 
 
-def _split(value: object) -> object:
-    """A list from the environment comes as text: `sc,seg`, or `["sc", "seg"]`."""
-    return re.findall(r"""[^][,"'\s]+""", value) if isinstance(value, str) else value
+def split(text: str) -> list[str]:
+    """A list from the environment or a command comes as text: `sc,seg`, or `["sc", "seg"]`."""
+    return re.findall(r"""[^][,"'\s]+""", text)
 
 
 Item = TypeVar("Item")
-Several = Annotated[tuple[Item, ...], BeforeValidator(_split)]
+Several = Annotated[
+    tuple[Item, ...], BeforeValidator(lambda value: split(value) if isinstance(value, str) else value)
+]
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 Host = Annotated[str, AfterValidator(_check_host)]
 Source = Annotated[str, AfterValidator(_check_source)]

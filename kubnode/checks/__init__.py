@@ -1,0 +1,1 @@
+"""What `kubnode check` tests, each with how to mend it. Nothing is stored, here or at a peer."""

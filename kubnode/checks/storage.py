@@ -1,0 +1,77 @@
+"""Whether the database and the disk can be used, and what a node that has run there has to report."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import RowMapping, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from kubnode.checks.verdict import Grade, Verdict
+from kubnode.config import Config, ConfigError
+from kubnode.jobs.processes import SILENCE_S
+from kubnode.jobs.store import describe
+from kubnode.jobs.tables import Now, processes, rejections
+from kubnode.jobs.visit import visit_store
+
+RECENT_S = 3600
+REJECTIONS_SHOWN = 5
+COMFORTABLE_MIB = 5 * 1024
+
+
+@dataclass(frozen=True)
+class Database:
+    verdict: Verdict
+    processes: tuple[RowMapping, ...] = ()  # that are alive
+    rejections: tuple[RowMapping, ...] = ()  # the latest
+
+
+def check_database(config: Config) -> Database:
+    alive = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
+    recent = select(rejections).where(rejections.c.last_at > Now() - RECENT_S)
+    recent = recent.order_by(rejections.c.last_at.desc()).limit(REJECTIONS_SHOWN)
+    try:
+        with visit_store(config.node) as store, store.reading() as connection:
+            url = store.engine.url
+            found = [tuple(connection.execute(query).mappings()) for query in (alive, recent)]
+    except (ConfigError, SQLAlchemyError) as error:
+        cause = str(error) if isinstance(error, ConfigError) else describe(error)
+        advice = (
+            "Check that Postgres runs, and the user, password and name in node.database."
+            if config.node.database
+            else "Run this as the node's own user, and check node.data_dir."
+        )
+        return Database(Verdict(Grade.FAIL, "database", f"{cause.rstrip('.')}. {advice}"))
+    place = f"Postgres, {url.database} on {url.host or 'this machine'}"
+    text = place if config.node.database else f"SQLite, in {config.node.data_dir}"
+    return Database(Verdict(Grade.OK, "database", text), *found)
+
+
+def check_disk(config: Config) -> Verdict:
+    data_dir, reserve_mib = config.node.data_dir, config.limits.free_disk_mib
+    folder = next(each for each in (data_dir, *data_dir.parents) if os.access(each, os.F_OK))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        fault = "this user cannot write to it" if folder.is_dir() else "it is not a folder"
+        advice = "Give the node's user a folder of its own, and name it in node.data_dir."
+        return Verdict(Grade.FAIL, "disk", f"{folder}: {fault}. {advice}")
+    free_mib = shutil.disk_usage(folder).free / 2**20
+    text = f"{free_mib / 1024:.1f} GiB free under {data_dir}"
+    advice = "Free some space, lower node.keep_days, or move node.data_dir."
+    if free_mib <= reserve_mib:
+        refusal = f"under the {reserve_mib} MiB of limits.free_disk_mib, so images would be refused"
+        return Verdict(Grade.FAIL, "disk", f"{text}, which is {refusal}. {advice}")
+    if free_mib < reserve_mib + COMFORTABLE_MIB:
+        return Verdict(Grade.NOTE, "disk", f"{text}, which a few CT studies would fill. {advice}")
+    return Verdict(Grade.OK, "disk", text)
+
+
+def recent_trouble(database: Database) -> Iterator[Verdict]:
+    for process in database.processes:
+        for fault in process["faults"]:
+            yield Verdict(
+                Grade.NOTE, "running node", f"Process {process['pid']} on {process['host']}: {fault}"
+            )
+    for row in database.rejections:
+        call = f'"{row["calling_ae"]}" at {row["address"]} called "{row["called_ae"]}" within the last hour.'
+        yield Verdict(Grade.NOTE, "rejected", f"{call} {row['reason']}")

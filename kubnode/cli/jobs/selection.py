@@ -1,0 +1,113 @@
+"""The options with which every `kubnode jobs` command says which jobs it means."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import astuple, dataclass
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from kubnode.cli.errors import fail
+
+if TYPE_CHECKING:
+    from kubnode.jobs.search import Filters
+    from kubnode.jobs.store import Store
+
+State = Literal["queued", "running", "done", "skipped", "failed", "pending", "sent", "refused", "cancelled"]
+UNIT_S = {"m": 60, "h": 3600, "d": 86_400}
+
+Since = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help='From this time: 2027-01-31, "2027-01-31 14:00", or 30m, 6h or 2d ago.'
+    ),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time. A date includes its day.")]
+
+
+@dataclass(frozen=True)
+class Selection:
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="WHAT", help="A job's number, accession number, patient ID or UID."),
+    ] = None
+    job: Annotated[int | None, typer.Option(metavar="N", help="By the job's number alone.")] = None
+    accession: Annotated[str | None, typer.Option(metavar="NUMBER", help="By accession number alone.")] = None
+    patient_id: Annotated[str | None, typer.Option(metavar="ID", help="By patient ID alone.")] = None
+    uid: Annotated[
+        str | None,
+        typer.Option("--uid", metavar="UID", help="By the UID of a study, series, image or result."),
+    ] = None
+    state: Annotated[
+        State | None,
+        typer.Option(
+            "--state",
+            metavar="STATE",
+            help="Of the job: queued, running, done, skipped, failed. "
+            "Or of a result: pending, sent, refused, cancelled.",
+        ),
+    ] = None
+    peer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The peer that sent the images, or gets the results.")
+    ] = None
+    since: Since = None
+    until: Until = None
+
+    def filters(self) -> Filters:
+        from kubnode.jobs.search import Filters
+        from kubnode.jobs.tables import DeliveryState, JobState
+
+        return Filters(
+            text=self.text,
+            number=self.job,
+            accession_number=self.accession,
+            patient_id=self.patient_id,
+            uid=self.uid,
+            state=next((state for state in JobState if state == self.state), None),
+            delivery=next((state for state in DeliveryState if state == self.state), None),
+            peer=self.peer,
+            since=read_time("--since", self.since),
+            until=read_time("--until", self.until, end_of_day=True),
+        )
+
+    def require_something(self) -> None:
+        """An empty value, as from a script's unset variable, must not widen what is acted on."""
+        given = [value for value in astuple(self) if value is not None]
+        if not given or any(isinstance(value, str) and not value.strip() for value in given):
+            fail(
+                "say which jobs: a number, accession number, patient ID or UID, or --state, --peer or --since"
+            )
+
+    def numbers(self, store: Store) -> list[int]:
+        """Oldest first. Ends the command if there is none, or if WHAT could mean two things."""
+        from kubnode.jobs.search import matching_numbers, meanings
+
+        filters = self.filters()
+        if not (found := matching_numbers(store, filters)):
+            fail("no job matches")
+        if self.text is not None:
+            readings = (set(matching_numbers(store, meaning)) & set(found) for meaning in meanings(self.text))
+            if any(reading and len(reading) < len(found) for reading in readings):
+                fail(
+                    f"{self.text!r} means more than one thing; use --job, --accession, --patient-id or --uid"
+                )
+        return found
+
+
+def read_time(option: str, text: str | None, *, end_of_day: bool = False) -> float | None:
+    """A time with no zone is this machine's."""
+    if text is None:
+        return None
+    text = text.strip()
+    if ago := re.fullmatch(r"(\d{1,6}) ?([mhd])", text):
+        return time.time() - int(ago[1]) * UNIT_S[ago[2]]
+    try:
+        moment = datetime.fromisoformat(text)
+        if end_of_day and text in (moment.strftime("%Y-%m-%d"), moment.strftime("%Y%m%d")):
+            moment += timedelta(days=1)
+        return moment.timestamp()
+    except (ValueError, OverflowError):
+        fail(f'{option}: {text!r} is not a time; write 2027-01-31, "2027-01-31 14:00", 30m, 6h or 2d')

@@ -1,0 +1,150 @@
+"""Jobs as text and as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from kubnode.cli.output import counted, local_time, print_table, printable
+
+if TYPE_CHECKING:
+    from kubnode.jobs.records import Arriving, Job, Story
+
+INNER = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
+REASON_WIDTH = 60
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    """Its fields but for the node's inner ones, with times in UTC."""
+    return asdict(
+        record,
+        dict_factory=lambda pairs: {key: _value(key, value) for key, value in pairs if key not in INNER},
+    )
+
+
+def job_json(job: Job) -> dict[str, Any]:
+    return as_json(job) | {"findings": job.summary}
+
+
+def story_json(story: Story) -> dict[str, Any]:
+    images, events = ([as_json(each) for each in part] for part in (story.images, story.events))
+    return job_json(story.job) | {"images": images, "events": events}
+
+
+def print_jobs(jobs: Sequence[Job]) -> None:
+    heading = ("JOB", "RECEIVED", "FROM", "TYPE", "ACCESSION", "PATIENT ID", "STATE", "DELIVERY", "RESULT")
+    rows = [
+        (
+            job.id,
+            local_time(job.created_at),
+            job.peer,
+            job.modality,
+            job.accession_number or None,
+            job.patient_id or None,
+            job.state,
+            _delivery(job),
+            _shortened(_result(job)),
+        )
+        for job in jobs
+    ]
+    print_table([heading, *rows])
+
+
+def arriving_line(study: Arriving) -> str:
+    whose = f"accession {study.accession_number or '-'}, patient {study.patient_id or '-'}"
+    so_far = f"{counted(study.images, 'image')}, the last at {local_time(study.last_image_at)}"
+    return printable(f"A CT study is arriving: {whose}, {so_far}.")
+
+
+def print_story(story: Story) -> None:
+    job, summary = story.job, story.job.summary or {}
+    callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in story.images)
+    model = summary.get("model")
+    facts = {
+        "Job": f"{job.id}, {job.state}{', in a silent trial' if job.silent else ''}",
+        "Result": _result(job),
+        "Statement": summary.get("statement"),
+        "Patient": job.patient_name,
+        "Patient ID": job.patient_id,
+        "Accession": job.accession_number,
+        "Study UID": job.study_uid,
+        "Series UID": ", ".join(dict.fromkeys(filter(None, (image.series_uid for image in story.images)))),
+        "Image UID": story.images[0].sop_instance_uid if len(story.images) == 1 else None,
+        "Received": f"{counted(len(story.images), 'image')} from {', '.join(callers)}",
+        "Model": model and f"{model['name']} {model['version']}",
+    }
+    print_table((f"{name}:", value) for name, value in facts.items() if value)
+    stones = [
+        (
+            stone["number"],
+            stone["side"],
+            " ".join(filter(None, (stone.get("level"), stone["site"]))),
+            _size(stone),
+            stone["score"],
+        )
+        for stone in summary.get("stones", ())
+    ]
+    _section(("STONE", "SIDE", "SITE", "SIZE", "SCORE"), stones)
+    deliveries = [
+        (each.peer, each.kind, each.state, each.sop_instance_uid, _note(each.reason, each.replaced_by))
+        for each in job.deliveries
+    ]
+    _section(("TO", "RESULT", "STATE", "SOP INSTANCE UID", ""), deliveries)
+    names = {None: "job"} | {each.id: f"{each.kind} to {each.peer}" for each in job.deliveries}
+    events = [
+        (local_time(each.at), names[each.delivery_id], each.state, each.reason or "") for each in story.events
+    ]
+    _section(("TIME", "WHAT", "BECAME", ""), events)
+
+
+def _section(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        typer.echo()
+        print_table([heading, *rows])
+
+
+def _result(job: Job) -> str | None:
+    if job.purged_at is not None:
+        return "Its details are no longer kept."
+    text = job.reason
+    if job.state == "done":
+        stones = (job.summary or {}).get("stones")
+        found = counted(len(stones), "stone") if stones else "Stone present, not outlined"
+        text = f"{found}." if job.outcome == "stones" else "No stone detected."
+    return _note(text, job.replaced_by) or None
+
+
+def _note(text: str | None, replaced_by: int | None) -> str:
+    return " ".join(filter(None, (replaced_by and f"Replaced by job {replaced_by}.", text)))
+
+
+def _size(stone: dict[str, Any]) -> str | None:
+    if stone["long_axis_mm"] is None:
+        return None
+    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:g} mm"
+
+
+def _delivery(job: Job) -> str | None:
+    if job.silent:
+        return "silent"
+    return (
+        ", ".join(
+            f"{count} {state}" for state, count in Counter(each.state for each in job.deliveries).items()
+        )
+        or None
+    )
+
+
+def _shortened(text: str | None) -> str | None:
+    return f"{text[: REASON_WIDTH - 3]}..." if text and len(text) > REASON_WIDTH else text
+
+
+def _value(key: str, value: Any) -> Any:
+    if value is not None and (key == "at" or key.endswith("_at")):
+        return datetime.fromtimestamp(value, UTC).isoformat(timespec="milliseconds")
+    return value
