@@ -165,6 +165,28 @@ class ModelIdentity:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """The CT slices that a result is about."""
+
+    series_number: int | None
+    slices: int
+    thickness_mm: float | None = None  # None, as is the length, where they make no stack
+    length_mm: float | None = None
+    contrast_claimed: bool = False
+
+
+@dataclass(frozen=True)
+class EarlierResult:
+    """A result that a new one replaces."""
+
+    key: str
+    made: datetime  # with its time zone
+    study_uid: str | None = None
+    kinds: frozenset[str] = frozenset()  # of the objects that it had
+    only_if_pixels: str | None = None  # for another patient's: replaced only if this is the pixels' digest
+
+
+@dataclass(frozen=True)
 class Analysis:
     outcome: Outcome
     model: ModelIdentity
@@ -177,6 +199,8 @@ class Analysis:
     abdominal: bool = True  # False for another body part, which gets no result object at all
     key_slices: tuple[KeySlice, ...] = ()  # best first; a classifier's STONES has these, and no stones
     score: float | None = None  # a classifier's, for the whole series
+    extent: Extent | None = None  # for CT; the pipeline sets this, and what it replaces
+    replaces: tuple[EarlierResult, ...] = ()
 
     @property
     def film_stones(self) -> tuple[Stone, ...]:
@@ -190,13 +214,3 @@ class Analysis:
     def burden_mm3(self) -> float:
         """The volume of all the stones of a CT series."""
         return sum(stone.volume_mm3 for stone in self.ct_stones)
-
-
-@dataclass(frozen=True)
-class EarlierResult:
-    """A result that a new one replaces."""
-
-    key: str
-    made: datetime  # with its time zone
-    study_uid: str | None = None
-    kinds: frozenset[str] = frozenset()  # of the objects that it had

@@ -1,120 +1,90 @@
-"""The files that `kubnode analyze` reads, and those that it writes."""
+"""The jobs of `kubnode analyze`: running each, printing its result and writing its files."""
 
 import json
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import typer
 from PIL import Image
 
-from kubnode.analysis.model import Model
+from kubnode.analysis.bundle import BundleError
+from kubnode.analysis.model import Models
+from kubnode.cli.inputs import KEY_DIGITS, Job, holds_dicom
 from kubnode.datasets.errors import DatasetError
+from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
-from kubnode.datasets.wrap import wrap_image
+from kubnode.datasets.wrap import wrap_image, wrap_nifti
 from kubnode.findings import Analysis, Outcome
-from kubnode.imaging.files import is_dicom
-from kubnode.pipeline import Result, process, process_dataset, reject
+from kubnode.pipeline import Result, process, process_dataset, process_datasets, reject, skip
 from kubnode.results import wording
 from kubnode.service.logs import locate
 
 FINDINGS = "findings.json"
 
-_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_KEY_DIGITS = 12
-_OUTPUT_NAME = re.compile(rf".*-[0-9a-f]{{{_KEY_DIGITS}}}\.(overlay\.png|(sc|seg|sr|gsps)\.dcm)")
 
-
-def find_inputs(paths: Sequence[Path]) -> list[Path]:
-    """Each named file, and the images under each named folder: once each, in a fixed order."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        for file in _images_under(path) if path.is_dir() else [path]:
-            found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
-
-
-def analyse_files(paths: Sequence[Path], model: Model, out: Path, spacing_mm: float | None) -> int:
+def analyse_jobs(jobs: Sequence[Job], models: Models, out: Path, spacing_mm: float | None) -> int:
     """Write and print the result of each. Returns how many failed."""
     out.mkdir(parents=True, exist_ok=True)
     entries: list[dict[str, Any]] = []
     try:
-        for path in paths:
-            result = _process(path, model, spacing_mm)
-            entries.append({"file": str(path), **result.summary(), "outputs": _save(result, path, out)})
-            _print(path, result.analysis)
+        for job in jobs:
+            result, files = _process(job, models, spacing_mm), list(map(str, job.files))
+            outputs = _save(result, job, out)
+            entries.append({"file": files[0], "files": files, **result.summary(), "outputs": outputs})
+            _print(job, result.analysis)
     finally:  # an interrupted run keeps what it has finished
         _write_findings(entries, out)
     return sum(entry["outcome"] == Outcome.FAILED for entry in entries)
 
 
-def _print(path: Path, analysis: Analysis) -> None:
-    name = "".join(character if character.isprintable() else "?" for character in str(path))
+def _process(job: Job, models: Models, spacing_mm: float | None) -> Result:
+    path = job.files[0]
+    try:
+        if job.choice and job.choice.reason:
+            return skip(job.files, models, job.choice.reason, ["sc"] if job.choice.announce else [])
+        if is_nifti(path) and not holds_dicom(path):
+            return process_datasets(wrap_nifti(path), models)
+        if is_picture(path) and not holds_dicom(path):
+            return process_dataset(wrap_image(path, spacing_mm), models)
+        return process(job.files, models)
+    except DatasetError as error:
+        return reject(f"The {'volume' if is_nifti(path) else 'picture'} {error.problems[0].cause}.", models)
+    except BundleError:
+        raise
+    except Exception as error:  # noqa: BLE001 - one file must not end the run
+        return reject(f"The analysis met an internal error: {locate(error)}.", models)
+
+
+def _print(job: Job, analysis: Analysis) -> None:
+    name = "".join(character if character.isprintable() else "?" for character in str(job.files[0]))
+    name += f" and {len(job.files) - 1} more" if len(job.files) > 1 else ""
     if analysis.reason:
         typer.echo(f"{name}: {analysis.outcome.capitalize()}. {analysis.reason}")
         return
-    typer.echo(f"{name}: {' '.join([wording.headline(analysis), *wording.limits(analysis)])}")
+    said = [wording.headline(analysis), *wording.burden(analysis), *wording.limits(analysis)]
+    typer.echo(f"{name}: {' '.join(said)}")
     for stone in analysis.stones:
-        size, score = wording.describe_size(stone), wording.describe_score(stone)
+        size, score = wording.describe_measures(stone), wording.describe_score(stone)
         typer.echo(f"  Stone {stone.number} {wording.describe_site(stone)}: size {size}, score {score}")
 
 
-def _save(result: Result, path: Path, out: Path) -> list[str]:
+def _save(result: Result, job: Job, out: Path) -> list[str]:
+    source = job.files[0].stem if len(job.files) == 1 else job.files[0].absolute().parent.name
     # The key tells apart two inputs of one name, in this run or an earlier one.
-    stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', path.stem)[:64].strip('-') or 'image'}-{result.key[:_KEY_DIGITS]}"
-    names = []
-    for kind, dataset in result.objects.items():
-        names.append(f"{stem}.{kind}.dcm")
-        dataset.save_as(out / names[-1], enforce_file_format=True)
-    if result.overlay is not None:
-        names.append(f"{stem}.overlay.png")
-        Image.fromarray(result.overlay).save(out / names[-1], compress_level=1)
-    return names
+    stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', source)[:64].strip('-') or 'image'}-{result.key[:KEY_DIGITS]}"
+    pictures = {} if result.overlay is None else {"overlay": result.overlay}
+    for name, dataset in result.objects.items():
+        dataset.save_as(out / f"{stem}.{name}.dcm", enforce_file_format=True)
+        if name.startswith("sc-"):
+            pictures[name] = dataset.pixel_array
+    for name, picture in pictures.items():
+        Image.fromarray(picture).save(out / f"{stem}.{name}.png", compress_level=1)
+    return [*(f"{stem}.{name}.dcm" for name in result.objects), *(f"{stem}.{name}.png" for name in pictures)]
 
 
 def _write_findings(entries: list[dict[str, Any]], out: Path) -> None:
     partial = out / f".{FINDINGS}.partial"
     partial.write_text(json.dumps(entries, indent=2) + "\n", encoding="utf-8")
     partial.replace(out / FINDINGS)
-
-
-def _process(path: Path, model: Model, spacing_mm: float | None) -> Result:
-    try:
-        if not is_picture(path) or _holds_dicom(path):
-            return process([path], model)
-        return process_dataset(wrap_image(path, spacing_mm), model)
-    except DatasetError as error:
-        return reject(f"The picture {error.problems[0].cause}.", model)
-    except Exception as error:  # noqa: BLE001 - one file must not end the run
-        return reject(f"The analysis met an internal error: {locate(error)}.", model)
-
-
-def _images_under(folder: Path) -> Iterator[Path]:
-    """Links to folders are followed, but never round in a circle."""
-    seen: set[str] = set()
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from filter(_is_input, (Path(parent, name) for name in sorted(names)))
-
-
-def _is_input(path: Path) -> bool:
-    if path.name.startswith(".") or path.name.upper() == "DICOMDIR" or _OUTPUT_NAME.fullmatch(path.name):
-        return False
-    if is_picture(path) or path.suffix.lower() in _DICOM_SUFFIXES:
-        return True
-    # A file that cannot be opened may be a film, so it is reported and not passed over.
-    return path.is_file() and (not os.access(path, os.R_OK) or _holds_dicom(path))
-
-
-def _holds_dicom(path: Path) -> bool:
-    return path.is_file() and os.access(path, os.R_OK) and is_dicom(path)
-
-
-def _raise(error: OSError) -> NoReturn:
-    raise error

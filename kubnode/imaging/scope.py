@@ -7,7 +7,7 @@ from pydicom import Dataset, uid
 from kubnode.imaging import tags
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.orientation import is_frontal
-from kubnode.imaging.syntaxes import CAPTURE_CLASSES, FOR_PROCESSING_CLASS, RADIOGRAPH_CLASSES
+from kubnode.imaging.syntaxes import CAPTURE_CLASSES, CT_CLASSES, FOR_PROCESSING_CLASS, RADIOGRAPH_CLASSES
 
 YOUNGEST_YEARS = 2
 
@@ -18,13 +18,17 @@ _ABDOMINAL_CT = re.compile(r"LIVER|PANCREA|STONE|UROGRA|FLANK|WHOLE ?BODY|\bCAP\
 _ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|SINUS|NECK|CHEST|THORA|LUNG|CARDIAC|SPINE|KNEE|SHOULDER|EXTREMIT")
 
 
+def is_ct(dataset: Dataset) -> bool:
+    return tags.text(dataset, "SOPClassUID") in CT_CLASSES
+
+
 def check_radiograph(dataset: Dataset) -> None:
     """Raise unless the object is a radiograph, of whatever body part."""
     sop_class = uid.UID(tags.text(dataset, "SOPClassUID"))
     if not sop_class.is_valid:
         raise Unreadable("The file is truncated or damaged: it has no valid SOP Class UID.")
     if sop_class not in RADIOGRAPH_CLASSES:
-        raise NotJudged(f"Not a radiograph: its SOP class is {sop_class.name}.")
+        raise NotJudged(f"Not a radiograph or a CT image: its SOP class is {sop_class.name}.")
     modality = tags.term(dataset, "Modality")
     if sop_class in CAPTURE_CLASSES and modality not in _FILM_MODALITIES:
         name = modality if re.fullmatch(r"[A-Z]{2,8}", modality) else "unknown"

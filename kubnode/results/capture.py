@@ -6,13 +6,18 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from kubnode.imaging import tags
+from kubnode.imaging.ct.slices import Frame
 from kubnode.imaging.syntaxes import CAPTURE_CLASSES
 from kubnode.results import wording
 from kubnode.results.header import Header
 from kubnode.results.origin import DEVICE, IMAGE_TYPE_MARK, MANUFACTURER
+from kubnode.results.references import reference
 
 
-def encode_capture(header: Header, overlay: NDArray[np.uint8]) -> Dataset:
+def encode_capture(
+    header: Header, overlay: NDArray[np.uint8], page: int = 0, shown: Frame | None = None
+) -> Dataset:
+    """Page 0 is the whole result. A further one is a key image of the slice that is `shown`."""
     source = header.stand_in()
     capture = hd.sc.SCImage(
         overlay,
@@ -21,7 +26,7 @@ def encode_capture(header: Header, overlay: NDArray[np.uint8]) -> Dataset:
         coordinate_system="PATIENT",
         patient_orientation=("L", "F"),
         study_instance_uid=source.StudyInstanceUID,
-        **header.arguments("sc"),
+        **header.arguments("sc", page),
     )
     # The picture is a page. A viewer that drew its own side markers on it would claim more than we know.
     capture.PatientOrientation = []
@@ -30,8 +35,8 @@ def encode_capture(header: Header, overlay: NDArray[np.uint8]) -> Dataset:
     capture.SecondaryCaptureDeviceManufacturer = MANUFACTURER
     capture.SecondaryCaptureDeviceManufacturerModelName = DEVICE
     capture.DerivationDescription = f"Drawn by the {DEVICE}. {wording.RESEARCH_USE}"
-    capture.SourceImageSequence = hd.ReferencedImageSequence([source])
-    capture.ImageComments = " ".join(wording.statements(header.analysis))
+    capture.SourceImageSequence = [reference(shown)] if shown else hd.ReferencedImageSequence([source])
+    capture.ImageComments = header.comments()
     if "LossyImageCompression" in source:
         capture.LossyImageCompression = source.LossyImageCompression
     if burned_in := _burned_in(header.source):

@@ -2,7 +2,7 @@
 
 from pydicom.sr.coding import Code
 
-from kubnode.findings import Side, Site, Stone
+from kubnode.findings import AnyStone, Side, Site
 
 CALCULUS = Code("56381008", "SCT", "Calculus")
 ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically abnormal structure")
@@ -16,6 +16,6 @@ SITES = {
 _SIDES = {Side.LEFT: Code("7771000", "SCT", "Left"), Side.RIGHT: Code("24028007", "SCT", "Right")}
 
 
-def laterality(stone: Stone) -> Code | None:
+def laterality(stone: AnyStone) -> Code | None:
     """There is only one bladder."""
     return None if stone.side is None or stone.site is Site.BLADDER else _SIDES[stone.side]

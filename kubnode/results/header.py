@@ -12,6 +12,7 @@ from pydicom import Dataset
 from kubnode import __version__
 from kubnode.findings import Analysis
 from kubnode.imaging import tags
+from kubnode.imaging.ct.series import Series
 from kubnode.imaging.errors import Unreadable
 from kubnode.results import wording
 from kubnode.results.identity import character_set, clean_identity, referenced_requests
@@ -20,8 +21,13 @@ from kubnode.results.origin import DEVICE, MANUFACTURER, result_uid
 KINDS = ("sc", "seg", "sr", "gsps")  # in the order in which their series sort
 
 _SOURCE_UIDS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
+_MOST_NAMED = 20  # replaced results; Image Comments holds 10,240 characters
 _FIRST_SERIES = 9000
 _LAST_SOURCE_SERIES = 200_000_000  # so that ours still fits an Integer String
+
+
+def object_name(kind: str, page: int) -> str:
+    return f"{kind}-{page}" if page else kind
 
 
 def check_fileable(source: Dataset) -> None:
@@ -33,9 +39,10 @@ def check_fileable(source: Dataset) -> None:
 
 @dataclass(frozen=True)
 class Header:
-    source: Dataset  # as it came; read it through `tags` only
+    source: Dataset  # as it came, and for CT the first slice; read it through `tags` only
     analysis: Analysis
     key: str
+    series: Series | None = None  # for a CT stack that was decoded
 
     def stand_in(self, rows: int = 1, columns: int = 1) -> Dataset:
         """The source as highdicom may see it: its UIDs, and nothing that its sender typed."""
@@ -45,18 +52,18 @@ class Header:
         image.Modality = "OT"
         image.Rows, image.Columns, image.SamplesPerPixel = rows, columns, 1
         image.PhotometricInterpretation = "MONOCHROME2"
-        if tags.text(self.source, "LossyImageCompression") == "01":
+        if tags.text(self.source, "LossyImageCompression") == "01" or (self.series and self.series.lossy):
             image.LossyImageCompression = "01"
         return image
 
-    def arguments(self, kind: str) -> dict[str, Any]:
-        """What each of highdicom's constructors takes."""
+    def arguments(self, kind: str, page: int = 0) -> dict[str, Any]:
+        """What each of highdicom's constructors takes. The further pages of a kind share its series."""
         source_series = min(max(int(tags.number(self.source, "SeriesNumber") or 0), 0), _LAST_SOURCE_SERIES)
         return {
             "series_instance_uid": result_uid(self.key, f"{kind} series"),
-            "sop_instance_uid": result_uid(self.key, kind),
+            "sop_instance_uid": result_uid(self.key, object_name(kind, page)),
             "series_number": _FIRST_SERIES + 10 * source_series + KINDS.index(kind),
-            "instance_number": 1,
+            "instance_number": 1 + page,
             "series_description": wording.series_description(self.analysis),
             "manufacturer": MANUFACTURER,
             "manufacturer_model_name": DEVICE,
@@ -67,6 +74,17 @@ class Header:
     def tracking(self, number: int) -> tuple[str, str]:
         """The name and UID that tie one stone together across the objects."""
         return f"Stone {number}", result_uid(self.key, f"stone {number}")
+
+    def comments(self) -> str:
+        """Every statement, and the UIDs by which to find what this result replaces."""
+        replaced = [
+            result_uid(earlier.key, f"{kind} series")
+            for earlier in self.analysis.replaces[-_MOST_NAMED:]
+            for kind in KINDS
+            if kind in earlier.kinds
+        ]
+        named = [f"Replaced series: {', '.join(replaced)}."] if replaced else []
+        return " ".join([*wording.statements(self.analysis), *named])
 
     def finish(self, result: Dataset) -> Dataset:
         identity, requests = clean_identity(self.source), referenced_requests(self.source)

@@ -19,7 +19,7 @@ _LINE_HEIGHT = 0.025  # of the display
 
 
 def encode_presentation_state(header: Header, radiograph: Radiograph) -> Dataset:
-    film, stones = radiograph.film, header.analysis.stones
+    film, stones = radiograph.film, header.analysis.film_stones
     source = header.stand_in(*film.shape)
     layer = pr.GraphicLayer("STONES", 1, wording.RESEARCH_USE, COLOUR)
     annotation = pr.GraphicAnnotation(

@@ -5,24 +5,52 @@ from collections.abc import Sequence
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
-from kubnode.findings import Film, Stone
+from kubnode.findings import AnyStone, Film
 from kubnode.geometry import Mask, Shape
+from kubnode.imaging.ct.series import Series
 from kubnode.results import codes, wording
 from kubnode.results.header import Header
 from kubnode.results.origin import masks_seal, result_uid
+from kubnode.results.planes import Section, place_frames
 
 COLOUR = hd.color.CIELabColor.from_rgb(255, 176, 0)
 
 
-def encode_segmentation(header: Header, film: Film) -> Dataset:
+def encode_film_segmentation(header: Header, film: Film) -> Dataset:
+    masks = [stone.source_mask for stone in header.analysis.film_stones]
+    segmentation = _encode(header, [(0, mask) for mask in masks], film.shape)
+    segmentation.PatientOrientation = ""
+    _suit_viewers(segmentation, film)
+    return header.finish(segmentation)
+
+
+def encode_series_segmentation(header: Header, series: Series) -> Dataset:
+    """A frame for each stone on each slice that it touches, and no other."""
+    sections = [
+        Section(stone.number, index, mask)
+        for stone in header.analysis.ct_stones
+        for index, mask in reversed(series.source_masks(stone.mask).items())
+    ]
+    shape = series.frames[0].grid.shape
+    segmentation = _encode(header, [(section.index, section.mask) for section in sections], shape)
+    place_frames(segmentation, series, sections)
+    return header.finish(segmentation)
+
+
+def _encode(header: Header, frames: Sequence[tuple[int, Mask]], shape: Shape) -> Dataset:
+    """Each frame is a mask on the source slice of that index."""
     stones = header.analysis.stones
-    bits = pack_masks([stone.source_mask for stone in stones], film.shape)
+    bits = pack_masks([mask for _, mask in frames], shape)
     seal = masks_seal(bits)
-    # highdicom would make several passes over the whole film for each stone. It lays out the frames for a
+    # highdicom would make several passes over the whole source for each stone. It lays out the frames for a
     # film of one pixel to a stone, and the real bits are put in afterwards.
+    film = header.stand_in(8, len(stones))
+    if header.series:  # whose own references are written with its frames
+        film.SOPClassUID = SecondaryCaptureImageStorage
     segmentation = hd.seg.Segmentation(
-        [header.stand_in(8, len(stones))],
+        [film],
         np.tile(np.array([stone.number for stone in stones], dtype=np.uint16), (8, 1)),
         "BINARY",
         [_describe(header, stone, seal) for stone in stones],
@@ -30,16 +58,14 @@ def encode_segmentation(header: Header, film: Film) -> Dataset:
         content_description=wording.RESEARCH_USE,
         **header.arguments("seg"),
     )
-    segmentation.Rows, segmentation.Columns = film.shape
+    segmentation.NumberOfFrames, (segmentation.Rows, segmentation.Columns) = len(frames), shape
     segmentation.add_new("PixelData", "OB", bits)
-    segmentation.SegmentsOverlap = "YES" if _overlap([stone.source_mask for stone in stones]) else "NO"
-    segmentation.PatientOrientation = ""
+    segmentation.SegmentsOverlap = "YES" if _overlap(frames) else "NO"
     segmentation.ContentCreatorName = ""
-    segmentation.ImageComments = " ".join(wording.statements(header.analysis))
+    segmentation.ImageComments = header.comments()
     for item in (*segmentation.DimensionOrganizationSequence, *segmentation.DimensionIndexSequence):
         item.DimensionOrganizationUID = result_uid(header.key, "dimensions")
-    _suit_viewers(segmentation, film)
-    return header.finish(segmentation)
+    return segmentation
 
 
 def pack_masks(masks: Sequence[Mask], shape: Shape) -> bytes:
@@ -54,13 +80,16 @@ def pack_masks(masks: Sequence[Mask], shape: Shape) -> bytes:
     return packed.tobytes()
 
 
-def _overlap(masks: Sequence[Mask]) -> bool:
-    places = np.concatenate([(np.argwhere(mask.pixels) + np.array([mask.top, mask.left])) for mask in masks])
-    flat = np.sort(places[:, 0] << 16 | places[:, 1])
+def _overlap(frames: Sequence[tuple[int, Mask]]) -> bool:
+    places = [
+        index << 32 | (np.argwhere(mask.pixels) + np.array([mask.top, mask.left])) @ [1 << 16, 1]
+        for index, mask in frames
+    ]
+    flat = np.sort(np.concatenate(places))
     return bool(np.any(flat[1:] == flat[:-1]))
 
 
-def _describe(header: Header, stone: Stone, seal: str) -> hd.seg.SegmentDescription:
+def _describe(header: Header, stone: AnyStone, seal: str) -> hd.seg.SegmentDescription:
     model = header.analysis.model
     name, tracking_uid = header.tracking(stone.number)
     algorithm = hd.AlgorithmIdentificationSequence(model.name, codes.ARTIFICIAL_INTELLIGENCE, model.version)
@@ -82,7 +111,7 @@ def _describe(header: Header, stone: Stone, seal: str) -> hd.seg.SegmentDescript
             hd.sr.CodedConcept.from_code(side)
         ]
     segment.SegmentDescription = (
-        f"Size {wording.describe_size(stone)}, score {wording.describe_score(stone)}."
+        f"Size {wording.describe_measures(stone)}, score {wording.describe_score(stone)}."
     )
     return segment
 

@@ -1,10 +1,25 @@
 """Every claim that a result makes, worded once for the picture, the report and the other objects."""
 
-from kubnode.findings import Analysis, Outcome, SideBasis, Site, SizeBasis, Stone
+from collections.abc import Sequence
+
+from kubnode.findings import (
+    Analysis,
+    AnyStone,
+    CtStone,
+    EarlierResult,
+    Extent,
+    KeySlice,
+    Outcome,
+    SideBasis,
+    Site,
+    SizeBasis,
+)
 
 RESEARCH_USE = "Research use. Not for diagnosis."
 NOT_ANALYSED = "Not analysed"
-NO_STONE = "No stone detected on this image."
+NO_OBSTRUCTION = "Obstruction is not assessed."
+NO_OUTLINE = "This model does not outline, count or measure stones."
+THE_SCORE = "The score is the model's score, not the chance of a stone."
 
 _SIZE_BASES = {
     SizeBasis.CALIBRATED: "Sizes are calibrated.",
@@ -24,39 +39,72 @@ def was_analysed(analysis: Analysis) -> bool:
 
 def series_description(analysis: Analysis) -> str:
     """The outcome, as it shows in a viewer's list of series."""
-    if not was_analysed(analysis):
-        return f"AI research: {NOT_ANALYSED.lower()}"
-    return f"AI research: {_count(analysis) if analysis.stones else 'no stone detected'}"
+    outcome = {Outcome.STONES: _count(analysis), Outcome.NO_STONE_DETECTED: "no stone detected"}
+    revised = " (revised)" if analysis.replaces else ""
+    return f"AI research: {outcome.get(analysis.outcome, NOT_ANALYSED.lower())}{revised}"
 
 
 def statements(analysis: Analysis) -> list[str]:
     """All that a result must say besides its list of stones, the outcome first."""
-    return [headline(analysis), *limits(analysis), *notes(analysis), describe_model(analysis), RESEARCH_USE]
+    said = [headline(analysis), *burden(analysis), *limits(analysis), *notes(analysis)]
+    return [*said, describe_model(analysis), RESEARCH_USE]
 
 
 def headline(analysis: Analysis) -> str:
     if not was_analysed(analysis):
         return f"{NOT_ANALYSED}."
-    return f"{_count(analysis)} detected on this image." if analysis.stones else NO_STONE
+    where = "in this series" if analysis.extent else "on this image"
+    if analysis.stones:
+        return f"{_count(analysis)} detected {where}."
+    return f"{'Stone present' if analysis.outcome is Outcome.STONES else 'No stone detected'} {where}."
 
 
 def limits(analysis: Analysis) -> list[str]:
     """What a reader must know before acting on the outcome."""
+    replaced = [describe_replaced(analysis.replaces)] if analysis.replaces else []
     if not was_analysed(analysis):
-        return [*filter(None, [analysis.reason]), "This is not a negative result."]
-    lines = [] if analysis.stones else ["This does not exclude a stone."]
+        return [*filter(None, [analysis.reason]), "This is not a negative result.", *replaced]
+    lines = []
+    if not analysis.stones:
+        lines.append(NO_OUTLINE if analysis.outcome is Outcome.STONES else "This does not exclude a stone.")
     if analysis.not_assessed:
         lines.append(f"Not assessed: {', '.join(analysis.not_assessed)}.")
     if analysis.side_basis in _SIDE_BASES:
         lines.append(_SIDE_BASES[analysis.side_basis])
-    return lines
+    if analysis.extent:
+        lines.append(NO_OBSTRUCTION)
+    if analysis.extent and analysis.extent.contrast_claimed:
+        lines.append("The header names contrast, but the model saw none. Check the phase.")
+    return lines + replaced
 
 
 def notes(analysis: Analysis) -> list[str]:
-    """What the figures for each stone rest on."""
-    if not analysis.stones:
+    """What the result and its figures rest on."""
+    lines = [describe_extent(analysis.extent)] if analysis.extent else []
+    if analysis.film_stones:
+        lines.append(_SIZE_BASES[analysis.size_basis])
+    return [*lines, THE_SCORE] if analysis.outcome is Outcome.STONES else lines
+
+
+def burden(analysis: Analysis) -> list[str]:
+    if not analysis.ct_stones:
         return []
-    return [_SIZE_BASES[analysis.size_basis], "The score is the model's score, not the chance of a stone."]
+    at_least = _at_least(*analysis.stones)
+    return [f"Total stone volume: {at_least}{_cubic(analysis.burden_mm3)}."]
+
+
+def describe_extent(extent: Extent) -> str:
+    series = "" if extent.series_number is None else f" of series {extent.series_number}"
+    words = f"Source: {extent.slices} {'slice' if extent.slices == 1 else 'slices'}{series}"
+    if extent.thickness_mm is None or extent.length_mm is None:
+        return f"{words}."
+    return f"{words}, {extent.thickness_mm:.3g} mm thick, over {extent.length_mm:.0f} mm."
+
+
+def describe_replaced(results: Sequence[EarlierResult]) -> str:
+    """By local time, as their series show it."""
+    times = [f"{made.astimezone():%Y-%m-%d %H:%M}" for made in sorted(result.made for result in results)]
+    return f"Replaces the {'result' if len(times) == 1 else 'results'} of {', '.join(dict.fromkeys(times))}."
 
 
 def describe_model(analysis: Analysis) -> str:
@@ -64,28 +112,54 @@ def describe_model(analysis: Analysis) -> str:
     return f"Model: {model.name} {model.version}, threshold {model.threshold:g}."
 
 
-def site_name(stone: Stone) -> str:
+def site_name(stone: AnyStone) -> str:
     """Without the side: "kidney", "lower ureter"."""
     return f"{stone.level} {stone.site}" if stone.site is Site.URETER and stone.level else str(stone.site)
 
 
-def describe_site(stone: Stone) -> str:
+def place_name(stone: AnyStone) -> str:
+    """With the side, where there is one: "left kidney", "bladder"."""
+    sided = stone.side is not None and stone.site is not Site.BLADDER
+    return f"{stone.side} {site_name(stone)}" if sided else site_name(stone)
+
+
+def describe_site(stone: AnyStone) -> str:
     """A film has no depth, so a stone only "projects over the left lower ureter"."""
-    if stone.side is None or stone.site is Site.BLADDER:
-        return f"projects over the {site_name(stone)}"
-    return f"projects over the {stone.side} {site_name(stone)}"
+    return f"{'in' if isinstance(stone, CtStone) else 'projects over'} the {place_name(stone)}"
 
 
-def describe_size(stone: Stone) -> str:
+def describe_size(stone: AnyStone) -> str:
     """The long axis: "8.1 mm", "at least 8.1 mm" or "not measured"."""
     if stone.long_axis_mm is None:
         return "not measured"
-    return f"{'at least ' if stone.cut_by_edge else ''}{stone.long_axis_mm:.1f} mm"
+    return f"{_at_least(stone)}{stone.long_axis_mm:.1f} mm"
 
 
-def describe_score(stone: Stone) -> str:
+def describe_volume(stone: CtStone) -> str:
+    return f"{_at_least(stone)}{_cubic(stone.volume_mm3)}"
+
+
+def describe_density(stone: CtStone) -> str:
+    return f"mean {stone.mean_hu:.0f} HU, maximum {stone.max_hu:.0f} HU"
+
+
+def describe_measures(stone: AnyStone) -> str:
+    """The size and, on CT, the volume and the attenuation."""
+    more = [describe_volume(stone), describe_density(stone)] if isinstance(stone, CtStone) else []
+    return ", ".join([describe_size(stone), *more])
+
+
+def describe_score(stone: AnyStone | KeySlice) -> str:
     return f"{stone.score:.2f}"
 
 
 def _count(analysis: Analysis) -> str:
-    return "1 stone" if len(analysis.stones) == 1 else f"{len(analysis.stones)} stones"
+    return {0: "stone present", 1: "1 stone"}.get(len(analysis.stones), f"{len(analysis.stones)} stones")
+
+
+def _at_least(*stones: AnyStone) -> str:
+    return "at least " if any(stone.cut_by_edge for stone in stones) else ""
+
+
+def _cubic(mm3: float) -> str:
+    return f"{mm3:.{1 if mm3 < 10 else 0}f} mm3"

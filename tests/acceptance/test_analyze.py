@@ -70,7 +70,7 @@ def test_bad_files_fail_their_own_entries_and_the_rest_are_finished(phantom, tmp
     assert [entry["outcome"] for entry in entries] == ["failed", "failed", "failed", "stones"]
     for entry, cause in zip(entries, ["truncated", "cannot be read", "No such file"], strict=False):
         assert cause in entry["reason"]
-    assert "3 of 4 files failed" in run.output
+    assert "3 of 4 images or series failed" in run.output
 
 
 def test_names_never_collide_or_leave_the_folder_and_a_rerun_adds_nothing(phantom, tmp_path):
@@ -94,7 +94,7 @@ def test_names_never_collide_or_leave_the_folder_and_a_rerun_adds_nothing(phanto
 
 def test_mistakes_on_the_command_line_get_one_line(phantom, tmp_path):
     run, _ = analyze(tmp_path, out=tmp_path / "out")
-    assert (run.exit_code, "found no DICOM or picture file" in run.output) == (1, True)
+    assert (run.exit_code, "found no DICOM, NIfTI or picture file" in run.output) == (1, True)
     film = save(phantom.dataset(), tmp_path / "film.dcm")
     run, _ = analyze(film, "--model", tmp_path, out=tmp_path / "out")
     assert (run.exit_code, "is not a model bundle" in run.output) == (1, True)

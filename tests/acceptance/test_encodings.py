@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.analysis.model import load_model
+from kubnode.analysis.model import load_models
 from kubnode.findings import Outcome, Site
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import process, process_dataset
@@ -18,7 +18,7 @@ REAL_SPACING_MM = 0.4  # its true spacing is not known
 
 @pytest.fixture(scope="module")
 def model():
-    return load_model()
+    return load_models()
 
 
 @pytest.fixture(scope="module")

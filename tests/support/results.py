@@ -35,6 +35,13 @@ class Dictated:
     identity: ModelIdentity = IDENTITY
     device: str = "cpu"
 
+    @property
+    def kub(self):
+        """So that it serves as a pair of models too."""
+        return self
+
+    ct = kub
+
     def analyze(self, film):
         if not self.abdominal:
             return Analysis(Outcome.SKIPPED, self.identity, reason="Not an abdomen.", abdominal=False)

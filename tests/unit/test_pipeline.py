@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
+from kubnode.analysis.model import Models
 from kubnode.findings import Analysis, Outcome
 from kubnode.pipeline import abandon, examine, process, process_dataset
 from tests.support import films
@@ -102,7 +103,7 @@ CUT = {"PixelData": SOURCE.PixelData[:1000]}
         (CUT, True, "failed", True),
         (CUT | {"BodyPartExamined": "CHEST"}, True, "failed", False),
         (CUT | {"BodyPartExamined": "CHEST", "SeriesDescription": "KUB supine"}, True, "failed", True),
-        ({"SOPClassUID": uid.CTImageStorage, "BodyPartExamined": "ABDOMEN"}, True, "skipped", False),
+        ({"SOPClassUID": uid.MRImageStorage, "BodyPartExamined": "ABDOMEN"}, True, "skipped", False),
         ({"StudyInstanceUID": None}, True, "failed", False),
     ],
 )
@@ -195,4 +196,4 @@ def test_a_film_whose_header_says_abdomen_is_never_passed_over_in_silence(part, 
 
     source = radiograph(picture())
     source.BodyPartExamined, source.SeriesDescription = part, ""
-    assert set(process_dataset(source, SeesNoAbdomen()).objects) == kinds
+    assert set(process_dataset(source, Models(SeesNoAbdomen, None)).objects) == kinds

@@ -168,10 +168,11 @@ def _passed_over(other: Stack, best: Stack) -> str:
 def _to_announce(skipped: dict[tuple[str, str], list[Instance]]) -> tuple[str, str] | None:
     """The largest series that a reader may take for analysed. A lone picture must name the abdomen."""
     due = {
-        (series_uid, reason): len(members)
+        (series_uid, reason): size
         for (series_uid, reason), members in skipped.items()
-        if reason not in _NEVER_READ
-        and (members[0].abdominal or (members[0].abdominal is None and len(members) >= MIN_SLICES))
+        if (size := sum(member.frame_count for member in members))
+        and reason not in _NEVER_READ
+        and (members[0].abdominal or (members[0].abdominal is None and size >= MIN_SLICES))
     }
     return max(due, key=due.__getitem__, default=None)
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -73,6 +74,7 @@ class Parts:
             self._sources[instance.uid], self.instances[instance.uid] = source, instance
             self.owners.add(owner(header))
 
+    @cached_property
     def choices(self) -> list[Choice]:
         return choose(self.instances.values())
 
@@ -109,7 +111,7 @@ def read_series(sources: Sequence[Source]) -> Series:
     """The best stack among `sources`, which may be in any order. Raises `Unreadable` or `NotJudged`."""
     parts = Parts(sources)
     parts.check()
-    choice = next(iter(parts.choices()), Choice((), "", "There are no slices."))
+    choice = next(iter(parts.choices), Choice((), "", "There are no slices."))
     if choice.reason:
         raise NotJudged(choice.reason)
     return parts.read(choice.stacks[0])
@@ -171,5 +173,4 @@ def _axes(grid: Grid, turn: Orientation) -> NDArray[np.float64]:
 def _place(hu: NDArray[np.int16], stack: Stack, turn: Orientation) -> Volume:
     offset, row_step, column_step = _axes(stack.frames[0].grid, turn)
     corners = np.array([frame.position_mm for frame in stack.frames]) + offset
-    claimed = any(frame.contrast_claimed for frame in stack.frames)
-    return Volume(hu, corners, row_step, column_step, stack.thickness_mm, claimed)
+    return Volume(hu, corners, row_step, column_step, stack.thickness_mm, stack.contrast_claimed)

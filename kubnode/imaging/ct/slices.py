@@ -16,8 +16,7 @@ from kubnode.imaging import tags
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.groups import frame_headers
 from kubnode.imaging.limits import MAX_SLICES
-from kubnode.imaging.scope import ct_says_abdominal
-from kubnode.imaging.syntaxes import CT_CLASSES
+from kubnode.imaging.scope import ct_says_abdominal, is_ct
 
 NOT_CT = "Not a CT image, such as a dose report."
 NOT_AXIAL = "The slices are not axial."
@@ -82,6 +81,7 @@ class Instance:
     series_uid: str
     series_number: int | None
     abdominal: bool | None  # by its header; None where that names no body part
+    frame_count: int
     frames: tuple[Frame, ...]  # those that could be part of a volume
     objection: str | None  # to the first frame that could not
 
@@ -98,11 +98,11 @@ _JSON = TypeAdapter(Instance)
 
 def describe(header: Dataset) -> Instance:
     """Never raises: a header that is damaged, or no CT's, gives an instance with an objection."""
-    instance_uid = _name(header, "SOPInstanceUID")
+    instance_uid, count = _name(header, "SOPInstanceUID"), min(tags.frame_count(header), 2**31)
     found: list[Frame | str]
-    if tags.text(header, "SOPClassUID") not in CT_CLASSES:
+    if not is_ct(header):
         found = [NOT_CT]
-    elif (count := tags.frame_count(header)) > MAX_SLICES:
+    elif count > MAX_SLICES:
         found = [f"The image has {count:,} slices; the limit is {MAX_SLICES:,}."]
     else:
         found = [_frame(one, instance_uid, number) for number, one in enumerate(frame_headers(header), 1)]
@@ -112,6 +112,7 @@ def describe(header: Dataset) -> Instance:
         _name(header, "SeriesInstanceUID"),
         _integer(header, "SeriesNumber"),
         ct_says_abdominal(header),
+        count,
         tuple(frame for frame in found if isinstance(frame, Frame)),
         next((objection for objection in found if isinstance(objection, str)), None),
     )

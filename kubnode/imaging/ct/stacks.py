@@ -62,6 +62,10 @@ class Stack:
         return heights[0] - self.thickness_mm / 2, heights[1] + self.thickness_mm / 2
 
     @property
+    def contrast_claimed(self) -> bool:
+        return any(frame.contrast_claimed for frame in self.frames)
+
+    @property
     def length_mm(self) -> float:
         return self.span_mm[1] - self.span_mm[0]
 

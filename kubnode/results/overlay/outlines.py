@@ -1,13 +1,13 @@
 """Thin numbered outlines that stand off from the stones, and cover none of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from kubnode.findings import Stone
+from kubnode.geometry import Mask
 from kubnode.results.overlay import style
 from kubnode.results.overlay.view import View
 
@@ -19,18 +19,19 @@ _FINE = 3  # outlines are drawn this many times finer, then averaged
 Rim = list[NDArray[np.float64]]
 
 
-def mark_stones(view: View, stones: Sequence[Stone]) -> Image.Image:
+def mark_stones(view: View, masks: Mapping[int, Mask]) -> Image.Image:
+    """`masks` are by the stones' numbers."""
     plain = Image.fromarray(view.grey).convert("RGB")
-    if not stones:
+    if not masks:
         return plain
-    picture, rims = plain.copy(), [view.rim(stone.source_mask) for stone in stones]
+    picture, rims = plain.copy(), [view.rim(mask) for mask in masks.values()]
     covered = np.zeros(view.shape, np.uint8)
     for rim in rims:
         _draw_outline(picture, rim)
         cv2.fillPoly(covered, [contour.astype(np.int32) for contour in rim], 255)
     taken = np.array(cv2.dilate(covered, np.ones((2 * REACH_PX - 3,) * 2, np.uint8)), dtype=np.uint8)
-    for stone, rim in zip(stones, rims, strict=True):
-        _draw_number(picture, stone.number, np.vstack(rim), taken)
+    for number, rim in zip(masks, rims, strict=True):
+        _draw_number(picture, number, np.vstack(rim), taken)
     # A neighbour's outline or pointer may have crossed a stone.
     picture.paste(plain, mask=Image.fromarray(cv2.dilate(covered, np.ones((3, 3), np.uint8))))
     return picture

@@ -1,62 +1,109 @@
-"""The words beside the film, the table of stones, and their insets."""
+"""The words beside the picture, the table of stones, and their insets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from kubnode.findings import Analysis, Stone
+from kubnode.findings import Analysis
 from kubnode.results import wording
 from kubnode.results.overlay import style
 from kubnode.results.overlay.outlines import draw_badge
-from kubnode.results.overlay.view import View
 
 MARGIN = 32
 COLUMN = 700
 STONES_PER_COLUMN = 15
 MOST_LISTED = 3 * STONES_PER_COLUMN  # a wider picture would be too small to read on a screen
 LONGEST_STATEMENT = 400  # characters
-TABLE = (("No.", 8), ("Side", 66), ("Projects over", 200), ("Long axis", 400), ("Score", 624))  # title, x
 INSET_GAP = 8
 CAPTION = 30
 
 Line = tuple[str, int, style.Colour]  # text, size, colour
+Inset = tuple[NDArray[np.uint8], float | None]  # a grey square, and its pixels per millimetre
 
 
-def width(analysis: Analysis) -> int:
-    return MARGIN + len(_columns(analysis.stones)) * (COLUMN + MARGIN)
+@dataclass(frozen=True)
+class Row:
+    number: int
+    cells: Sequence[str]
+    inset: Callable[[int], Inset]  # from its side in pixels
 
 
-def draw_panel(picture: Image.Image, view: View | None, analysis: Analysis, left: int, bottom: int) -> None:
+@dataclass(frozen=True)
+class Table:
+    titles: Sequence[tuple[str, int]] = ()  # each with its x
+    rows: Sequence[Row] = ()
+    width: int = COLUMN
+    largest_type: int = 26
+
+    @property
+    def columns(self) -> list[Sequence[Row]]:
+        listed = self.rows[:MOST_LISTED]
+        if not listed:
+            return [()]
+        length = math.ceil(len(listed) / math.ceil(len(listed) / STONES_PER_COLUMN))
+        return [listed[first : first + length] for first in range(0, len(listed), length)]
+
+    @property
+    def panel_width(self) -> int:
+        return MARGIN + len(self.columns) * (self.width + MARGIN)
+
+
+def draw_panel(picture: Image.Image, table: Table, analysis: Analysis, left: int, bottom: int) -> None:
+    top, bottom = draw_words(picture, _opening(analysis), closing(analysis), left, bottom)
+    if not table.rows:
+        return
+    columns = table.columns
+    for index, rows in enumerate(columns):
+        x = left + MARGIN + index * (table.width + MARGIN)
+        table_end = _draw_table(picture, table, rows, x, top) + 16
+        side, across = _grid(len(columns[0]), table.width, bottom - table_end)
+        for at, row in enumerate(rows):
+            down, along = divmod(at, across)
+            corner = x + along * (side + INSET_GAP), table_end + down * (side + CAPTION + INSET_GAP)
+            draw_inset(picture, row.inset(side), row.number, *corner)
+
+
+def draw_words(
+    picture: Image.Image, above: list[Line], below: list[Line], left: int, bottom: int
+) -> tuple[int, int]:
+    """The panel's ground and its statements. Returns the top and the bottom of the room between them."""
     picture.paste(style.PANEL, (left, 0, picture.width, bottom))
     left += MARGIN
-    opening, closing = (_wrap(lines, picture.width - MARGIN - left) for lines in _statements(analysis))
-    top = _write(picture, opening, left, 20) + 14
-    bottom -= 16 + sum(_leading(size) for _, size, _ in closing)
-    _write(picture, closing, left, bottom)
-    if view is None or not analysis.stones:
-        return
-    columns = _columns(analysis.stones)
-    for index, stones in enumerate(columns):
-        x = left + index * (COLUMN + MARGIN)
-        table_end = _draw_table(picture, stones, x, top, rows=len(columns[0])) + 16
-        _draw_insets(picture, view, stones, x, table_end, *_grid(len(columns[0]), bottom - 6 - table_end))
+    above, below = (_wrap(lines, picture.width - MARGIN - left) for lines in (above, below))
+    top = _write(picture, above, left, 20) + 14
+    bottom -= 16 + sum(_leading(size) for _, size, _ in below)
+    _write(picture, below, left, bottom)
+    return top, bottom - 6
 
 
-def _statements(analysis: Analysis) -> tuple[list[Line], list[Line]]:
-    """Those that go above the table, and those that go below."""
+def closing(analysis: Analysis) -> list[Line]:
+    return [(note, 19, style.MUTED) for note in (*wording.notes(analysis), wording.describe_model(analysis))]
+
+
+def draw_inset(picture: Image.Image, inset: Inset, number: int, x: int, y: int) -> None:
+    grey, pixels_per_mm = inset
+    side = len(grey)
+    picture.paste(Image.fromarray(grey), (x, y))
+    picture.paste(style.BAND, (x, y + side, x + side, y + side + CAPTION))
+    draw_badge(picture, number, x + 15, y + side + CAPTION // 2, 13)
+    if pixels_per_mm:
+        _draw_scale(picture, pixels_per_mm, x + side - 5, y + side, room=side - 38)
+
+
+def _opening(analysis: Analysis) -> list[Line]:
     limits, count = wording.limits(analysis), len(analysis.stones)
     if count > MOST_LISTED:
         limits.append(f"All {count} are outlined; only the first {MOST_LISTED} are listed here.")
-    opening = [
+    return [
         ("AI research result", 20, style.MUTED),
         (wording.headline(analysis), 40, style.TEXT if wording.was_analysed(analysis) else style.CAUTION),
+        *((line, 26, style.TEXT) for line in wording.burden(analysis)),
         *((limit, 24 if analysis.stones else 28, style.CAUTION) for limit in limits),
     ]
-    closing = [
-        (note, 19, style.MUTED) for note in (*wording.notes(analysis), wording.describe_model(analysis))
-    ]
-    return opening, closing
 
 
 def _wrap(statements: list[Line], room: int) -> list[Line]:
@@ -78,59 +125,31 @@ def _leading(size: int) -> int:
     return round(1.35 * size)
 
 
-def _columns(stones: Sequence[Stone]) -> list[Sequence[Stone]]:
-    listed = stones[:MOST_LISTED]
-    if not listed:
-        return [()]
-    length = math.ceil(len(listed) / math.ceil(len(listed) / STONES_PER_COLUMN))
-    return [listed[first : first + length] for first in range(0, len(listed), length)]
-
-
-def _draw_table(picture: Image.Image, stones: Sequence[Stone], left: int, top: int, rows: int) -> int:
-    size, pitch = (26, 44) if rows <= 8 else (22, 29)
-    for title, x in TABLE:
+def _draw_table(picture: Image.Image, table: Table, rows: Sequence[Row], left: int, top: int) -> int:
+    most = len(table.columns[0])
+    size, pitch = (table.largest_type, 44) if most <= 8 else (table.largest_type - 4, 29)
+    for title, x in (("No.", 8), *table.titles):
         style.write(picture, title, left + x, top + 14, 19, style.MUTED)
     top += 30
-    for row, stone in enumerate(stones):
-        y = top + row * pitch
-        if row % 2 == 0:
-            picture.paste(style.STRIPE, (left, y, left + COLUMN, y + pitch))
-        draw_badge(picture, stone.number, left + 24, y + pitch // 2, min(pitch // 2 - 1, 15))
-        for text, (_, x) in zip(table_row(stone), TABLE[1:], strict=True):
+    for at, row in enumerate(rows):
+        y = top + at * pitch
+        if at % 2 == 0:
+            picture.paste(style.STRIPE, (left, y, left + table.width, y + pitch))
+        draw_badge(picture, row.number, left + 24, y + pitch // 2, min(pitch // 2 - 1, 15))
+        for text, (_, x) in zip(row.cells, table.titles, strict=True):
             style.write(picture, text, left + x, y + pitch // 2, size, style.TEXT)
-    return top + rows * pitch
+    return top + most * pitch
 
 
-def table_row(stone: Stone) -> tuple[str, str, str, str]:
-    side = stone.side.capitalize() if stone.side else "-"
-    return side, wording.site_name(stone), wording.describe_size(stone), wording.describe_score(stone)
-
-
-def _grid(count: int, height: int) -> tuple[int, int]:
+def _grid(count: int, width: int, height: int) -> tuple[int, int]:
     """The side of the largest insets that fit, and how many go in a row."""
 
     def side(across: int) -> int:
         down = math.ceil(count / across)
-        return min((COLUMN + INSET_GAP) // across, height // down - CAPTION, 560) - INSET_GAP
+        return min((width + INSET_GAP) // across, height // down - CAPTION, 560) - INSET_GAP
 
     across = max(range(count, 0, -1), key=side)
     return side(across), across
-
-
-def _draw_insets(
-    picture: Image.Image, view: View, stones: Sequence[Stone], left: int, top: int, side: int, across: int
-) -> None:
-    for index, stone in enumerate(stones):
-        x, y = (
-            left + index % across * (side + INSET_GAP),
-            top + index // across * (side + CAPTION + INSET_GAP),
-        )
-        grey, pixels_per_unit = view.inset(stone.source_mask, side)
-        picture.paste(Image.fromarray(grey), (x, y))
-        picture.paste(style.BAND, (x, y + side, x + side, y + side + CAPTION))
-        draw_badge(picture, stone.number, x + 15, y + side + CAPTION // 2, 13)
-        if stone.long_axis_mm is not None:  # the film may have a spacing that the analysis did not believe
-            _draw_scale(picture, pixels_per_unit, x + side - 5, y + side, room=side - 38)
 
 
 def _draw_scale(picture: Image.Image, pixels_per_mm: float, right: int, top: int, room: int) -> None:

@@ -10,17 +10,22 @@ from kubnode.geometry import Mask, Orientation, Shape
 INSET_ZOOM = 4.0  # over the whole film's scale, unless the stone would not fit
 INSET_ROOM = 1.4  # the least width of an inset, in widths of its stone
 
+Window = tuple[float, float]  # the levels shown as black and as white
+
 
 class View:
     """Lengths are in the units of `Film.pixel_size`: millimetres, if the film has a spacing."""
 
-    def __init__(self, film: Film, orientation: Orientation, box: Shape) -> None:
-        self.film, self.orientation = film, orientation
+    def __init__(
+        self, film: Film, orientation: Orientation, box: Shape, window: Window | None = None
+    ) -> None:
+        """Without a window, the film's own levels choose one, and another for each inset."""
+        self.film, self.orientation, self._fixed = film, orientation, window
         extent = np.multiply(film.shape, film.pixel_size)
         self.pixels_per_unit = float(np.min((box[::-1] if orientation.swaps_axes else box) / extent))
         rows, columns = np.maximum(np.round(extent * self.pixels_per_unit), 1).astype(int).tolist()
         small = _resize(film.pixels, rows, columns)
-        self._window = _window(small[::4, ::4], 0.5, 99.8)
+        self._window = window or _window(small[::4, ::4], 0.5, 99.8)
         self.grey = orientation.apply(_to_grey(small, *self._window))
         self.shape: Shape = (self.grey.shape[0], self.grey.shape[1])
 
@@ -35,10 +40,14 @@ class View:
         corner = np.array([mask.left + 0.5, mask.top + 0.5])
         return [(contour.reshape(-1, 2) + corner) * scale for contour in contours]
 
-    def inset(self, source_mask: Mask, side_px: int) -> tuple[NDArray[np.uint8], float]:
+    def inset(
+        self, source_mask: Mask, side_px: int, span: float | None = None
+    ) -> tuple[NDArray[np.uint8], float]:
         """A square around the stone, from the source's own pixels, and its pixels per unit of length."""
         pixel_size, box = np.array(self.film.pixel_size), np.array(source_mask.pixels.shape)
-        span = max(side_px / (self.pixels_per_unit * INSET_ZOOM), INSET_ROOM * np.max(box * pixel_size))
+        span = max(
+            span or side_px / (self.pixels_per_unit * INSET_ZOOM), INSET_ROOM * np.max(box * pixel_size)
+        )
         size = np.maximum(np.round(span / pixel_size), box).astype(int)
         corner = np.array([source_mask.top, source_mask.left]) - (size - box) // 2
         start, end = np.maximum(corner, 0), np.minimum(corner + size, self.film.shape)
@@ -47,7 +56,8 @@ class View:
         low, high = _window(crop, 0.1, 100)
         # Nearly the crop's own range, but never so narrow that noise looks like a finding.
         spare = max(0.1 * (high - low), (0.35 * (self._window[1] - self._window[0]) - (high - low)) / 2)
-        grey = _to_grey(_resize(padded, side_px, side_px), max(low - spare, 0), high + spare)
+        window = self._fixed or (max(low - spare, 0), high + spare)
+        grey = _to_grey(_resize(padded, side_px, side_px), *window)
         return self.orientation.apply(grey), side_px / float(np.mean(size * pixel_size))
 
 
@@ -61,7 +71,7 @@ def _resize(pixels: NDArray[np.uint16], rows: int, columns: int) -> NDArray[np.u
     return np.asarray(cv2.resize(pixels, (columns, rows), interpolation=method), dtype=np.uint16)
 
 
-def _window(pixels: NDArray[np.uint16], *percentiles: float) -> tuple[float, float]:
+def _window(pixels: NDArray[np.uint16], *percentiles: float) -> Window:
     exposed = pixels[pixels > 0]  # padding is zero
     low, high = np.percentile(exposed, percentiles) if exposed.size else (0, 0)
     return float(low), float(max(high, low + 1))

@@ -8,7 +8,9 @@ from PIL import ImageDraw
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis, Stone
 from kubnode.geometry import Mask, Orientation
 from kubnode.results import wording
-from kubnode.results.overlay import FILM_BOX, GUTTER, draw_overlay, style
+from kubnode.results.overlay import style
+from kubnode.results.overlay.film import draw_overlay
+from kubnode.results.overlay.page import FILM_BOX, GUTTER
 
 MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
 SHAPE = (FILM_BOX[0], 900)  # shown pixel for pixel

@@ -1,0 +1,90 @@
+"""The files that `kubnode analyze` reads, and how they make jobs."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from kubnode.datasets.nifti import is_nifti
+from kubnode.datasets.pictures import is_picture
+from kubnode.imaging.ct.choose import Choice, choose
+from kubnode.imaging.ct.series import owner
+from kubnode.imaging.ct.slices import Instance, describe
+from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.files import is_dicom, read_file
+from kubnode.imaging.scope import is_ct
+from kubnode.pipeline.examination import quietly
+
+KEY_DIGITS = 12  # in the name of an output
+
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_OUTPUT_NAME = re.compile(
+    rf".*-[0-9a-f]{{{KEY_DIGITS}}}\.(overlay\.png|(sc|seg|sr|gsps)\.dcm|sc-\d+\.(dcm|png))"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    files: tuple[Path, ...]
+    choice: Choice | None = None  # for CT in DICOM
+
+
+@quietly()
+def plan_jobs(paths: Sequence[Path]) -> list[Job]:
+    """One for each file, but for CT those that the node would make. In the order of their first files."""
+    jobs = []
+    studies: dict[tuple[str, ...], dict[Path, Instance]] = defaultdict(dict)
+    for path in paths:
+        with suppress(Unreadable):  # its job will say why
+            if holds_dicom(path) and is_ct(header := read_file(path, header_only=True)):
+                studies[owner(header)][path] = describe(header)
+                continue
+        jobs.append(Job((path,)))
+    for study in studies.values():
+        for choice in choose(study.values()):
+            uids = set(choice.uids)
+            jobs.append(Job(tuple(path for path, instance in study.items() if instance.uid in uids), choice))
+    order = {path: at for at, path in enumerate(paths)}
+    return sorted(jobs, key=lambda job: order[job.files[0]])
+
+
+def find_inputs(paths: Sequence[Path]) -> list[Path]:
+    """Each named file, and the images under each named folder: once each, in a fixed order."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        for file in _images_under(path) if path.is_dir() else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _images_under(folder: Path) -> Iterator[Path]:
+    """Links to folders are followed, but never round in a circle."""
+    seen: set[str] = set()
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        yield from filter(_is_input, (Path(parent, name) for name in sorted(names)))
+
+
+def _is_input(path: Path) -> bool:
+    if path.name.startswith(".") or path.name.upper() == "DICOMDIR" or _OUTPUT_NAME.fullmatch(path.name):
+        return False
+    if is_picture(path) or is_nifti(path) or path.suffix.lower() in _DICOM_SUFFIXES:
+        return True
+    # A file that cannot be opened may be a film, so it is reported and not passed over.
+    return path.is_file() and (not os.access(path, os.R_OK) or holds_dicom(path))
+
+
+def holds_dicom(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and is_dicom(path)
+
+
+def _raise(error: OSError) -> NoReturn:
+    raise error

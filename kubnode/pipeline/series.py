@@ -1,0 +1,109 @@
+"""From the files of one CT job to its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydicom import Dataset
+
+from kubnode.findings import Extent, SideBasis, SizeBasis
+from kubnode.imaging.ct.choose import Choice
+from kubnode.imaging.ct.series import Parts, Source
+from kubnode.imaging.ct.stacks import Stack
+from kubnode.imaging.errors import NotJudged, Unreadable
+from kubnode.imaging.scope import age_objection
+from kubnode.pipeline.examination import Examination, check_foreign, heed_body_part, quietly, unseen
+from kubnode.results.header import check_fileable
+from kubnode.results.wording import was_analysed
+
+if TYPE_CHECKING:
+    from kubnode.analysis.ct.model import CtModel
+
+
+@quietly()
+def examine_series(sources: Sequence[Source], model: CtModel) -> Examination:
+    """The findings alone, of the first stack that can be judged. The slices may be in any order."""
+    parts = Parts(sources)
+    try:
+        parts.check()
+    except Unreadable as error:
+        return unseen_parts(parts, error, model)
+    stacks = [stack for choice in parts.choices for stack in choice.stacks]
+    if not stacks:
+        choice = _foremost(parts)
+        return unseen_parts(parts, NotJudged(choice.reason), model, due=choice.announce)
+    refusals = []
+    for stack in stacks:
+        examination = _examine(parts, stack, model)
+        if was_analysed(examination.analysis) or len(stacks) == 1:
+            return examination
+        refusals.append(replace(examination, series=None))  # one volume at a time
+        del examination
+    return max(refusals, key=lambda refusal: refusal.analysis.abdominal)
+
+
+def unseen_parts(
+    parts: Parts, error: Unreadable | NotJudged, model: CtModel, due: bool = True
+) -> Examination:
+    """`due` is False where no capture is to be made, even for an abdomen."""
+    choice = _foremost(parts)
+    due = due and len(parts.owners) == 1
+    if choice.stacks:
+        return _unseen(parts, choice.stacks[0].uids, _extent(choice.stacks[0]), error, model, due)
+    members = [parts.instances[uid] for uid in choice.uids]
+    slices = sum(member.frame_count for member in members)
+    extent = Extent(members[0].series_number if members else None, slices)
+    return _unseen(parts, choice.uids, extent, error, model, due)
+
+
+def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:
+    try:
+        source = parts.header(stack.uids[0])
+        _check(source)
+        if objection := age_objection(source):
+            raise NotJudged(objection)
+        series = parts.read(stack)
+    except (Unreadable, NotJudged) as error:
+        return _unseen(parts, stack.uids, _extent(stack), error, model, due=True)
+    analysis = replace(
+        heed_body_part(model.analyze(series.volume), source),
+        extent=_extent(stack),
+        side_basis=SideBasis.TAG,
+        size_basis=SizeBasis.CALIBRATED,
+    )
+    return Examination(source, stack.uids, analysis, series=series)
+
+
+def _unseen(
+    parts: Parts,
+    uids: tuple[str, ...],
+    extent: Extent,
+    error: Unreadable | NotJudged,
+    model: CtModel,
+    due: bool,
+) -> Examination:
+    source = Dataset()
+    try:
+        source = parts.header(uids[0]) if uids else source
+        _check(source)
+    except (Unreadable, NotJudged):
+        due = False
+    abdominal = due and parts.instances[uids[0]].abdominal is not False
+    return Examination(source, uids, replace(unseen(error, model.identity, abdominal), extent=extent))
+
+
+def _check(source: Dataset) -> None:
+    check_foreign(source)
+    check_fileable(source)
+
+
+def _foremost(parts: Parts) -> Choice:
+    nothing = Choice((), "", "There are no slices.")
+    return max(parts.choices, key=lambda choice: bool(choice.stacks or choice.announce), default=nothing)
+
+
+def _extent(stack: Stack) -> Extent:
+    number, slices = stack.series.series_number, len(stack.frames)
+    return Extent(number, slices, stack.thickness_mm, stack.length_mm, stack.contrast_claimed)
