@@ -26,7 +26,7 @@ from kubnode.demo.node import running_node
 from kubnode.demo.pacs import AE_TITLE, HOST, KINDS
 from kubnode.jobs.spool import make_durable
 from kubnode.network.sender import Sender, Verdict
-from kubnode.network.transport import Connections
+from kubnode.network.transport import tune
 from kubnode.phantom.kub import make_phantom
 
 
@@ -43,7 +43,7 @@ class Pacs:
         handlers: list[evt.EventHandlerType] = [
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_RELEASED, lambda _: self.released.set()),
-            *Connections().handlers,
+            (evt.EVT_CONN_OPEN, tune),
         ]
         server = self.entity.start_server((HOST, 0), block=False, evt_handlers=handlers)
         assert server is not None
@@ -68,7 +68,7 @@ def send(film: Dataset, called_ae: str, port: int) -> float:
 
     entity = AE(AE_TITLE)
     entity.add_requested_context(film.SOPClassUID, ExplicitVRLittleEndian)
-    handlers: list[evt.EventHandlerType] = [(evt.EVT_PDU_SENT, note), *Connections().handlers]
+    handlers: list[evt.EventHandlerType] = [(evt.EVT_PDU_SENT, note), (evt.EVT_CONN_OPEN, tune)]
     association = entity.associate(HOST, port, ae_title=called_ae, evt_handlers=handlers)
     if association.send_c_store(film).get("Status") != 0:
         raise SystemExit(f"{called_ae} did not store the film")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from kubnode.config import Routes
-from kubnode.jobs.leases import DELIVERIES, JOBS, Lease
-from kubnode.jobs.report import Report
+from kubnode.jobs.leases import DELIVERIES, JOBS, Lease, LeaseLost
+from kubnode.jobs.lineage import STANDS, Lineage, has_its_turn
+from kubnode.jobs.report import Report, kind_of
 from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import SENT_OR_ON_ITS_WAY, JobState, deliveries, instances, job_instances
+from kubnode.jobs.tables import JobState, deliveries, instances, job_instances, jobs
+
+_HAS_ITS_TURN = has_its_turn()
+_ANY_DUE = JOBS.any_due()
 
 
 @dataclass(frozen=True)
@@ -20,66 +23,104 @@ class Attempt:
     lease: Lease
     job_id: int
     failures: int  # of the earlier attempts
+    lapses: int
     images: tuple[Path, ...]
-    routes: Routes
+    slices: int
+    objection: str | None
+    kinds: frozenset[str]
+    lineage: Lineage
     folder: Path  # this attempt's own, for its results
 
-    @property
-    def kinds(self) -> frozenset[str]:
-        return frozenset(kind for kinds in self.routes.values() for kind in kinds)
 
-
-def claim_job(store: Store) -> Attempt | None:
+def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
+    """A job that is taken up during a `silent` trial belongs to it, whenever it came."""
+    with store.reading() as connection:
+        if connection.scalar(_ANY_DUE) is None:
+            return None
     with store.engine.begin() as connection:
-        if (lease := JOBS.claim(connection)) is None:
+        if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
             return None
         (job,) = lease.rows
         files = select(instances.c.file).join(job_instances).where(job_instances.c.job_id == job["id"])
-        images = tuple(
-            store.spool.images / name for name in connection.scalars(files.order_by(instances.c.id))
-        )
+        names = connection.scalars(files.order_by(instances.c.id)).all()
+        lineage = Lineage.of(connection, job)
     return Attempt(
-        lease, job["id"], job["failures"], images, job["routes"], store.spool.attempts / lease.token
+        lease,
+        job["id"],
+        job["failures"],
+        job["lapses"],
+        tuple(store.spool.images / name for name in names),
+        job["slices"] or 0,
+        job["objection"],
+        frozenset({"sc"}.union(*job["routes"].values())),  # the console shows the capture
+        lineage,
+        store.spool.attempts / lease.token,
     )
 
 
 def commit_job(store: Store, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
     """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason."""
-    routes = attempt.routes.items()
-    wanted = [(peer, kind) for peer, kinds in routes for kind in report.objects if kind in kinds]
-    with store.engine.begin() as connection:
-        earlier = _earlier_jobs(connection, report.key)
-        new = [delivery for delivery in wanted if delivery not in earlier]
-        reason = report.reason
-        if report.outcome in (JobState.SKIPPED, JobState.FAILED):
-            state = JobState(report.outcome)
-        elif wanted and not new:
-            state, reason = JobState.SKIPPED, f"A resend: job {earlier[wanted[0]]} made the same result."
-        else:
-            state = JobState.DONE
-        attempt.lease.finish(
-            connection,
-            attempt.job_id,
-            state,
-            reason=reason,
-            outcome=report.outcome,
-            summary=report.summary,
-            folder=attempt.folder.name if report.objects else None,
-        )
-        for peer, kind in new:
-            result = {"result_key": report.key, "kind": kind, "sop_instance_uid": report.objects[kind]}
-            DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **result)
+    if later := attempt.lineage.later_with(report.replaces):
+        report = Report(JobState.SKIPPED, f"Job {later} has a later version of the image.")
+        remove(attempt.folder)
+    try:
+        with store.engine.begin() as connection:
+            state, reason = _commit(connection, attempt, report)
+    except LeaseLost:
+        remove(attempt.folder)
+        raise
+    if before_a_retry := attempt.lineage.job["folder"]:
+        remove(store.spool.attempts / before_a_retry)
     return state, reason
 
 
-def put_job_back(store: Store, attempt: Attempt, reason: str, *, wait_s: float, failed: bool) -> None:
-    """`failed` is False for an outage or a shutdown, which are not the image's fault."""
+def put_job_back(
+    store: Store, attempt: Attempt, reason: str, *, wait_s: float, failed: bool, lapsed: bool = False
+) -> None:
+    """`failed` where the image may be at fault, and `lapsed` where the process was killed from outside."""
     remove(attempt.folder)
     with store.engine.begin() as connection:
-        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed)
+        lapses = jobs.c.lapses + int(lapsed)
+        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed, lapses=lapses)
 
 
-def _earlier_jobs(connection: Connection, key: str) -> dict[tuple[str, str], int]:
-    """For each peer and kind, the job that gave it this very result."""
-    rows = connection.execute(select(deliveries).where(deliveries.c.result_key == key))
-    return {(row.peer, row.kind): row.job_id for row in rows if row.state in SENT_OR_ON_ITS_WAY}
+def _commit(connection: Connection, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
+    # Read anew, under a lock: a peer may have been removed since the claim.
+    own_row = select(jobs).where(jobs.c.id == attempt.job_id).with_for_update(key_share=True)
+    job = connection.execute(own_row).mappings().one()
+    lineage = replace(attempt.lineage, job=job)
+    routes = {} if job["silent"] else job["routes"]
+    wanted = [(peer, name) for peer in routes for name in report.objects if kind_of(name) in routes[peer]]
+    given = _given(connection, report.key)
+    new = [delivery for delivery in wanted if delivery not in given]
+    first = given.get(wanted[0]) if wanted else lineage.first_with(report.key)
+    state, reason = JobState.DONE, report.reason
+    if report.outcome in (JobState.SKIPPED, JobState.FAILED):
+        state = JobState(report.outcome)
+    elif not new and first not in (None, attempt.job_id):
+        state, reason = JobState.SKIPPED, f"A resend: job {first} made the same result."
+    attempt.lease.finish(
+        connection,
+        attempt.job_id,
+        state,
+        reason=reason,
+        outcome=report.outcome,
+        summary=report.summary,
+        folder=attempt.folder.name if report.objects else None,
+        objects=report.objects or None,
+        result_key=report.key or None,
+        pixels_digest=report.pixels_digest,
+    )
+    lineage.replace(connection, report.replaces, report.key)
+    for peer, name in new:
+        result = {"result_key": report.key, "kind": name, "sop_instance_uid": report.objects[name]}
+        DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **result)
+    return state, reason
+
+
+def _given(connection: Connection, key: str) -> dict[tuple[str, str], int]:
+    """For each peer and object, the job that gave it this very result."""
+    rows = connection.execute(
+        select(deliveries, STANDS.label("stands")).where(deliveries.c.result_key == key)
+    )
+    return {(row.peer, row.kind): row.job_id for row in rows if row.stands}

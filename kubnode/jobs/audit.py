@@ -75,3 +75,7 @@ def trail(
 def digest(*facts: str | None) -> str:
     """Stands for a UID or an identity where that has to be known again after retention."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def party(ae_title: str, address: str) -> str:
+    return f"{ae_title} at {address}"

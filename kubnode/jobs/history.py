@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import UNSENT, DeliveryState, JobState, deliveries, jobs
+from kubnode.jobs.tables import UNFINISHED, UNSENT, DeliveryState, JobState, deliveries, jobs
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class JobRecord:
     @property
     def settled(self) -> bool:
         """It has finished, and has nothing left to send."""
-        finished = self.state not in (JobState.QUEUED, JobState.RUNNING)
+        finished = self.state not in UNFINISHED
         return finished and all(delivery.state not in UNSENT for delivery in self.deliveries)
 
 
 def list_jobs(store: Store, limit: int = 100) -> list[JobRecord]:
     """The latest jobs, oldest first."""
-    with store.engine.begin() as connection:
+    with store.reading() as connection:
         rows = connection.execute(select(jobs).order_by(jobs.c.id.desc()).limit(limit)).all()
         found: dict[int, list[DeliveryRecord]] = {row.id: [] for row in rows}
         theirs = select(deliveries).where(deliveries.c.job_id.in_(found)).order_by(deliveries.c.id)

@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Column, ColumnElement, Connection, Engine, RowMapping, Table, insert, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    RowMapping,
+    Select,
+    Table,
+    insert,
+    select,
+    update,
+)
 
 from kubnode.jobs.tables import DeliveryState, JobState, Now, deliveries, events, jobs
 
@@ -29,9 +40,7 @@ class Queue:
     order: tuple[Column[Any], ...]
 
     def add(self, connection: Connection, **values: object) -> int:
-        row = connection.execute(
-            insert(self.table).values(state=self.waiting, **values).returning(self.table)
-        )
+        row = connection.execute(insert(self.table).returning(self.table), {"state": self.waiting} | values)
         return int(self._record(connection, row.mappings().all())[0]["id"])
 
     def change(
@@ -42,31 +51,42 @@ class Queue:
         changed = connection.execute(update(self.table).where(*where).values(values).returning(self.table))
         return self._record(connection, changed.mappings().all())
 
-    def claim(self, connection: Connection, *where: ColumnElement[bool]) -> Lease | None:
+    def any_due(self, *where: ColumnElement[bool]) -> Select[int]:
+        """What an idle process asks many times a second. It takes no lock."""
+        return select(self.table.c.id).where(*self._due(), *where).order_by(*self.order[:-1]).limit(1)
+
+    def claim(self, connection: Connection, *where: ColumnElement[bool], **values: object) -> Lease | None:
         columns = self.table.c
-        due = (columns.state == self.waiting, columns.due_at <= Now(), *where)
+        due = (*self._due(), *where)
         # SQLite has no SKIP LOCKED, and needs none: there the transaction holds the only write lock.
         free = select(columns.id).where(*due).with_for_update(skip_locked=True).correlate(None)
         next_job = free.with_only_columns(self.job_id).order_by(*self.order).limit(1).scalar_subquery()
         chosen = columns.id.in_(free.where(self.job_id == next_job))
         token = uuid4().hex
         rows = self.change(
-            connection, chosen, state=self.busy, lease_token=token, lease_until=Now() + LEASE_S
+            connection, chosen, state=self.busy, lease_token=token, lease_until=Now() + LEASE_S, **values
         )
         return Lease(self, token, rows) if rows else None
 
-    def expire(self, connection: Connection) -> int:
+    def expire(self, connection: Connection, **values: object) -> int:
         """Take back the work of holders that have gone silent. That is no failure of the work's."""
         lapsed = (self.table.c.state == self.busy, self.table.c.lease_until < Now())
-        return len(self.change(connection, *lapsed, state=self.waiting, reason="Its lease ran out."))
+        return len(
+            self.change(connection, *lapsed, state=self.waiting, reason="Its lease ran out.", **values)
+        )
+
+    def _due(self) -> tuple[ColumnElement[bool], ...]:
+        return self.table.c.state == self.waiting, self.table.c.due_at <= Now()
 
     def _record(self, connection: Connection, rows: Sequence[RowMapping]) -> Sequence[RowMapping]:
         rows = sorted(rows, key=lambda row: row["id"])
-        for row in rows:
-            delivery_id = row["id"] if self.table is deliveries else None
-            event = {"job_id": row[self.job_id], "state": row["state"], "reason": row["reason"]}
-            connection.execute(insert(events), event | {"delivery_id": delivery_id})
+        if rows:
+            connection.execute(insert(events), [self._event(row) for row in rows])
         return rows
+
+    def _event(self, row: RowMapping) -> dict[str, object]:
+        event = {"job_id": row[self.job_id], "state": row["state"], "reason": row["reason"]}
+        return event | {"delivery_id": row["id"] if self.table is deliveries else None}
 
 
 @dataclass(frozen=True)
@@ -81,22 +101,28 @@ class Lease:
         with engine.begin() as connection:
             connection.execute(update(table).where(*held).values(lease_until=Now() + LEASE_S))
 
-    def finish(self, connection: Connection, row_id: int, state: str, **values: object) -> None:
-        self._give_up(connection, row_id, state=state, finished_at=Now(), **values)
+    def finish(self, connection: Connection, row_id: int, state: str, **values: object) -> RowMapping:
+        return self._give_up(connection, row_id, state=state, finished_at=Now(), **values)
 
     def put_back(
-        self, connection: Connection, row_id: int, reason: str | None, wait_s: float, failed: bool
+        self,
+        connection: Connection,
+        row_id: int,
+        reason: str | None,
+        wait_s: float,
+        failed: bool,
+        **values: object,
     ) -> None:
         failures = self.queue.table.c.failures + int(failed)
-        values = {"reason": reason, "due_at": Now() + wait_s, "failures": failures}
+        values |= {"reason": reason, "due_at": Now() + wait_s, "failures": failures}
         self._give_up(connection, row_id, state=self.queue.waiting, **values)
 
-    def _give_up(self, connection: Connection, row_id: int, **values: object) -> None:
+    def _give_up(self, connection: Connection, row_id: int, **values: object) -> RowMapping:
         columns = self.queue.table.c
-        if not self.queue.change(
-            connection, columns.id == row_id, columns.lease_token == self.token, **values
-        ):
+        held = (columns.id == row_id, columns.lease_token == self.token)
+        if not (rows := self.queue.change(connection, *held, **values)):
             raise LeaseLost
+        return rows[0]
 
 
 JOBS = Queue(jobs, jobs.c.id, JobState.QUEUED, JobState.RUNNING, (jobs.c.priority, jobs.c.due_at, jobs.c.id))
@@ -111,4 +137,18 @@ DELIVERIES = Queue(
 
 def expire_leases(engine: Engine) -> int:
     with engine.begin() as connection:
-        return JOBS.expire(connection) + DELIVERIES.expire(connection)
+        count = JOBS.expire(connection, lapses=jobs.c.lapses + 1) + DELIVERIES.expire(connection)
+        if count:
+            cancel_replaced(connection)
+        return count
+
+
+def cancel_deliveries(connection: Connection, reason: str, *where: ColumnElement[bool]) -> int:
+    values = {"state": DeliveryState.CANCELLED, "reason": reason, "finished_at": Now()}
+    return len(DELIVERIES.change(connection, *where, **values))
+
+
+def cancel_replaced(connection: Connection, *where: ColumnElement[bool]) -> None:
+    """A replaced result that is on the wire is left to arrive. If it comes back unsent, it ends here."""
+    stale = (deliveries.c.state == DeliveryState.PENDING, deliveries.c.replaced_by.is_not(None))
+    cancel_deliveries(connection, "A newer result replaces it.", *stale, *where)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Connection, bindparam, insert, select, update
 
-from kubnode.jobs.leases import DELIVERIES, Lease
+from kubnode.jobs.leases import DELIVERIES, Lease, cancel_deliveries
 from kubnode.jobs.spool import result_file
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import UNSENT, deliveries, jobs
+from kubnode.jobs.tables import UNFINISHED, UNSENT, DeliveryState, Now, deliveries, events, jobs, studies
+
+_PENDING = deliveries.c.state == DeliveryState.PENDING
+_ANY_DUE = DELIVERIES.any_due(deliveries.c.peer == bindparam("peer"))
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Parcel:
 
 
 def claim_parcel(store: Store, peer: str) -> Parcel | None:
+    with store.reading() as connection:
+        if connection.scalar(_ANY_DUE, {"peer": peer}) is None:
+            return None
     with store.engine.begin() as connection:
         if (lease := DELIVERIES.claim(connection, deliveries.c.peer == peer)) is None:
             return None
@@ -45,9 +51,43 @@ def claim_parcel(store: Store, peer: str) -> Parcel | None:
     return Parcel(lease, job_id, tuple(due))
 
 
+def hasten(store: Store, peer: str) -> None:
+    """The peer is back, or has been mended: what waits for it need not sit out its pause."""
+    waiting = update(deliveries).where(_PENDING, deliveries.c.peer == peer, deliveries.c.due_at > Now())
+    with store.engine.begin() as connection:
+        connection.execute(waiting.values(due_at=Now()))
+
+
 def peers_awaited(store: Store) -> set[str]:
     """The peers that have results waiting for them."""
-    with store.engine.begin() as connection:
+    with store.reading() as connection:
         return set(
             connection.scalars(select(deliveries.c.peer).where(deliveries.c.state.in_(UNSENT)).distinct())
         )
+
+
+def cancel_for_trial(store: Store, older_than_s: float) -> int:
+    """Nothing is sent during a silent trial, and nothing old after it."""
+    old = deliveries.c.created_at <= Now() - older_than_s
+    with store.engine.begin() as connection:
+        return cancel_deliveries(connection, "A silent trial began.", _PENDING, old)
+
+
+def cancel_for_peer(connection: Connection, peer: str) -> int:
+    """The peer is removed, and a later one of the same name is to get nothing old. Returns how many."""
+    reason = f"The peer {peer} was removed."
+    # In the order in which work moves, so that none slips from one step into an earlier one's place.
+    arriving = select(studies.c.id, studies.c.request).where(studies.c.due_at.is_not(None))
+    for study_id, request in connection.execute(
+        arriving.order_by(studies.c.id).with_for_update(key_share=True)
+    ).all():
+        if request["routes"].pop(peer, None) is not None:
+            connection.execute(update(studies).where(studies.c.id == study_id).values(request=request))
+    unfinished = select(jobs.c.id, jobs.c.state, jobs.c.routes).where(jobs.c.state.in_(UNFINISHED))
+    for job_id, state, routes in connection.execute(
+        unfinished.order_by(jobs.c.id).with_for_update(key_share=True)
+    ).all():
+        if routes.pop(peer, None) is not None:
+            connection.execute(update(jobs).where(jobs.c.id == job_id).values(routes=routes))
+            connection.execute(insert(events).values(job_id=job_id, state=state, reason=reason))
+    return cancel_deliveries(connection, reason, deliveries.c.peer == peer, deliveries.c.state.in_(UNSENT))

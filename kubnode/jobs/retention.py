@@ -1,34 +1,40 @@
-"""Forgets finished work: its files, and every detail of the patient. States, times and keys stay."""
+"""Forgets finished work: its files, and every detail of the patient. States, times and digests stay."""
 
 from __future__ import annotations
 
-import time
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, exists, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, update
 
 from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import (
+    UNFINISHED,
     UNSENT,
     DeliveryState,
     JobState,
     Now,
+    carriers,
     deliveries,
     events,
     instances,
     job_instances,
     jobs,
+    studies,
 )
 
 DAY_S = 86_400
-BATCH = 200  # jobs to a transaction, so that receiving never waits long for the lock
-ORPHAN_AGE_S = 3600  # far longer than a file waits for the row that names it
+BATCH = 50  # jobs to a transaction, so that receiving never waits long for the lock
 
-JOB_DETAILS = ("patient_id", "patient_name", "accession_number", "study_uid", "summary", "reason", "folder")
-INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid", "file")
+JOB_DETAILS = (
+    *("patient_id", "patient_name", "accession_number", "study_uid"),
+    *("summary", "reason", "objection", "review_note"),
+)
+INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")
+STUDY_DETAILS = ("key", "request", "study_uid", "patient_id", "accession_number")
 
 
 @dataclass(frozen=True)
@@ -39,89 +45,137 @@ class Retention:
 
 def purge(store: Store, retention: Retention) -> int:
     """Returns how many jobs were purged. Work that is waiting never is."""
+
+    def quiet_for(days: float) -> ColumnElement[bool]:
+        since = Now() - days * DAY_S
+        return (jobs.c.finished_at <= since) & ~_has_delivery(deliveries.c.finished_at > since)
+
+    troubled = _is_troubled(DeliveryState.REFUSED)
+    expired = (
+        jobs.c.purged_at.is_(None),
+        jobs.c.finished_at <= Now() - min(retention.days, retention.failed_days) * DAY_S,  # for the index
+        (troubled & quiet_for(retention.failed_days)) | (~troubled & quiet_for(retention.days)),
+        ~_has_unfinished_sibling(),
+    )
     count = 0
-    while True:
-        with store.engine.begin() as connection:
-            ids = list(connection.scalars(_expired(retention).limit(BATCH)))
-            files = _forget(connection, store, ids) if ids else []
-        if not ids:
-            break
-        for file in files:
-            remove(file)
+    while ids := _purge_some(store, *expired):
         count += len(ids)
-    _checkpoint(store)
+    _scrub(store)
     return count
 
 
-def forget(store: Store, ids: list[int]) -> list[int]:
+def forget(store: Store, ids: Sequence[int]) -> list[int]:
     """Purge these jobs now, but for any that has work waiting. Returns those that were purged."""
-    waiting = exists().where(deliveries.c.job_id == jobs.c.id, deliveries.c.state.in_(UNSENT))
-    settled = select(jobs.c.id).where(jobs.c.id.in_(ids), jobs.c.finished_at.is_not(None), ~waiting)
+    batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
+    purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
+    _scrub(store)
+    return purged
+
+
+def make_room(store: Store, wanted_mib: float) -> int:
+    """Remove the files of delivered jobs, oldest first, until so much is free. Returns how many jobs."""
+    delivered = (
+        jobs.c.cleared_at.is_(None),
+        ~jobs.c.silent,
+        ~_is_troubled(DeliveryState.REFUSED, DeliveryState.CANCELLED),
+        ~_has_unfinished_sibling(),
+        ~exists().where(studies.c.id == jobs.c.study_id, studies.c.deadline_at > Now()),
+    )
+    count = 0
+    while store.spool.free_mib() < wanted_mib:
+        with store.engine.begin() as connection:
+            if not (ids := _take(connection, *delivered, limit=5)):
+                break
+            # Before the commit, which on a disk that is quite full needs the room itself.
+            for file in _clear(connection, store, ids):
+                remove(file)
+        count += len(ids)
+    return count
+
+
+def _has_delivery(*where: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(deliveries.c.job_id == jobs.c.id, *where)
+
+
+def _in_state(*states: DeliveryState) -> ColumnElement[bool]:
+    # As an expression it has no index, which leaves the planner only the job's few rows to read.
+    return (deliveries.c.state + "").in_(states)
+
+
+def _is_troubled(*states: DeliveryState) -> ColumnElement[bool]:
+    undelivered = _has_delivery(_in_state(*states), deliveries.c.replaced_by.is_(None))
+    return (jobs.c.state == JobState.FAILED) | undelivered
+
+
+def _has_unfinished_sibling() -> ColumnElement[bool]:
+    sibling = jobs.alias("sibling")
+    return exists().where(sibling.c.study_id == jobs.c.study_id, (sibling.c.state + "").in_(UNFINISHED))
+
+
+def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
     with store.engine.begin() as connection:
-        ids = list(connection.scalars(settled))
-        files = _forget(connection, store, ids)
+        if not (ids := _take(connection, *where, limit=BATCH)):
+            return []
+        files = _clear(connection, store, ids)
+        _blank(connection, ids)
     for file in files:
         remove(file)
-    _checkpoint(store)
     return ids
 
 
-def _checkpoint(store: Store) -> None:
+def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[int]:
+    """Lock settled jobs, oldest first, and seal their CT studies: a later image will start a new one."""
+    settled = (
+        jobs.c.finished_at.is_not(None),
+        ~_has_delivery(_in_state(*UNSENT)),
+        ~exists().where(studies.c.id == jobs.c.study_id, studies.c.due_at.is_not(None)),
+    )
+    oldest = select(jobs.c.id).where(*settled, *where).order_by(jobs.c.finished_at).limit(limit)
+    if not (ids := connection.scalars(oldest.with_for_update(skip_locked=True)).all()):
+        return []
+    theirs = select(jobs.c.study_id).where(jobs.c.id.in_(ids))
+    sealing = update(studies).where(studies.c.id.in_(theirs), studies.c.due_at.is_(None))
+    sealed = connection.scalars(sealing.values(dict.fromkeys(STUDY_DETAILS)).returning(studies.c.id)).all()
+    connection.execute(delete(carriers).where(carriers.c.study_id.in_(sealed)))
+    # Asked again: on Postgres an image or a resend may have come just before the locks were had.
+    return list(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(ids), *settled)))
+
+
+def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
+    """Let go of the jobs' files, and return those that nothing else needs."""
+    chosen = jobs.c.id.in_(ids)
+    folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
+    cleared_at = func.coalesce(jobs.c.cleared_at, Now())
+    connection.execute(update(jobs).where(chosen).values(cleared_at=cleared_at, folder=None))
+    unused = _only_of(ids, jobs.c.cleared_at.is_(None))
+    files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
+    connection.execute(update(instances).where(unused).values(file=None, description=None))
+    return [store.spool.attempts / name for name in folders] + [store.spool.images / name for name in files]
+
+
+def _blank(connection: Connection, ids: list[int]) -> None:
+    details = dict.fromkeys(JOB_DETAILS)
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
+    for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
+        connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
+    unused = _only_of(ids, jobs.c.purged_at.is_(None))
+    connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
+
+
+def _only_of(ids: list[int], still_needs_them: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The images of these jobs that no other job needs. A slice that was sent twice may be in no job."""
+    theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
+    any_image = instances.alias("any_image")
+    in_their_studies = select(any_image.c.id).where(
+        any_image.c.study_id.in_(select(jobs.c.study_id).where(jobs.c.id.in_(ids)))
+    )
+    users = select(job_instances.c.job_id).where(job_instances.c.instance_id == instances.c.id)
+    needed = exists().where(jobs.c.id.in_(users.correlate(instances)), still_needs_them)
+    return instances.c.id.in_(theirs.union(in_their_studies)) & ~needed
+
+
+def _scrub(store: Store) -> None:
     if store.engine.dialect.name == "sqlite":
         # The journal still holds the rows as they were. A checkpoint cannot run in a transaction.
         with closing(store.engine.raw_connection()) as raw:
             raw.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def sweep(store: Store) -> int:
-    """Remove what a killed process left in the spool with no row to name it. Returns how many."""
-    orphans = _orphans(store, store.spool.images, instances.c.file)
-    orphans += _orphans(store, store.spool.attempts, jobs.c.folder)
-    for path in orphans:
-        remove(path)
-    return len(orphans)
-
-
-def _expired(retention: Retention) -> Select[int]:
-    def has_delivery(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-        return exists().where(deliveries.c.job_id == jobs.c.id, condition)
-
-    def quiet_for(days: float) -> ColumnElement[bool]:
-        since = Now() - days * DAY_S
-        return (jobs.c.finished_at <= since) & ~has_delivery(deliveries.c.finished_at > since)
-
-    troubled = (jobs.c.state == JobState.FAILED) | has_delivery(deliveries.c.state == DeliveryState.REFUSED)
-    return select(jobs.c.id).where(
-        jobs.c.purged_at.is_(None),
-        ~has_delivery(deliveries.c.state.in_(UNSENT)),
-        or_(troubled & quiet_for(retention.failed_days), ~troubled & quiet_for(retention.days)),
-    )
-
-
-def _forget(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
-    """Blank the rows, and return the files that they named."""
-    chosen = jobs.c.id.in_(ids)
-    folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
-    connection.execute(update(jobs).where(chosen).values(purged_at=Now(), **dict.fromkeys(JOB_DETAILS)))
-    for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
-        connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
-
-    theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
-    users = (
-        select(jobs.c.id).join_from(jobs, job_instances).where(job_instances.c.instance_id == instances.c.id)
-    )
-    unused = instances.c.id.in_(theirs) & ~users.where(jobs.c.purged_at.is_(None)).exists()
-    files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
-    connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
-    return [store.spool.attempts / name for name in folders] + [store.spool.images / name for name in files]
-
-
-def _orphans(store: Store, folder: Path, names: Column[str]) -> list[Path]:
-    old = []
-    for path in folder.iterdir():
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime < time.time() - ORPHAN_AGE_S:
-                old.append(path)
-    with store.engine.begin() as connection:
-        named = set(connection.scalars(select(names).where(names.is_not(None))))
-    return [path for path in old if path.name not in named]

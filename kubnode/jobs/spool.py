@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
-
-RESERVE_BYTES = 512 * 2**20  # left free for the database, and for the work that is in flight
 
 
 @dataclass(frozen=True)
 class Spool:
     root: Path
+
+    @property
+    def incoming(self) -> Path:
+        return self.root / "incoming"
 
     @property
     def images(self) -> Path:
@@ -25,18 +27,40 @@ class Spool:
         return self.root / "attempts"
 
     def create(self) -> None:
-        for folder in (self.images, self.attempts):
+        for folder in (self.incoming, self.images, self.attempts):
             make_private_folder(folder)
 
+    def mark(self) -> str:
+        """Equal for all who see this very folder, on whichever machine."""
+        file = self.root / "mark"
+        with suppress(FileExistsError):
+            os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
+        if not file.stat().st_size:
+            with file.open("a") as content:  # of two that append at once, the first counts
+                content.write(f"{uuid4().hex}\n")
+        return file.read_text().partition("\n")[0]
+
+    def check_mounted(self) -> None:
+        """Raises OSError. A share that has dropped out must not pass for files that are missing."""
+        self.images.stat()
+
+    def free_mib(self) -> float:
+        return shutil.disk_usage(self.root).free / 2**20
+
     def new_image(self) -> Path:
-        """Where to write an image that is arriving. Raises OSError if the disk is nearly full."""
-        if shutil.disk_usage(self.images).free < RESERVE_BYTES:
-            raise OSError(errno.ENOSPC, f"Less than {RESERVE_BYTES // 2**20} MiB of disk is free")
-        return self.images / f"{uuid4().hex}.dcm"
+        """Where to write an image that is arriving."""
+        return self.incoming / f"{uuid4().hex}.dcm"
+
+    def take_in(self, file: Path) -> Path:
+        """Move an image that has arrived whole to its lasting place, durably."""
+        _sync(file)
+        kept = file.rename(self.images / file.name)
+        _sync(self.images)
+        return kept
 
 
-def result_file(attempt: Path, kind: str) -> Path:
-    return attempt / f"{kind}.dcm"
+def result_file(attempt: Path, name: str) -> Path:
+    return attempt / f"{name}.dcm"
 
 
 def make_private_folder(folder: Path) -> None:

@@ -7,19 +7,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from alembic import command
-from alembic.config import Config as AlembicConfig
-from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
 from kubnode.config import ConfigError, NodeSettings
 from kubnode.jobs.spool import Spool, make_private_folder
 from kubnode.jobs.tables import spools
 
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+REVISION = "2"  # the latest migration
 MIGRATION_LOCK = 0x6B75626E  # any number that all nodes agree on
+# Without these, a server that vanishes holds each thread for the quarter of an hour that TCP allows.
+POSTGRES_TIMEOUTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+
+class DatabaseAway(ConfigError):
+    """The database does not answer now, and may in a moment."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +53,7 @@ class Store:
 
     def reading(self) -> Connection:
         """For a `with` block that only reads. It takes no lock, so it holds up no sender."""
-        return self.engine.connect().execution_options(reading=True)
+        return _reading(self.engine)
 
 
 @contextmanager
@@ -39,16 +63,16 @@ def open_store(settings: NodeSettings) -> Iterator[Store]:
     try:
         make_private_folder(settings.data_dir)
         engine = _connect(settings)
-        with engine.begin() as connection:
-            _migrate(connection)
+        if not _is_up_to_date(engine):
+            _migrate(engine, key)
+        with _reading(engine) as connection:
             spool = Spool(settings.data_dir / "spool" / connection.execute(select(spools)).scalar_one())
         spool.create()
     except OSError as error:
         raise ConfigError(f"node.data_dir: cannot write to {error.filename}: {error.strerror}") from error
     except DBAPIError as error:
-        raise ConfigError(f"{key}: cannot open the database: {describe(error)}") from error
-    except CommandError as error:
-        raise ConfigError(f"{key}: a newer kubnode made this database; upgrade kubnode") from error
+        fault = DatabaseAway if _may_pass(error) else ConfigError
+        raise fault(f"{key}: cannot open the database: {describe(error)}") from error
     try:
         yield Store(engine, spool)
     finally:
@@ -60,9 +84,27 @@ def describe(error: SQLAlchemyError) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
+def _may_pass(error: DBAPIError) -> bool:
+    if isinstance(error.orig, sqlite3.Error):
+        return "locked" in str(error.orig)
+    # A server that says FATAL has answered, and objects to the login unless it speaks of its own state.
+    refused = "FATAL" in str(error.orig) and "database system" not in str(error.orig)
+    return isinstance(error, OperationalError) and not refused
+
+
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes ON CONFLICT, which each dialect has under a class of its own."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
+
+
+def _reading(engine: Engine) -> Connection:
+    return engine.connect().execution_options(reading=True)
 
 
 def _connect(settings: NodeSettings) -> Engine:
@@ -74,7 +116,7 @@ def _connect(settings: NodeSettings) -> Engine:
         url = None
     if url is None or url.get_backend_name() != "postgresql":
         raise ConfigError("node.database: write it as postgresql+psycopg://USER:PASSWORD@HOST/NAME")
-    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+    url = url.set(drivername="postgresql+psycopg", query={**POSTGRES_TIMEOUTS, **url.query})
     try:
         return create_engine(url, hide_parameters=True, pool_pre_ping=True)
     except ImportError as error:
@@ -101,9 +143,24 @@ def _connect_sqlite(path: Path) -> Engine:
     return engine
 
 
-def _migrate(connection: Connection) -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
-    config = AlembicConfig(attributes={"connection": connection})
-    config.set_main_option("script_location", "kubnode.jobs:migrations")
-    command.upgrade(config, "head")
+def _is_up_to_date(engine: Engine) -> bool:
+    with _reading(engine) as connection:
+        is_made = inspect(connection).has_table("alembic_version")
+        return is_made and connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION
+
+
+def _migrate(engine: Engine, key: str) -> None:
+    # Imported only now: Alembic would be half of a short command's time.
+    from alembic import command
+    from alembic.config import Config as AlembicConfig
+    from alembic.util import CommandError
+
+    with engine.begin() as connection:
+        if connection.dialect.name == "postgresql":
+            connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+        config = AlembicConfig(attributes={"connection": connection})
+        config.set_main_option("script_location", "kubnode.jobs:migrations")
+        try:
+            command.upgrade(config, REVISION)
+        except CommandError as error:
+            raise ConfigError(f"{key}: a newer kubnode made this database; upgrade kubnode") from error

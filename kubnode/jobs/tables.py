@@ -109,6 +109,7 @@ studies = Table(
     Column("created_at", Double, nullable=False, default=Now()),
     Column("last_image_at", Double, nullable=False, default=Now()),
     Column("due_at", Double, index=True),  # when it will be quiet; None while no image awaits a job
+    Column("deadline_at", Double, nullable=False),  # when missing slices are waited for no longer
     _flag("interrupted"),  # by an abort or a refusal, and the sender has not called again
 )
 
@@ -159,6 +160,7 @@ jobs = Table(
     Column("purged_at", Double),
     Column("cleared_at", Double),  # when its files went: at retention, or earlier to free the disk
     Column("study_id", BigInteger, index=True),  # for CT
+    Column("slices", Integer),  # for CT
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
     Column("lapses", Integer, nullable=False, server_default="0"),  # attempts whose process was killed
     _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
@@ -266,9 +268,7 @@ processes = Table(
     Column("roles", JSON, nullable=False),
     Column("address", Text),  # on which a receiver listens
     Column("spool_mark", Text, nullable=False),  # equal for processes that share one spool
-    Column(
-        "models", JSON, nullable=False
-    ),  # of a worker: {"kub": {"name", "version", "threshold"}, "ct": ...}
+    Column("models", JSON, nullable=False),  # a worker's "kub" and "ct": name, version and threshold
     Column("device", Text),
     Column("faults", JSON, nullable=False),  # sentences that say what is wrong with it now
     Column("started_at", Double, nullable=False, default=Now()),

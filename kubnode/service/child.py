@@ -1,4 +1,4 @@
-"""The worker's child process: it holds the model, and is the only one to decode pixels.
+"""The worker's child process: it holds the models, and is the only one to decode pixels.
 
 The parent imports this module too, so the pixel stack is imported inside the functions.
 """
@@ -10,20 +10,22 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kubnode.config import ModelSettings
-from kubnode.jobs.report import Report
+from kubnode.jobs.report import Earlier, Report
 from kubnode.jobs.spool import make_durable, make_private_folder, result_file
 from kubnode.service.logs import locate, silence_libraries
 
 if TYPE_CHECKING:
-    from kubnode.analysis.model import Model
+    from kubnode.analysis.model import Models
+    from kubnode.findings import ModelIdentity
     from kubnode.pipeline import Result
 
-ModelLoader = Callable[[], "Model"]  # picklable
+ModelLoader = Callable[[], "Models"]  # picklable
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,17 @@ class Task:
     images: tuple[Path, ...]
     kinds: frozenset[str]
     folder: Path
+    slices: int = 0
+    earlier: tuple[Earlier, ...] = ()
+    skip: str | None = None  # the headers already show why it cannot be analysed
     abandon: str | None = None  # with a reason here, only the header is read, to say "Not analysed"
 
 
 @dataclass(frozen=True)
 class Ready:
-    model: str
-    threshold: float
+    models: dict[str, dict[str, str | float]]
     device: str
+    unused_gpu: str | None
 
 
 class NoModel(Exception):
@@ -49,67 +54,107 @@ class Crash(Exception):
     """The attempt failed in a way that may be the image's doing."""
 
 
+class Killed(Crash):
+    """By a person or a supervisor, or by the kernel for its memory."""
+
+
 class Outage(Exception):
-    """The attempt failed in a way that is not."""
+    """The attempt failed in a way that is not the image's doing."""
 
 
-def load_configured(settings: ModelSettings) -> Model:
-    from kubnode.analysis.model import load_model
+def load_configured(settings: ModelSettings) -> Models:
+    """Both models, at once. Raises NoModel, which names the key."""
+    from kubnode.analysis.bundle import BundleError
+    from kubnode.analysis.model import Models, load_ct_model, load_model
 
-    return load_model(settings.kub, threshold=settings.threshold, device=settings.device)
+    key = "model.kub" if settings.kub else "model"
+    try:
+        kub = load_model(settings.kub, threshold=settings.threshold, device=settings.device)
+        key = "model.ct" if settings.ct else "model"
+        ct = load_ct_model(settings.ct, threshold=settings.ct_threshold, device=settings.device)
+    except BundleError as error:
+        raise NoModel(f"{key}: {error}") from error
+    return Models(lambda: kub, lambda: ct)
 
 
-def main(parent: Connection, load: ModelLoader, deadline_s: float) -> None:
-    # Ctrl-C and systemd signal the whole group, and the parent wants the film in hand finished.
+def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
+    # Ctrl-C and systemd signal the whole group, and the parent wants the job in hand finished.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     silence_libraries()
-    from kubnode.analysis.bundle import BundleError
-
     with suppress(EOFError, ConnectionError):  # the parent has gone
         try:
-            model = load()
-        except BundleError as error:
-            parent.send(NoModel(str(error)))
+            models = load()
+        except NoModel as error:
+            parent.send(error)
             return
+        from kubnode.analysis.runtime import unused_gpu
         from kubnode.pipeline import warm_up
 
         warm_up()
-        identity = model.identity
-        parent.send(Ready(f"{identity.name} {identity.version}", identity.threshold, model.device))
+        names = {"kub": _named(models.kub.identity), "ct": _named(models.ct.identity)}
+        parent.send(Ready(names, models.kub.device, unused_gpu(models.kub.device, device_setting)))
         while True:
-            task = parent.recv()
+            task, deadline_s = parent.recv()
             # The parent enforces the deadline. This ends a hang that has outlived the parent.
             faulthandler.dump_traceback_later(deadline_s + 10, exit=True)
-            reply = _attempt(task, model)
+            reply = _attempt(task, models)
             faulthandler.cancel_dump_traceback_later()
             parent.send(reply)
 
 
-def _attempt(task: Task, model: Model) -> Report | Crash | Outage:
-    from kubnode import pipeline
+def _named(identity: ModelIdentity) -> dict[str, str | float]:
+    return {"name": identity.name, "version": identity.version, "threshold": identity.threshold}
 
+
+def _attempt(task: Task, models: Models) -> Report | Crash | Outage:
     try:
-        if task.abandon is None:
-            return _save(pipeline.process(task.images, model, task.kinds), task.folder)
-        return _save(pipeline.abandon(task.images, model, task.abandon, task.kinds), task.folder)
+        return _save(_process(task, models), task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
         return Crash("met an internal error", locate(error))
 
 
+def _process(task: Task, models: Models) -> Result:
+    from kubnode import pipeline
+    from kubnode.findings import EarlierResult
+
+    if task.abandon:
+        return pipeline.abandon(task.images, models, task.abandon, task.kinds)
+    replaces = [
+        EarlierResult(
+            one.key,
+            datetime.fromtimestamp(one.made_at).astimezone(),
+            one.study_uid,
+            one.kinds,
+            one.only_if_pixels,
+        )
+        for one in task.earlier
+    ]
+    if task.skip:
+        return pipeline.skip(task.images, models, task.skip, task.kinds, replaces=replaces)
+    return pipeline.process(task.images, models, task.kinds, replaces=replaces)
+
+
 def _save(result: Result, folder: Path) -> Report | Outage:
     try:
-        for kind, dataset in result.objects.items():
+        for name, dataset in result.objects.items():
             make_private_folder(folder)
-            dataset.save_as(result_file(folder, kind), enforce_file_format=True)
-            make_durable(result_file(folder, kind))
+            dataset.save_as(result_file(folder, name), enforce_file_format=True)
+            make_durable(result_file(folder, name))
     except OSError as error:
         # pydicom raises a new error around one that struck in the middle of an element.
         if (fault := _system_fault(error)) is None:
             raise
         return Outage(f"The results could not be written: {fault}.")
-    uids = {kind: str(dataset.SOPInstanceUID) for kind, dataset in result.objects.items()}
-    return Report(str(result.analysis.outcome), result.analysis.reason, result.key, uids, result.summary())
+    return Report(
+        str(result.analysis.outcome),
+        result.analysis.reason,
+        result.key,
+        {name: str(dataset.SOPInstanceUID) for name, dataset in result.objects.items()},
+        result.summary(),
+        result.pixels_digest,
+        frozenset(earlier.key for earlier in result.replaces),
+    )
 
 
 def _system_fault(error: BaseException | None) -> str | None:

@@ -3,64 +3,131 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import structlog
+from sqlalchemy import Connection
 
+from kubnode.config import RESULTS_FOLDER, Config
+from kubnode.jobs import audit
 from kubnode.jobs.backoff import Backoff
-from kubnode.jobs.parcels import Delivery, Parcel, claim_parcel
+from kubnode.jobs.contacts import note_call
+from kubnode.jobs.leases import LeaseLost, cancel_replaced
+from kubnode.jobs.parcels import Delivery, Parcel, claim_parcel, hasten
 from kubnode.jobs.spool import make_durable, make_private_folder
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import DeliveryState
+from kubnode.jobs.tables import DeliveryState, deliveries
 from kubnode.network.sender import Answer, Sender, Verdict
-from kubnode.service.loop import IDLE_S, renewing
+from kubnode.service.loop import renewing
 
 FINAL = {Verdict.STORED: DeliveryState.SENT, Verdict.REFUSED: DeliveryState.REFUSED}
+CHECK_S = 300.0  # after which a peer that has had no call gets a C-ECHO
+UNREACHABLE = Backoff()
+BUSY = Backoff(first_s=0.1, longest_s=5)  # short, as it may be only some results that the peer cannot take
 
 log = structlog.get_logger()
 
 
-@dataclass
 class Courier:
-    store: Store
-    peer: str
-    destination: Sender | Path  # a node with no peers has a folder
-    backoff: Backoff = field(default_factory=Backoff)
-    outages: int = 0  # in a row
+    def __init__(self, config: Callable[[], Config], store: Store, peer: str, idle_s: float) -> None:
+        self._config, self._store, self._peer, self._idle_s = config, store, peer, idle_s
+        self._sender: Sender | None = None
+        self._addressed: object = None  # the settings that the sender was made from
+        self._setbacks = 0  # calls in a row that delivered nothing
+        self._called_at = monotonic()
 
     def step(self) -> float:
         """Deliver one job's results, if any are due. Returns the seconds until it is worth asking again."""
-        if (parcel := claim_parcel(self.store, self.peer)) is None:
-            return IDLE_S
-        with renewing(parcel.lease, self.store.engine):
-            answers = self._hand_over(parcel)
-        self._record(parcel, answers)
-        # While a peer is down it gets one call in each pause, however many results are waiting.
-        self.outages = self.outages + 1 if answers[0].verdict is Verdict.UNREACHABLE else 0
-        return self.backoff.after(self.outages) if self.outages else 0
+        if (config := self._config()).node.silent or not self._follow(config):
+            return self._idle_s
+        self._store.spool.check_mounted()
+        if (parcel := claim_parcel(self._store, self._peer)) is None:
+            self._check_on_the_peer()
+            return self._idle_s
+        with renewing(parcel.lease, self._store.engine):
+            answers = self._hand_over(parcel, config)
+        self._called_at = monotonic()
+        self._record(parcel, answers, _party(config, self._peer))
+        return self._pause({answer.verdict for answer in answers})
 
-    def _hand_over(self, parcel: Parcel) -> list[Answer]:
-        if isinstance(self.destination, Sender):
-            return self.destination.store([delivery.file for delivery in parcel.deliveries])
-        return [_copy(delivery, self.destination / f"job-{parcel.job_id}") for delivery in parcel.deliveries]
+    def cut(self) -> None:
+        """From another thread: end a call that is under way."""
+        if self._sender:
+            self._sender.cut()
 
-    def _record(self, parcel: Parcel, answers: list[Answer]) -> None:
+    def _follow(self, config: Config) -> bool:
+        """Take up an edit of the peer. Returns whether anything may be sent to it."""
+        if self._peer == RESULTS_FOLDER:
+            return True
+        peer = config.peers.get(self._peer)
+        if peer is None or peer.port is None:
+            return False
+        if (addressed := (peer, config.tls, config.node.ae_title)) != self._addressed:
+            hasten(self._store, self._peer)
+            self._sender, self._addressed, self._setbacks = Sender.for_peer(config, self._peer), addressed, 0
+        return not peer.paused
+
+    def _hand_over(self, parcel: Parcel, config: Config) -> list[Answer]:
+        if self._sender:
+            return self._sender.store([delivery.file for delivery in parcel.deliveries])
+        folder = config.node.data_dir / "results" / f"job-{parcel.job_id}"
+        return [_copy(delivery, folder) for delivery in parcel.deliveries]
+
+    def _pause(self, verdicts: set[Verdict]) -> float:
+        """While a peer is down it gets one call in each pause, however many results are waiting."""
+        if verdicts & FINAL.keys() and Verdict.UNREACHABLE not in verdicts:
+            self._setbacks = 0
+            return 0
+        self._setbacks += 1
+        return (UNREACHABLE if Verdict.UNREACHABLE in verdicts else BUSY).after(self._setbacks)
+
+    def _check_on_the_peer(self) -> None:
+        if self._sender and monotonic() > self._called_at + CHECK_S:
+            self._called_at = monotonic()
+            fault = self._sender.probe().fault
+            with self._store.engine.begin() as connection:
+                note_call(connection, self._peer, fault)
+
+    def _record(self, parcel: Parcel, answers: list[Answer], party: str) -> None:
         kinds: dict[Answer, list[str]] = {}
-        with self.store.engine.begin() as connection:
+        with self._store.engine.begin() as connection:
             for delivery, answer in zip(parcel.deliveries, answers, strict=True):
                 kinds.setdefault(answer, []).append(delivery.kind)
-                if answer.verdict in FINAL:
-                    parcel.lease.finish(connection, delivery.id, FINAL[answer.verdict], reason=answer.detail)
-                    continue
-                # What was not tried goes again at once, without the object that the peer hung up on.
-                failed = answer.verdict is not Verdict.UNTRIED
-                wait_s = self.backoff.after(delivery.failures + 1) if failed else 0
-                parcel.lease.put_back(connection, delivery.id, answer.detail, wait_s, failed)
+                if state := FINAL.get(answer.verdict):
+                    what = f"{delivery.kind} {delivery.sop_instance_uid}"
+                    audit.record(connection, state, party, peer=self._peer, job_id=parcel.job_id, detail=what)
+                # It was cancelled or handed on meanwhile. The trail still has to say where it went.
+                with suppress(LeaseLost):
+                    _settle(connection, parcel, delivery, answer)
+            if kinds.keys() - {Answer(Verdict.STORED)}:
+                cancel_replaced(connection, deliveries.c.job_id == parcel.job_id)
+            if self._sender:
+                faults = (answer.detail for answer in answers if answer.verdict not in FINAL)
+                note_call(connection, self._peer, next(faults, None))
         for answer, names in kinds.items():
             say = {Verdict.STORED: log.info, Verdict.REFUSED: log.error}.get(answer.verdict, log.warning)
-            state = FINAL.get(answer.verdict, "not sent yet")
-            say(f"results {state}", job=parcel.job_id, peer=self.peer, kinds=names, reason=answer.detail)
+            ending = FINAL.get(answer.verdict, "not sent yet")
+            say(f"results {ending}", job=parcel.job_id, peer=self._peer, kinds=names, reason=answer.detail)
+
+
+def _settle(connection: Connection, parcel: Parcel, delivery: Delivery, answer: Answer) -> None:
+    if answer.verdict in FINAL:
+        parcel.lease.finish(connection, delivery.id, FINAL[answer.verdict], reason=answer.detail)
+        return
+    # What was not tried goes again at once, without the object that the peer hung up on. A peer that is
+    # down is the courier's to wait for, so that all its results go the moment it is back.
+    failed = answer.verdict is Verdict.LATER
+    wait_s = Backoff().after(delivery.failures + 1) if failed else 0
+    parcel.lease.put_back(connection, delivery.id, answer.detail, wait_s, failed)
+
+
+def _party(config: Config, name: str) -> str:
+    if peer := config.peers.get(name):
+        return audit.party(peer.ae_title, f"{peer.host}:{peer.port}")
+    return "the results folder"
 
 
 def _copy(delivery: Delivery, folder: Path) -> Answer:

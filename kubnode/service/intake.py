@@ -1,80 +1,140 @@
-"""What becomes of a radiograph that has been received: a job, unless it is one of our own results."""
+"""What becomes of an image that has been received: a film is a job at once, and a CT joins its study."""
 
 from __future__ import annotations
 
 import errno
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 import structlog
-from pydicom import dcmread
-from pydicom.dataset import Dataset
+from pydicom import Dataset
+from pydicom.uid import UID
 from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.config import Config
-from kubnode.jobs.arrivals import Instance, Subject, queue_radiograph
+from kubnode.imaging import tags
+from kubnode.imaging.ct.slices import describe as describe_ct
+from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.files import read_file
+from kubnode.imaging.syntaxes import CT_CLASSES
+from kubnode.jobs.arrivals import Instance, queue_radiograph
+from kubnode.jobs.spool import Spool
 from kubnode.jobs.store import Store, describe
-from kubnode.network.receiver import Arrival
+from kubnode.jobs.studies import Patience, Slice, gather
+from kubnode.network.desk import Arrival, Caller, Ending, Rejection, Visit
 from kubnode.results.origin import is_own_result
+from kubnode.service.ledger import Ledger
+from kubnode.service.loop import surviving
+from kubnode.service.triage import printable, subject_of, terms_for
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Intake:
-    config: Config
+    """The receiver's desk."""
+
+    config: Callable[[], Config]
     store: Store
+    ledger: Ledger
+    process: str
     on_queued: Callable[[], None]
+    _carrying_ct: set[str] = field(default_factory=set)
+
+    def opened(self, visit: Visit) -> None:
+        self.ledger.heard(visit.caller)
+
+    def check_room(self) -> None:
+        if fault := lack_of_room(self.store.spool, self.config()):
+            raise OSError(errno.ENOSPC, fault)
+
+    def new_path(self) -> Path:
+        return self.store.spool.new_image()
 
     def keep(self, arrival: Arrival) -> None:
-        caller = arrival.caller
-        header, is_own = _read_header(arrival.file)
-        if is_own:
+        header = _read_header(arrival.file)
+        if is_own_result(header):
             arrival.file.unlink()
-            log.info("dropped: our own result", calling_ae=caller.ae_title)
+            self.ledger.dropped(arrival.caller, "our own result")
+            log.info("dropped: our own result", calling_ae=arrival.caller.ae_title)
             return
-        instance = Instance(
-            peer=caller.peer,
-            calling_ae=caller.ae_title,
-            address=caller.address,
-            sop_class_uid=arrival.sop_class_uid,
-            sop_instance_uid=_printable(arrival.sop_instance_uid),
-            series_uid=_text(header, "SeriesInstanceUID"),
-            study_uid=_text(header, "StudyInstanceUID"),
-        )
-        subject = Subject(
-            modality=_text(header, "Modality"),
-            patient_id=_text(header, "PatientID"),
-            patient_name=_text(header, "PatientName"),
-            accession_number=_text(header, "AccessionNumber"),
-        )
         try:
-            job_id = queue_radiograph(
-                self.store, arrival.file, instance, subject, self.config.routes(caller.peer)
-            )
+            self._keep(arrival, header)
         except SQLAlchemyError as error:
             log.error("database fault", task="intake", reason=describe(error))
             raise OSError(errno.EAGAIN, "The database is not available") from error
-        log.info("job queued", job=job_id, calling_ae=caller.ae_title, image=instance.sop_instance_uid)
+
+    def dropped(self, visit: Visit, sop_class_uid: str) -> None:
+        self.ledger.dropped(visit.caller, UID(sop_class_uid).name)
+
+    def closed(self, visit: Visit, ending: Ending) -> None:
+        carried_ct = visit.id in self._carrying_ct
+        self._carrying_ct.discard(visit.id)
+        self.ledger.ended(visit, ending, carried_ct=carried_ct)
+        if ending is Ending.REFUSED or (carried_ct and ending is Ending.ABORTED):
+            # Now, or the note could land after the sender's next try and make that wait as well.
+            with surviving("intake"):
+                self.ledger.write(Patience(self.config().node.quiet_s))
+
+    def rejected(self, rejection: Rejection) -> None:
+        self.ledger.rejected(rejection)
+
+    def _keep(self, arrival: Arrival, header: Dataset) -> None:
+        config, caller = self.config(), arrival.caller
+        _check_still_a_peer(config, caller)
+        instance = _instance(arrival, header)
+        # Without its UIDs a slice can join no study. As a job of its own it fails, and says why.
+        is_ct = arrival.sop_class_uid in CT_CLASSES
+        terms = terms_for(header, config.node, date.today(), is_ct=is_ct)
+        order = subject_of(header), config.routes(caller.peer), terms
+        if is_ct and instance.study_uid and tags.text(header, "SOPInstanceUID"):
+            is_first = arrival.visit.id not in self._carrying_ct
+            self._carrying_ct.add(arrival.visit.id)
+            image = Slice(
+                arrival.file, instance, describe_ct(header).to_json(), arrival.visit.id, self.process
+            )
+            study_id = gather(self.store, image, *order, Patience(config.node.quiet_s))
+            if is_first:
+                log.info("CT arriving", study=study_id, calling_ae=caller.ae_title)
+            return
+        job_id = queue_radiograph(self.store, arrival.file, instance, *order)
+        event = "job skipped" if terms.skip else "job queued"
+        log.info(
+            event, job=job_id, calling_ae=caller.ae_title, image=instance.sop_instance_uid, reason=terms.skip
+        )
         self.on_queued()
 
 
-def _read_header(file: Path) -> tuple[Dataset, bool]:
-    """The header, and whether it is our own. One that cannot be read still makes a job, which says why."""
-    with suppress(Exception):  # pydicom raises errors of any type on damaged bytes
-        header = dcmread(file, stop_before_pixels=True, defer_size=2**16)
-        return header, is_own_result(header)
-    return Dataset(), False
+def lack_of_room(spool: Spool, config: Config) -> str | None:
+    """What is kept free is for the database, and for the results of the work in hand."""
+    reserve = config.limits.free_disk_mib
+    return f"Less than {reserve} MiB of disk is free" if spool.free_mib() < reserve else None
 
 
-def _text(header: Dataset, keyword: str) -> str | None:
-    with suppress(Exception):  # as above: a value is parsed only when it is asked for
-        return _printable(str(header.get(keyword) or ""))
-    return None
+def _check_still_a_peer(config: Config, caller: Caller) -> None:
+    """The settings may have changed while the image was on its way."""
+    peer = config.peers.get(caller.peer or "")
+    if (peer.ae_title != caller.ae_title) if peer else (caller.peer or config.peers):
+        raise OSError(errno.EAGAIN, "The node's peers have changed")
 
 
-def _printable(text: str) -> str | None:
-    """Postgres takes no NUL, and indexes no long value."""
-    return "".join(character if character.isprintable() else " " for character in text[:256]).strip() or None
+def _read_header(file: Path) -> Dataset:
+    """One that cannot be read still makes a job, which says why."""
+    try:
+        return read_file(file, header_only=True)
+    except Unreadable:
+        return Dataset()
+
+
+def _instance(arrival: Arrival, header: Dataset) -> Instance:
+    return Instance(
+        peer=arrival.caller.peer,
+        calling_ae=arrival.caller.ae_title,
+        address=arrival.caller.address,
+        sop_class_uid=arrival.sop_class_uid,
+        sop_instance_uid=printable(tags.text(header, "SOPInstanceUID") or arrival.sop_instance_uid),
+        series_uid=printable(tags.text(header, "SeriesInstanceUID")),
+        study_uid=printable(tags.text(header, "StudyInstanceUID")),
+    )

@@ -12,16 +12,16 @@ from pathlib import Path
 import structlog
 
 
-def configure_logging() -> None:
+def configure_logging(*, as_json: bool = False) -> None:
+    """Either form escapes line breaks, so no text from a sender can forge a line."""
     silence_libraries()
+    text = structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False, pad_level=False)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             _drop_empty_fields,
-            structlog.dev.ConsoleRenderer(
-                colors=False, repr_native_str=True, sort_keys=False, pad_level=False
-            ),
+            structlog.processors.JSONRenderer() if as_json else text,
         ],
         logger_factory=StandardError,
     )

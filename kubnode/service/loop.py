@@ -16,6 +16,7 @@ from kubnode.jobs.store import describe
 from kubnode.service.logs import locate
 
 IDLE_S = 0.5  # new work wakes a loop at once; this finds the retries that have come due
+POLL_S = 0.05  # where new work comes from another process
 
 log = structlog.get_logger()
 

@@ -1,113 +1,173 @@
-"""Puts the parts together, starts them in order, and drains them in the reverse."""
+"""Puts a process's roles together, starts them in order, and drains them in the reverse."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from time import monotonic
 
 import structlog
 
-from kubnode.config import RESULTS_FOLDER, Config, ConfigError
-from kubnode.jobs.parcels import peers_awaited
-from kubnode.jobs.retention import Retention
-from kubnode.jobs.store import Store, open_store
+from kubnode.config import Config, ConfigError
+from kubnode.jobs import processes
+from kubnode.jobs.store import DatabaseAway, Store, open_store
 from kubnode.network.receiver import Receiver
-from kubnode.network.sender import Sender
 from kubnode.service.analyst import Analyst
 from kubnode.service.child import NoModel, load_configured
-from kubnode.service.courier import Courier
-from kubnode.service.housekeeping import Housekeeping
-from kubnode.service.intake import Intake
-from kubnode.service.loop import Loop
+from kubnode.service.dispatch import Dispatch
+from kubnode.service.gathering import Gatherer
+from kubnode.service.housekeeping import housekeeping
+from kubnode.service.intake import Intake, lack_of_room
+from kubnode.service.ledger import Ledger
+from kubnode.service.loop import IDLE_S, POLL_S, Loop, surviving
+from kubnode.service.roles import Role
+from kubnode.service.settings import LiveConfig
 from kubnode.service.worker import Worker
 
 GRACE_S = 5.0  # at shutdown, for each of receiving, analysing and sending
 PUT_BACK_S = 2.0  # for what was cut short to return to its queue
+DATABASE_WAIT_S = 15.0  # at start
+REPORT_S = processes.SILENCE_S / 4
 
 log = structlog.get_logger()
 
 
-@contextmanager
-def running_node(config: Config, analyst: Analyst | None = None) -> Iterator[Store]:
-    """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot."""
-    node = config.node
-    analyst = analyst or Analyst(partial(load_configured, config.model))
-    with ExitStack() as stack:
-        stack.callback(analyst.close)
-        analyst.spawn()  # the model loads while the rest is made ready
-        store = stack.enter_context(open_store(node))
-        destinations = _destinations(config)
-        couriers = [
-            Loop(f"courier {name}", Courier(store, name, to).step) for name, to in destinations.items()
-        ]
-        worker = Loop("worker", Worker(store, analyst, partial(_wake, couriers)).step)
-        receiver = Receiver(config, store.spool.new_image, Intake(config, store, worker.wake).keep)
-        stack.callback(
-            _drain_couriers, couriers, [to for to in destinations.values() if isinstance(to, Sender)]
-        )
-        stack.callback(_drain_worker, worker, analyst)
-        stack.callback(receiver.stop, GRACE_S)
-        try:
-            analyst.prepare()
-        except NoModel as error:
-            raise ConfigError(f"{'model.kub' if config.model.kub else 'model'}: {error}") from error
+@dataclass
+class Node:
+    config: LiveConfig
+    store: Store
+    process: processes.Process
+    analyst: Analyst | None
 
-        for name in peers_awaited(store) - destinations.keys():
-            log.warning("results are waiting for a peer that the config no longer has", peer=name)
-        housekeeping = Housekeeping(store, Retention(node.keep_days, node.keep_failed_days))
-        housekeeping.start()
-        stack.callback(housekeeping.stop)
-        for loop in (*couriers, worker):
-            loop.start()
-        receiver.start()
-        log.info(
-            "listening",
-            ae_title=node.ae_title,
-            address=f"{node.host}:{node.port}",
-            peers=list(config.peers) or None,
-            results=None if config.peers else str(destinations[RESULTS_FOLDER]),
+    def faults(self) -> list[str]:
+        """Why this process cannot do its work now. None means that it is ready."""
+        faults = [self.analyst.fault] if self.analyst else []
+        if Role.RECEIVER in self.process.roles:
+            try:
+                faults.append((lack := lack_of_room(self.store.spool, self.config())) and f"{lack}.")
+            except OSError as error:
+                faults.append(f"The spool cannot be reached: {error.strerror}.")
+        return list(filter(None, faults))
+
+    def report(self) -> float:
+        """Tell the other processes, and the console, that this one is there and how it is."""
+        self.config()
+        ready = self.analyst and self.analyst.ready
+        processes.report(
+            self.store,
+            self.process,
+            models=ready.models if ready else {},
+            device=ready.device if ready else None,
+            faults=list(filter(None, [*self.faults(), self.config.fault])),
         )
-        yield store
+        return REPORT_S
+
+
+@contextmanager
+def running_node(
+    config: Config, roles: Collection[Role] = tuple(Role), analyst: Analyst | None = None
+) -> Iterator[Node]:
+    """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot."""
+    with ExitStack() as stack:
+        analyst = analyst or Analyst(partial(load_configured, config.model), config.model.device)
+        analyst = analyst if Role.WORKER in roles else None
+        if analyst:
+            stack.callback(analyst.close)
+            analyst.spawn()  # the models load while the rest is made ready
+        store = _open_when_there(stack, config)
+        node = Node(LiveConfig(config), store, _process(config, roles, store), analyst)
+        _serve(stack, node, roles)
+        log.info("started", roles=node.process.roles, silent=config.node.silent or None)
+        yield node
         log.info("stopping")
     log.info("stopped")
 
 
-def _destinations(config: Config) -> dict[str, Sender | Path]:
-    destinations: dict[str, Sender | Path] = {RESULTS_FOLDER: config.node.data_dir / "results"}
-    for name, peer in config.peers.items():
-        if peer.host and peer.port:
-            titles = {"calling_ae": config.node.ae_title, "called_ae": peer.ae_title}
-            destinations[name] = Sender(**titles, host=peer.host, port=peer.port)
-    return destinations
+def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
+    config, store, analyst = node.config, node.store, node.analyst
+    # Work from this process wakes the next step at once. Work from another has to be looked for.
+    dispatch = Dispatch(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
+    idle_s = IDLE_S if Role.RECEIVER in roles else POLL_S
+    worker = analyst and Loop("worker", Worker(config, store, analyst, dispatch.wake, idle_s).step)
+    on_queued = worker.wake if worker else lambda: None
+    ledger = Ledger(store)
+    receiver = None
+    if Role.RECEIVER in roles:
+        receiver = Receiver(config, Intake(config, store, ledger, node.process.id, on_queued))
+        stack.callback(receiver.server_close)
+    processes.enrol(store, node.process)
+    if analyst:
+        try:
+            analyst.prepare()
+        except NoModel as error:
+            raise ConfigError(str(error)) from error
+
+    node.report()
+    stack.callback(_surviving, "leaving", partial(processes.leave, store, node.process))
+    _keep_running(stack, Loop("report", node.report))
+    if set(roles) - {Role.CONSOLE}:
+        stack.enter_context(housekeeping(config, store))
+    if Role.SENDER in roles:
+        stack.callback(dispatch.drain, GRACE_S, PUT_BACK_S)
+        dispatch.start()
+    if worker and analyst:
+        stack.callback(_drain_worker, worker, analyst)
+        worker.start()
+    if receiver:
+        _receive(stack, receiver, Gatherer(config, store, ledger, on_queued))
 
 
-def _wake(loops: list[Loop]) -> None:
-    for loop in loops:
-        loop.wake()
+def _receive(stack: ExitStack, receiver: Receiver, gatherer: Gatherer) -> None:
+    _surviving("gathering", gatherer.catch_up)
+    loop = Loop("gathering", gatherer.step)
+    stack.callback(_surviving, "gathering", gatherer.catch_up)
+    stack.callback(receiver.stop, GRACE_S)
+    _keep_running(stack, loop)  # it ends first: a study is not quiet because the port has closed
+    receiver.start()
+    config = gatherer.config()
+    log.info(
+        "listening",
+        ae_title=config.node.ae_title,
+        address=f"{config.node.host}:{config.node.port}",
+        peers=list(config.peers) or None,
+        results=None if config.peers else str(config.node.data_dir / "results"),
+    )
+
+
+def _open_when_there(stack: ExitStack, config: Config) -> Store:
+    deadline = time.monotonic() + DATABASE_WAIT_S
+    while True:
+        try:
+            return stack.enter_context(open_store(config.node))
+        except DatabaseAway:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def _process(config: Config, roles: Collection[Role], store: Store) -> processes.Process:
+    names = [role.value for role in Role if role in roles]
+    address = f"{config.node.host}:{config.node.port}" if Role.RECEIVER in roles else None
+    # A console with no share in the spool lacks only the pictures.
+    return processes.Process(names, "" if names == [Role.CONSOLE] else store.spool.mark(), address)
+
+
+def _keep_running(stack: ExitStack, loop: Loop) -> None:
+    stack.callback(loop.join, PUT_BACK_S)
+    stack.callback(loop.stop)
+    loop.start()
+
+
+def _surviving(task: str, action: Callable[[], object]) -> None:
+    with surviving(task):
+        action()
 
 
 def _drain_worker(worker: Loop, analyst: Analyst) -> None:
-    """The film in hand is finished. The rest of the queue waits for the next start."""
+    """The job in hand is finished. The rest of the queue waits for the next start."""
     worker.stop()
     worker.join(GRACE_S)
     analyst.close()
     worker.join(PUT_BACK_S)
-
-
-def _drain_couriers(couriers: list[Loop], senders: list[Sender]) -> None:
-    _stop_all(couriers, GRACE_S, when_idle=True)
-    _stop_all(couriers, 0, when_idle=False)
-    for sender in senders:
-        sender.cut()
-    _stop_all(couriers, PUT_BACK_S, when_idle=False)
-
-
-def _stop_all(loops: list[Loop], timeout_s: float, *, when_idle: bool) -> None:
-    deadline = monotonic() + timeout_s
-    for loop in loops:
-        loop.stop(when_idle=when_idle)
-    for loop in loops:
-        loop.join(deadline - monotonic())

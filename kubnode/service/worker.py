@@ -1,13 +1,14 @@
-"""Takes jobs from the queue, has the child analyse them, and commits what came of it."""
+"""Takes jobs one at a time, has the child analyse them, and commits what came of it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 import structlog
 
+from kubnode.config import Config
 from kubnode.jobs.attempts import Attempt, claim_job, commit_job, put_job_back
 from kubnode.jobs.backoff import Backoff
 from kubnode.jobs.report import Report
@@ -15,10 +16,11 @@ from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import JobState
 from kubnode.service.analyst import Analyst
-from kubnode.service.child import Crash, NoModel, Outage, Task
-from kubnode.service.loop import IDLE_S, renewing
+from kubnode.service.child import Crash, Killed, NoModel, Outage, Task
+from kubnode.service.loop import renewing
 
 MAX_ATTEMPTS = 3
+MAX_LAPSES = 10  # one kill says nothing about the image. So many do: it takes more memory than there is
 OUTAGE_WAIT_S = 10.0
 
 log = structlog.get_logger()
@@ -26,9 +28,11 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Worker:
+    config: Callable[[], Config]
     store: Store
     analyst: Analyst
     on_results: Callable[[], None]
+    idle_s: float
 
     def step(self) -> float:
         """Do one job, if one is due. Returns the seconds until it is worth asking again."""
@@ -39,8 +43,9 @@ class Worker:
             return OUTAGE_WAIT_S
         except Outage:
             return OUTAGE_WAIT_S
-        if (attempt := claim_job(self.store)) is None:
-            return IDLE_S
+        self.store.spool.check_mounted()
+        if (attempt := claim_job(self.store, silent=self.config().node.silent)) is None:
+            return self.idle_s
         started = monotonic()
         try:
             with renewing(attempt.lease, self.store.engine):
@@ -50,30 +55,42 @@ class Worker:
             put_job_back(self.store, attempt, str(outage), wait_s=0, failed=False)
             return OUTAGE_WAIT_S
         except Crash as crash:
-            wait_s = Backoff().after(attempt.failures + 1)
-            put_job_back(self.store, attempt, f"The analysis {crash.args[0]}.", wait_s=wait_s, failed=True)
+            killed = isinstance(crash, Killed)
+            wait_s = Backoff().after(attempt.failures + attempt.lapses + 1)
+            reason = f"The analysis {crash.args[0]}."
+            put_job_back(self.store, attempt, reason, wait_s=wait_s, failed=not killed, lapsed=killed)
             return 0
-        state, reason = commit_job(self.store, attempt, report)
+        state, reason_given = commit_job(self.store, attempt, report)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)
-        say(f"job {state}", job=attempt.job_id, outcome=report.outcome, reason=reason, seconds=seconds)
+        say(f"job {state}", job=attempt.job_id, outcome=report.outcome, reason=reason_given, seconds=seconds)
         return 0
 
     def _analyse(self, attempt: Attempt) -> Report:
+        earlier = attempt.lineage.earlier()
+        task = Task(attempt.images, attempt.kinds, attempt.folder, attempt.slices, earlier, attempt.objection)
+        if attempt.lapses >= MAX_LAPSES:
+            reason = f"The analysis was killed {attempt.lapses} times, most likely for lack of memory."
+            return (
+                self._abandon(task, reason)
+                if attempt.lapses == MAX_LAPSES
+                else Report(JobState.FAILED, reason)
+            )
         try:
-            return self.analyst.run(Task(attempt.images, attempt.kinds, attempt.folder))
+            return self.analyst.run(task)
         except Crash as crash:
             count = attempt.failures + 1
             log.warning("attempt failed", job=attempt.job_id, attempt=count, reason=": ".join(crash.args))
-            if count < MAX_ATTEMPTS:
+            if count < MAX_ATTEMPTS or isinstance(crash, Killed):
                 raise
-            return self._abandon(attempt, f"The analysis {crash.args[0]}. It was tried {count} times.")
+            return self._abandon(task, f"The analysis {crash.args[0]}. It was tried {count} times.")
 
-    def _abandon(self, attempt: Attempt, reason: str) -> Report:
+    def _abandon(self, task: Task, reason: str) -> Report:
         """Say "Not analysed" in the study, unless even the header is too much."""
-        remove(attempt.folder)
+        remove(task.folder)
         try:
-            return self.analyst.run(Task(attempt.images, attempt.kinds, attempt.folder, abandon=reason))
+            return self.analyst.run(replace(task, abandon=reason))
         except Crash:
+            remove(task.folder)
             return Report(JobState.FAILED, reason)

@@ -17,9 +17,10 @@ from kubnode.jobs.history import list_jobs
 from kubnode.jobs.leases import LeaseLost, expire_leases
 from kubnode.jobs.parcels import claim_parcel
 from kubnode.jobs.report import Report
-from kubnode.jobs.retention import DAY_S, Retention, purge, sweep
+from kubnode.jobs.retention import DAY_S, Retention, purge
 from kubnode.jobs.spool import result_file
 from kubnode.jobs.store import open_store
+from kubnode.jobs.sweep import sweep
 from kubnode.jobs.tables import deliveries, events, jobs, metadata
 from tests.support.postgres import postgres
 
@@ -211,14 +212,15 @@ def test_retention_keeps_trouble_longer_and_waiting_work_for_ever(store):
 
 def test_the_sweep_takes_only_old_files_that_no_row_names(store):
     analyse(store)
-    orphans = [store.spool.new_image(), store.spool.attempts / "killed"]
+    orphans = [store.spool.new_image(), store.spool.images / "killed.dcm", store.spool.attempts / "killed"]
     orphans[0].touch()
-    orphans[1].mkdir()
+    orphans[1].touch()
+    orphans[2].mkdir()
     for path in store.spool.root.glob("*/*"):
         os.utime(path, (0, 0))
     store.spool.new_image().touch()  # still arriving
     before = set(store.spool.root.glob("*/*"))
-    assert sweep(store) == 2
+    assert sweep(store) == 3
     assert before - set(store.spool.root.glob("*/*")) == set(orphans)
 
 

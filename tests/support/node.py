@@ -1,7 +1,10 @@
 """Nodes for tests, a stand-in archive, and a model that does as the film tells it."""
 
 import ctypes
+import hashlib
+import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -10,22 +13,25 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import tomlkit
 from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
 from pynetdicom.dsutils import split_dataset
 
+from kubnode.analysis.model import Models
 from kubnode.config import load_config
 from kubnode.findings import Analysis, ModelIdentity, Outcome, Side, SideBasis, Site, Stone
 from kubnode.geometry import Mask
 from kubnode.jobs.history import list_jobs
 from kubnode.jobs.store import open_store
 from kubnode.network.sender import Sender
-from kubnode.network.transport import Connections
+from kubnode.network.transport import tune
 from kubnode.service.analyst import Analyst
 from kubnode.service.node import running_node
+from kubnode.service.roles import Role
 from tests.support.films import radiograph
 from tests.support.programs import free_port, wait_until
 
-ROWS = {"stone": 200, "negative": 201, "crash": 202, "hang": 203, "raise": 204}
+ROWS = {"stone": 200, "negative": 201, "crash": 202, "hang": 203, "raise": 204, "kill": 205}
 
 
 def film(script="stone", **attributes):
@@ -41,6 +47,8 @@ class ScriptedModel:
         rows = film.shape[0]
         if rows == ROWS["crash"]:
             ctypes.string_at(0)
+        if rows == ROWS["kill"]:
+            os.kill(os.getpid(), signal.SIGKILL)
         if rows == ROWS["hang"]:
             threading.Event().wait()
         if rows == ROWS["raise"]:
@@ -52,6 +60,21 @@ class ScriptedModel:
         return Analysis(Outcome.STONES, self.identity, (stone,), **basis)
 
 
+class ScriptedCtModel:
+    """It finds nothing, and tells what it was shown: every voxel, in order, as a digest."""
+
+    identity = ModelIdentity("scripted-ct", "1", "1" * 64, 0.5)
+    device = "cpu"
+
+    def analyze(self, volume):
+        seen = f"{len(volume.hu)} slices {hashlib.sha256(volume.hu.tobytes()).hexdigest()[:8]}"
+        return Analysis(Outcome.NO_STONE_DETECTED, self.identity, not_assessed=(seen,))
+
+
+def scripted_models():
+    return Models(ScriptedModel, ScriptedCtModel)
+
+
 def peer(ae_title, port, **keys):
     return {"ae_title": ae_title, "host": "127.0.0.1", "port": port, **keys}
 
@@ -59,28 +82,34 @@ def peer(ae_title, port, **keys):
 class Node:
     """A node's folder and settings. `process()` runs `kubnode serve`; `scripted()` serves from here."""
 
-    def __init__(self, folder, *, model=None, port=None, **peers):
+    def __init__(self, folder, *, port=None, **tables):
+        """Each keyword is a table of the settings, or else a peer."""
+        settings = {
+            name: tables.pop(name, None) or {} for name in ("node", "model", "limits", "console", "tls")
+        }
+        peers = tables
         self.folder, self.port = Path(folder), port or free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.file, self.data_dir = self.folder / "kubnode.toml", self.folder / "kubnode-data"
         self.caller = next((each["ae_title"] for each in peers.values()), "ANYONE")
-        tables = {"node": {"port": self.port}, "model": model or {}}
-        tables |= {f"peers.{name}": keys for name, keys in peers.items()}
-        lines = [[f"[{name}]", *(f"{k} = {v!r}" for k, v in keys.items())] for name, keys in tables.items()]
-        self.file.write_text("\n".join(line for table in lines for line in table))
+        settings |= {"node": {"port": self.port} | settings["node"], "peers": peers}
+        self.file.write_text(tomlkit.dumps({name: keys for name, keys in settings.items() if keys}))
         self.command = [sys.executable, "-m", "kubnode", "serve", "--config", str(self.file)]
 
     @contextmanager
-    def scripted(self, **options):
-        with running_node(load_config(self.file), Analyst(ScriptedModel, **options)) as self.store:
+    def scripted(self, *roles, **options):
+        analyst = Analyst(scripted_models, **options)
+        with running_node(load_config(self.file), roles or tuple(Role), analyst) as self.running:
+            self.store = self.running.store
             yield self
 
     @contextmanager
-    def process(self):
+    def process(self, *roles):
+        command = [*self.command, *(f"--role={role}" for role in roles)]
         with (self.folder / "log").open("w") as log:
-            self.popen = subprocess.Popen(self.command, stderr=log, stdout=log, start_new_session=True)
+            self.popen = subprocess.Popen(command, stderr=log, stdout=log, start_new_session=True)
         try:
-            wait_until(lambda: "listening" in self.log() or self.popen.poll() is not None, "the node", 120)
+            wait_until(lambda: "url" in self.log() or self.popen.poll() is not None, "the node", 120)
             assert self.popen.poll() is None, self.log()
             with open_store(load_config(self.file).node) as self.store:
                 yield self
@@ -88,11 +117,16 @@ class Node:
             self.popen.terminate()
             self.popen.wait(60)
 
+    def edit(self, old, new):
+        """In place, as a person's editor does."""
+        assert old in self.file.read_text()
+        self.file.write_text(self.file.read_text().replace(old, new, 1))
+
     def log(self):
         return (self.folder / "log").read_text()
 
     def child_pid(self):
-        return int(re.findall(r"model loaded.* pid=(\d+)", self.log())[-1])
+        return int(re.findall(r"model loaded.*pid\D+(\d+)", self.log())[-1])
 
     def sender(self, calling_ae=None, called_ae="KUBNODE"):
         return Sender(
@@ -121,7 +155,9 @@ def send_bytes(path, port, calling_ae="ANYONE"):
     meta, _ = split_dataset(path)
     entity = AE(calling_ae)
     entity.add_requested_context(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID)
-    association = entity.associate("127.0.0.1", port, ae_title="KUBNODE", evt_handlers=Connections().handlers)
+    association = entity.associate(
+        "127.0.0.1", port, ae_title="KUBNODE", evt_handlers=[(evt.EVT_CONN_OPEN, tune)]
+    )
     if not association.is_established:
         return None
     with patch.object(_config, "STORE_SEND_CHUNKED_DATASET", True):

@@ -14,7 +14,7 @@ from tests.support.programs import free_port, program
 
 @contextmanager
 def postgres():
-    """Yields a function that makes an empty database and returns its URL."""
+    """Yields a function that makes an empty database and returns its URL. It has `.stop()` and `.start()`."""
     psycopg = pytest.importorskip("psycopg")
     debians = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
     programs = debians[-1] if debians else Path(program("initdb")).parent
@@ -34,8 +34,12 @@ def postgres():
         if user:
             shutil.chown(folder, user)
         run("initdb", "--auth=trust", "--username=test", "--encoding=UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "start", "-l", "log", "-o", f"-F -h 127.0.0.1 -p {port} -k {folder}")
+        options = f"-F -h 127.0.0.1 -p {port} -k {folder}"
+        new_database.start = lambda: run("pg_ctl", "start", "-l", "log", "-o", options)
+        new_database.stop = lambda: run("pg_ctl", "stop", "-m", "immediate")
+        new_database.start()
         try:
             yield new_database
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            if Path(folder, "data", "postmaster.pid").exists():
+                new_database.stop()

@@ -54,6 +54,7 @@ def upgrade() -> None:
         *_optional(sa.Text, "objection", "review", "review_note"),
         *_optional(sa.Text, "lineage", "filing", "pixels_digest", "result_key"),
         *_optional(sa.JSON, "objects", "related"),
+        *_optional(sa.Integer, "slices"),
         *_required(sa.Integer, "lapses", server_default="0"),
         *_required(sa.Boolean, "silent", server_default=sa.false()),
     )
@@ -84,7 +85,7 @@ def _create_tables() -> None:
         *_required(NUMBER, "id"),
         *_optional(sa.Text, "key", "peer", "study_uid", "patient_id", "accession_number"),
         *_optional(sa.JSON, "request"),
-        *_required(sa.Double, "created_at", "last_image_at"),
+        *_required(sa.Double, "created_at", "last_image_at", "deadline_at"),
         *_optional(sa.Double, "due_at"),
         *_required(sa.Boolean, "interrupted", server_default=sa.false()),
     )

@@ -1,0 +1,90 @@
+"""The other jobs about the same images, by which a result is new, a resend or a correction."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, update
+
+from kubnode.jobs.leases import cancel_replaced
+from kubnode.jobs.report import Earlier, kind_of
+from kubnode.jobs.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
+
+STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.is_(None)
+
+
+def has_its_turn() -> ColumnElement[bool]:
+    """Jobs of one lineage run one at a time and in order, so that each knows the results before it."""
+    other = jobs.alias("other")
+    ahead = (other.c.id < jobs.c.id) | (other.c.state == JobState.RUNNING)
+    # With no index to serve it, the test of state leaves the planner only the lineage's few rows to read.
+    unfinished = (other.c.state + "").in_(UNFINISHED)
+    return ~exists().where(other.c.lineage == jobs.c.lineage, unfinished, ahead).correlate(jobs)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    job: RowMapping
+    rivals: tuple[RowMapping, ...]  # the jobs whose results stand where this one's will go
+
+    @classmethod
+    def of(cls, connection: Connection, job: RowMapping) -> Lineage:
+        if job["lineage"] is None:
+            return cls(job, ())
+        at_its_peers = exists().where(
+            deliveries.c.job_id == jobs.c.id, deliveries.c.peer.in_(job["routes"]), STANDS
+        )
+        rows = connection.execute(
+            select(jobs)
+            .where(jobs.c.lineage == job["lineage"], jobs.c.objects.is_not(None))
+            .where(jobs.c.silent == job["silent"], jobs.c.replaced_by.is_(None) | at_its_peers)
+            .order_by(jobs.c.id)
+        )
+        return cls(job, tuple(row for row in rows.mappings() if _are_rivals(job, row)))
+
+    def earlier(self) -> tuple[Earlier, ...]:
+        """Under another patient the same UID is a correction only if the pixels are the same too."""
+        found: dict[str, Earlier] = {}
+        for row in self.rivals:
+            same_patient = row["filing"] == self.job["filing"]
+            if same_patient or row["pixels_digest"]:
+                pixels = None if same_patient else row["pixels_digest"]
+                kinds = frozenset(map(kind_of, row["objects"]))
+                made_at = row["finished_at"] or row["created_at"]
+                found.setdefault(
+                    row["result_key"], Earlier(row["result_key"], made_at, row["study_uid"], kinds, pixels)
+                )
+        return tuple(found.values())
+
+    def first_with(self, key: str) -> int | None:
+        """The job that made this very result before."""
+        others = (row for row in self.rivals if row["id"] != self.job["id"])
+        return next((row["id"] for row in others if row["result_key"] == key), None)
+
+    def later_with(self, keys: Collection[str]) -> int | None:
+        """An old job that is tried again must not replace the result of a correction that came since."""
+        later = (row for row in self.rivals if row["id"] > self.job["id"])
+        return next((row["id"] for row in later if row["result_key"] in keys), None)
+
+    def replace(self, connection: Connection, keys: Collection[str], new_key: str) -> None:
+        """Those results give way at this job's own peers, as does all that an earlier try of it made."""
+        job_id = self.job["id"]
+        ids = [row["id"] for row in self.rivals if row["result_key"] in keys and row["id"] != job_id]
+        if not ids and self.job["result_key"] is None:
+            return
+        connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(replaced_by=job_id))
+        theirs = deliveries.c.job_id.in_(ids) & deliveries.c.peer.in_(self.job["routes"])
+        own = (deliveries.c.job_id == job_id) & (deliveries.c.result_key != new_key)
+        stale = update(deliveries).where(theirs | own, deliveries.c.replaced_by.is_(None))
+        connection.execute(stale.values(replaced_by=job_id))
+        cancel_replaced(connection, deliveries.c.job_id.in_([*ids, job_id]))
+
+
+def _are_rivals(job: RowMapping, other: RowMapping) -> bool:
+    """Two archives may each hold the same image under a patient of their own."""
+    if job["peer"] != other["peer"] and job["routes"].keys().isdisjoint(other["routes"]):
+        return False
+    if job["related"] is None or job["id"] == other["id"]:
+        return True
+    return other["id"] in job["related"] or job["id"] in (other["related"] or ())

@@ -1,0 +1,84 @@
+"""Makes jobs of the CT studies that have gone quiet. Only a receiver does, so quiet is never an outage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from kubnode.config import Config
+from kubnode.imaging.ct.choose import choose
+from kubnode.imaging.ct.slices import Instance
+from kubnode.jobs.series import Series, close_study
+from kubnode.jobs.store import Store
+from kubnode.jobs.studies import Patience, QuietStudy, next_quiet_study, resume
+from kubnode.service.ledger import Ledger
+from kubnode.service.logs import locate
+
+TICK_S = 0.25
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Gatherer:
+    config: Callable[[], Config]
+    store: Store
+    ledger: Ledger
+    on_queued: Callable[[], None]
+    _in_step: bool = False  # false at start, and after the database has been away
+
+    def catch_up(self) -> Patience:
+        """Bring the studies' clocks up to date."""
+        patience = Patience(self.config().node.quiet_s)
+        in_step, self._in_step = self._in_step, False
+        self.ledger.write(patience)
+        if not in_step:
+            resume(self.store, patience)
+        self._in_step = True
+        return patience
+
+    def step(self) -> float:
+        patience = self.catch_up()
+        self._in_step = False
+        if study := next_quiet_study(self.store, patience):
+            self._close(study)
+        self._in_step = True
+        return 0 if study else TICK_S
+
+    def _close(self, study: QuietStudy) -> None:
+        try:
+            chosen, gaps = plan(study)
+        except Exception as error:  # noqa: BLE001 - one study must not hold up those behind it
+            log.error("unexpected fault", task="choosing", study=study.id, error=locate(error))
+            # The worker's child chooses again. If it fails too, the job is set aside and says so.
+            digests = frozenset(image.uid_digest for image in study.images)
+            chosen, gaps = [Series(study.images, len(study.images), digests)], False
+        added = close_study(self.store, study, chosen, gaps=gaps)
+        if gaps:
+            log.warning("CT has gaps; waiting for more slices", study=study.id)
+        if added:
+            log.info("CT quiet", study=study.id, images=len(study.images), jobs=added)
+            self.on_queued()
+
+
+def plan(study: QuietStudy) -> tuple[list[Series], bool]:
+    """What can be decided now, and whether a series is still waiting for slices."""
+    described = [Instance.from_json(image.description) for image in study.images]
+    images = {instance.uid: image for instance, image in zip(described, study.images, strict=True)}
+    frames = {instance.uid: len(instance.frames) for instance in described}
+    choices = choose(described, still_coming=not study.overdue)
+    gaps = not study.overdue and any(choice.has_gaps for choice in choices)
+    if gaps:  # why the others are skipped may depend on how that one ends
+        choices = [choice for choice in choices if choice.reason is None and not choice.has_gaps]
+    return [
+        Series(
+            tuple(images[uid] for uid in choice.uids),
+            sum(frames[uid] for uid in choice.uids),
+            frozenset(images[uid].uid_digest for uid in choice.related),
+            choice.reason,
+            choice.announce,
+        )
+        for choice in choices
+    ], gaps
