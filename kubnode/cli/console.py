@@ -1,0 +1,18 @@
+"""`kubnode console`"""
+
+import typer
+
+from kubnode.cli.settings import ConfigOption, load_settings, opened_store, party
+
+console = typer.Typer(help="Look after the web console's login.", no_args_is_help=True)
+
+
+@console.command("reset-password")
+def reset(config: ConfigOption = None) -> None:
+    """Make a new password, print it once, and log everyone out. The node may be running."""
+    from kubnode.console.password import reset_password
+
+    with opened_store(load_settings(config)) as store:
+        password = reset_password(store, party())
+    typer.echo("The console's new password, shown only this once:", err=True)
+    typer.echo(password)

@@ -1,0 +1,90 @@
+"""Puts the routes together, with the guards and the error pages that all of them share."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import urlencode
+
+import structlog
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.exceptions import HTTPException
+
+from kubnode.console import api, login, monitoring
+from kubnode.console.pages import callers, job, jobs, peers, replaced, status, trial
+from kubnode.console.render import render
+from kubnode.console.site import Site
+from kubnode.console.viewer import LoginNeeded
+from kubnode.jobs.store import describe
+from kubnode.service.logs import locate
+
+LARGEST_FORM_BYTES = 2**16
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",  # nothing about a patient stays on a shared workstation
+}
+
+log = structlog.get_logger()
+
+
+def create_app(site: Site, *, pages: bool) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.state.site = site
+    app.include_router(monitoring.router)
+    if pages:
+        for module in (login, status, jobs, job, peers, callers, replaced, trial, api):
+            app.include_router(module.router)
+        app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+        app.middleware("http")(_guard)
+        for kind in (LoginNeeded, HTTPException, RequestValidationError, SQLAlchemyError, Exception):
+            app.add_exception_handler(kind, _explain)
+    return app
+
+
+async def _guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    headers = request.headers
+    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > LARGEST_FORM_BYTES:
+        return _error(
+            request, 413, f"A request must state its length, of {LARGEST_FORM_BYTES} bytes at most."
+        )
+    # This covers the login form too, which has no session to take a token from.
+    if request.method == "POST" and headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        return _error(request, 403, "This form came from another site.")
+    response = await answer(request)
+    response.headers.update(HEADERS)
+    return response
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case LoginNeeded():
+            wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+            returns = request.method == "GET" and wanted != "/"
+            return RedirectResponse(f"/login?{urlencode({'then': wanted})}" if returns else "/login", 303)
+        case HTTPException():
+            return _error(request, error.status_code, error.detail, error.headers)
+        case RequestValidationError():
+            first = error.errors()[0]
+            return _error(request, 400, f"{first['loc'][-1]}: {first['msg']}.")
+        case SQLAlchemyError():
+            log.error("database fault", task="console", reason=describe(error))
+            return _error(request, 503, "The database does not answer. The node goes on when it is back.")
+    log.error("unexpected fault", task="console", error=locate(error))
+    return _error(request, 500, "The console met an internal error. The node's log says where.")
+
+
+def _error(request: Request, code: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    if request.url.path.startswith("/api/"):
+        response: Response = JSONResponse({"error": message}, code)
+    else:
+        title = HTTPStatus(code).phrase
+        response = render("error.html", code, title=title.capitalize(), message=message.removeprefix(title))
+    response.headers.update({**HEADERS, **(headers or {})})
+    return response

@@ -1,0 +1,127 @@
+"""The peers: listed, added, edited, paused, tested and removed. Each change goes to the config file."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Form, HTTPException, Response
+
+from kubnode.checks.peers import check_peers
+from kubnode.checks.verdict import Grade
+from kubnode.config import ConfigError, Peer
+from kubnode.config.edit import add_peer, update_peer
+from kubnode.console.overview import read_peers
+from kubnode.console.pages.peer_form import ITSELF, PeerForm
+from kubnode.console.render import link, plural
+from kubnode.console.viewer import LoggedIn, Viewer
+from kubnode.jobs import actions, stats
+
+router = APIRouter(prefix="/peers")
+
+
+def _peer(viewer: LoggedIn, name: str) -> Peer:
+    if name not in viewer.config.peers:
+        raise HTTPException(404, f"There is no peer called {name}.")
+    return viewer.config.peers[name]
+
+
+ThePeer = Annotated[Peer, Depends(_peer)]
+Typed = Annotated[PeerForm, Depends(PeerForm.read)]
+
+
+@router.get("")
+def peers(viewer: LoggedIn) -> Response:
+    with viewer.store.reading() as connection:
+        return viewer.show(
+            "peers.html", peers=read_peers(connection, viewer.config), now=stats.clock(connection)
+        )
+
+
+@router.get("/new")
+def new(viewer: LoggedIn, ae_title: str = "", host: str = "") -> Response:
+    """A rejected caller's link fills in what it used."""
+    name = re.sub(r"[^\w-]+", "-", ae_title.lower()).strip("-")
+    results = list(Peer.model_fields["results"].default)
+    form = PeerForm(name=name, ae_title=ae_title, host=host, results=results, results_to=[ITSELF])
+    return _show_form(viewer, form, is_new=True)
+
+
+@router.post("/new")
+def add(viewer: LoggedIn, form: Typed) -> Response:
+    try:
+        add_peer(viewer.config.file, form.name, form.values())
+    except ConfigError as error:
+        return _show_form(viewer, form, is_new=True, error=str(error))
+    viewer.audit("peer added", peer=form.name.lower())
+    return viewer.send_to("/peers", f"Peer {form.name.lower()} is added, and in force now.")
+
+
+@router.get("/{name}/edit")
+def edit(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
+    return _show_form(viewer, PeerForm.of(name, peer), is_new=False)
+
+
+@router.post("/{name}/edit")
+def save(viewer: LoggedIn, name: str, peer: ThePeer, form: Typed) -> Response:
+    form.name = name
+    try:
+        update_peer(viewer.config.file, name, form.changes(peer))
+    except ConfigError as error:
+        return _show_form(viewer, form, is_new=False, error=str(error))
+    viewer.audit("peer edited", peer=name)
+    return viewer.send_to("/peers", f"Peer {name} is saved, and in force now.")
+
+
+@router.post("/{name}/pause")
+def pause(viewer: LoggedIn, name: str, peer: ThePeer, paused: Annotated[bool, Form()]) -> Response:
+    try:
+        update_peer(viewer.config.file, name, {"paused": paused or None})
+    except ConfigError as error:
+        return viewer.send_to("/peers", str(error), good=False)
+    viewer.audit("peer paused" if paused else "peer resumed", peer=name)
+    now = (
+        "paused. Its results wait, and it may still send" if paused else "resumed. What waited for it is sent"
+    )
+    return viewer.send_to("/peers", f"Peer {name} is {now}.")
+
+
+@router.post("/{name}/echo")
+def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
+    [verdict] = check_peers(viewer.config, [name])
+    return viewer.send_to("/peers", f"C-ECHO to {name}: {verdict.text}", good=verdict.grade is not Grade.FAIL)
+
+
+@router.get("/{name}/remove")
+def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
+    consequences = [
+        f"The results that wait for it are cancelled: {plural(_waiting(viewer, name), 'object')} at present. "
+        "So are those of the images that are still to be analysed.",
+        "It can no longer send to this node. To hold its results for a while instead, pause it.",
+    ]
+    return viewer.confirm(f"Remove peer {name}?", consequences, "Remove the peer", back="/peers")
+
+
+@router.post("/{name}/remove")
+def remove(viewer: LoggedIn, name: str) -> Response:
+    _waiting(viewer, name)
+    try:
+        count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
+    except ConfigError as error:
+        return viewer.send_to("/peers", str(error), good=False)
+    where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
+    return viewer.send_to(where, f"Peer {name} is removed, and {plural(count, 'waiting object')} cancelled.")
+
+
+def _waiting(viewer: Viewer, name: str) -> int:
+    """A peer that was taken out of the file by hand is still known by what waits for it."""
+    with viewer.store.reading() as connection:
+        for peer in read_peers(connection, viewer.config):
+            if peer.name == name:
+                return peer.unsent.count
+    raise HTTPException(404, f"There is no peer called {name}.")
+
+
+def _show_form(viewer: Viewer, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
+    key = re.match(r"peers\.[\w-]+\.(\w+): ", error or "")
+    wrong = key[1] if key else "name" if error and is_new and error.startswith("peers.") else None
+    context = {"form": form, "is_new": is_new, "error": error, "wrong": wrong, "itself": ITSELF}
+    return viewer.show("peer_form.html", 400 if error else 200, **context)

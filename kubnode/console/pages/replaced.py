@@ -1,0 +1,33 @@
+"""Replaced results that a peer already has, for an admin to remove there."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+
+from kubnode.console.viewer import LoggedIn
+from kubnode.jobs.replaced import list_stale, note_removed
+from kubnode.jobs.search import LARGEST_ID
+
+PAGE = 50
+
+router = APIRouter(prefix="/replaced")
+
+
+@router.get("")
+def replaced(viewer: LoggedIn, before: int | None = None) -> Response:
+    with viewer.store.reading() as connection:
+        stale = list_stale(connection, PAGE + 1, before)
+    numbers = sorted({each.job["id"] for each in stale}, reverse=True)
+    shown = [each for each in stale if each.job["id"] in numbers[:PAGE]]
+    older = numbers[PAGE - 1] if len(numbers) > PAGE else None
+    return viewer.show("replaced.html", stale=shown, older=older, before=before)
+
+
+@router.post("/removed")
+def removed(
+    viewer: LoggedIn,
+    job: Annotated[int, Form(ge=1, le=LARGEST_ID)],
+    peer: Annotated[str, Form(pattern=r"^[\w()-]+$")],
+) -> Response:
+    note_removed(viewer.store, job, peer, viewer.actor)
+    return viewer.send_to("/replaced", f"The results of job {job} are marked as removed from {peer}.")

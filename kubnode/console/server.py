@@ -1,0 +1,93 @@
+"""Serves HTTP from a thread of the node's own process."""
+
+import errno
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+import uvicorn
+
+from kubnode.config import Config, ConfigError, ConsoleSettings
+from kubnode.console.app import create_app
+from kubnode.console.certificate import certificate_for
+from kubnode.console.password import first_password
+from kubnode.console.site import Site
+from kubnode.jobs.store import Store
+
+GRACE_S = 2  # at shutdown, for the requests that are under way
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def serving(
+    config: Callable[[], Config], store: Store, *, pages: bool = True, faults: Callable[[], list[str]] = list
+) -> Iterator[str]:
+    """Yields the address. Without `pages` there is only health and metrics. Raises ConfigError."""
+    settings = config().console
+    certificate, key = certificate_for(settings, config().node.data_dir) if pages else (None, None)
+    options = uvicorn.Config(
+        create_app(Site(config, store, faults), pages=pages),
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        ssl_keyfile_password="-",  # or OpenSSL would stop and prompt for that of an encrypted key
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+        log_config=None,
+        access_log=False,  # a search's address holds a patient's ID
+        proxy_headers=False,  # or a caller could name a new address for each guess
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=GRACE_S,
+    )
+    try:
+        options.load()
+    except ssl.SSLError as error:
+        raise ConfigError(
+            f"console.certificate: {certificate} and {key} are not a PEM certificate and its unencrypted key"
+        ) from error
+    with _listen(settings) as listener:
+        url = _url(settings, listener.getsockname()[1], secure=certificate is not None)
+        if pages and (password := first_password(store)):
+            log.warning("console password, shown only this once", password=password)
+        server = uvicorn.Server(options)
+        thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
+        thread.start()
+        log.info("console" if pages else "health and metrics", url=url)
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join(GRACE_S + 1)
+
+
+def _listen(settings: ConsoleSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE and "port" not in settings.model_fields_set:
+            log.warning("the console's usual port is in use, so it takes another", port=settings.port)
+            return _listen(settings.model_copy(update={"port": 0}))
+        raise ConfigError(_why_not(settings, error)) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
+    return listener
+
+
+def _why_not(settings: ConsoleSettings, error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return (
+            f"console.port: {settings.port} is in use on {settings.host}; choose another, "
+            "or give each process its own with KUBNODE_CONSOLE__PORT"
+        )
+    if error.errno == errno.EACCES:
+        return f"console.port: this user may not listen on {settings.port}; choose a port above 1023"
+    return f"console.host: {settings.host} is not an address of this machine"
+
+
+def _url(settings: ConsoleSettings, port: int, *, secure: bool) -> str:
+    host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
+    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

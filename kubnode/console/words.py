@@ -1,0 +1,78 @@
+"""How the pages put the node's values into words."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from kubnode.jobs.records import Job
+from kubnode.jobs.reviews import Verdict
+
+KINDS = {
+    "sc": "Secondary Capture",
+    "seg": "Segmentation",
+    "sr": "Structured Report",
+    "gsps": "Presentation State",
+}
+OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
+VERDICTS = {
+    Verdict.AGREE: "Agree",
+    Verdict.FALSE_MARK: "False mark",
+    Verdict.MISSED_STONE: "Missed stone",
+    Verdict.BOTH: "False mark and missed stone",
+    Verdict.UNSURE: "Cannot tell",
+}
+TONES = {
+    **dict.fromkeys(("done", "sent", "answering"), "good"),
+    **dict.fromkeys(("queued", "running", "pending", "sending", "arriving"), "busy"),
+    **dict.fromkeys(("paused", "replaced", "not in the settings"), "warn"),
+    **dict.fromkeys(("failed", "refused", "not answering"), "bad"),
+}
+
+
+def person(name: str | None) -> str:
+    """Doe^Jane^Q is "Doe, Jane Q". A name's other scripts follow it."""
+    scripts = []
+    for script in (name or "").split("="):
+        family, *rest = script.split("^")
+        scripts.append(", ".join(filter(None, [family, " ".join(filter(None, rest))])))
+    return " · ".join(filter(None, scripts))
+
+
+def result_name(name: str) -> str:
+    kind, _, number = name.partition("-")
+    return f"Key image {number}" if number else KINDS[kind]
+
+
+def stones(job: Job) -> list[dict[str, Any]]:
+    return list((job.summary or {}).get("stones", ()))
+
+
+def headline(job: Job) -> str:
+    """Nothing while there is no result, so that the outcome of an earlier try is not taken for it."""
+    if job.finished_at is None:
+        return ""
+    if job.outcome not in OUTCOMES:
+        return "Not analysed"
+    count = len(stones(job))
+    return f"{count} {'stone' if count == 1 else 'stones'}" if count else OUTCOMES[job.outcome]
+
+
+def place(stone: dict[str, Any]) -> str:
+    side = None if stone["site"] == "bladder" else stone["side"]
+    return " ".join(filter(None, [side, stone.get("level"), stone["site"]]))
+
+
+def size(stone: dict[str, Any]) -> str:
+    if stone["long_axis_mm"] is None:
+        return "not measured"
+    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:.1f} mm"
+
+
+def deliveries(job: Job) -> Counter[tuple[str, str]]:
+    """How many of its objects are in each state, by peer."""
+    return Counter((delivery.peer, str(delivery.state)) for delivery in job.deliveries)
+
+
+def labelled(values: Iterable[str]) -> list[tuple[str, str]]:
+    """The options of a menu, where each value is its own label."""
+    return [(value, value) for value in values]
