@@ -53,8 +53,8 @@ def scan(
     coarse_mm = np.stack(np.meshgrid(steps_mm, steps_mm), axis=-1)
     hu = np.empty((len(levels_mm), size, size), np.int16)
     for index, z in enumerate(levels_mm):
-        section = sum(paint(parts, z + offset) for offset in offsets) / sections
-        section = cv2.GaussianBlur(np.asarray(section), (0, 0), max(0.75, 0.4 * pixel_mm))
+        mean = np.mean([paint(parts, z + offset) for offset in offsets], axis=0)
+        section = cv2.GaussianBlur(mean, (0, 0), max(0.75, 0.4 * pixel_mm))
         sources = (figure.standard(coarse_mm, z) + CANVAS_MM / 2).astype(np.float32)
         xs, ys = (cv2.resize(part, (size, size)) for part in cv2.split(sources))
         hu[index] = cv2.remap(section, xs, ys, cv2.INTER_LINEAR, borderValue=(AIR,))

@@ -67,7 +67,12 @@ def _vertebra(z: float, width: float, height: float, reach: float) -> list[Solid
 
 
 def _one_side(sign: int) -> list[Part]:
-    hip_bone = [Loft(ILIAC_WING, sign), Loft(ILIAC_TUBEROSITY, sign), tube(ISCHIUM, sign), tube(PUBIS, sign)]
+    hip_bone: list[Solid] = [
+        Loft(ILIAC_WING, sign),
+        Loft(ILIAC_TUBEROSITY, sign),
+        tube(ISCHIUM, sign),
+        tube(PUBIS, sign),
+    ]
     return [
         Part(FLAT_BONE, [tube(_rib(number), sign) for number in range(len(RIB_REACH))]),
         Part(FLAT_BONE, hip_bone),

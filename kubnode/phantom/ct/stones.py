@@ -32,7 +32,7 @@ class CtPhantomStone:
 def add_stone(
     hu: NDArray[np.int16], plan: StonePlan, centre: Points, voxel_mm: Points, rng: np.random.Generator
 ) -> CtPhantomStone:
-    """Put a stone in `hu`, around `centre` (slice, row, column). A stone may be cut by the first or last slice."""
+    """Put a stone in `hu`, around `centre` (slice, row, column). The scan's ends may cut it."""
     half_axes_mm = plan.long_axis_mm / 2 * np.array([1, rng.uniform(0.7, 0.85), rng.uniform(0.6, 0.75)])
     # A ureter holds its stones lengthwise.
     axes = np.linalg.qr(np.eye(3) + rng.normal(0, 0.15 if plan.site == Site.URETER else 5, (3, 3)))[0]

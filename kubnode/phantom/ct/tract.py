@@ -14,8 +14,8 @@ BLADDER = (0, -12, 104)
 SACRUM_Z = (0, 58)  # the middle ureter is the part in front of it
 
 # fmt: off
-URETER = [(42, 12, -88), (39, -2, -62), (37, -10, -35), (38, -12, -5), (42, 2, 24), (47, 26, 56), (43, 28, 84),
-          (29, 14, 106)]
+URETER = [(42, 12, -88), (39, -2, -62), (37, -10, -35), (38, -12, -5), (42, 2, 24), (47, 26, 56),
+          (43, 28, 84), (29, 14, 106)]
 # fmt: on
 
 
@@ -56,7 +56,7 @@ def level(plan: StonePlan) -> Level | None:
 
 
 def _kidney_point(sign: int, inwards_mm: float, down_mm: float) -> Points:
-    """From the kidney's centre. Its hilum faces inwards and forwards; its lower pole lies out and in front."""
+    """From the kidney's centre. Its hilum faces in and forwards; its lower pole lies out and in front."""
     x, y = 69 + 0.2 * down_mm - 0.8 * inwards_mm, 39 - 0.22 * down_mm - 0.6 * inwards_mm
     return np.array([sign * x, y, KIDNEY_Z[sign] + down_mm])
 
