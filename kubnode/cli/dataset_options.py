@@ -42,7 +42,7 @@ StoneClasses = Annotated[
     typer.Option(
         "--stone-class",
         metavar="NAME",
-        help="A SEG segment, COCO category or NIfTI value that is a stone, where names do not say. Repeatable.",
+        help="A SEG segment, COCO category or NIfTI value that is a stone, if names do not say. Repeatable.",
         rich_help_panel=_PANEL,
     ),
 ]

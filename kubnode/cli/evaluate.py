@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
+from kubnode.cli.bundles import open_named
+from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases, load_ct_cases
 from kubnode.cli.errors import fail
 
 
@@ -17,7 +18,11 @@ def evaluate(
         "evaluation"
     ),
     model: Annotated[
-        Path | None, typer.Option(help="A bundle's folder.", show_default="the shipped model")
+        Path | None,
+        typer.Option(
+            help="A bundle's folder; or kub or ct, for the shipped one.",
+            show_default="ct for CT series, else kub",
+        ),
     ] = None,
     threshold: Annotated[
         float | None, typer.Option(help="The least score that makes a mark.", show_default="the model's own")
@@ -32,9 +37,10 @@ def evaluate(
     patient_pattern: PatientPattern = None,
     stone_class: StoneClasses = None,
 ) -> None:
-    """Score a model on labelled films, through the pipeline that the node serves."""
-    from kubnode.analysis.bundle import BundleError, open_bundle, shipped_folder
+    """Score a model on labelled films or CT, through the pipeline that the node serves."""
+    from kubnode.analysis.bundle import BundleError, shipped_folder
     from kubnode.datasets import DatasetError, read_about
+    from kubnode.datasets.ct.read import holds_only_ct
     from kubnode.evaluation import run
 
     if threshold is not None and not 0 < threshold < 1:
@@ -42,8 +48,12 @@ def evaluate(
     if min_contrast is not None and not math.isfinite(min_contrast):
         fail(f"--min-contrast is {min_contrast:g}; it must be a finite number")
     try:
-        bundle = open_bundle(model or shipped_folder())  # before the films, which take minutes to check
-        cases = load_cases(data, mm_per_px, patient_pattern, stone_class)
+        # Before the images, which take minutes to check.
+        bundle = open_named(model or shipped_folder("ct" if holds_only_ct(data) else "kub"), shipped_folder)
+        is_ct = bundle.manifest.kind == "ct"
+        if is_ct and min_contrast is not None:
+            fail("--min-contrast is for films; leave it out for CT")
+        cases = (load_ct_cases if is_ct else load_cases)(data, mm_per_px, patient_pattern, stone_class)
         results = run.evaluate(
             bundle.folder, cases, out, threshold=threshold, min_contrast=min_contrast, about=read_about(data)
         )
@@ -57,16 +67,22 @@ def evaluate(
 
 def _print(results: Mapping[str, Any]) -> None:
     from kubnode.evaluation.headlines import cautions, headlines
+    from kubnode.evaluation.units import Unit
 
     model, counts = results["model"], results["counts"]
+    sizes = {
+        Unit(results["unit"]).plural.capitalize(): counts["films"],
+        "Patients": results["patients"],
+        "Stones": None if results["classifier"] else counts["stones"],
+    }
+    given = " ".join(f"{name}: {size}." for name, size in sizes.items() if size is not None)
     typer.echo(
-        f"{model['name']} {model['version']} at threshold {model['threshold']:g}. "
-        f"Films: {counts['films']}. Stones: {counts['stones']}. Intervals are 95%."
+        f"{model['name']} {model['version']} at threshold {model['threshold']:g}. {given} Intervals are 95%."
     )
     if results["about"]:
         typer.echo(results["about"])
     topics = headlines(results)
-    width = max(len(figure.name) for figures in topics.values() for figure in figures)
+    width = max((len(figure.name) for figures in topics.values() for figure in figures), default=0)
     for topic, figures in topics.items():
         typer.secho(f"\n{topic}", bold=True)
         for figure in figures:

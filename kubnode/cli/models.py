@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kubnode.cli.bundles import KINDS, open_named
 from kubnode.cli.errors import fail
 from kubnode.cli.settings import ConfigOption, load_settings
 
 if TYPE_CHECKING:
-    from kubnode.analysis.bundle import Bundle
+    from kubnode.analysis.bundle import Bundle, Kind
+    from kubnode.config import ModelSettings
 
 models = typer.Typer(help="List, show and verify model bundles.", no_args_is_help=True)
 
 Folder = Annotated[
-    Path | None, typer.Argument(metavar="[BUNDLE]", help="A bundle's folder. Default: the model in use.")
+    Path | None,
+    typer.Argument(
+        metavar="[BUNDLE]", help="A bundle's folder; or kub or ct, for the one in use. Default: both."
+    ),
 ]
 
 
@@ -28,26 +34,28 @@ def list_bundles(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """The shipped model, the configured one, and any others. A star marks the one in use."""
+    """The shipped models, the configured ones, and any others. A star marks those in use."""
     from kubnode.analysis.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
 
-    in_use = (load_settings(config).model.kub or shipped_folder()).resolve()
-    found = [shipped_folder(), in_use]
+    settings = load_settings(config).model
+    in_use = [_in_use(settings, kind).resolve() for kind in KINDS]
+    found = [*map(shipped_folder, KINDS), *in_use]
     for folder in folders or ():
         found += sorted(path.parent for path in folder.rglob(MANIFEST)) or fail(f"{folder} holds no bundle")
-    rows, faults = [("", "NAME", "VERSION", "THRESHOLD", "DIGEST", "FOLDER")], []
+    rows, faults = [("", "NAME", "VERSION", "KIND", "THRESHOLD", "DIGEST", "FOLDER")], []
     for folder in dict.fromkeys(path.resolve() for path in found):
         try:
             bundle = open_bundle(folder)
         except BundleError as error:
             faults.append(str(error))
             continue
-        manifest, star = bundle.manifest, "*" if folder == in_use else ""
+        manifest, star = bundle.manifest, "*" if folder in in_use else ""
         rows.append(
             (
                 star,
                 manifest.name,
                 manifest.version,
+                manifest.kind,
                 f"{manifest.threshold:g}",
                 bundle.digest[:12],
                 str(folder),
@@ -62,23 +70,40 @@ def list_bundles(
 def show(
     folder: Folder = None,
     config: ConfigOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the whole manifest as JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the whole manifest as JSON. Default BUNDLE: kub.")
+    ] = False,
 ) -> None:
     """What a model is, what it was trained on, and the terms of its use."""
     settings = load_settings(config).model
-    bundle = _open(folder or settings.kub)
-    manifest, training = bundle.manifest, bundle.manifest.training
     if as_json:
-        typer.echo(manifest.model_dump_json(indent=2))
+        typer.echo(next(_open(folder, settings)).manifest.model_dump_json(indent=2))
         return
-    site = f" (the configuration sets {settings.threshold:g})" if settings.threshold and not folder else ""
+    for number, bundle in enumerate(_open(folder, settings)):
+        typer.echo("\n" if number else "", nl=False)
+        _show(bundle, settings)
+
+
+def _show(bundle: Bundle, settings: ModelSettings) -> None:
+    from kubnode.analysis.bundle import SliceClassifierSettings
+
+    manifest, training, detector = bundle.manifest, bundle.manifest.training, bundle.manifest.detector
+    configured = settings.ct_threshold if manifest.kind == "ct" else settings.threshold
+    in_use = bundle.folder.resolve() == _in_use(settings, manifest.kind).resolve()
+    site = f" (the configuration sets {configured:g})" if configured and in_use else ""
+    scale = (
+        f"{detector.size_px} px"
+        if isinstance(detector, SliceClassifierSettings)
+        else f"{detector.spacing_mm:g} mm/px"
+    )
     card = bundle.folder / "MODEL_CARD.md"
     rows = {
         "Model": f"{manifest.name} {manifest.version}",
+        "For": "CT series" if manifest.kind == "ct" else "KUB radiographs",
         "Folder": str(bundle.folder),
         "Digest": bundle.digest,
         "Format": str(manifest.format_version),
-        "Detector": f"{manifest.detector.method}, at {manifest.detector.spacing_mm:g} mm/px",
+        "Detector": f"{detector.method}, at {scale}",
         "Threshold": f"{manifest.threshold:g}{site}",
         "Networks": ", ".join(
             f"{name} ({bundle.onnx_path(name).stat().st_size / 1e6:.1f} MB)" for name in manifest.networks
@@ -86,7 +111,7 @@ def show(
         "Recipe": f"{training.recipe}, seed {training.seed}",
         "Tuned from": training.parent,
         "Data": training.data,
-        "Films": str(len(training.films)),
+        "Images" if manifest.kind == "ct" else "Films": str(len(training.films)),
         "Terms": training.terms,
         "Model card": str(card) if card.is_file() else None,
     }
@@ -96,36 +121,45 @@ def show(
 @models.command()
 def verify(folder: Folder = None, config: ConfigOption = None) -> None:
     """Check every file against its digest, load the networks, and run them on a phantom."""
+    settings = load_settings(config).model
+    for bundle in _open(folder, settings):
+        _verify(bundle, settings.device)
+
+
+def _verify(bundle: Bundle, device: str) -> None:
     from kubnode.analysis.bundle import BundleError
-    from kubnode.analysis.model import load_model
+    from kubnode.analysis.model import load_ct_model, load_model
+    from kubnode.phantom.ct import make_ct_phantom
     from kubnode.phantom.kub import make_phantom
-    from kubnode.pipeline import examine
+    from kubnode.pipeline import examine, examine_series
     from kubnode.results.wording import headline
 
-    settings = load_settings(config).model
-    bundle = _open(folder or settings.kub)
     try:
-        model = load_model(bundle.folder, device=settings.device)
+        if bundle.manifest.kind == "ct":
+            ct_model, scan = load_ct_model(bundle.folder, device=device), make_ct_phantom()
+            analysis = examine_series(scan.datasets(), ct_model).analysis
+            stones, device = len(scan.stones), ct_model.device
+        else:
+            model, film = load_model(bundle.folder, device=device), make_phantom()
+            analysis = examine(film.dataset(), model).analysis
+            stones, device = len(film.stones), model.device
     except BundleError as error:
         fail(str(error))
-    phantom = make_phantom()
-    analysis = examine(phantom.dataset(), model).analysis
-    typer.echo(
-        f"{model.identity.name} {model.identity.version} in {bundle.folder}: every file matches its digest."
-    )
+    name = f"{bundle.manifest.name} {bundle.manifest.version}"
+    typer.echo(f"{name} in {bundle.folder}: every file matches its digest.")
     answer = " ".join(filter(None, (headline(analysis), analysis.reason)))
-    typer.echo(
-        f"It runs on {model.device}. Its answer on a phantom with {len(phantom.stones)} stones: {answer}"
-    )
+    typer.echo(f"It runs on {device}. Its answer on a phantom with {stones} stones: {answer}")
 
 
-def _open(folder: Path | None) -> Bundle:
-    from kubnode.analysis.bundle import BundleError, open_bundle, shipped_folder
+def _in_use(settings: ModelSettings, kind: Kind) -> Path:
+    from kubnode.analysis.bundle import shipped_folder
 
-    try:
-        return open_bundle(folder or shipped_folder())
-    except BundleError as error:
-        fail(str(error))
+    return (settings.ct if kind == "ct" else settings.kub) or shipped_folder(kind)
+
+
+def _open(folder: Path | None, settings: ModelSettings) -> Iterator[Bundle]:
+    for name in [folder] if folder else [_in_use(settings, kind) for kind in KINDS]:
+        yield open_named(name, partial(_in_use, settings))
 
 
 def _print_table(rows: Sequence[tuple[str, ...]]) -> None:

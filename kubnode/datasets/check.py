@@ -41,7 +41,7 @@ def check_all(
     at_once: int = 4,  # each holds a full-size film and its mask
 ) -> list[AnyCase]:
     def check(draft: Draft[AnyCase]) -> Checked[AnyCase] | Problems:
-        """Problems are returned, since a raised error would keep the pixels in memory through its traceback."""
+        """Problems are returned, since a raised error would keep the pixels alive in its traceback."""
         found = Problems()
         with found.gathering():
             return open_case(draft)

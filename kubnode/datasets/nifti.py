@@ -19,7 +19,7 @@ _LEAST_RANGE_HU = 100  # fat and muscle alone differ by more
 
 @dataclass(frozen=True, eq=False)
 class Nifti:
-    """Turned and flipped as a Volume is: slices from the head, rows from the front, columns from the right."""
+    """Turned as a Volume is: slices from the head, rows from the front, columns from the right."""
 
     stored: NDArray[Any]
     slope: float

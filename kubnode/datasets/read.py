@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from kubnode.datasets import layout
 from kubnode.datasets.case import Case, Label, Outlines, StoneNote
-from kubnode.datasets.ct.case import SeriesOutlines
-from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.check import Draft, check_all, open_film
 from kubnode.datasets.classes import StoneClasses
+from kubnode.datasets.ct.case import SeriesOutlines
+from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.errors import DatasetError, Problems, reading
 from kubnode.datasets.index import Entry, read_index, read_notes
 from kubnode.datasets.masks import MaskPicture

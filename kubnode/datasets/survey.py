@@ -50,7 +50,7 @@ class Survey:
         self._masks: list[Path] = []
         self._segs: list[Path] = []
         self._json: list[Path] = []
-        for path in self._walk():
+        for path in walk(root, self.strays):
             with self.strays.gathering():
                 self._sort(path)
 
@@ -137,19 +137,6 @@ class Survey:
         elif len(films) > 1:
             self.problems.add(outlines, f"fits {' and '.join(map(self.name, films))}; keep one of them")
 
-    def _walk(self) -> Iterator[Path]:
-        def refused(error: OSError) -> None:
-            self.strays.add(error.filename, f"cannot be read: {error.strerror}")
-
-        seen = set()
-        for folder, folders, files in os.walk(self.root, onerror=refused, followlinks=True):
-            if (real := Path(folder).resolve()) in seen:
-                folders.clear()
-                continue
-            seen.add(real)
-            folders[:] = sorted(filter(_is_wanted, folders))
-            yield from (Path(folder, file) for file in sorted(filter(_is_wanted, files)))
-
     def _sort(self, path: Path) -> None:
         name = self.name(path)
         parts = layout.folded(name).split("/")
@@ -188,6 +175,20 @@ class Survey:
         return Source(
             self.name(path), path, tags.text(header, "SOPInstanceUID"), tags.text(header, "PatientID")
         )
+
+
+def walk(root: Path, problems: Problems) -> Iterator[Path]:
+    def refused(error: OSError) -> None:
+        problems.add(error.filename, f"cannot be read: {error.strerror}")
+
+    seen = set()
+    for folder, folders, files in os.walk(root, onerror=refused, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(filter(_is_wanted, folders))
+        yield from (Path(folder, file) for file in sorted(filter(_is_wanted, files)))
 
 
 def _is_wanted(name: str) -> bool:

@@ -10,6 +10,7 @@ from kubnode.datasets import Label
 from kubnode.evaluation.intervals import ratios
 from kubnode.evaluation.scoring import FilmScore, Mark
 from kubnode.evaluation.strata import targets
+from kubnode.evaluation.summary import with_verdicts
 
 LOWEST_THRESHOLD = 0.05
 THRESHOLDS = (*(hundredths / 100 for hundredths in range(5, 100)), 0.995, 0.999)
@@ -23,6 +24,10 @@ def froc(
     def reaching(marks: Iterable[Mark]) -> NDArray[Any]:
         return np.asarray(np.greater_equal.outer([mark.score for mark in marks], thresholds).sum(axis=0))
 
+    def flagged(film: FilmScore) -> NDArray[Any]:
+        return np.asarray(np.greater_equal(film.highest_score, thresholds))
+
+    with_stones, normal = with_verdicts(scores)
     stones = [
         (film.group, stone, reaching(film.marks_on(number)) > 0)
         for film in scores
@@ -36,8 +41,12 @@ def froc(
             for key, counts in targets(min_contrast).items()
         },
         "false_marks_per_film": [(film.group, reaching(film.false_marks), 1) for film in read],
-        "marks_per_unread_film": [(film.group, reaching(film.marks), 1) for film in unread],
-        "unread_films_with_none": [(film.group, reaching(film.marks) == 0, 1) for film in unread],
+        "marks_per_unread_film": [
+            (film.group, reaching(film.marks), 1) for film in unread if film.score is None
+        ],
+        "unread_films_with_none": [(film.group, ~flagged(film), 1) for film in unread],
+        "sensitivity_by_film": [(film.group, flagged(film), 1) for film in with_stones],
+        "normal_films_flagged": [(film.group, flagged(film), 1) for film in normal],
     }
     points: list[dict[str, float | None]] = [{"threshold": threshold} for threshold in thresholds]
     for name, parts in curves.items():

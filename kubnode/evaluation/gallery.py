@@ -1,50 +1,43 @@
-"""Pictures of the worst errors. Only the films that are shown are read again."""
+"""Pictures of the worst errors. Only the films and series that are shown are read again."""
 
-import base64
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-
-from kubnode.datasets import Case, Label
+from kubnode.datasets import Case, Label, SeriesCase
 from kubnode.evaluation.scoring import FilmScore, Mark, Outline, Truth
 from kubnode.evaluation.summary import matches
-from kubnode.findings import Film
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.radiograph import read_radiograph
+from kubnode.evaluation.units import Unit
+from kubnode.evaluation.views import View, open_pictures, views
 
 MOST_SHOWN = 30  # of each kind
 POOR_DICE = 0.7
 
-_CLOSE_UP_PX = 240
-_THUMBNAIL_PX = 96
-_LEAST_VIEW = 1 / 7  # of the film's longer side, about 60 mm
-
-
-@dataclass(frozen=True)
-class View:
-    """A box on the film, and its picture as a data URI."""
-
-    left: int
-    top: int
-    width: int
-    height: int
-    uri: str
+Shown = Case | SeriesCase
 
 
 @dataclass
 class Card:
-    case: Case
+    case: Shown
     film: FilmScore
     facts: list[str]
     rank: float  # the highest is shown first
-    subject: Outline | None = None  # without one, the whole film is shown
+    subject: Truth | Mark | None = None  # without one, the whole film, or a series from the front
     close_up: View | None = None
     whole: View | None = None
+
+    @property
+    def slice(self) -> int | None:
+        """Of a series, the one that is shown."""
+        return self.subject.in_series.widest_slice if self.subject and self.subject.in_series else None
+
+    def outlines(self, of: Sequence[Truth | Mark]) -> list[Outline]:
+        """Those that lie in the picture."""
+        found = (
+            each.in_series.outlines.get(self.slice or 0) if each.in_series else each.outline for each in of
+        )
+        seen_from_the_front = self.film.unit is Unit.SERIES and self.slice is None
+        return [] if seen_from_the_front else [outline for outline in found if outline is not None]
 
 
 @dataclass(frozen=True)
@@ -55,15 +48,16 @@ class Section:
     cards: list[Card]
 
 
-def make_gallery(cases: Sequence[Case], scores: Sequence[FilmScore], threshold: float) -> list[Section]:
-    sections = []
+def make_gallery(cases: Sequence[Shown], scores: Sequence[FilmScore], threshold: float) -> list[Section]:
+    sections, many = [], scores[0].unit.plural if scores else ""
     for title, order, find in (
         ("Missed stones", "largest first", _missed),
         ("False marks", "highest score first", _false_marks),
-        ("Marks on unread films", "highest score first", _unread_marks),
+        (f"Marks on unread {many}", "highest score first", _unread_marks),
+        (f"{many.capitalize()} with the wrong answer", "furthest from the threshold first", _wrong_answer),
         ("Split or poorly outlined stones", "lowest Dice first", _poor_outlines),
-        ("Films that should have been analysed", "those with stones first", _not_analysed),
-        ("Films that should have been skipped", "most marks first", _not_skipped),
+        (f"{many.capitalize()} that should have been analysed", "those with stones first", _not_analysed),
+        (f"{many.capitalize()} that should have been skipped", "most marks first", _not_skipped),
     ):
         pairs = zip(cases, scores, strict=True)
         cards = [card for case, score in pairs for card in find(case, score.at(threshold), score)]
@@ -79,38 +73,48 @@ def make_gallery(cases: Sequence[Case], scores: Sequence[FilmScore], threshold: 
     return sections
 
 
-def _missed(case: Case, film: FilmScore, at_any_threshold: FilmScore) -> Iterator[Card]:
+def _missed(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> Iterator[Card]:
     for number, stone in enumerate(film.stones):
         if not film.marks_on(number):
             weak = at_any_threshold.marks_on(number)
-            unmarked = "no mark" if film.analysed else f"film {film.not_analysed}"
+            unmarked = "no mark" if film.analysed else f"{film.unit} {film.not_analysed}"
             why = f"scored {weak[0].score:.2f}" if weak else unmarked
-            yield Card(case, film, [*_facts(stone), why], _size(stone, film), stone.outline)
+            yield Card(case, film, [*_facts(stone), why], _size(stone, film), stone)
 
 
-def _false_marks(case: Case, film: FilmScore, _: FilmScore) -> Iterator[Card]:
-    return (Card(case, film, _facts(mark), mark.score, mark.outline) for mark in film.false_marks)
+def _false_marks(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+    return (Card(case, film, _facts(mark), mark.score, mark) for mark in film.false_marks)
 
 
-def _unread_marks(case: Case, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _unread_marks(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
     marks = film.marks if film.label is Label.UNREAD else ()
-    return (Card(case, film, _facts(mark), mark.score, mark.outline) for mark in marks)
+    return (Card(case, film, _facts(mark), mark.score, mark) for mark in marks)
 
 
-def _poor_outlines(case: Case, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _wrong_answer(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> Iterator[Card]:
+    """Where there are no outlines to judge by."""
+    judged = film.analysed and not film.outlined and film.label in (Label.STONE, Label.NORMAL)
+    if judged and film.flagged != (film.label is Label.STONE):
+        score = at_any_threshold.highest_score
+        yield Card(
+            case, film, [f"labelled {film.label}", f"score {score:.2f}"], abs(score - film.least_score)
+        )
+
+
+def _poor_outlines(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
     for match in matches(film):
         split = [f"{len(match.marks)} marks"] if len(match.marks) > 1 else []
         if split or match.dice < POOR_DICE:
             facts = [*_facts(match.stone), f"Dice {match.dice:.2f}", *split]
-            yield Card(case, film, facts, -match.dice, match.stone.outline)
+            yield Card(case, film, facts, -match.dice, match.stone)
 
 
-def _not_analysed(case: Case, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _not_analysed(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
     if not film.analysed and film.label is not Label.NOT_KUB:
         yield Card(case, film, [f"{film.not_analysed}: {film.reason}"], len(film.stones))
 
 
-def _not_skipped(case: Case, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _not_skipped(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
     if film.analysed and film.label is Label.NOT_KUB:
         yield Card(case, film, [f"analysed; marks: {len(film.marks)}"], len(film.marks))
 
@@ -126,39 +130,15 @@ def _facts(each: Truth | Mark) -> list[str]:
         facts.append(f"score {each.score:.2f}")
     else:
         facts += [each.shape, None if each.contrast is None else f"contrast {each.contrast:.1f}"]
+    if each.in_series:
+        facts.append(f"slice {each.in_series.widest_slice + 1} from the head")
     return [fact for fact in facts if fact]
 
 
 def _illustrate(cards: list[Card]) -> None:
-    """The cards are all of one film."""
-    try:
-        film = read_radiograph(cards[0].case.dataset()).film
-    except (Unreadable, NotJudged):
-        return
-    rows, columns = film.shape
-    for card in cards:
-        if card.subject is None:
-            card.close_up = _view(film, 0, 0, columns, rows, _CLOSE_UP_PX)
-            continue
-        low, high = card.subject.min(axis=0), card.subject.max(axis=0)
-        side = min(rows, columns, round(max(_LEAST_VIEW * max(rows, columns), 1.6 * max(high - low))))
-        left, top = np.clip((low + high - side) // 2, 0, (columns - side, rows - side)).tolist()
-        card.close_up = _view(film, left, top, side, side, _CLOSE_UP_PX)
-        card.whole = _view(film, 0, 0, columns, rows, _THUMBNAIL_PX)
-
-
-def _view(film: Film, left: int, top: int, width: int, height: int, most_px: int) -> View:
-    scale = min(1, most_px / max(width, height))
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    small = cv2.resize(
-        film.pixels[top : top + height, left : left + width], size, interpolation=cv2.INTER_AREA
-    )
-    jpeg = cv2.imencode(".jpg", _windowed(small), [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
-    return View(
-        left, top, width, height, f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
-    )
-
-
-def _windowed(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    low, high = np.percentile(pixels, (0.5, 99.9))
-    return np.asarray(np.interp(pixels, (low, max(high, low + 1)), (10, 245)), np.uint8)
+    """The cards are all of one case."""
+    if pictures := open_pictures(cards[0].case):
+        for card in cards:
+            card.close_up, card.whole = views(
+                pictures, card.slice, card.subject.outline if card.subject else None
+            )

@@ -6,6 +6,7 @@ from typing import Any
 
 from kubnode.evaluation.intervals import Estimate
 from kubnode.evaluation.strata import NOT_GIVEN, TARGET_MM
+from kubnode.evaluation.units import Unit
 
 _PIXEL_METRICS = {"sensitivity": "Sensitivity", "precision": "Precision", "f1": "F1 (Dice)", "iou": "IoU"}
 
@@ -15,11 +16,11 @@ class Figure:
     name: str
     estimate: Estimate
     things: str  # what it rests on, in the plural
-    kind: str = "share"  # or "rate", "score" or "mm"
+    kind: str = "share"  # or "rate", "score", "mm" or "percent"
 
     @property
     def value(self) -> str:
-        return self._show(self.estimate["value"]) + (" mm" if self.kind == "mm" else "")
+        return self._show(self.estimate["value"]) + {"mm": " mm", "percent": "%"}.get(self.kind, "")
 
     @property
     def interval(self) -> str:
@@ -29,10 +30,13 @@ class Figure:
     @property
     def basis(self) -> str:
         count, of = self.estimate["count"], self.estimate["of"]
-        whole = f"{of:,} {self.things.removesuffix('s') if of == 1 else self.things}"
+        one = self.things if self.things == Unit.SERIES else self.things.removesuffix("s")
+        whole = f"{of:,} {one if of == 1 else self.things}"
         return whole if count is None else f"{count:,} {'on' if self.kind == 'rate' else 'of'} {whole}"
 
     def _show(self, value: float | None) -> str:
+        if self.kind == "percent":
+            return f"{100 * (value or 0):.1f}"
         return f"{value:.3f}" if self.kind in ("share", "score") else f"{value:.2f}"
 
 
@@ -45,7 +49,12 @@ def target_names(min_contrast: float | None) -> dict[str, str]:
 
 def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
     """By topic. A figure that the dataset cannot give is left out."""
-    marks, by_film, outlines, gate = (results[key] for key in ("marks", "by_film", "outlines", "gate"))
+    unit = Unit(results["unit"])
+    marks, many = results["marks"], unit.plural
+    apart = [
+        Figure(f"False marks per {label} {unit}", marks[f"false_per_{label}_film"], many, "rate")
+        for label in ("stone", "normal")
+    ]
     topics = {
         "Stones": [
             *(
@@ -53,33 +62,17 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
                 for key, name in target_names(results["min_contrast"]).items()
             ),
             Figure("Positive predictive value", results["positive_predictive_value"]["all"], "marks"),
-            Figure("False marks per film", marks["false_per_film"], "films", "rate"),
+            Figure(f"False marks per {unit}", marks["false_per_film"], many, "rate"),
+            *(apart if unit is not Unit.FILM and all(each.estimate["of"] for each in apart) else ()),
         ],
-        "Unread films": [
-            Figure("Marks per unread film", marks["per_unread_film"], "films", "rate"),
-            Figure("Unread films with no mark", marks["unread_films_with_none"], "films"),
+        f"Unread {many}": [
+            Figure(f"Marks per unread {unit}", marks["per_unread_film"], many, "rate"),
+            Figure(f"Unread {many} with no mark", marks["unread_films_with_none"], many),
         ],
-        "Whole films": [
-            Figure("Sensitivity: stone films with any mark", by_film["sensitivity"], "films"),
-            Figure("Stone films with a mark on a stone", by_film["sensitivity_on_a_stone"], "films"),
-            Figure("Specificity: normal films with no mark", by_film["specificity"], "films"),
-            Figure("Analysed, of those that should be", gate["analysed"], "films"),
-            Figure("Skipped, of those that are no KUB", gate["not_kub_skipped"], "films"),
-        ],
-        "Outlines of the stones found": [
-            Figure("Dice, mean", outlines["mean_dice"], "stones", "score"),
-            Figure("Dice, pooled", outlines["pooled_dice"], "stones", "score"),
-            Figure("Long axis, median error", outlines["median_long_axis_error_mm"], "stones", "mm"),
-            Figure(
-                "Long axis, median of marked less labelled",
-                outlines["median_long_axis_bias_mm"],
-                "stones",
-                "mm",
-            ),
-            Figure("Split into several marks", outlines["split"], "stones"),
-        ],
-        "Stone pixels, with misses and false marks": [
-            Figure(name, results["pixels"]["stone_intervals"][key], "films", "score")
+        f"Whole {many}": _whole(results, unit),
+        "Outlines of the stones found": _outlines(results["outlines"]),
+        f"Stone {'voxels' if unit is Unit.SERIES else 'pixels'}, with misses and false marks": [
+            Figure(name, results["pixels"]["stone_intervals"][key], many, "score")
             for key, name in _PIXEL_METRICS.items()
         ],
     }
@@ -87,23 +80,73 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
     return {topic: figures for topic, figures in given.items() if figures}
 
 
+def _whole(results: Mapping[str, Any], unit: Unit) -> list[Figure]:
+    by_film, gate, many = results["by_film"], results["gate"], unit.plural
+    mark = "key slice" if results["classifier"] else "mark"
+    figures = [
+        Figure(f"Sensitivity: stone {many} with any {mark}", by_film["sensitivity"], many),
+        Figure(f"Stone {many} with a mark on a stone", by_film["sensitivity_on_a_stone"], many),
+        Figure(f"Specificity: normal {many} with no {mark}", by_film["specificity"], many),
+    ]
+    if unit is Unit.SERIES:  # with sensitivity, the CT paper's five
+        figures += [
+            Figure("Accuracy", by_film["accuracy"], many),
+            Figure("Precision", by_film["precision"], many),
+            Figure("F1", by_film["f1"], many, "score"),
+            Figure("Area under the ROC curve", by_film["auc"], many, "score"),
+        ]
+    if unit is not Unit.SLICE:  # a slice meets no gate
+        figures += [
+            Figure("Analysed, of those that should be", gate["analysed"], many),
+            Figure(f"Skipped, of those that are {unit.to_skip}", gate["not_kub_skipped"], many),
+        ]
+    return figures
+
+
+def _outlines(outlines: Mapping[str, Estimate]) -> list[Figure]:
+    return [
+        Figure(name, outlines[key], "stones", kind)
+        for name, key, kind in (
+            ("Dice, mean", "mean_dice", "score"),
+            ("Dice, pooled", "pooled_dice", "score"),
+            ("Long axis, median error", "median_long_axis_error_mm", "mm"),
+            ("Long axis, median of marked less labelled", "median_long_axis_bias_mm", "mm"),
+            ("Volume, median error", "median_volume_error", "percent"),
+            ("Volume, median of marked less labelled", "median_volume_bias", "percent"),
+            ("Given the labelled site", "right_site", "share"),
+            ("Split into several marks", "split", "share"),
+        )
+    ]
+
+
 def cautions(results: Mapping[str, Any]) -> list[str]:
     """What could make the figures read better than they are, or explains why some are missing."""
-    films, lines = results["counts"]["films"], []
+    unit, counts, lines = Unit(results["unit"]), results["counts"], []
+    films = f"{counts['films']} {unit.plural}"
+    if unit is Unit.SLICE:
+        lines.append(
+            "These are per-slice figures of the slice network alone. A stone counts once on each slice that "
+            "shows it, and they do not say how the model does on a whole series."
+        )
     if seen := len(results["trained_on"]):
-        lines.append(f"The model was trained on {seen} of the {films} films, so these figures flatter it.")
+        lines.append(f"The model was trained on {seen} of the {films}, so these figures flatter it.")
     if unknown := results["films_without_patient"]:
         lines.append(
-            f"No patient is given for {unknown} of the {films} films. The intervals take each of those "
+            f"No patient is given for {unknown} of the {films}. The intervals take each of those "
             "as independent, and are too narrow if one patient has several."
         )
-    if results["patients"] == 1 and films > 1:
-        lines.append("Every film has the same patient, so there are no intervals.")
+    if results["patients"] == 1 and counts["films"] > 1:
+        lines.append(f"Every {unit} has the same patient, so there are no intervals.")
     if unsized := results["sensitivity"]["by_size"].get(NOT_GIVEN):
         lines.append(
-            f"No size is known for {unsized['of']} of the {results['counts']['stones']} stones, since their "
-            "films have no pixel spacing. They count in no figure that is in millimetres."
+            f"No size is known for {unsized['of']} of the {counts['stones']} stones, since their "
+            f"{unit.plural} have no pixel spacing. They count in no figure that is in millimetres."
         )
-    if failed := results["counts"]["failed"]:
-        lines.append(f"The analysis failed on {failed} of the {films} films.")
+    if (bare := counts["without_outlines"]) and not results["classifier"]:
+        lines.append(
+            f"{bare} of the {films} have the label stone and no outlines. They count only as whole "
+            f"{unit.plural}, where a false mark passes for a find."
+        )
+    if failed := counts["failed"]:
+        lines.append(f"The analysis failed on {failed} of the {films}.")
     return lines

@@ -82,6 +82,29 @@ def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
     return _estimate(float(np.median(values)), _bounds(medians) if len(patients) > 1 else None, len(values))
 
 
+def area_under_roc(trials: Iterable[tuple[str, bool, float]]) -> Estimate:
+    """How often a positive outscores a negative. Each trial is a patient, the truth and a score."""
+    listed = sorted(trials, key=lambda trial: trial[2])
+    if len({positive for _, positive, _ in listed}) < 2:
+        return _estimate(None, None, 0)
+    patients, patient_of = np.unique([patient for patient, _, _ in listed], return_inverse=True)
+    _, tie_starts = np.unique([score for _, _, score in listed], return_index=True)
+    truth = np.array([positive for _, positive, _ in listed], dtype=bool)
+
+    def areas(weights: NDArray[np.float64]) -> NDArray[Any]:
+        negatives, positives = (
+            np.add.reduceat(weights[:, patient_of] * of, tie_starts, axis=1) for of in (~truth, truth)
+        )
+        wins = (positives * (negatives.cumsum(axis=1) - negatives / 2)).sum(axis=1)
+        pairs = positives.sum(axis=1) * negatives.sum(axis=1)
+        return np.asarray(wins[pairs > 0] / pairs[pairs > 0])
+
+    bounds = _bounds([areas(weights) for weights in _weights(len(patients))]) if len(patients) > 1 else None
+    # With no overlap between the classes, every resample gives the same area, which is no interval.
+    bounds = None if bounds is None or bounds[0] == bounds[1] else bounds
+    return _estimate(areas(np.ones((1, len(patients))))[0], bounds, len(listed))
+
+
 def _counted(counts: Sequence[tuple[str, int]]) -> Estimate:
     estimate = ratio((patient, count, 1) for patient, count in counts)
     estimate["count"] = sum(count for _, count in counts)

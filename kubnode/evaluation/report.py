@@ -9,17 +9,25 @@ from kubnode.evaluation import chart, scoring
 from kubnode.evaluation.gallery import Section
 from kubnode.evaluation.headlines import Figure, cautions, headlines, target_names
 from kubnode.evaluation.strata import NOT_GIVEN
+from kubnode.evaluation.units import Unit
 from kubnode.results.wording import RESEARCH_USE
 
-_AXES = {"false_marks_per_film": "False marks per film", "marks_per_unread_film": "Marks per unread film"}
 _TABLED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def render_report(results: Mapping[str, Any], gallery: Sequence[Section]) -> str:
     threshold, points = results["model"]["threshold"], results["froc"]
+    unit = Unit(results["unit"])
     curves = {f"sensitivity_{key}": name for key, name in target_names(results["min_contrast"]).items()}
+    axes = {
+        "false_marks_per_film": f"False marks per {unit}",
+        "marks_per_unread_film": f"Marks per unread {unit}",
+    }
+    if points[0]["sensitivity_all"] is None and points[0]["sensitivity_by_film"] is not None:
+        curves = {"sensitivity_by_film": f"whole {unit.plural}"}
+        axes = {"normal_films_flagged": f"Share of normal {unit.plural} flagged"}
     curves = {key: name for key, name in curves.items() if points[0][key] is not None}
-    axes = {key: name for key, name in _AXES.items() if points[0][key] is not None}
+    axes = {key: name for key, name in axes.items() if points[0][key] is not None}
     templates = Environment(
         loader=PackageLoader("kubnode.evaluation"),
         autoescape=True,
@@ -29,6 +37,7 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[Section]) -> str
     )
     return templates.get_template("report.html").render(
         results=results,
+        unit=unit,
         cautions=cautions(results),
         headlines=headlines(results),
         sensitivity=_strata(results["sensitivity"], "stones"),

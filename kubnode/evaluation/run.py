@@ -1,24 +1,31 @@
 """A bundle and a dataset in; evaluation.json and report.html out."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kubnode import __version__
-from kubnode.analysis.bundle import Bundle, open_bundle, shipped_folder
-from kubnode.analysis.model import Model, load_model
-from kubnode.datasets import Case, KnownFilms, patients_known
+from kubnode.analysis.bundle import Bundle, BundleError, open_bundle, shipped_folder
+from kubnode.analysis.model import Model, load_ct_model, load_model
+from kubnode.datasets import Case, KnownFilms, SeriesCase, SliceCase, patients_known
 from kubnode.datasets.progress import progress
+from kubnode.evaluation.ct import score_series, score_slice
 from kubnode.evaluation.froc import LOWEST_THRESHOLD, THRESHOLDS, froc
 from kubnode.evaluation.gallery import make_gallery
 from kubnode.evaluation.intervals import RESAMPLES
 from kubnode.evaluation.report import render_report
 from kubnode.evaluation.scoring import FilmScore, Mark, Truth, score_film
 from kubnode.evaluation.summary import summarise
+from kubnode.evaluation.units import Unit
 from kubnode.findings import ModelIdentity
 from kubnode.pipeline import examine
+
+if TYPE_CHECKING:
+    from kubnode.analysis.ct.model import CtModel
 
 FORMAT_VERSION = 1
 FIGURES = "evaluation.json"
@@ -27,7 +34,7 @@ REPORT = "report.html"
 
 def evaluate(
     bundle_folder: Path | None,
-    cases: Sequence[Case],
+    cases: Sequence[Case | SeriesCase],
     out: Path,
     *,
     threshold: float | None = None,
@@ -35,15 +42,22 @@ def evaluate(
     about: str | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """Without a folder, the shipped model; without a threshold, the bundle's own."""
-    bundle = open_bundle(bundle_folder or shipped_folder())
+    """Without a folder, the shipped model for these cases; without a threshold, the bundle's own."""
+    is_ct = any(isinstance(case, SeriesCase | SliceCase) for case in cases)
+    bundle = open_bundle(bundle_folder or shipped_folder("ct" if is_ct else "kub"))
     threshold = bundle.manifest.threshold if threshold is None else threshold
-    model = load_model(bundle.folder, threshold=min(threshold, LOWEST_THRESHOLD), device=device)
+    lowest = min(threshold, LOWEST_THRESHOLD)
     out.mkdir(parents=True, exist_ok=True)
+    if is_ct:
+        ct_model = load_ct_model(bundle.folder, threshold=lowest, device=device)
+        identity, scores = ct_model.identity, score_ct_cases(ct_model, cases)
+    else:
+        model = load_model(bundle.folder, threshold=lowest, device=device)
+        identity, scores = model.identity, score_cases(model, [one for one in cases if isinstance(one, Case)])
     return write_results(
-        replace(model.identity, threshold=threshold),
+        replace(identity, threshold=threshold),
         cases,
-        score_cases(model, cases),
+        scores,
         out,
         min_contrast=min_contrast,
         about=about,
@@ -56,7 +70,23 @@ def score_cases(model: Model, cases: Sequence[Case]) -> list[FilmScore]:
     return [_score(model, case) for case in progress(cases, "Analysing films")]
 
 
-def trained_on(bundle: Bundle, cases: Sequence[Case]) -> list[str]:
+def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[FilmScore]:
+    """A series goes through the node's pipeline, and a slice through the slice network alone."""
+
+    def score(case: Case | SeriesCase) -> FilmScore:
+        if isinstance(case, SeriesCase):
+            return score_series(case, model)
+        assert isinstance(case, SliceCase)
+        if model.slices is None:
+            raise BundleError(
+                f"{model.identity.name} classifies whole series in HU, and cannot score pictures"
+            )
+        return score_slice(case, model.slices.detect(case.pixels(), case.spacing_mm))
+
+    return [score(case) for case in progress(cases, "Analysing CT")]
+
+
+def trained_on(bundle: Bundle, cases: Sequence[Case | SeriesCase]) -> list[str]:
     """The names of the films that the bundle has learnt from."""
     known = KnownFilms(bundle.manifest.training.films)
     return [case.name for case in cases if case.fingerprint and case.fingerprint in known]
@@ -64,7 +94,7 @@ def trained_on(bundle: Bundle, cases: Sequence[Case]) -> list[str]:
 
 def write_results(
     model: ModelIdentity,
-    cases: Sequence[Case],
+    cases: Sequence[Case | SeriesCase],
     scores: Sequence[FilmScore],
     out: Path,
     *,
@@ -78,6 +108,8 @@ def write_results(
         "format_version": FORMAT_VERSION,
         "kubnode_version": __version__,
         "model": asdict(model),
+        "unit": scores[0].unit if scores else Unit.FILM,
+        "classifier": any(score.score is not None for score in scores),
         "about": about,
         "min_contrast": min_contrast,
         "patients": len({case.group for case in cases}) if patients_known(cases) else None,
@@ -106,6 +138,7 @@ def _film_entry(film: FilmScore) -> dict[str, Any]:
         "label": film.label,
         "not_analysed": film.not_analysed,
         "reason": film.reason,
+        "score": film.score,
         "stones": [
             {
                 **_place(stone),
@@ -124,4 +157,7 @@ def _film_entry(film: FilmScore) -> dict[str, Any]:
 
 def _place(each: Truth | Mark) -> dict[str, Any]:
     column, row = ((each.outline.min(axis=0) + each.outline.max(axis=0)) // 2).tolist()
-    return {"row": row, "column": column, "site": each.site, "long_axis_mm": each.long_axis_mm}
+    place = {"row": row, "column": column, "site": each.site, "long_axis_mm": each.long_axis_mm}
+    if each.in_series:
+        place |= {"slice": each.in_series.widest_slice, "volume_mm3": each.in_series.volume_mm3}
+    return place

@@ -1,4 +1,4 @@
-"""One film's marks, matched to its labelled stones.
+"""The marks on one film, CT slice or CT series, matched to its labelled stones.
 
 A score holds no pixels, and matching does not depend on the threshold: one analysis at a low threshold
 gives the figures at every higher one.
@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from kubnode.analysis.measure import axes, contrast_to_noise
 from kubnode.datasets import Case, Label, LabelledStone
 from kubnode.evaluation.confusion import Confusion
-from kubnode.findings import Analysis, Film, Outcome, Site, Stone
-from kubnode.geometry import Mask
+from kubnode.evaluation.units import Unit
+from kubnode.findings import Analysis, Film, Outcome, Site
+from kubnode.geometry import Mask, VoxelMask
 from kubnode.imaging.spacing import Spacing, read_spacing
 from kubnode.results.wording import was_analysed
 
@@ -28,6 +29,15 @@ Outline = NDArray[np.int32]  # the column and row of each corner
 
 
 @dataclass(frozen=True, eq=False)
+class InSeries:
+    """What a stone or a mark has only in three dimensions. Its area is then a count of voxels."""
+
+    volume_mm3: float
+    widest_slice: int
+    outlines: Mapping[int, Outline]  # by slice
+
+
+@dataclass(frozen=True, eq=False)
 class Truth:
     site: Site | None
     long_axis_mm: float | None
@@ -35,17 +45,19 @@ class Truth:
     shape: str | None
     area: int
     outline: Outline
+    in_series: InSeries | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Mark:
     score: float
-    site: Site
+    site: Site | None
     long_axis_mm: float | None
     area: int
     outline: Outline
     shared: Mapping[int, int]  # pixels in common, by the stone's place in the film's list
     finds: tuple[int, ...]  # the stone that it lies on most comes first; none for a false mark
+    in_series: InSeries | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +70,23 @@ class FilmScore:
     area: int
     stones: tuple[Truth, ...]
     marks: tuple[Mark, ...]  # the highest score first
+    unit: Unit = Unit.FILM
+    outlined: bool = True  # False where there is only a label to go by, or only a classifier's answer
+    score: float | None = None  # a classifier's, for the whole series
+    least_score: float = 0.0  # the threshold, once `at` has set it
 
     def at(self, threshold: float) -> FilmScore:
-        return replace(self, marks=tuple(mark for mark in self.marks if mark.score >= threshold))
+        marks = tuple(mark for mark in self.marks if mark.score >= threshold)
+        return replace(self, marks=marks, least_score=threshold)
+
+    @property
+    def highest_score(self) -> float:
+        return self.marks[0].score if self.marks else self.score or 0
+
+    @property
+    def flagged(self) -> bool:
+        """The result says that there is a stone."""
+        return bool(self.marks) or (self.score is not None and self.score >= self.least_score)
 
     @property
     def analysed(self) -> bool:
@@ -69,7 +95,7 @@ class FilmScore:
     @property
     def was_read(self) -> bool:
         """Only on such a film is a mark known to be true or false."""
-        return self.label in (Label.STONE, Label.NORMAL)
+        return self.outlined and self.label in (Label.STONE, Label.NORMAL)
 
     def marks_on(self, stone: int) -> list[Mark]:
         return [mark for mark in self.marks if stone in mark.finds]
@@ -95,7 +121,7 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> FilmScore:
     """`film` is None where the pipeline had no picture to look at."""
     stones = case.stones()
     spacing_mm = film.spacing_mm if film else read_spacing(case.dataset())[0]
-    marks = sorted(analysis.stones, key=lambda mark: -mark.score)
+    marks = sorted(analysis.film_stones, key=lambda mark: -mark.score)
     return FilmScore(
         name=case.name,
         group=case.group,
@@ -103,43 +129,54 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> FilmScore:
         not_analysed=None if was_analysed(analysis) else analysis.outcome,
         reason=analysis.reason,
         area=case.shape[0] * case.shape[1],
-        stones=tuple(_truth(stone, film, spacing_mm) for stone in stones),
-        marks=tuple(_mark(mark, [stone.mask for stone in stones]) for mark in marks),
+        stones=tuple(flat_truth(stone, film, spacing_mm) for stone in stones),
+        marks=tuple(
+            flat_mark(one.source_mask, one.score, one.site, one.long_axis_mm, stones) for one in marks
+        ),
     )
 
 
-def _truth(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> Truth:
+def flat_truth(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> Truth:
     long_axis_mm, contrast = stone.long_axis_mm, stone.contrast
     if long_axis_mm is None and spacing_mm:
         long_axis_mm = axes(stone.mask, spacing_mm)[0]
     if contrast is None and film:
         contrast = contrast_to_noise(film, stone.mask)
-    return Truth(stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, _outline(stone.mask))
+    return Truth(stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, outline(stone.mask))
 
 
-def _mark(mark: Stone, stones: Sequence[Mask]) -> Mark:
-    mask, area = mark.source_mask, mark.source_mask.area
-    shared = {number: pixels for number, stone in enumerate(stones) if (pixels := _shared(mask, stone))}
-    finds: tuple[int, ...] = ()
-    if sum(shared.values()) >= LEAST_ON_STONE * area:
-        first, *others = sorted(shared, key=lambda number: -shared[number])
-        finds = (first, *(n for n in others if shared[n] >= LEAST_COVERED * stones[n].area))
-    return Mark(mark.score, mark.site, mark.long_axis_mm, area, _outline(mask), shared, finds)
+def flat_mark(
+    mask: Mask, score: float, site: Site | None, long_axis_mm: float | None, stones: Sequence[LabelledStone]
+) -> Mark:
+    found = match(_as_voxels(mask), [_as_voxels(stone.mask) for stone in stones])
+    return Mark(score, site, long_axis_mm, mask.area, outline(mask), *found)
 
 
-def _shared(one: Mask, other: Mask) -> int:
-    top, left = max(one.top, other.top), max(one.left, other.left)
-    bottom, right = min(one.bottom, other.bottom), min(one.right, other.right)
-    if top >= bottom or left >= right:
+def match(mark: VoxelMask, stones: Sequence[VoxelMask]) -> tuple[dict[int, int], tuple[int, ...]]:
+    """A mark's `shared` and `finds`."""
+    shared = {number: count for number, stone in enumerate(stones) if (count := _shared(mark, stone))}
+    if sum(shared.values()) < LEAST_ON_STONE * np.count_nonzero(mark.voxels):
+        return shared, ()
+    first, *others = sorted(shared, key=lambda number: -shared[number])
+    return shared, (first, *(n for n in others if shared[n] >= LEAST_COVERED * stones[n].voxels.sum()))
+
+
+def _as_voxels(mask: Mask) -> VoxelMask:
+    return VoxelMask((0, mask.top, mask.left), mask.pixels[None])
+
+
+def _shared(one: VoxelMask, other: VoxelMask) -> int:
+    start = np.maximum(one.corner, other.corner)
+    end = np.minimum(*(np.add(mask.corner, mask.voxels.shape) for mask in (one, other)))
+    if (start >= end).any():
         return 0
     first, second = (
-        mask.pixels[top - mask.top : bottom - mask.top, left - mask.left : right - mask.left]
-        for mask in (one, other)
+        mask.voxels[*map(slice, start - mask.corner, end - mask.corner)] for mask in (one, other)
     )
     return int(np.count_nonzero(first & second))
 
 
-def _outline(mask: Mask) -> Outline:
+def outline(mask: Mask) -> Outline:
     """Through the pixels just outside, so that drawing it hides none of the stone."""
     grown = cv2.dilate(
         np.pad(mask.pixels, 1).astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))

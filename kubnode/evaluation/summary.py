@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from kubnode.datasets import Label
 from kubnode.evaluation.confusion import Confusion
-from kubnode.evaluation.intervals import Estimate, median, rate, ratio, share
+from kubnode.evaluation.intervals import Estimate, area_under_roc, median, rate, ratio, share
 from kubnode.evaluation.scoring import FilmScore, Mark, Truth
 from kubnode.evaluation.strata import NOT_GIVEN, SIZES, contrasts, targets
 from kubnode.findings import Outcome, Site
@@ -35,11 +35,20 @@ class Match:
         return 2 * self.shared / self.areas
 
     @property
+    def largest(self) -> Mark:
+        """The mark whose size a reader is given."""
+        return max(self.marks, key=lambda mark: mark.area)
+
+    @property
     def long_axis_error_mm(self) -> float | None:
-        """Of the largest mark, which is the size that a reader is given."""
-        marked = max(self.marks, key=lambda mark: mark.area).long_axis_mm
-        labelled = self.stone.long_axis_mm
+        marked, labelled = self.largest.long_axis_mm, self.stone.long_axis_mm
         return None if marked is None or labelled is None else marked - labelled
+
+    @property
+    def volume_error(self) -> float | None:
+        """As a share of the labelled volume."""
+        marked, labelled = self.largest.in_series, self.stone.in_series
+        return marked.volume_mm3 / labelled.volume_mm3 - 1 if marked and labelled else None
 
 
 def summarise(
@@ -51,7 +60,7 @@ def summarise(
         "sensitivity": _sensitivity(films, min_contrast),
         "positive_predictive_value": _positive_predictive_value(films),
         "marks": _marks(films),
-        "by_film": _by_film(films),
+        "by_film": _by_film(films) | {"auc": _auc(scores)},
         "outlines": _outlines([match for film in films for match in matches(film)]),
         "pixels": _pixels([(film.group, film.pixels) for film in films if film.was_read]),
         "gate": _gate(films),
@@ -72,6 +81,7 @@ def _counts(films: list[FilmScore]) -> dict[str, Any]:
         "films": len(films),
         "films_by_label": {label.value: labels[label] for label in Label},
         "stones": sum(len(film.stones) for film in films),
+        "without_outlines": sum(film.label is Label.STONE and not film.outlined for film in films),
         "skipped": sum(film.not_analysed is Outcome.SKIPPED for film in films),
         "failed": sum(film.not_analysed is Outcome.FAILED for film in films),
     }
@@ -126,28 +136,56 @@ def _marks(films: list[FilmScore]) -> dict[str, Estimate]:
     unread = [film for film in films if film.analysed and film.label is Label.UNREAD]
     return {
         "false_per_film": rate((film.group, len(film.false_marks)) for film in read),
-        "per_unread_film": rate((film.group, len(film.marks)) for film in unread),
-        "unread_films_with_none": share((film.group, not film.marks) for film in unread),
+        **{
+            f"false_per_{label}_film": rate((f.group, len(f.false_marks)) for f in read if f.label is label)
+            for label in (Label.STONE, Label.NORMAL)
+        },
+        "per_unread_film": rate((film.group, len(film.marks)) for film in unread if film.score is None),
+        "unread_films_with_none": share((film.group, not film.flagged) for film in unread),
     }
+
+
+def with_verdicts(films: Sequence[FilmScore]) -> tuple[list[FilmScore], list[FilmScore]]:
+    """Those with stones, and the normal ones. A skipped film misses its stones, and clears nobody."""
+    with_stones = [film for film in films if film.label is Label.STONE]
+    return with_stones, [film for film in films if film.label is Label.NORMAL and film.analysed]
 
 
 def _by_film(films: list[FilmScore]) -> dict[str, Estimate]:
-    with_stones = [film for film in films if film.label is Label.STONE]
-    normal = [film for film in films if film.label is Label.NORMAL and film.analysed]
+    with_stones, normal = with_verdicts(films)
+    trials = [(film.group, film.label is Label.STONE, film.flagged) for film in with_stones + normal]
+    both = trials if with_stones and normal else []
     return {
-        "sensitivity": share((film.group, bool(film.marks)) for film in with_stones),
-        "sensitivity_on_a_stone": share((film.group, bool(film.true_marks)) for film in with_stones),
-        "specificity": share((film.group, not film.marks) for film in normal),
+        "sensitivity": share((film.group, film.flagged) for film in with_stones),
+        "sensitivity_on_a_stone": share(
+            (film.group, bool(film.true_marks)) for film in with_stones if film.outlined
+        ),
+        "specificity": share((film.group, not film.flagged) for film in normal),
+        "accuracy": share((group, stone == flagged) for group, stone, flagged in both),
+        "precision": share((group, stone) for group, stone, flagged in both if flagged),
+        "f1": ratio((group, 2 * (stone and flagged), stone + flagged) for group, stone, flagged in both),
     }
+
+
+def _auc(scores: Sequence[FilmScore]) -> Estimate:
+    with_stones, normal = with_verdicts(scores)
+    return area_under_roc(
+        (film.group, film.label is Label.STONE, film.highest_score) for film in with_stones + normal
+    )
 
 
 def _outlines(found: list[Match]) -> dict[str, Estimate]:
     errors = [(match.group, error) for match in found if (error := match.long_axis_error_mm) is not None]
+    volumes = [(match.group, error) for match in found if (error := match.volume_error) is not None]
+    sited = [match for match in found if match.stone.site and match.largest.site]
     return {
         "mean_dice": ratio((match.group, match.dice, 1) for match in found),
         "pooled_dice": ratio((match.group, 2 * match.shared, match.areas) for match in found),
         "median_long_axis_error_mm": median((group, abs(error)) for group, error in errors),
         "median_long_axis_bias_mm": median(errors),
+        "median_volume_error": median((group, abs(error)) for group, error in volumes),
+        "median_volume_bias": median(volumes),
+        "right_site": share((match.group, match.largest.site == match.stone.site) for match in sited),
         "split": share((match.group, len(match.marks) > 1) for match in found),
     }
 

@@ -1,17 +1,21 @@
-"""`kubnode evaluate` and `kubnode models`, with the shipped model."""
+"""`kubnode evaluate` and `kubnode models`, with the shipped models."""
 
 import json
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from kubnode.analysis.bundle import MANIFEST, shipped_folder
 from kubnode.datasets import fingerprint
+from kubnode.demo.run import save_series
 from kubnode.imaging.radiograph import read_film
+from kubnode.phantom.ct import THREE_STONES, make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from tests.support import films
+from tests.support.ct_datasets import write_nifti
 from tests.support.datasets import write_mask, write_picture
 
 WITHOUT_TRAINING_LIBRARIES = """
@@ -80,7 +84,42 @@ def test_faulty_dataset_ends_with_its_problems_and_no_report(folder):
     assert not (folder / "evaluation").exists()
 
 
-def test_shipped_model_verifies(tmp_path):
+def test_what_is_measured_on_ct_is_what_is_served_and_is_no_label_itself(tmp_path):
+    scan = make_ct_phantom(slice_mm=4, pixel_mm=1.0, span_mm=(-200, 160))
+    save_series(scan.datasets(), tmp_path / "scans/p1")
+    assert kubnode("analyze", "scans", "--out", "served", folder=tmp_path).returncode == 0
+    shutil.copytree(tmp_path / "served", tmp_path / "scans/results", ignore=shutil.ignore_patterns("*.png"))
+    assert "the model's own unedited result" in kubnode("evaluate", "--data", "scans", folder=tmp_path).stderr
+
+    volume, affine = scan.volume, np.eye(4)
+    steps = [volume.corners_mm[1] - volume.corners_mm[0], volume.row_step_mm, volume.column_step_mm]
+    affine[:3] = (np.array([*steps, volume.corners_mm[0]]) * (-1, -1, 1)).T
+    mask = np.any([stone.mask.on(scan.hu.shape) for stone in scan.stones], axis=0)
+    write_nifti(tmp_path / "scans/p1_mask.nii", mask.astype(np.uint8), "RAS", affine)
+    done = kubnode("evaluate", "--data", "scans", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Series: 1. Patients: 1. Stones: 3." in done.stdout
+    assert "3 of 3 stones" in done.stdout
+    [measured] = json.loads((tmp_path / "evaluation/evaluation.json").read_text())["films"]
+    [served] = json.loads((tmp_path / "served/findings.json").read_text())
+    assert sorted(mark["volume_mm3"] for mark in measured["marks"]) == pytest.approx(
+        sorted(stone["volume_mm3"] for stone in served["stones"]), abs=1
+    )
+
+
+def test_slices_are_scored_by_the_slice_network(tmp_path):
+    scan = make_ct_phantom(stones=THREE_STONES[:1], span_mm=(-112, -94))
+    [stone] = scan.stones
+    at = stone.mask.widest_slice
+    write_picture(tmp_path / "slices/a.png", np.interp(scan.hu[at], (-160, 240), (0, 255)).astype(np.uint8))
+    write_mask(tmp_path / "slices/a_mask.png", stone.mask.sections[at], shape=scan.hu.shape[1:])
+    done = kubnode("evaluate", "--model", "ct", "--data", "slices", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "1 of 1 stone" in done.stdout
+    assert "per-slice figures" in done.stderr
+
+
+def test_shipped_models_verify(tmp_path):
     done = kubnode("models", "verify", folder=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "every file matches its digest" in done.stdout
+    assert done.stdout.count("every file matches its digest") == 2

@@ -6,8 +6,10 @@ from typer.testing import CliRunner
 from kubnode.analysis import bundle
 from kubnode.cli import app
 
+DENSE = bundle.DenseSettings(spacing_mm=0.4, clahe_limit=2)
 
-def write_bundle(folder, name):
+
+def write_bundle(folder, name, detector=DENSE):
     """Its files match their digests, and hold no network."""
     folder.mkdir(parents=True)
     for suffix in ("onnx", "weights.h5"):
@@ -16,7 +18,7 @@ def write_bundle(folder, name):
     manifest = bundle.Manifest(
         name=name,
         version="2.1",
-        detector=bundle.DenseSettings(spacing_mm=0.4, clahe_limit=2),
+        detector=detector,
         threshold=0.6,
         networks={"stones": bundle.NetworkRecord(builder="b", onnx_sha256=digest, weights_sha256=digest)},
         training=bundle.TrainingRecord(recipe="kub", seed=3, data="Phantoms [all]", terms="Any use"),
@@ -32,18 +34,24 @@ def kubnode(*arguments):
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """A site's own bundle, which the configuration in the working folder names."""
-    shipped = write_bundle(tmp_path / "shipped", "shipped")
-    monkeypatch.setattr(bundle, "shipped_folder", lambda: shipped)
+    shipped = {
+        "kub": write_bundle(tmp_path / "shipped", "shipped"),
+        "ct": write_bundle(tmp_path / "scans", "scans", bundle.SliceClassifierSettings(size_px=224)),
+    }
+    monkeypatch.setattr(bundle, "shipped_folder", lambda kind="kub": shipped[kind])
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "kubnode.toml").write_text('[model]\nkub = "runs/site"\nthreshold = 0.8\n')
+    (tmp_path / "kubnode.toml").write_text(
+        '[model]\nkub = "runs/site"\nthreshold = 0.8\nct_threshold = 0.7\n'
+    )
     return write_bundle(tmp_path / "runs" / "site", "site")
 
 
-def test_list_stars_the_model_in_use(site):
+def test_list_stars_the_models_in_use(site):
     write_bundle(site.parent / "older", "older")
     result = kubnode("models", "list", "runs")
     assert [line.split()[:2] for line in result.stdout.splitlines()[1:]] == [
         ["shipped", "2.1"],
+        ["*", "scans"],
         ["*", "site"],
         ["older", "2.1"],
     ]
@@ -56,6 +64,15 @@ def test_show_describes_the_model_in_use_or_the_one_named(site):
         assert fact in shown
     assert bundle.open_bundle(site).digest in shown
     assert json.loads(kubnode("models", "show", "shipped", "--json").stdout)["name"] == "shipped"
+
+
+def test_ct_names_the_ct_model_in_use_and_json_alone_means_the_kub_model(site):
+    shown = kubnode("models", "show", "ct").stdout
+    for fact in ("CT series", "slice_classifier, at 224 px", "0.6 (the configuration sets 0.7)"):
+        assert fact in shown
+    assert shown in kubnode("models", "show").stdout
+    assert "site 2.1" not in shown
+    assert json.loads(kubnode("models", "show", "--json").stdout)["name"] == "site"
 
 
 COMMANDS = [

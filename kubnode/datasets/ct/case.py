@@ -19,6 +19,7 @@ from kubnode.datasets.pictures import read_grey
 from kubnode.datasets.wrap import wrap_nifti
 from kubnode.findings import Site, Volume
 from kubnode.geometry import Mask, VoxelMask
+from kubnode.imaging.ct.series import read_series
 
 Indices = NDArray[np.intp]  # the slice, row and column of some voxels
 
@@ -100,8 +101,6 @@ class SeriesCase:
         return wrap_nifti(self.path) if is_nifti(self.path) else list(self.files)
 
     def volume(self) -> Volume:
-        from kubnode.imaging.ct.series import read_series
-
         return read_volume(self.path) if is_nifti(self.path) else read_series(self.files).volume
 
     def stones(self, volume: Volume) -> tuple[LabelledCtStone, ...]:

@@ -1,4 +1,4 @@
-"""Outlines of a series, from a NIfTI mask or a DICOM SEG. Both are laid on it by their place in the patient."""
+"""Outlines of a series, from a NIfTI mask or a DICOM SEG. Both are laid on it by patient coordinates."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class NiftiMask:
         for index in range(len(mask.stored)):
             values = np.round(np.nan_to_num(mask.values(index))).astype(int)
             stone = np.isin(values, list(self.stone_values)) if self.stone_values else values != 0
-            if (count := count + np.count_nonzero(stone)) > _MOST_VOXELS:
+            if (count := count + int(np.count_nonzero(stone))) > _MOST_VOXELS:
                 raise DatasetError.at(
                     self.path, "covers too much to show stones alone; name their values with --stone-class"
                 )

@@ -16,6 +16,7 @@ from kubnode.datasets.ct.survey import CtSurvey
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.fingerprints import series_fingerprint
 from kubnode.datasets.index import Entry, read_notes, read_value_notes
+from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.options import DatasetOptions
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.read import (
@@ -27,8 +28,9 @@ from kubnode.datasets.read import (
     list_films,
     notes_of,
 )
-from kubnode.datasets.survey import Source
+from kubnode.datasets.survey import Source, read_header, walk
 from kubnode.findings import Site
+from kubnode.imaging import tags
 from kubnode.imaging.errors import NotJudged, Unreadable
 
 CtCases = list[SeriesCase] | list[SliceCase]
@@ -61,6 +63,24 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
         raise DatasetError.at(root, "holds no CT: no DICOM series, NIfTI file or picture of a slice")
     cases.sort(key=lambda case: case.name)
     return cases
+
+
+def holds_only_ct(root: Path) -> bool:
+    """There is a series, and no radiograph. A picture may be a film or a slice, and counts as a film."""
+    found, ignored = False, Problems()
+    for path in walk(dataset_folder(root), ignored):
+        with ignored.gathering():
+            modality = (
+                "CT"
+                if is_nifti(path)
+                else "DX"
+                if is_picture(path)
+                else tags.term(read_header(path), "Modality")
+            )
+            if modality in ("CR", "DX"):
+                return False
+            found |= modality == "CT"
+    return found
 
 
 _Listed = list[tuple[Source, Entry, Site | None]]

@@ -69,7 +69,7 @@ class CtSurvey(Survey):
         return Source(self.name(path), path)
 
     def needless(self, labelled: Collection[Path]) -> set[Path]:
-        """The other series of an exported study: all but the labelled ones, or else those that the node chooses."""
+        """Of each study, all series but the labelled ones, or else all but those that the node chooses."""
         wanted = {*labelled, *(path for path, outlines in self._series_outlines.items() if outlines)}
         decided = {self._study_of[path] for path in wanted if path in self._study_of}
         return {
@@ -143,7 +143,7 @@ class CtSurvey(Survey):
                 self._chosen.add(first)
 
     def _name_series(self) -> dict[Path, list[Path]]:
-        """A series with a folder of its own takes its name. Returns the series that each file and folder holds."""
+        """A series with its own folder takes its name. Returns the series in each file and folder."""
         holders = defaultdict(list)
         for first, files in self.files.items():
             folders = (folder for folder in first.parents if folder.is_relative_to(self.root))

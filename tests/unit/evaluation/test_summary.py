@@ -54,6 +54,9 @@ def test_split_stone_is_found_once_and_outlined_by_all_its_marks():
             "pooled_dice": 180 / 190,
             "median_long_axis_error_mm": 1.5,
             "median_long_axis_bias_mm": -1.5,
+            "median_volume_error": None,
+            "median_volume_bias": None,
+            "right_site": 1,
             "split": 1,
         }
     )
@@ -87,6 +90,8 @@ def test_each_kind_of_film_counts_where_it_should():
     assert counts(figures["positive_predictive_value"]["all"]) == (1, 4)
     assert counts_by(figures["marks"]) == {
         "false_per_film": (3, 4),
+        "false_per_stone_film": (2, 2),
+        "false_per_normal_film": (1, 2),
         "per_unread_film": (2, 2),
         "unread_films_with_none": (1, 2),
     }
@@ -94,6 +99,10 @@ def test_each_kind_of_film_counts_where_it_should():
         "sensitivity": (2, 4),
         "sensitivity_on_a_stone": (1, 4),
         "specificity": (1, 2),
+        "accuracy": (3, 6),
+        "precision": (2, 3),
+        "f1": (None, 5),
+        "auc": (None, 6),
     }
     assert counts_by(figures["gate"]) == {"analysed": (6, 10), "not_kub_skipped": (1, 3)}
     assert [figures["pixels"][key] for key in ("tp", "fp", "fn")] == [100, 300, 400]

@@ -1,0 +1,99 @@
+"""Scores of CT series and of single slices, matched by the same rule as a film's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from kubnode.analysis.detector import Candidate
+from kubnode.analysis.measure import axes
+from kubnode.datasets import SeriesCase, SliceCase
+from kubnode.datasets.ct.case import LabelledCtStone, volume_of
+from kubnode.evaluation.scoring import FilmScore, InSeries, Mark, Truth, flat_mark, flat_truth, match, outline
+from kubnode.evaluation.units import Unit
+from kubnode.findings import CtStone, Volume
+from kubnode.geometry import VoxelMask
+from kubnode.pipeline import examine_series
+from kubnode.results.wording import was_analysed
+
+if TYPE_CHECKING:
+    from kubnode.analysis.ct.model import CtModel
+
+
+def score_slice(case: SliceCase, candidates: list[Candidate]) -> FilmScore:
+    """The slice network's own output: no anatomy rules a candidate out, and none has a site."""
+    spacing_mm = (case.spacing_mm, case.spacing_mm) if case.spacing_mm else None
+    stones = case.stones()
+    marks = [
+        flat_mark(one.mask, one.score, None, spacing_mm and axes(one.mask, spacing_mm)[0], stones)
+        for one in sorted(candidates, key=lambda one: -one.score)
+    ]
+    truths = tuple(flat_truth(stone, None, spacing_mm) for stone in stones)
+    area = case.shape[0] * case.shape[1]
+    return FilmScore(
+        case.name, case.group, case.label, None, None, area, truths, tuple(marks), Unit.SLICE, case.outlined
+    )
+
+
+def score_series(case: SeriesCase, model: CtModel) -> FilmScore:
+    """A classifier outlines nothing, so it is scored on whole series alone."""
+    examination = examine_series(case.sources(), model)
+    analysis, outlined = examination.analysis, case.outlined and model.slices is not None
+    volume = examination.volume or (case.volume() if case.outlines else None)
+    stones = case.stones(volume) if volume and outlined else ()
+    marks = sorted(analysis.ct_stones, key=lambda mark: -mark.score)
+    return FilmScore(
+        name=case.name,
+        group=case.group,
+        label=case.label,
+        not_analysed=None if was_analysed(analysis) else analysis.outcome,
+        reason=analysis.reason,
+        area=volume.hu.size if volume else 0,
+        stones=tuple(_truth(stone, volume) for stone in stones) if volume else (),
+        marks=tuple(_mark(mark, [stone.mask for stone in stones]) for mark in marks),
+        unit=Unit.SERIES,
+        outlined=outlined,
+        score=analysis.score,
+    )
+
+
+def _truth(stone: LabelledCtStone, volume: Volume) -> Truth:
+    mask = stone.mask
+    sections = {index: outline(section) for index, section in mask.sections.items()}
+    return Truth(
+        site=stone.site,
+        long_axis_mm=stone.long_axis_mm or _long_axis_mm(mask, volume),
+        contrast=None,
+        shape=None,
+        area=int(np.count_nonzero(mask.voxels)),
+        outline=sections[mask.widest_slice],
+        in_series=InSeries(stone.volume_mm3 or volume_of(mask, volume), mask.widest_slice, sections),
+    )
+
+
+def _mark(mark: CtStone, stones: list[VoxelMask]) -> Mark:
+    mask = mark.mask
+    sections = {index: outline(section) for index, section in mask.sections.items()}
+    return Mark(
+        mark.score,
+        mark.site,
+        mark.long_axis_mm,
+        int(np.count_nonzero(mask.voxels)),
+        sections[mask.widest_slice],
+        *match(mask, stones),
+        in_series=InSeries(mark.volume_mm3, mask.widest_slice, sections),
+    )
+
+
+def _long_axis_mm(mask: VoxelMask, volume: Volume) -> float:
+    """Between the farthest voxel centres, and a little beyond, as a film's stone is measured."""
+    corners = [
+        (index, section.top + row, section.left + column)
+        for index, section in mask.sections.items()
+        for row, column in cv2.convexHull(np.argwhere(section.pixels).astype(np.int32))[:, 0].tolist()
+    ]
+    places_mm = volume.places_mm(corners)
+    longest = max(np.linalg.norm(places_mm - place, axis=1).max() for place in places_mm)
+    return float(longest + 0.7 * np.mean(volume.spacing_mm))
