@@ -9,11 +9,11 @@ from kubnode.cli.errors import fail
 
 
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the film and its results go.")] = Path(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the phantoms and their results go.")] = Path(
         "kubnode-demo"
     ),
 ) -> None:
-    """Send a phantom through a real node to a stand-in PACS, all on this machine."""
+    """Send a KUB and a CT phantom through a real node to a stand-in PACS, all on this machine."""
     from kubnode.demo.node import DemoError
     from kubnode.demo.run import run_demo
 

@@ -6,9 +6,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +19,9 @@ from kubnode.jobs.store import open_store
 from kubnode.network.sender import Sender, Verdict
 
 PATIENCE_S = 180
+QUIET_S = 1  # enough for a sender that never pauses within a series
+
+_AT_ONCE = 200  # files on one association, all of which the sender holds in memory
 
 
 class DemoError(Exception):
@@ -30,20 +33,31 @@ class Node:
     settings: NodeSettings
     process: subprocess.Popen[bytes]
     log: Path
+    _reported: set[int] = field(default_factory=set)
 
     @property
     def sender(self) -> Sender:
         to = self.settings
         return Sender(calling_ae=pacs.AE_TITLE, called_ae=to.ae_title, host=to.host, port=to.port)
 
-    def analyse(self, film: Path) -> JobRecord:
-        """Send the film as the PACS, and wait until the node has nothing more to send back."""
-        [answer] = self.sender.store([film])
-        if answer.verdict is not Verdict.STORED:
-            raise DemoError(f"the node did not take the film: {answer.detail}")
+    def send(self, files: Sequence[Path]) -> None:
+        """As the PACS."""
+        for first in range(0, len(files), _AT_ONCE):
+            for answer in self.sender.store(files[first : first + _AT_ONCE]):
+                if answer.verdict is not Verdict.STORED:
+                    raise DemoError(f"the node did not take an image: {answer.detail}")
+
+    def settled_job(self) -> JobRecord:
+        """Wait for a further job that has nothing more to send back."""
         with open_store(self.settings) as store:
-            self.wait_until(lambda: any(job.settled for job in list_jobs(store)), "send its results")
-            return list_jobs(store)[0]
+
+            def further() -> list[JobRecord]:
+                return [job for job in list_jobs(store) if job.settled and job.id not in self._reported]
+
+            self.wait_until(lambda: bool(further()), "send its results")
+            job = further()[0]
+        self._reported.add(job.id)
+        return job
 
     def wait_until(self, condition: Callable[[], bool], goal: str) -> None:
         deadline = time.monotonic() + PATIENCE_S
@@ -64,7 +78,8 @@ def running_node(pacs_port: int, log: Path) -> Iterator[Node]:
         settings = NodeSettings(port=_free_port(), data_dir=Path(folder) / "data")
         config = Path(folder) / "kubnode.toml"
         config.write_text(
-            f'[node]\nport = {settings.port}\ndata_dir = "data"\n\n'
+            f'[node]\nport = {settings.port}\ndata_dir = "data"\nquiet_s = {QUIET_S}\n\n'
+            "[console]\nport = 0\n\n"
             f'[peers.pacs]\nae_title = "{pacs.AE_TITLE}"\nhost = "{pacs.HOST}"\nport = {pacs_port}\n'
             f"results = {json.dumps(list(pacs.KINDS.values()))}\n"
         )

@@ -7,30 +7,27 @@ from dataclasses import dataclass
 from pydicom import Dataset, uid
 from pynetdicom import AE, evt
 
+from kubnode.network.sender import RESULT_CLASSES
+
 AE_TITLE = "DEMO-PACS"
 HOST = "127.0.0.1"
-KINDS = {
-    uid.SecondaryCaptureImageStorage: "sc",
-    uid.SegmentationStorage: "seg",
-    uid.ComprehensiveSRStorage: "sr",
-    uid.GrayscaleSoftcopyPresentationStateStorage: "gsps",
-}
+KINDS = {sop_class: kind for kind, sop_class in RESULT_CLASSES.items()}
 
 
 @dataclass(frozen=True)
 class Pacs:
     port: int
-    received: dict[str, Dataset]  # by kind
+    received: dict[str, list[Dataset]]  # by kind
 
 
 @contextmanager
 def running_pacs() -> Iterator[Pacs]:
-    received: dict[str, Dataset] = {}
+    received: dict[str, list[Dataset]] = {}
 
     def keep(event: evt.Event) -> int:
         dataset = event.dataset
         dataset.file_meta = event.file_meta
-        received[KINDS[dataset.SOPClassUID]] = dataset
+        received.setdefault(KINDS[dataset.SOPClassUID], []).append(dataset)
         return 0
 
     entity = AE(AE_TITLE)

@@ -1,55 +1,97 @@
-"""The demo, step by step."""
+"""The demo, step by step: a film, then a CT series."""
 
 import json
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
+from pydicom import Dataset
 
 from kubnode.demo import pacs
-from kubnode.demo.node import DemoError, running_node
+from kubnode.demo.node import DemoError, Node, running_node
 from kubnode.jobs.tables import JobState
+from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 
 SPACING_MM = 0.1  # 4240 x 3480 pixels, as a real CR plate has
 
+Say = Callable[[str], None]
 
-def run_demo(out: Path, say: Callable[[str], None]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    film, overlay = out / "phantom.dcm", out / "overlay.png"
+
+def run_demo(out: Path, say: Say) -> None:
+    (out / "ct").mkdir(parents=True, exist_ok=True)
+    with pacs.running_pacs() as archive, running_node(archive.port, out / "node.log") as node:
+        say(f"Started the node on port {node.settings.port} and a stand-in PACS on {archive.port}.")
+        _round_trip(_make_film(out, say), node, archive, out, say)
+        _round_trip(_make_series(out / "ct", say), node, archive, out / "ct", say)
+    say(f"\nCT overview: {(out / 'ct' / 'overlay.png').absolute()}")
+    say(f"Overlay: {(out / 'overlay.png').absolute()}")
+
+
+def save_series(datasets: Iterable[Dataset], folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for number, dataset in enumerate(datasets, start=1):
+        paths.append(folder / f"{number:04}.dcm")
+        dataset.save_as(paths[-1], enforce_file_format=True)
+    return paths
+
+
+def _make_film(out: Path, say: Say) -> list[Path]:
     phantom = make_phantom(spacing_mm=SPACING_MM)
-    phantom.dataset().save_as(film, enforce_file_format=True)
-    say(f"Made a phantom of {' x '.join(map(str, phantom.pixels.shape))} pixels. It is no patient. It holds:")
+    phantom.dataset().save_as(out / "phantom.dcm", enforce_file_format=True)
+    say(f"\nMade a KUB phantom of {_size(phantom.pixels.shape)} pixels. It is no patient. It holds:")
     for stone in phantom.stones:
         say(f"     {_place(stone.side, None, stone.site):<22}{stone.long_axis_mm:5.1f} mm")
+    return [out / "phantom.dcm"]
 
-    with pacs.running_pacs() as archive, running_node(archive.port, out / "node.log") as node:
-        say(f"\nStarted the node on port {node.settings.port} and a stand-in PACS on {archive.port}.")
-        started = time.monotonic()
-        job = node.analyse(film)
-        seconds = time.monotonic() - started
+
+def _make_series(out: Path, say: Say) -> list[Path]:
+    phantom = make_ct_phantom()
+    say(f"\nMade a CT phantom of {_size(phantom.hu.shape)} voxels. It is no patient either. It holds:")
+    for stone in phantom.stones:
+        place = _place(stone.side, stone.level, stone.site)
+        say(f"     {place:<22}{stone.long_axis_mm:5.1f} mm {stone.volume_mm3:5.0f} mm3 {stone.hu:5.0f} HU")
+    return save_series(phantom.datasets(), out / "phantom")
+
+
+def _round_trip(files: Sequence[Path], node: Node, archive: pacs.Pacs, out: Path, say: Say) -> None:
+    archive.received.clear()
+    started = time.monotonic()
+    node.send(files)
+    job = node.settled_job()
+    seconds = time.monotonic() - started
     if job.state is not JobState.DONE or job.summary is None or "sc" not in archive.received:
         raise DemoError(f"the phantom's job ended {job.state}: {job.reason or f'see {node.log}'}")
-    kinds = ", ".join(archive.received).upper()
-    say(f"Sent the phantom by C-STORE. {seconds:.1f} s later the PACS had its results: {kinds}.")
-
-    for kind, dataset in archive.received.items():
-        dataset.save_as(out / f"result-{kind}.dcm", enforce_file_format=True)
+    kinds = ", ".join(f"{len(all_of)} {kind}".removeprefix("1 ") for kind, all_of in archive.received.items())
+    say(f"Sent it by C-STORE. {seconds:.1f} s later the PACS had its results: {kinds.upper()}.")
+    _save_results(archive.received, out)
     (out / "findings.json").write_text(json.dumps([job.summary], indent=2) + "\n")
-    Image.fromarray(archive.received["sc"].pixel_array).save(overlay)
-    say("\nThe node reports:")
+    say("The node reports:")
     for line in _report(job.summary):
         say(line)
-    say(f"\nOverlay: {overlay.absolute()}")
+
+
+def _save_results(received: dict[str, list[Dataset]], out: Path) -> None:
+    """A series has several captures: the overview, then a key image of each stone."""
+    for kind, datasets in received.items():
+        datasets.sort(key=lambda dataset: int(dataset.InstanceNumber))
+        for number, dataset in enumerate(datasets):
+            dataset.save_as(
+                out / f"result-{kind}{f'-{number}' if number else ''}.dcm", enforce_file_format=True
+            )
+    Image.fromarray(received["sc"][0].pixel_array).save(out / "overlay.png")
 
 
 def _report(summary: dict[str, Any]) -> list[str]:
     stones = [
         f"  {stone['number']:<3}{_place(stone['side'], stone['level'], stone['site']):<22}"
-        f"{stone['long_axis_mm']:5.1f} mm   score {stone['score']:.2f}"
+        f"{stone['long_axis_mm']:5.1f} mm "
+        + (f"{stone['volume_mm3']:5.0f} mm3 {stone['max_hu']:5.0f} HU " if stone.get("volume_mm3") else "")
+        + f"  score {stone['score']:.2f}"
         for stone in summary["stones"]
     ]
     return [*stones, textwrap.fill(summary["statement"], 100, initial_indent="  ", subsequent_indent="  ")]
@@ -57,3 +99,7 @@ def _report(summary: dict[str, Any]) -> list[str]:
 
 def _place(*words: str | None) -> str:
     return " ".join(filter(None, words))
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape))

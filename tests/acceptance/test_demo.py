@@ -59,7 +59,7 @@ def test_the_wheel_holds_every_file_of_the_three_packages(source, wheel):
         for path in (source / name).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    assert "kubnode/models/kub/manifest.json" in expected
+    assert {"kubnode/models/kub/manifest.json", "kubnode/models/ct/manifest.json"} <= expected
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("kubnode/")} == expected
 
 
@@ -81,6 +81,19 @@ def test_the_demo_finds_the_phantoms_stones_and_leaves_a_sites_node_alone(instal
     study = pydicom.dcmread(out / "phantom.dcm").StudyInstanceUID
     assert {result.StudyInstanceUID for result in results.values()} == {study}
     assert np.array_equal(Image.open(out / "overlay.png"), results["sc"].pixel_array)
+
+    [entry] = json.loads((out / "ct/findings.json").read_text())
+    found = {(stone["side"], stone["site"]): stone["long_axis_mm"] for stone in entry["stones"]}
+    held = {("left", "kidney"): 9, ("right", "ureter"): 7, (None, "bladder"): 14}
+    assert (entry["modality"], len(entry["stones"])) == ("CT", 3)
+    assert found == pytest.approx(held, abs=3)
+    results = [pydicom.dcmread(path) for path in (out / "ct").glob("result-*.dcm")]
+    assert sorted(result.Modality for result in results if result.Modality in ("SEG", "SR")) == ["SEG", "SR"]
+    study = pydicom.dcmread(out / "ct/phantom/0001.dcm").StudyInstanceUID
+    assert {result.StudyInstanceUID for result in results} == {study}
+    assert np.array_equal(
+        Image.open(out / "ct/overlay.png"), pydicom.dcmread(out / "ct/result-sc.dcm").pixel_array
+    )
 
 
 def test_training_without_its_extra_says_what_to_install(installed, tmp_path):
