@@ -84,7 +84,7 @@ def _on_gpu(path: Path) -> onnxruntime.InferenceSession:
         # Films differ in size, and the default search would time every algorithm again for each.
         session = _open(path, [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}), CPU])
         if CUDA not in session.get_providers():
-            raise NoGpu("CUDA's libraries cannot be loaded; install onnxruntime-gpu[cuda,cudnn]")
+            raise NoGpu("CUDA cannot be loaded; install NVIDIA's driver and onnxruntime-gpu[cuda,cudnn]")
         _try_out(session)
     except _BAD_GPU as error:
         cause = " ".join(str(error).split())

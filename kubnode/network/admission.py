@@ -13,7 +13,6 @@ from kubnode.network.desk import Caller
 NO_REASON_GIVEN = (1, 1, 1)
 CALLING_AE_NOT_RECOGNISED = (1, 1, 3)
 CALLED_AE_NOT_RECOGNISED = (1, 1, 7)
-TEMPORARY_CONGESTION = (2, 3, 1)
 LOCAL_LIMIT_EXCEEDED = (2, 3, 2)
 
 

@@ -56,7 +56,7 @@ class BadObject(Exception):
 
 
 class Desk(Protocol):
-    """Each association calls it from a thread of its own. An OSError tells the caller to try later."""
+    """Each association calls it from a thread of its own. An OSError over an image means "try later"."""
 
     def opened(self, visit: Visit) -> None: ...
 

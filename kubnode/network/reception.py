@@ -12,7 +12,7 @@ from pynetdicom.pdu import A_RELEASE_RP
 from kubnode.config import Config, ConfigError
 from kubnode.imaging.syntaxes import CT_CLASSES
 from kubnode.network import tls
-from kubnode.network.admission import TEMPORARY_CONGESTION, Call, Rejected, admit
+from kubnode.network.admission import Call, Rejected, admit
 from kubnode.network.desk import Arrival, BadObject, Desk, Ending, Rejection, Visit
 from kubnode.network.incoming import receive
 from kubnode.network.link import ASSOCIATE_RQ, Broken, Link, Request, pass_over
@@ -77,10 +77,7 @@ class Reception:
             self._link.send(A_RELEASE_RP())
 
     def _host(self, visit: Visit, terms: Terms) -> None:
-        try:
-            self._desk.opened(visit)
-        except OSError as fault:
-            raise Rejected(f"{fault.strerror or fault}.", TEMPORARY_CONGESTION) from fault
+        self._desk.opened(visit)
         ending = Ending.ABORTED
         try:
             self._serve(visit, terms)

@@ -182,14 +182,6 @@ def test_past_the_last_slot_a_caller_is_told_to_try_later_and_an_echo_is_still_a
     assert "limits.associations" in desk.rejections[0].reason
 
 
-def test_a_desk_that_cannot_open_a_visit_means_try_later(desk):
-    desk.opened = failing(OSError(errno.EAGAIN, "The database is not available"))
-    with Wire(desk.port) as caller:
-        caller.send(wire.association_request())
-        assert caller.read() == (wire.REJECT, bytes([0, 2, 3, 1]))
-    assert desk.endings == []
-
-
 @pytest.mark.parametrize(
     ("method", "error", "status", "comment"),
     [

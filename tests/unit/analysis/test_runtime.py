@@ -44,7 +44,7 @@ def test_a_gpu_that_works_is_used_unless_the_cpu_is_asked_for(build, path):
     ("fault", "cause"),
     [
         ("build", "install onnxruntime-gpu in place"),
-        ("libraries", "libraries"),
+        ("libraries", "driver"),
         ("kernel", "no kernel image is"),
     ],
 )
