@@ -129,7 +129,7 @@ class Case:
         stones = [LabelledStone(mask, self.site) for mask in masks]
         noted: dict[int, StoneNote] = {}
         for note in self.notes:
-            number = next((n for n, mask in enumerate(masks) if covers(mask, note.row, note.column)), None)
+            number = next((n for n, mask in enumerate(masks) if _covers(mask, note)), None)
             if number is None:
                 raise DatasetError.at(
                     note.where, f"row {note.row}, column {note.column} is in no stone of {self.name}"
@@ -172,6 +172,6 @@ def check_size(where: Path | str, found: Shape, film: Shape) -> None:
         )
 
 
-def covers(mask: Mask, row: int, column: int) -> bool:
-    inside = mask.top <= row < mask.bottom and mask.left <= column < mask.right
-    return inside and bool(mask.pixels[row - mask.top, column - mask.left])
+def _covers(mask: Mask, note: StoneNote) -> bool:
+    inside = mask.top <= note.row < mask.bottom and mask.left <= note.column < mask.right
+    return inside and bool(mask.pixels[note.row - mask.top, note.column - mask.left])

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
+from kubnode.analysis.ct.measure import mask_size
 from kubnode.analysis.detector import Candidate
 from kubnode.analysis.measure import axes
 from kubnode.datasets import SeriesCase, SliceCase
-from kubnode.datasets.ct.case import LabelledCtStone, volume_of
+from kubnode.datasets.ct.case import LabelledCtStone
 from kubnode.evaluation.scoring import FilmScore, InSeries, Mark, Truth, flat_mark, flat_truth, match, outline
 from kubnode.evaluation.units import Unit
 from kubnode.findings import CtStone, Volume
@@ -60,16 +60,16 @@ def score_series(case: SeriesCase, model: CtModel) -> FilmScore:
 
 
 def _truth(stone: LabelledCtStone, volume: Volume) -> Truth:
-    mask = stone.mask
+    mask, counted = stone.mask, mask_size(stone.mask, volume)
     sections = {index: outline(section) for index, section in mask.sections.items()}
     return Truth(
         site=stone.site,
-        long_axis_mm=stone.long_axis_mm or _long_axis_mm(mask, volume),
+        long_axis_mm=stone.long_axis_mm or counted.long_axis_mm,
         contrast=None,
         shape=None,
         area=int(np.count_nonzero(mask.voxels)),
         outline=sections[mask.widest_slice],
-        in_series=InSeries(stone.volume_mm3 or volume_of(mask, volume), mask.widest_slice, sections),
+        in_series=InSeries(stone.volume_mm3 or counted.volume_mm3, mask.widest_slice, sections),
     )
 
 
@@ -85,15 +85,3 @@ def _mark(mark: CtStone, stones: list[VoxelMask]) -> Mark:
         *match(mask, stones),
         in_series=InSeries(mark.volume_mm3, mask.widest_slice, sections),
     )
-
-
-def _long_axis_mm(mask: VoxelMask, volume: Volume) -> float:
-    """Between the farthest voxel centres, and a little beyond, as a film's stone is measured."""
-    corners = [
-        (index, section.top + row, section.left + column)
-        for index, section in mask.sections.items()
-        for row, column in cv2.convexHull(np.argwhere(section.pixels).astype(np.int32))[:, 0].tolist()
-    ]
-    places_mm = volume.places_mm(corners)
-    longest = max(np.linalg.norm(places_mm - place, axis=1).max() for place in places_mm)
-    return float(longest + 0.7 * np.mean(volume.spacing_mm))

@@ -20,7 +20,7 @@ from tests.support.datasets import write_mask, write_picture
 
 WITHOUT_TRAINING_LIBRARIES = """
 import sys
-sys.modules.update(dict.fromkeys(["tensorflow", "keras", "matplotlib", "scipy"]))
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "matplotlib"]))
 from kubnode.cli import main
 main()
 """

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from kubnode.datasets.case import Case, Label, covers, patient_group, pieces
+from kubnode.datasets.case import Case, Label, patient_group
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.nifti import is_nifti, read_volume
 from kubnode.datasets.pictures import read_grey
 from kubnode.datasets.wrap import wrap_nifti
 from kubnode.findings import Site, Volume
-from kubnode.geometry import Mask, VoxelMask
+from kubnode.geometry import VoxelMask
 from kubnode.imaging.ct.series import read_series
 
 Indices = NDArray[np.intp]  # the slice, row and column of some voxels
 
 _ORGAN_MM3, _ORGAN_HU = 2000, 100  # no stone is as large and as faint as this
+_MOST_APART = 100  # times, between a stated volume and its mask's
 
 
 @dataclass(frozen=True)
@@ -111,11 +111,12 @@ class SeriesCase:
                 seen.add(value)
                 if note := notes.get(value):
                     found = [_mask_of(indices)]
+                    _check_stated_volume(note, _about_mm3(found[0], volume))
                     stones.append(
                         LabelledCtStone(found[0], note.site or self.site, note.long_axis_mm, note.volume_mm3)
                     )
                 else:
-                    found = [_mask_of(piece) for piece in _pieces(indices)]
+                    found = _pieces(_mask_of(indices))
                     stones += [LabelledCtStone(mask, self.site) for mask in found]
                 _check_dense(outlines.path, value, found, volume)
         for note in self.notes:
@@ -133,9 +134,8 @@ class SeriesCase:
         return drawn
 
 
-def volume_of(mask: VoxelMask, volume: Volume) -> float:
-    """Of its whole voxels, in cubic millimetres."""
-    return float(volume.slabs_mm[mask.indices[:, 0]].sum() * np.prod(volume.spacing_mm))
+def _about_mm3(mask: VoxelMask, volume: Volume) -> float:
+    return float(np.count_nonzero(mask.voxels) * np.median(volume.slabs_mm) * np.prod(volume.spacing_mm))
 
 
 def _mask_of(indices: Indices) -> VoxelMask:
@@ -145,28 +145,31 @@ def _mask_of(indices: Indices) -> VoxelMask:
     return VoxelMask(tuple(corner.tolist()), voxels)
 
 
-def _pieces(indices: Indices) -> list[Indices]:
+def _pieces(mask: VoxelMask) -> list[VoxelMask]:
     """The connected pieces. Voxels that touch at a corner are connected."""
-    whole: list[Indices] = []
-    for at, section in _mask_of(indices).sections.items():
-        for flat in pieces(section.pixels):
-            top, left = section.top + flat.top, section.left + flat.left
-            grown = Mask(
-                top - 1, left - 1, cv2.dilate(np.pad(flat.pixels, 1).view(np.uint8), np.ones((3, 3))) > 0
-            )
-            touches = [
-                any(covers(grown, *place) for place in one[one[:, 0] == at - 1, 1:].tolist()) for one in whole
-            ]
-            joined = [one for one, touching in zip(whole, touches, strict=True) if touching]
-            whole = [one for one, touching in zip(whole, touches, strict=True) if not touching]
-            whole.append(np.vstack([*joined, VoxelMask((at, top, left), flat.pixels[None]).indices]))
-    return whole
+    from scipy import ndimage  # slow to import, and films do not need it
+
+    numbers, _ = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
+    return [
+        VoxelMask(tuple(np.add(mask.corner, [side.start for side in box]).tolist()), numbers[box] == number)
+        for number, box in enumerate(ndimage.find_objects(numbers), start=1)
+    ]
+
+
+def _check_stated_volume(note: ValueNote, counted_mm3: float) -> None:
+    """Millilitres, or 1,204 read as a decimal, are out by a thousand."""
+    if note.volume_mm3 and not 1 / _MOST_APART < note.volume_mm3 / counted_mm3 < _MOST_APART:
+        raise DatasetError.at(
+            note.where,
+            f"volume_mm3 is {note.volume_mm3:g}, and the mask holds {counted_mm3:.0f}; "
+            "give cubic millimetres, with no thousands separator",
+        )
 
 
 def _check_dense(path: Path, value: int, masks: list[VoxelMask], volume: Volume) -> None:
     """A label map often holds organs too, and each would count as a missed stone."""
     for mask in masks:
-        if volume_of(mask, volume) > _ORGAN_MM3 and np.median(volume.hu[mask.box][mask.voxels]) < _ORGAN_HU:
+        if _about_mm3(mask, volume) > _ORGAN_MM3 and np.median(volume.hu[mask.box][mask.voxels]) < _ORGAN_HU:
             raise DatasetError.at(
                 path,
                 f"its value {value} covers soft tissue; name the values that are stones with --stone-class",

@@ -52,7 +52,9 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
         )
     sites = folder_sites(sources)
     listed = [
-        (source, entry, sites.get(path)) for path, source in sources.items() if (entry := entries[path])
+        (source, _with_folder_label(source, entry, survey), sites.get(path))
+        for path, source in sources.items()
+        if (entry := entries[path])
     ]
     cases = (_slices if pictures else _series)(root, survey, listed, options, problems)
     with problems.gathering():
@@ -92,7 +94,6 @@ def _slices(
     notes, drafts = notes_of(root, survey, problems, read_notes), []
     for source, entry, site in listed:
         with problems.gathering():
-            entry = _with_folder_label(source, entry, survey)
             draft = film_draft(
                 source, entry, survey, options, site, notes.get(source.path, []), label_will_do=True
             )
@@ -111,7 +112,6 @@ def _series(
     notes, drafts = notes_of(root, survey, problems, read_value_notes), []
     for source, entry, site in listed:
         with problems.gathering():
-            entry = _with_folder_label(source, entry, survey)
             drafts.append(_series_draft(source, entry, survey, options, site, notes.get(source.path, [])))
     return check_all(drafts, _open_series, problems, "series", _AT_ONCE)
 

@@ -109,6 +109,8 @@ def test_a_stone_is_a_connected_piece_of_one_value_or_a_value_with_a_note(tmp_pa
     case = read(tmp_path)["a.nii"]
     noted = case.stones(case.volume())[-1]
     assert (noted.mask.voxels.sum(), noted.site, noted.volume_mm3) == (2, Site.URETER, 12.5)
+    (tmp_path / "stones.csv").write_text("file,value,volume_mm3\na.nii,2,0.009\n")
+    assert "volume_mm3 is 0.009, and the mask holds 9; give cubic millimetres" in refusal(tmp_path)
     (tmp_path / "stones.csv").write_text("file,value\na.nii,3\n")
     assert refusal(tmp_path) == "stones.csv, line 2: the value 3 is no stone of a.nii"
 

@@ -79,7 +79,7 @@ def test_series_figures_are_by_stone_in_three_dimensions(tmp_path):
     outlines = {name: estimate["value"] for name, estimate in results["outlines"].items()}
     assert outlines["mean_dice"] == pytest.approx(2 * 40 / (40 + 60))
     assert outlines["median_volume_bias"] == pytest.approx(216 / (60 * 2 * 1.5**2) - 1)
-    assert outlines["median_long_axis_bias_mm"] == pytest.approx(9 - np.linalg.norm([4, 4.5, 6]) - 0.7 * 1.5)
+    assert outlines["median_long_axis_bias_mm"] == pytest.approx(9 - np.linalg.norm([4, 4.5, 6]) - 1.5 / 2)
     assert results["films"][0]["stones"][1] | {"row": 0, "column": 0} == {
         **{"row": 0, "column": 0, "slice": 16, "site": "ureter", "long_axis_mm": 3, "volume_mm3": 81},
         **{"contrast": None, "shape": None, "marks": 0},
