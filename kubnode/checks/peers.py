@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from kubnode.checks.verdict import Grade, Verdict
 from kubnode.config import Config, as_network
 from kubnode.config.values import is_loopback
-from kubnode.network.sender import RESULT_CLASSES, Sender
+from kubnode.network.sender import RESULT_CLASSES, Probe, Sender
 
 
 def check_peers(config: Config, names: Sequence[str]) -> Iterator[Verdict]:
@@ -30,12 +30,15 @@ def check_callers(config: Config) -> Iterator[Verdict]:
 
 
 def _call(config: Config, name: str) -> Verdict:
-    peer, subject = config.peers[name], f"peer {name}"
-    if peer.port is None:
+    if (peer := config.peers[name]).port is None:
         return Verdict(
-            Grade.OK, subject, f"{peer.ae_title} only sends, so test it with a C-ECHO from its side."
+            Grade.OK, f"peer {name}", f"{peer.ae_title} only sends, so test it with a C-ECHO from its side."
         )
-    probe = Sender.for_peer(config, name).probe()
+    return judge(config, name, Sender.for_peer(config, name).probe())
+
+
+def judge(config: Config, name: str, probe: Probe) -> Verdict:
+    peer, subject = config.peers[name], f"peer {name}"
     if probe.fault:
         return Verdict(Grade.FAIL, subject, f"{probe.fault} Its settings are under [peers.{name}].")
     accepted = [kind for kind in RESULT_CLASSES if kind in probe.accepts]
