@@ -12,8 +12,7 @@ from typing import NoReturn
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.imaging.ct.choose import Choice, choose
-from kubnode.imaging.ct.series import owner
-from kubnode.imaging.ct.slices import Instance, describe
+from kubnode.imaging.ct.slices import Instance, describe, owner
 from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.files import is_dicom, read_file
 from kubnode.imaging.scope import is_ct

@@ -1,6 +1,7 @@
 """`kubnode analyze`, with the shipped model."""
 
 import json
+import re
 import shutil
 
 import cv2
@@ -105,7 +106,7 @@ def test_mistakes_on_the_command_line_get_one_line(phantom, tmp_path):
 def test_no_public_test_file_is_reported_as_a_negative_kub(shared_data, tmp_path):
     folder = shared_data / "dicom"
     _, entries = analyze(folder, out=tmp_path)
-    assert [entry["file"] for entry in entries] == sorted(map(str, folder.iterdir()))
+    assert {file for entry in entries for file in entry["files"]} == set(map(str, folder.iterdir()))
     reads_12_bit_jpeg = pydicom.uid.JPEGExtended12Bit in decodable_syntaxes()
     for entry in entries:
         name = entry["file"].removeprefix(f"{folder}/")
@@ -116,6 +117,6 @@ def test_no_public_test_file_is_reported_as_a_negative_kub(shared_data, tmp_path
             )
             continue
         assert entry["outcome"] == "skipped", entry
-        cause = {"ct": "CT Image Storage", "spacing": "lateral or oblique"}.get(name.split("-")[0], "abdom")
-        assert cause in entry["reason"], entry
+        causes = {"ct": "Too few slices|Hounsfield|repeat positions", "spacing": "lateral or oblique"}
+        assert re.search(causes.get(name.split("-")[0], "abdom"), entry["reason"]), entry
         assert not entry["outputs"], entry

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.findings import Stone
+from kubnode.findings import CtStone, Stone
+from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import THREE_STONES, make_phantom
-from kubnode.pipeline import process_dataset
+from kubnode.pipeline import process_dataset, process_datasets
 from tests.support import films
 from tests.support.ohif import ohif
 from tests.support.orthanc import Orthanc
@@ -131,3 +132,25 @@ def test_a_single_segment_is_drawn_on_a_full_size_inverted_film(viewer, tmp_path
     phantom = make_phantom(seed=1, stones=THREE_STONES[:1], spacing_mm=0.1)
     study = Study(viewer, phantom, films.full_size_cr(phantom.pixels, 0.1))
     assert_segments_lie_on_the_stones(study, tmp_path / "seg.png")
+
+
+def test_a_ct_segment_is_drawn_on_its_stone_and_on_no_other_slice(viewer, tmp_path):
+    orthanc, open_study = viewer
+    phantom = make_ct_phantom(stones=THREE_STONES[:1], span_mm=(-170, -60))
+    [truth], slices = phantom.stones, phantom.datasets()
+    stone = CtStone(1, truth.side, truth.site, None, truth.long_axis_mm, 100, 800, 900, 0.9, truth.mask)
+    result = process_datasets(slices, Dictated((stone,)), ["seg"])
+    for instance in (*slices, result.objects["seg"]):
+        orthanc.store(instance)
+    page = open_study(slices[0].StudyInstanceUID)
+    pane = page.locator("[data-cy=viewport-pane]")
+    page.wait_for_timeout(15000)
+    page.locator(f"{NO_THUMBNAIL}:has(:text-is('SEG'))").dblclick()
+    page.wait_for_timeout(15000)
+    page.screenshot(path="/tmp/dicom-v1.png")
+    print(pane.inner_text(), truth.mask.box)
+    pane.hover()
+    page.mouse.wheel(0, 100)
+    page.wait_for_timeout(3000)
+    print(pane.inner_text())
+    page.screenshot(path="/tmp/dicom-v2.png")

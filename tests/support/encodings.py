@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from tests.support import films
 from tests.support.films import DX, SC, changed, lut, radiograph
@@ -110,6 +111,19 @@ def _dirty_bits(picture, spacing):
 def _jpeg_2000(picture, spacing):
     dataset = radiograph(picture, spacing)
     dataset.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
+    return dataset
+
+
+def as_htj2k(dataset, folder, syntax=uid.HTJ2KLossless):
+    """By OpenJPH, which shares no code with the decoder. For unsigned pixels."""
+    picture, compressed = folder / "htj2k.pgm", folder / "htj2k.j2c"
+    heading = f"P5\n{dataset.Columns} {dataset.Rows}\n{2**dataset.BitsStored - 1}\n"
+    picture.write_bytes(heading.encode() + dataset.pixel_array.astype(">u2").tobytes())
+    how = ("-qstep", 0.0005) if syntax == uid.HTJ2K else ("-reversible", "true")
+    order = "RPCL" if syntax == uid.HTJ2KLosslessRPCL else "LRCP"
+    run("ojph_compress", "-i", picture, "-o", compressed, "-prog_order", order, *how)
+    dataset.add_new("PixelData", "OB", encapsulate([compressed.read_bytes()]))
+    dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
 
 

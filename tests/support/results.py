@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from kubnode.findings import Analysis, Level, ModelIdentity, Outcome, Side, Site, Stone
+from kubnode.findings import Analysis, Level, ModelIdentity, Outcome, Side, Site, Stone, Volume
 from kubnode.geometry import Mask
 from tests.support import films
 from tests.support.programs import program
@@ -28,7 +28,7 @@ STONES = (
 
 @dataclass(frozen=True)
 class Dictated:
-    """Reports `stones` on any film. Where `abdominal` is false, it skips the film as another body part."""
+    """Reports `stones` on any film or volume. Where `abdominal` is false, it skips the film as another body part."""
 
     stones: tuple = STONES
     abdominal: bool = True
@@ -45,6 +45,8 @@ class Dictated:
     def analyze(self, film):
         if not self.abdominal:
             return Analysis(Outcome.SKIPPED, self.identity, reason="Not an abdomen.", abdominal=False)
+        if isinstance(film, Volume):
+            return Analysis(Outcome.STONES, self.identity, self.stones)
         unsized = tuple(replace(stone, long_axis_mm=None, short_axis_mm=None) for stone in self.stones)
         return Analysis(
             Outcome.STONES if self.stones else Outcome.NO_STONE_DETECTED,

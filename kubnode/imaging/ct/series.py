@@ -21,7 +21,7 @@ from kubnode.imaging import tags
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.choose import Choice, choose, size_objection
 from kubnode.imaging.ct.groups import frame_headers
-from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe
+from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe, owner
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import read_file
@@ -115,12 +115,6 @@ def read_series(sources: Sequence[Source]) -> Series:
     if choice.reason:
         raise NotJudged(choice.reason)
     return parts.read(choice.stacks[0])
-
-
-def owner(header: Dataset) -> tuple[str, ...]:
-    """Slices that differ in this are never put together."""
-    keywords = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
-    return tuple(tags.text(header, keyword).rstrip("^= ") for keyword in keywords)
 
 
 def _open(source: Source, *, header_only: bool = False) -> Dataset:

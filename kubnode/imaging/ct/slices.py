@@ -1,4 +1,4 @@
-"""All that choosing needs to know of one CT instance. It holds no patient detail."""
+"""All that choosing needs to know of one CT instance."""
 
 from __future__ import annotations
 
@@ -77,6 +77,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Instance:
+    """It holds no patient detail."""
+
     uid: str
     series_uid: str
     series_number: int | None
@@ -116,6 +118,12 @@ def describe(header: Dataset) -> Instance:
         tuple(frame for frame in found if isinstance(frame, Frame)),
         next((objection for objection in found if isinstance(objection, str)), None),
     )
+
+
+def owner(header: Dataset) -> tuple[str, ...]:
+    """Slices that differ in this are never put together."""
+    keywords = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+    return tuple(tags.text(header, keyword).rstrip("^= ") for keyword in keywords)
 
 
 def _frame(header: Dataset, instance_uid: str, number: int) -> Frame | str:

@@ -16,7 +16,7 @@ from kubnode.results.overlay.sections import BONE_HU, SOFT_TISSUE_HU, axial
 
 SIDE = 768
 VIEW_WIDTH = SIDE + 2 * page.GUTTER
-PANEL_WIDTH = 600
+PANEL_WIDTH = 640
 HEIGHT = SIDE + 88 + page.FOOTER
 
 _SMALLEST_INSET = 80
@@ -27,9 +27,10 @@ def draw_key_images(series: Series, analysis: Analysis) -> Iterator[tuple[Frame,
     for stone in analysis.ct_stones[: panel.MOST_LISTED]:
         index = stone.mask.widest_slice
         facts = [
-            f"Diameter {wording.describe_size(stone)}, volume {wording.describe_volume(stone)}.",
+            f"Diameter: {wording.describe_size(stone)}.",
+            f"Volume: {wording.describe_volume(stone)}.",
             f"Attenuation: {wording.describe_density(stone)}.",
-            f"Score {wording.describe_score(stone)}.",
+            f"Score: {wording.describe_score(stone)}.",
         ]
         heading = f"Stone {stone.number}: {wording.place_name(stone)}"
         yield series.frames[index], _draw(series, analysis, index, heading, facts, stone)

@@ -16,13 +16,13 @@ from kubnode.results.overlay.view import Window
 BOX = (FILM_BOX[0] - 88, 860)
 TITLES = (
     ("Site", 56),
-    ("Diameter", 270),
-    ("Volume", 456),
-    ("HU, mean / max", 668),
-    ("Image", 830),
-    ("Score", 906),
+    ("Diameter", 280),
+    ("Volume", 476),
+    ("HU, mean / max", 706),
+    ("Image", 872),
+    ("Score", 948),
 )
-TABLE_WIDTH = 970
+TABLE_WIDTH = 1010
 
 _INSET_MM = 60  # enough of the surroundings to tell a ureter from a vein
 

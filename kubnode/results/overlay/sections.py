@@ -11,8 +11,8 @@ from kubnode.results.overlay.view import View, Window
 SOFT_TISSUE_HU = (-160, 240)
 BONE_HU = (-350, 1150)
 
-_BONE_SHARE = 0.3  # of the overview that is the densest voxel; the rest is the mean, which shows the organs
-_OVERVIEW_HU = (-20, 480)
+_BONE_SHARE = 0.4  # of the overview that is the densest voxel; the rest is the mean, which shows the organs
+_OVERVIEW_HU = (-20, 560)
 _FAT_HU = -120  # in the mean, gas counts as fat, and so hides nothing
 _MEAN_STEP_MM = 4
 

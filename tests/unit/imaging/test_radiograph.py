@@ -7,10 +7,11 @@ from kubnode.findings import SideBasis, SizeBasis
 from kubnode.geometry import Orientation
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import read_file
+from kubnode.imaging.pixels import decode
 from kubnode.imaging.radiograph import read_film, read_radiograph
 from kubnode.imaging.syntaxes import decodable_syntaxes
 from tests.support import films
-from tests.support.encodings import ENCODINGS
+from tests.support.encodings import ENCODINGS, as_htj2k
 from tests.support.films import item, lut, radiograph
 from tests.support.results import picture, run, unit_range
 
@@ -292,3 +293,10 @@ def test_lossy_syntaxes_are_offered_last():
     assert offered.index(uid.JPEG2000) > max(
         offered.index(uid.RLELossless), offered.index(uid.JPEG2000Lossless)
     )
+
+
+@pytest.mark.parametrize("syntax", [uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K])
+def test_high_throughput_jpeg_2000_is_decoded(syntax, tmp_path):
+    plain, compressed = radiograph(picture()), as_htj2k(radiograph(picture()), tmp_path, syntax)
+    error = decode(read_file(films.save(compressed, tmp_path / "film.dcm"))).astype(int) - plain.pixel_array
+    assert np.abs(error).max() <= (20 if syntax == uid.HTJ2K else 0)

@@ -1,0 +1,256 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+
+from kubnode.imaging.ct.choose import choose
+from kubnode.imaging.ct.slices import Instance, describe
+from kubnode.imaging.files import read_file
+from tests.support.films import changed, item
+from tests.support.series import ct_series, enhanced, turned
+
+WHOLE = range(0, -200, -10)
+CORONAL = (1, 0, 0, 0, 0, -1)
+
+
+def headers(heights=WHOLE, **attributes):
+    usual = {"SliceThickness": 10, "AcquisitionTime": "101010", "ConvolutionKernel": "B30f"}
+    return ct_series(heights, shape=(2, 2), **usual | attributes)
+
+
+def series(heights=WHOLE, **attributes):
+    return [describe(header) for header in headers(heights, **attributes)]
+
+
+def one_series(*parts):
+    """Each part is heights and attributes. The numbering runs on."""
+    joined = [one for heights, tags in parts for one in headers(heights, SeriesInstanceUID="1.5", **tags)]
+    return [describe(changed(one, InstanceNumber=number)) for number, one in enumerate(joined, 1)]
+
+
+def uids(instances):
+    return tuple(instance.uid for instance in instances)
+
+
+def analysed(*lists, **options):
+    choices = choose([instance for instances in lists for instance in instances], **options)
+    return {choice.stacks[0].uids for choice in choices if not choice.reason}
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        ({"ConvolutionKernel": "B70f"}, {"ImageType": ["DERIVED", "SECONDARY", "AXIAL"]}),
+        ({}, {"SeriesDescription": "MonoE 70keV", "SliceThickness": 8}),
+        ({"heights": WHOLE[:15]}, {"ConvolutionKernel": "B70f", "SliceThickness": 8}),
+        *(({}, {"ConvolutionKernel": kernel}) for kernel in ("BONEPLUS", ["Br59d", "3"], "FC52", "YB")),
+        ({}, {"heights": range(0, -150, -5), "SliceThickness": 5}),
+        ({"heights": range(0, -195, -5), "SliceThickness": 5}, {}),
+        ({"ConvolutionKernel": "FC08"}, {"ConvolutionKernel": "FC30"}),
+    ],
+)
+def test_one_reconstruction_of_an_acquisition_is_chosen(better, worse):
+    better, worse = series(SeriesNumber=3, **better), series(**worse)
+    chosen, skipped = choose(worse + better)
+    assert (chosen.uids, chosen.reason, chosen.related) == (uids(better), None, set(uids(better + worse)))
+    assert (set(skipped.uids), skipped.announce) == (set(uids(worse)), False)
+    assert skipped.reason == "Series 3 is a better reconstruction of the same acquisition."
+
+
+def test_a_narrow_field_around_the_spine_loses_to_thicker_slices_of_the_whole_body():
+    spine = [changed(one, Rows=512, PixelSpacing=[0.3, 0.3]) for one in headers(SliceThickness=8)]
+    body = [describe(changed(one, Rows=512, PixelSpacing=[0.8, 0.8])) for one in headers()]
+    assert analysed(map(describe, spine), body) == {uids(body)}
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"AcquisitionTime": "101130"},
+        {"AcquisitionNumber": 2},
+        {"IrradiationEventUID": "1.9"},
+        {"FrameOfReferenceUID": "1.9"},
+        {"PatientPosition": "HFP"},
+        {"ContrastBolusAgent": "IOHEXOL"},
+        {"SeriesDescription": "Portal venous"},
+        {"heights": range(300, -50, -8)},
+    ],
+    ids=lambda difference: next(iter(difference)),
+)
+def test_a_thinner_series_never_displaces_another_acquisition(difference):
+    marks = {"AcquisitionNumber": 1, "IrradiationEventUID": "1.8", "PatientPosition": "HFS"}
+    plain, other = series(**marks), series(SliceThickness=8, **marks | difference)
+    assert analysed(plain, other) == {uids(plain), uids(other)}
+
+
+@pytest.mark.parametrize("time", [None, "000000"])
+def test_series_that_nothing_tells_apart_wait_their_turn_in_one_job(time):
+    thick, thin = series(AcquisitionTime=time), series(AcquisitionTime=time, SliceThickness=8)
+    chosen, skipped = choose(thick + thin)
+    assert [stack.uids for stack in chosen.stacks] == [uids(thin), uids(thick)]
+    assert chosen.uids == uids(thin + thick)
+    assert "is tried first" in skipped.reason
+
+
+@pytest.mark.parametrize("tags", [{"ContrastBolusAgent": "APPLIED"}, {"BodyPartExamined": "HEAD"}])
+def test_tags_alone_rule_out_neither_a_phase_nor_a_body_part(tags):
+    assert len(analysed(series(**tags))) == 1
+
+
+@pytest.mark.parametrize(
+    ("tags", "claimed"),
+    [
+        ({"ContrastBolusAgent": "Omnipaque 350"}, True),
+        ({"ContrastBolusAgent": "none"}, False),
+        ({"SeriesDescription": "ABD_Non-Contrast"}, False),
+        ({"SeriesDescription": "w/o contrast", "ContrastBolusAgent": "APPLIED"}, False),
+        ({"SeriesDescription": "Excretory 3.0"}, True),
+    ],
+)
+def test_a_claim_of_contrast_is_read_as_people_type_it(tags, claimed):
+    assert series([0], **tags)[0].frames[0].contrast_claimed is claimed
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause", "announced"),
+    [
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localizer", False),
+        ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "dose report", False),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "Not a CT image", False),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"]}, "reformat", True),
+        ({"orientation": CORONAL}, "not axial", True),
+        ({"orientation": CORONAL, "StudyDescription": "CT HEAD"}, "not axial", False),
+        ({"orientation": turned((1, 0, 0, 0, 1, 0), roll_degrees=45)}, "not axial", True),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL", "MAT_REMOVED"]}, "dual-energy", True),
+        ({"SeriesDescription": "DE_Abd VNC 2.0"}, "dual-energy", True),
+        ({"SeriesDescription": "MonoE 40keV"}, "dual-energy", True),
+        ({"RescaleType": "MGML"}, "not Hounsfield", True),
+        ({"ImagePositionPatient": None}, "where the slices lie", True),
+        ({"PixelSpacing": [0, 0]}, "where the slices lie", True),
+        ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "where the slices lie", True),
+        ({"heights": [0] * 12}, "Too few|repeat", False),
+        ({"heights": WHOLE[:3], "BodyPartExamined": "ABDOMEN"}, "Too few", True),
+    ],
+)
+def test_other_series_are_skipped_and_announced_only_when_nothing_else_is_analysed(tags, cause, announced):
+    other, good = series(**tags), series()
+    alone = choose(other)
+    assert all(any(words in choice.reason for words in cause.split("|")) for choice in alone)
+    assert [choice.announce for choice in alone].count(True) == announced
+    assert analysed(other, good) == {uids(good)}
+    assert not any(choice.announce for choice in choose(other + good))
+
+
+def test_a_localizer_and_repeated_positions_inside_a_series_are_left_out():
+    localizer = {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"], "orientation": CORONAL}
+    instances = one_series(([0], localizer), (WHOLE, {}), ([-30, -120.01], {}))
+    chosen, *skipped = choose(instances)
+    assert chosen.uids == uids(instances[1:21])
+    assert sorted(len(choice.uids) for choice in skipped) == [1, 2]
+
+
+@pytest.mark.parametrize("marks", [{"AcquisitionNumber": 2}, {"AcquisitionTime": "101100"}])
+@pytest.mark.parametrize("second", [WHOLE, range(-3, -150, -10), range(50, -250, -10)])
+def test_two_acquisitions_in_one_series_are_two_stacks(marks, second):
+    instances = one_series((WHOLE, {"AcquisitionNumber": 1}), (second, {"AcquisitionNumber": 1} | marks))
+    assert analysed(instances) == {uids(instances[:20]), uids(instances[20:])}
+
+
+def test_two_passes_that_only_the_numbering_tells_apart_are_never_interleaved():
+    instances = one_series((WHOLE[:12], {}), (WHOLE, {}))
+    chosen, _ = choose(instances)
+    assert [stack.uids for stack in chosen.stacks] == [uids(instances[12:]), uids(instances[:12])]
+
+
+def test_steps_of_one_scan_make_one_stack_though_each_has_its_own_number():
+    marks = {at: {"AcquisitionNumber": at, "AcquisitionTime": f"1010{10 + 2 * at}"} for at in range(0, 20, 4)}
+    instances = one_series(*((WHOLE[at : at + 4], tags) for at, tags in marks.items()))
+    assert analysed(instances) == {uids(instances)}
+    assert choose(instances[:8] + instances[12:])[0].has_gaps
+
+
+@pytest.mark.parametrize(
+    ("parts", "gaps"),
+    [
+        ([(WHOLE, {"SliceThickness": None})], False),
+        ([(WHOLE, {}), (range(-198, -250, -5), {"SliceThickness": 5})], False),
+        ([([*WHOLE, *range(-195, -250, -5)], {})], False),
+        ([([0, -10, *WHOLE[3:]], {})], True),
+        ([([0, *WHOLE[2:]], {"SliceThickness": None})], True),
+        ([(WHOLE[::2], {})], True),
+        ([([*WHOLE[:9], *WHOLE[10:]], {"SliceThickness": 20})], True),
+    ],
+)
+def test_a_missing_slice_is_a_gap_and_a_change_of_spacing_is_not(parts, gaps):
+    [choice] = choose(one_series(*parts))
+    assert (choice.reason, choice.has_gaps) == (None, gaps)
+
+
+def test_a_whole_series_wins_over_a_better_one_only_once_no_more_slices_are_awaited():
+    thick, thin = series(), series(range(0, -200, -5), SliceThickness=5)
+    del thin[7]
+    assert analysed(thick, thin, still_coming=True) == {uids(thin)}
+    assert analysed(thick, thin) == {uids(thick)}
+
+
+def test_rounding_of_the_orientation_splits_no_series():
+    wobbly = [
+        changed(one, ImageOrientationPatient=[1, at % 3 * 1e-4, 0, 0, 1, 0])
+        for at, one in enumerate(headers())
+    ]
+    assert [len(choice.uids) for choice in choose(map(describe, wobbly))] == [20]
+
+
+def test_an_enhanced_file_with_two_acquisitions_is_one_job():
+    whole = enhanced(headers(AcquisitionNumber=1) + headers(AcquisitionNumber=2))
+    [choice] = choose([describe(whole)])
+    assert [[frame.number for frame in stack.frames] for stack in choice.stacks] == [
+        [*range(1, 21)],
+        [*range(21, 41)],
+    ]
+
+
+STUDY = [
+    *one_series((WHOLE, {"AcquisitionNumber": 1}), (WHOLE, {"AcquisitionNumber": 2}), ([-50], {})),
+    *series(ConvolutionKernel="LUNG", AcquisitionNumber=1),
+    *series(orientation=CORONAL),
+]
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(), count=st.integers(0, len(STUDY)))
+def test_whatever_has_arrived_each_instance_is_accounted_for_in_any_order(seed, count):
+    arrived = random.Random(seed).sample(STUDY, count)
+    choices, again = choose(arrived), choose(sorted(arrived, key=lambda instance: instance.uid))
+    assert [(one.uids, one.reason) for one in choices] == [(one.uids, one.reason) for one in again]
+    assert {uid for choice in choices for uid in choice.uids} == set(uids(arrived))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"AcquisitionTime": "99:99", "AcquisitionDateTime": "20259999999999"},
+        {"SeriesNumber": 10**11, "NumberOfFrames": 3},
+        {"ImageOrientationPatient": [1e308] * 6, "ConvolutionKernel": "\0\u2603"},
+        {"PerFrameFunctionalGroupsSequence": [item()], "ImagePositionPatient": [1e300, 0, 0]},
+    ],
+)
+def test_a_damaged_header_is_still_described_in_storable_text(damage):
+    instance = describe(changed(headers([0])[0], **damage))
+    assert Instance.from_json(instance.to_json()) == instance
+    assert "Test" not in instance.to_json()
+    assert choose([instance])[0].reason
+
+
+def test_both_phases_of_a_real_study_get_their_turn_with_the_contrast_tags_removed(shared_data):
+    paths = [
+        sorted((shared_data / "ct-series" / f"kits-{name}").iterdir())[:30]
+        for name in ("noncontrast", "excretory")
+    ]
+    phases = [
+        [describe(changed(read_file(path, header_only=True), ContrastBolusAgent=None)) for path in phase]
+        for phase in paths
+    ]
+    assert analysed(*phases) == set(map(uids, phases))
