@@ -1,0 +1,107 @@
+import json
+import os
+import socket
+from pathlib import Path
+
+from pynetdicom.sop_class import SegmentationStorage, Verification
+
+from kubnode.checks.peers import check_callers
+from kubnode.checks.storage import check_database, recent_trouble
+from kubnode.config import Config, load_config
+from kubnode.jobs.contacts import note_rejection
+from kubnode.jobs.store import open_store
+from tests.support.node import Archive, Node, peer
+from tests.support.programs import free_port
+
+
+def archive(title, **options):
+    made = Archive(title, **options)
+    made.entity.add_supported_context(Verification)
+    return made
+
+
+def verdicts(printed):
+    return {each["subject"]: f"{each['grade']} {each['text']}" for each in json.loads(printed)}
+
+
+def test_a_sound_node_passes_and_nothing_is_left_behind(kubnode, tmp_path):
+    with archive("PACS") as pacs:
+        node = Node(tmp_path, console={"port": free_port()}, pacs=pacs.peer)
+        found = verdicts(kubnode("check --json"))
+        assert kubnode("peers echo").endswith("answers, and accepts sc, seg, sr, gsps.\n")
+    assert {"settings", "KUB model", "CT model", "device", "database", "disk", "peer pacs"} <= found.keys()
+    assert not pacs.stored and list(tmp_path.iterdir()) == [node.file]
+
+
+def test_every_fault_is_found_in_one_run_and_each_says_how_to_mend_it(kubnode, tmp_path):
+    strict = archive("STRICT")
+    strict.entity.require_calling_aet = ["OTHER"]
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        archive("OLD", declines=[SegmentationStorage]) as old,
+        strict,
+    ):
+        port = taken.getsockname()[1]
+        Node(
+            tmp_path,
+            port=port,
+            node={"database": f"postgresql://kubnode:hunter2@127.0.0.1:{free_port()}/jobs"},
+            model={"ct": "absent", "device": "cuda"},
+            limits={"free_disk_mib": 2**40},
+            console={"port": port, "certificate": "kubnode.toml", "key": "kubnode.toml"},
+            tls={"certificate": "node.pem", "key": "node.key", "ca": "ca.pem"},
+            old=old.peer,
+            strict=strict.peer,
+            down=peer("DOWN", free_port()),
+        )
+        printed = kubnode("check --json", 1)
+    advice = {
+        "CT model": "Mend model.ct",
+        "device": "onnxruntime-gpu",
+        "database": "Check that Postgres runs",
+        "disk": "Free some space",
+        "DICOM port": f"node.port: another program is using {port}",
+        "console port": f"console.port: another program is using {port}",
+        "DICOM TLS": "tls.certificate: cannot read",
+        "console TLS": "PEM form",
+        "peer old": 'or set results = ["sc", "sr"] under [peers.old]',
+        "peer strict": 'We called "STRICT" as "KUBNODE"',
+        "peer down": "Check its host and port",
+    }
+    failed = {subject: text for subject, text in verdicts(printed).items() if text.startswith("fail")}
+    assert failed.keys() == advice.keys() and "hunter2" not in printed
+    for subject, words in advice.items():
+        assert words in failed[subject]
+
+
+def test_a_misspelt_key_gets_one_line(kubnode):
+    Path("kubnode.toml").write_text("[limits]\nassociation = 4")
+    assert kubnode("check", 1) == "Error: limits.association: unknown key; did you mean associations?\n"
+
+
+def test_a_node_that_no_peer_could_reach_fails():
+    remote = {"pacs": {"ae_title": "PACS", "host": "192.0.2.10", "port": 104}}
+    [verdict] = check_callers(Config(peers=remote))
+    assert verdict.grade == "FAIL" and 'host = "0.0.0.0"' in verdict.text
+    assert [each.grade for each in check_callers(Config(peers=remote | {"here": peer("HERE", 104)}))] == [
+        "note"
+    ]
+    assert not list(check_callers(Config(peers=remote, node={"host": "0.0.0.0"})))
+
+
+def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
+    config = load_config(Node(tmp_path).file)
+    with open_store(config.node) as store, store.engine.begin() as connection:
+        note_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
+    [verdict] = recent_trouble(check_database(config))
+    assert '"PASC" at 192.0.2.10' in verdict.text and "No peer has this AE title." in verdict.text
+
+
+def test_a_check_by_root_leaves_the_spool_to_the_nodes_user(tmp_path):
+    config = load_config(Node(tmp_path).file)
+    with open_store(config.node) as store:
+        store.spool.incoming.rmdir()  # as in the spool of an earlier version
+    owner = 12345 if os.geteuid() == 0 else os.geteuid()
+    os.chown(store.spool.root.parent, owner, -1)
+    assert check_database(config).verdict.grade == "ok"
+    assert store.spool.incoming.stat().st_uid == owner

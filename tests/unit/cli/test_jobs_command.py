@@ -1,0 +1,88 @@
+import json
+import time
+from dataclasses import replace
+from datetime import date, datetime
+
+import pytest
+
+from kubnode.cli.jobs.selection import read_time
+from kubnode.config import load_config
+from kubnode.jobs.store import open_store
+from tests.support.jobs import SUBJECT, analyse, deliver, queue
+from tests.support.node import Node, peer
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Job 1 was sent, job 2 was refused, and job 3 failed. Job 3's patient has the ID "1"."""
+    with open_store(load_config(Node(tmp_path, pacs=peer("PACS", 104)).file).node) as store:
+        analyse(store, "one", "no_stone_detected")
+        deliver(store)
+        analyse(store, "two", subject=replace(SUBJECT, accession_number="ACC-2"))
+        deliver(store, "refused", reason="No room.")
+        analyse(store, "three", "failed", subject=replace(SUBJECT, patient_id="1", accession_number="ACC-3"))
+        deliver(store)
+        yield store
+
+
+@pytest.fixture
+def listed(kubnode):
+    return lambda options: [job["id"] for job in json.loads(kubnode(f"jobs list --json {options}"))]
+
+
+def test_jobs_are_listed_by_any_name_and_in_bulk(kubnode, store, listed):
+    assert (
+        listed("") == listed(f"--peer pacs --since 1h --until {date.fromtimestamp(time.time())}") == [3, 2, 1]
+    )
+    assert listed("ACC-2") == listed("--state refused") == listed("--uid two.sc") == [2]
+    assert listed(f"--patient-id {SUBJECT.patient_id}") == [2, 1]
+    assert listed("--state failed") == listed("--limit 1") == [3]
+    assert listed("--until 2001-01-01") == []
+    row = kubnode(f"jobs list --accession {SUBJECT.accession_number}").splitlines()[1]
+    assert " ".join(row.split()[3:]) == "pacs CR ACC-88214 ID-73519 done 2 sent No stone detected."
+
+
+def test_show_tells_the_whole_story(kubnode, store):
+    printed = kubnode("jobs show ACC-2")
+    for fact in (SUBJECT.patient_name, "1 image from PACS at 127.0.0.1", "two.seg", "sc to pacs", "No room."):
+        assert fact in printed
+    [story] = json.loads(kubnode("jobs show 2 --json"))
+    assert story["events"][-1]["state"] == "refused" and story["images"][0]["calling_ae"] == "PACS"
+    assert datetime.fromisoformat(story["created_at"]).tzinfo is not None
+
+
+def test_a_senders_text_cannot_break_a_line_or_command_the_terminal(kubnode, store):
+    queue(store, subject=replace(SUBJECT, patient_id="A\nB\x1b]0;x\x07", patient_name="Müller\u202e[red]"))
+    assert r"A\nB\x1b]0;x\x07" in kubnode("jobs list")
+    assert r"Müller\u202e[red]" in kubnode("jobs show 4")
+
+
+def test_retry_and_resend_act_in_bulk_and_say_what_they_left(kubnode, store, listed):
+    done = json.loads(kubnode("jobs retry --peer pacs --json"))
+    assert (done["retried"], [job["id"] for job in done["left"]]) == ([3], [1, 2])
+    assert "Job 2 was not retried. It is done" in kubnode("jobs retry 2", 1)
+    assert kubnode("jobs resend --state refused") == "Resent 1 job.\n"
+    assert (listed("--state queued"), listed("--state pending")) == ([3], [2])
+    trail = json.loads(kubnode("jobs audit --job 2 --json"))
+    assert (trail[-1]["action"], trail[-1]["job_id"]) == ("resent", 2)
+    assert "retried" in kubnode("jobs audit --since 1d")
+
+
+def test_delete_asks_first_and_takes_only_what_was_meant(kubnode, store, listed):
+    for vague in ("", "''", "--peer '' --state done"):
+        assert "say which jobs" in kubnode(f"jobs delete --yes {vague}", 1)
+    assert "means more than one thing" in kubnode("jobs delete --yes 1", 1)
+    assert "no job matches" in kubnode("jobs delete --yes ACC", 1)
+    assert "Delete 2 jobs?" in kubnode(f"jobs delete {SUBJECT.patient_id}", 1, input="n\n")
+    assert listed(SUBJECT.patient_id) == [2, 1]
+    kubnode("jobs delete --job 1", input="y\n")
+    assert (listed(SUBJECT.patient_id), listed("--patient-id 1")) == ([2], [3])
+
+
+def test_times_are_read_one_way_or_refused(kubnode):
+    day = datetime(2027, 1, 31).timestamp()
+    assert read_time("--since", "2027-01-31") == read_time("--since", "20270131") == day
+    assert read_time("--until", "2027-01-30", end_of_day=True) == day
+    assert read_time("--until", "2027-01-31 00:00", end_of_day=True) == day
+    assert read_time("--since", "1970-01-01T02:00+01:00") == 3600
+    assert "--since: '01/02/2027' is not a time" in kubnode("jobs list --since 01/02/2027", 1)
