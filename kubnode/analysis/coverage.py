@@ -30,9 +30,9 @@ def not_assessed(places: Image, lowest_mm: float, *, name_sides: bool) -> tuple[
             and name_sides
             and (len(missing) == 1 or min(missing.values()) < NONE < max(missing.values()))
         ):
-            names += [_name(f"{side} {organ}", share) for side, share in missing.items()]
+            names += [partly(f"{side} {organ}", share) for side, share in missing.items()]
         else:
-            names.append(_name(organ if organ == "bladder" else f"{organ}s", max(shares.values())))
+            names.append(partly(organ if organ == "bladder" else f"{organ}s", max(shares.values())))
     return tuple(names)
 
 
@@ -40,7 +40,7 @@ def shows_urinary_tract(places: Image) -> bool:
     return bool(atlas.in_urinary_zones(places).mean() > 0.02)
 
 
-def _name(organ: str, share_seen: float) -> str:
+def partly(organ: str, share_seen: float) -> str:
     return organ if share_seen < NONE else f"part of the {organ}"
 
 

@@ -1,0 +1,1 @@
+"""A CT volume in, findings out."""

@@ -1,0 +1,77 @@
+"""From the evidence on a focus to its site and score. The weights are set by judgement, and add as logits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from kubnode.analysis.ct.evidence import Evidence
+from kubnode.analysis.ct.gate import URETER_LEVELS_MM
+from kubnode.findings import Level, Side, Site
+
+METAL_HU = 2500.0
+KIDNEY_MARGIN_MM = 4.0
+ORIFICE_ACROSS_MM = 15.0  # a loose stone rolls nearer to the midline than this
+ORIFICE_LARGEST_MM3 = 600.0
+MIDLINE_MM = 5.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    site: Site
+    level: Level | None
+    side: Side | None
+    logit: float
+
+
+def judge(focus: Evidence) -> Verdict:
+    side = None if abs(focus.across_mm) < MIDLINE_MM else Side.LEFT if focus.across_mm > 0 else Side.RIGHT
+    anywhere = _anywhere(focus)
+    if focus.kidney_mm <= KIDNEY_MARGIN_MM and (focus.kidney_mm == 0 or focus.ureter < 0.6):
+        return Verdict(Site.KIDNEY, None, side, anywhere + _kidney(focus))
+    if focus.bladder_mm <= 3 and not _at_an_orifice(focus):
+        return Verdict(Site.BLADDER, None, None, anywhere + _bladder(focus))
+    level = next((level for level, (_, end) in URETER_LEVELS_MM.items() if focus.level_mm < end), Level.LOWER)
+    return Verdict(Site.URETER, level, side, anywhere + _ureter(focus, level))
+
+
+def _anywhere(focus: Evidence) -> float:
+    return (
+        min(0.0, float(logit(np.clip(focus.outlined, 0.02, 0.98))))
+        - 8 * (focus.max_hu > METAL_HU)  # a clip or a coil
+        - 3 * _ramp(focus.around.bone_mm, 4, 1.5) * (focus.kidney_mm > 0 and focus.bladder_mm > 0)
+    )
+
+
+def _kidney(focus: Evidence) -> float:
+    return focus.axial if focus.coronal is None else (focus.axial + focus.coronal) / 2
+
+
+def _bladder(focus: Evidence) -> float:
+    """Calcifications of the prostate and the womb lie as near the bladder, but not in urine."""
+    large = _ramp(focus.volume_mm3, 500, 2000)
+    return float(np.clip(focus.axial, -2, 2)) - 3 + 5 * max(_ramp(focus.around.urine, 0.1, 0.35), large * 0.6)
+
+
+def _at_an_orifice(focus: Evidence) -> bool:
+    in_the_wall = focus.around.urine < 0.5
+    return in_the_wall and abs(focus.across_mm) > ORIFICE_ACROSS_MM and focus.volume_mm3 < ORIFICE_LARGEST_MM3
+
+
+def _ureter(focus: Evidence, level: Level) -> float:
+    around = focus.around
+    score = 0.5 * float(np.clip(focus.axial, -8, 3)) + 4 * _ramp(focus.ureter, 0.05, 0.5) - 3
+    score += 3 * _ramp(around.dilated_above, 0.2, 0.7)
+    score -= 4 * _ramp(around.gas_mm, 6, 2)  # bowel content
+    score -= 3 * _ramp(focus.artery, 0.15, 0.6) + 2 * _ramp(around.flatness, 1.8, 3)  # plaque, a clip
+    score -= 0.7 * min(focus.neighbours, 3)  # plaque and phleboliths come in company
+    if level is Level.LOWER:  # A phlebolith has no wall around it, and most lie below the ureter's end.
+        score += 2.5 * _ramp(around.rim, 0.3, 0.8) - 1.5
+        score -= 4 * _ramp(focus.level_mm, 115, 140)
+    return score
+
+
+def _ramp(value: float, none: float, full: float) -> float:
+    return float(np.clip((value - none) / (full - none), 0, 1))

@@ -1,0 +1,59 @@
+"""`kubnode train ct`, and the test sets of its model. Light to import."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubnode.cli.errors import fail
+
+from ..options import Work, grouped, work_folder
+from .settings import Settings
+
+Public = Annotated[
+    Path,
+    typer.Option(
+        "--data", help="The public data: the folder that holds ct-axial/, ct-coronal/ and ct-series/."
+    ),
+]
+
+
+@grouped
+def train_ct(
+    data: Public,
+    settings: Settings,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the bundle. By default, models/ct.")
+    ] = None,
+    work: Work = None,
+    name: Annotated[str, typer.Option(help="The model's name in results.")] = "ct",
+    version: Annotated[str, typer.Option(help="The model's version in results.")] = "1",
+) -> None:
+    """Train the default CT model. Run it again to resume."""
+    from kubnode.analysis.bundle import NAME_PATTERN, VERSION_PATTERN
+
+    from .corpus import public_slices
+
+    if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
+        fail("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
+    slices = public_slices(data)
+    work = work_folder(out, work) if out else work or Path("runs/ct")
+    from .recipe import train_public
+
+    bundle = train_public(data, slices, settings, out or Path("models/ct"), work, name=name, version=version)
+    typer.echo(f"The bundle is in {bundle.folder}. {work} holds checkpoints; it can be deleted.")
+
+
+def ct_exam(data: Public, out: Annotated[Path, typer.Option(help="A new folder for the datasets.")]) -> None:
+    """Write the frozen CT test sets, as datasets for `kubnode evaluate`."""
+    from . import exam
+
+    if out.exists() and any(out.iterdir()):
+        fail(f"{out} is not empty; give --out a new folder")
+    exam.write_slices(data, out / "slices")
+    exam.write_embedded(data, out / "embedded")
+    exam.write_phantoms(out / "phantoms")
+    typer.echo(f"{out} holds three datasets: slices, embedded and phantoms. Evaluate each with --model ct.")
