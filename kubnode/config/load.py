@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,14 @@ from pydantic import ValidationError
 from kubnode.config.file import ConfigError, read_text
 from kubnode.config.root import Config
 from kubnode.config.tables import Peer
+
+# What a line that is not TOML most often holds, after a copy from an email or a web page.
+SLIPS = {
+    r"[^\S \t]": "it has a no-break or other odd space; type its spaces again",
+    r"[\u2018\u2019\u201c\u201d]": 'it has curly quotes; use straight ones, "like these"',
+    r"^\s*```": "remove the lines of backticks",
+    r"^\s*\w+\s*=\s*(?![\s\d]*(#|$)|true|false)\[?[^\s\"'\[\]]": "put text and addresses in quotes",
+}
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -23,7 +32,7 @@ def parse_config(text: str, path: Path | None) -> Config:
     try:
         return Config(**_checked(tomllib.loads(text))).coming_from(path)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+        raise ConfigError(f"{path} is not valid TOML: {error}{_likely_cause(text, error)}") from error
     except ValidationError as error:
         raise ConfigError(describe_mistake(error)) from error
 
@@ -66,11 +75,21 @@ def describe_mistake(errors: ValidationError) -> str:
     return f"{'.'.join(key)}: {problem}" if key else problem
 
 
+def _likely_cause(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The line itself is not quoted, since it may hold a password."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1 if number else -1].removesuffix("\r")
+    return next((f": {advice}" for pattern, advice in SLIPS.items() if re.search(pattern, line)), "")
+
+
 def _unknown_key(key: tuple[str, ...]) -> str:
-    if len(key) == 1:
-        known = list(Config.model_fields)
-    else:
-        known = list((Peer if key[0] == "peers" else type(Config.model_fields[key[0]].default)).model_fields)
+    tables = {
+        name: list((Peer if name == "peers" else type(field.default)).model_fields)
+        for name, field in Config.model_fields.items()
+    }
+    if homes := [f"[{name}]".replace("peers", "peers.NAME") for name in tables if key[-1] in tables[name]]:
+        return f"{'.'.join(key)}: this key belongs under {' or '.join(homes)}"
+    known = tables[key[0]] if len(key) > 1 else list(tables)
     close = difflib.get_close_matches(key[-1].lower(), known, n=1)
     advice = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
     return f"{'.'.join(key)}: unknown key; {advice}"

@@ -34,6 +34,7 @@ def _check_ae_title(title: str) -> str:
 
 
 def _check_source(source: str) -> str:
+    source = source.strip()
     is_name = re.fullmatch(r"(?=.*[A-Za-z])[\w-]{1,63}(\.[\w-]{1,63})*\.?", source, re.ASCII)
     if not is_name and as_network(source) is None:
         raise ValueError(f"{source!r} is not an IP address or a host name")
@@ -41,7 +42,7 @@ def _check_source(source: str) -> str:
 
 
 def _check_host(host: str) -> str:
-    if "/" in _check_source(host):
+    if "/" in (host := _check_source(host)):
         raise ValueError(f"{host!r} is a network; give one address or host name")
     return host
 

@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
 
-from kubnode.config import RESULTS_FOLDER, ConfigError, load_config
+from kubnode.config import RESULTS_FOLDER, ConfigError, Peer, load_config
 
+MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
 SITE = """
 [node]
 ae_title = "KUBNODE"
@@ -58,7 +60,7 @@ def test_results_go_back_to_the_sender_or_to_its_results_to(load):
 
 
 def test_the_manuals_example_loads(load):
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    manual = MANUAL.read_text()
     assert load(manual.split("```toml")[1].split("```")[0]).routes("room1") == {"pacs": ["sc", "seg", "sr"]}
 
 
@@ -112,6 +114,12 @@ def test_a_bad_variable_is_named(load, monkeypatch, variable, value, message):
         (PACS + PACS.replace("pacs", "twin"), 'peers.twin.ae_title: peers.pacs also calls as "PACS"'),
         (PACS + PACS.replace("pacs", "Pacs"), "peers: two of the names differ only in case"),
         (SITE.replace('allow_from = ["192.0.2.0/24"]', ""), "peers.room1.allow_from: give the addresses"),
+        (PACS + "silent = true", "peers.pacs.silent: this key belongs under [node]"),
+        ('ae_title = "A"', "ae_title: this key belongs under [node] or [peers.NAME]"),
+        ('[tls]\nca = "ca.pem"', "tls: give certificate, key and ca"),
+        ('[console]\nkey = "key.pem"', "console: give both certificate and key"),
+        ('[console]\napi_token = "secret"', "console.api_token: use at least 16 characters;"),
+        ("[node]\nmax_study_age_days = 0", "node.max_study_age_days: should be greater than 0"),
         ("[nodes]", "nodes: unknown key; did you mean node?"),
         ('_env_file = "x"', "_env_file: unknown key"),
         ('[peers]\nae_title = "PACS"', "peers.ae_title: should be a table"),
@@ -127,6 +135,31 @@ def test_a_mistake_gets_one_line_that_names_the_key(load, text, message):
         load(text)
     assert str(error.value).startswith(message)
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("port =\u00a0104", "type its spaces again"),
+        ("ae_title = \u201cPACS\u201d", "use straight ones"),
+        ("```", "backticks"),
+        ("host = 192.0.2.1", "in quotes"),
+        ("database = postgresql://me:hunter2@db/jobs", "in quotes"),
+    ],
+)
+def test_a_line_that_is_not_toml_gets_its_likely_cause(load, line, advice):
+    with pytest.raises(ConfigError, match=f"line 2.*{advice}") as error:
+        load(f"[node]\r\n{line}\r\n")
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_manual_has_every_key():
+    sections = MANUAL.read_text().split("\n## ")
+    tables = {name: type(table) for name, table in load_config() if name != "peers"} | {"peers.NAME": Peer}
+    for name, table in tables.items():
+        [section] = [each for each in sections if each.startswith(f"`[{name}]`")]
+        rows = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+        assert set(re.findall(r"`(\w+)`", " ".join(rows))) == set(table.model_fields), name
 
 
 def test_an_unreadable_file_is_named(load, tmp_path):
