@@ -12,11 +12,13 @@ import typer
 
 from kubnode.cli.errors import fail
 
+from .ct.command import ct_exam, train_ct
+from .ct_paper.command import experiment_ct_paper, train_ct_paper
 from .errors import TrainingError
 from .kub.command import kub_exam, train_kub
 from .paper.command import experiment_kub_paper, train_kub_paper
 
-EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib")
+EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib", "sklearn")
 
 train = typer.Typer(help="Train a model bundle.", no_args_is_help=True)
 experiment = typer.Typer(help="Repeat a paper's comparisons.", no_args_is_help=True)
@@ -43,5 +45,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 train.command("kub")(_guarded(train_kub))
 train.command("kub-paper")(_guarded(train_kub_paper))
+train.command("ct")(_guarded(train_ct))
+train.command("ct-paper")(_guarded(train_ct_paper))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
 experiment.command("kub-test-set")(_guarded(kub_exam))
+experiment.command("ct-paper")(_guarded(experiment_ct_paper))
+experiment.command("ct-test-set")(_guarded(ct_exam))

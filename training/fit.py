@@ -78,11 +78,30 @@ def fit(
             callbacks=[_bookkeeper(model, run, history, schedule)],
             verbose=1 if sys.stdout.isatty() else 2,  # A bar, or a line an epoch.
         )
-    model.optimizer = None
+    optimizer, model.optimizer = model.optimizer, None
     with replacing(run.weights) as draft:
         model.save_weights(draft)
+    model.optimizer = optimizer
     run.finish(history)
     return Fitted(run.weights, history)
+
+
+class Reused:
+    """A `build` for several runs. Each gets the same model, as it was built, so its step is traced once."""
+
+    def __init__(self, build: Callable[[], keras.Model]) -> None:
+        self._build = build
+        self._model: keras.Model | None = None
+        self._first: list[Any] = []
+
+    def __call__(self) -> keras.Model:
+        if self._model is None:
+            self._model = self._build()
+            self._model.optimizer.build(self._model.trainable_variables)
+            self._first = [variable.numpy() for variable in _state(self._model)]
+        for variable, value in zip(_state(self._model), self._first, strict=True):
+            variable.assign(value)
+        return self._model
 
 
 def _state(model: keras.Model) -> list[Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
 
 import keras
 
@@ -42,4 +44,12 @@ def every_device() -> tuple[int, AbstractContextManager[object]]:
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) == 1:
         return 1, nullcontext()
-    return len(devices), tf.distribute.MirroredStrategy(devices).scope()
+    return len(devices), _mirrored(tuple(devices)).scope()
+
+
+@cache
+def _mirrored(devices: tuple[Any, ...]) -> Any:
+    """One for the process: a model that serves several runs belongs to the strategy that built it."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(list(devices))

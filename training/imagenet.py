@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,16 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from .errors import TrainingError
+from .resnet import Start
 
 Tensors = Mapping[str, NDArray[np.float32]]
 
+HUB_NAMES = {
+    "inception_resnet_v2": "timm/inception_resnet_v2.tf_in1k",
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet34": "timm/resnet34.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+}
 # The files list tensors alphabetically. This is the order in which timm's modules run.
 RUNNING_ORDER = (
     *("conv_stem", "conv", "bn", "conv_pw", "conv_dw", "se", "conv_reduce", "conv_expand", "conv_pwl"),
@@ -24,6 +32,11 @@ RUNNING_ORDER = (
     *("conv2d_1a", "conv2d_2a", "conv2d_2b", "conv2d_3b", "conv2d_4a", "mixed_5b", "repeat", "mixed_6a"),
     *("repeat_1", "mixed_7a", "repeat_2", "block8", "conv2d_7b"),
 )
+
+
+def imagenet_start(backbone: str) -> Start | None:
+    """None for a backbone that has no ImageNet weights."""
+    return partial(load_imagenet, hub_name=HUB_NAMES[backbone]) if backbone in HUB_NAMES else None
 
 
 def load_imagenet(model: keras.Model, hub_name: str) -> None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
+
+Start = Callable[[keras.Model], None]  # puts pretrained weights into an encoder
+
+# At Keras's 0.99, the statistics that validation uses lag several epochs of a small dataset behind.
+NORM_MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,13 @@ def resnet(name: str, size_px: int) -> keras.Model:
             x = _block(x, layout.width * 2**stage, 2 if stage and not block else 1, layout.bottleneck)
             x = keras.layers.ReLU(name=f"stage{stage + 1}" if block == blocks - 1 else None)(x)
     return keras.Model(image, x, name=name)
+
+
+def quicken_norms(network: keras.Model) -> keras.Model:
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = NORM_MOMENTUM
+    return network
 
 
 def _block(x: Any, filters: int, stride: int, bottleneck: bool) -> Any:

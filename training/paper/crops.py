@@ -45,17 +45,17 @@ class Crops:
         rng: np.random.Generator,
     ) -> Crops:
         """Stones that lie mostly over bone, or below the top of the pelvis, are left out."""
-        image = np.round(regions.image * 255).astype(np.uint8)  # CLAHE gave it 256 levels.
+        image = _as_pixels(regions)
         centres = [
             np.round(stone.centre).astype(int)
             for stone in pieces(stone_mask)
             if regions.searched[stone.box][stone.pixels].mean() >= 0.5
         ]
         off_centre = [centre + rng.integers(-OFF_CENTRE_PX, OFF_CENTRE_PX + 1, 2) for centre in centres]
-        swept = np.reshape(regions.corners, (-1, 2)) + WINDOW_PX // 2
-        anywhere = rng.permutation(swept + rng.integers(-STRIDE_PX // 2, STRIDE_PX // 2, swept.shape))
         marked = stone_mask | doubtful
-        clear = [centre for centre in anywhere if not _around(marked, [centre], PATCH_PX).any()]
+        clear = [
+            centre for centre in _anywhere(regions, rng) if not _around(marked, [centre], PATCH_PX).any()
+        ]
         return cls(
             _around(image, centres, PATCH_PX),
             _around(image, clear[: max(len(centres), LEAST_CLEAR_CROPS)], PATCH_PX),
@@ -120,6 +120,20 @@ def augmented(patch: Pixels, rng: np.random.Generator) -> Pixels:
         source, matrix, (WINDOW_PX, WINDOW_PX), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
     )
     return np.asarray(window, np.uint8)
+
+
+def random_patches(regions: Regions, count: int, rng: np.random.Generator) -> Pixels:
+    """From where the classifier would look, whatever they show."""
+    return _around(_as_pixels(regions), list(_anywhere(regions, rng)[:count]), PATCH_PX)
+
+
+def _anywhere(regions: Regions, rng: np.random.Generator) -> NDArray[np.int64]:
+    swept = np.reshape(regions.corners, (-1, 2)) + WINDOW_PX // 2
+    return rng.permutation(swept + rng.integers(-STRIDE_PX // 2, STRIDE_PX // 2, swept.shape))
+
+
+def _as_pixels(regions: Regions) -> Pixels:
+    return np.round(regions.image * 255).astype(np.uint8)  # CLAHE gave it 256 levels.
 
 
 def _around(pixels: NDArray[Any], centres: Sequence[NDArray[np.int64]], size: int) -> NDArray[Any]:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from ..resnet import LAYOUTS, SKIPS, resnet
+from ..resnet import LAYOUTS, SKIPS, Start, quicken_norms, resnet
 from .decoder import with_decoder
 from .settings import ClassifierBackbone
 
-Start = Callable[[keras.Model], None]  # puts pretrained weights into a backbone
-
 COARSEST_CELL_PX = 32
-# At Keras's 0.99, the statistics that validation uses lag several of the paper's 49-step epochs behind.
-NORM_MOMENTUM = 0.9
+
+
+def classifier_encoder(backbone: str, window_px: int) -> keras.Model:
+    """Takes values from -1 to 1."""
+    if backbone == ClassifierBackbone.INCEPTION_RESNET_V2:
+        shape = window_px, window_px, 1
+        return keras.applications.InceptionResNetV2(include_top=False, weights=None, input_shape=shape)
+    return resnet(backbone, window_px)
 
 
 def classifier(backbone: str, window_px: int, start: Start | None = None) -> keras.Model:
-    if backbone == ClassifierBackbone.INCEPTION_RESNET_V2:
-        shape = window_px, window_px, 1
-        encoder = keras.applications.InceptionResNetV2(include_top=False, weights=None, input_shape=shape)
-    else:
-        encoder = resnet(backbone, window_px)
+    encoder = classifier_encoder(backbone, window_px)
     if start:
         start(encoder)
     window = keras.Input((window_px, window_px, 1))
@@ -45,7 +44,4 @@ def segmenter(backbone: str, window_px: int, start: Start | None = None) -> kera
 
 
 def _apply(network: keras.Model, window: Any) -> Any:
-    for layer in network.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = NORM_MOMENTUM
-    return network(keras.layers.Rescaling(2, offset=-1)(window))
+    return quicken_norms(network)(keras.layers.Rescaling(2, offset=-1)(window))

@@ -9,6 +9,7 @@ from kubnode.analysis.bundle import Bundle, TrainingRecord
 from kubnode.analysis.sliding_window import POSITIVE
 
 from ..export import Copied, write_bundle
+from .pretraining import UnlabelledFilms, cut_unlabelled
 from .settings import ClassifierPlan, SegmenterPlan, Setup
 from .sources import Source, cut_sets, window_settings
 from .stages import Stages
@@ -23,16 +24,24 @@ def train_paper(
     classifier: ClassifierPlan,
     segmenter: SegmenterPlan,
     out: Path,
+    films: UnlabelledFilms | None = None,
 ) -> Bundle:
-    """`sources` are the training and validation films. The anatomy network is that of `base`."""
+    """`sources` are the training and validation films. The anatomy network is that of `base`.
+
+    With `films`, the classifier is first pretrained on those.
+    """
     training, validation = cut_sets(sources, setup)
+    held_out = {source.group for source in sources[1]}
+    unlabelled = cut_unlabelled(films, base, setup, held_out, validation.films) if films else None
     stages = Stages(training.crops, validation.crops, setup.seed)
     trained = {
-        "classifier": stages.classifier(classifier, setup.work / "classifier")[0],
+        "classifier": stages.classifier(classifier, setup.work / "classifier", unlabelled)[0],
         "segmenter": stages.segmenter(segmenter, setup.work / "segmenter")[0],
     }
     print("exporting to ONNX, which takes a few minutes for the paper's networks", flush=True)
     inherited = base.manifest.training
+    pretrained_on = unlabelled.films if unlabelled else ()
+    pretraining = f", after SimCLR on {len(pretrained_on)} unlabelled films" if unlabelled else ""
     return write_bundle(
         out,
         name=RECIPE,
@@ -42,9 +51,9 @@ def train_paper(
         training=TrainingRecord(
             recipe=RECIPE,
             seed=setup.seed,
-            data=f"Crops of {training}. The anatomy network is that of {base.manifest.name}.",
+            data=f"Crops of {training}{pretraining}. The anatomy network is that of {base.manifest.name}.",
             terms=f"Those of the training films, and for the anatomy network: {inherited.terms}",
-            films=tuple(sorted({*training.films, *validation.films, *inherited.films})),
+            films=tuple(sorted({*training.films, *validation.films, *pretrained_on, *inherited.films})),
             parent=base.digest,
         ),
         networks={"anatomy": Copied(base, "anatomy"), **trained},

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from kubnode.evaluation.confusion import Confusion
 
 from ..checkpoint import History
+from ..tables import markdown_table, schedule
 from .settings import ClassifierPlan, SegmenterPlan
 
 Plan = TypeVar("Plan", ClassifierPlan, SegmenterPlan)
@@ -85,18 +86,17 @@ def write_report(
 
 
 def _schedule(plan: ClassifierPlan | SegmenterPlan) -> str:
-    length = f"{plan.steps} steps" if plan.steps else "one pass"
-    return f"{plan.epochs} epochs of {length}, batch {plan.batch}, rate {plan.rate:g}."
+    return f"{schedule(plan.epochs, plan.steps, plan.batch, plan.rate)}."
 
 
 def _table(runs: Sequence[Run[Any]], varied: str, columns: Mapping[str, str]) -> str:
-    rows = [["Backbone", varied, *columns], ["---"] * (2 + len(columns))]
+    rows = []
     for run in runs:
         cells = [f"{attrgetter(metric)(run.test):.3f}" for metric in columns.values()]
         if published := PUBLISHED.get(run.key):
             cells = [f"{ours} ({theirs:.3f})" for ours, theirs in zip(cells, published, strict=True)]
         rows.append([*run.key, *cells])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown_table(["Backbone", varied, *columns], rows)
 
 
 def _curves(runs: Sequence[Run[Any]], varied: str, metric: str) -> Figure:

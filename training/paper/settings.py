@@ -42,14 +42,6 @@ class Loss(StrEnum):
     FOCAL_JACCARD = "focal_jaccard"
 
 
-IMAGENET = {
-    "inception_resnet_v2": "timm/inception_resnet_v2.tf_in1k",
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet34": "timm/resnet34.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-}
-
-
 @dataclass(frozen=True)
 class ClassifierPlan:
     """The paper's Table 2."""

@@ -17,7 +17,7 @@ from kubnode.analysis.bundle import Bundle, SlidingWindowSettings
 from kubnode.analysis.model import load_network
 from kubnode.analysis.sliding_window import prepare, searched_area
 from kubnode.datasets import Case, split_by_patient
-from kubnode.datasets.case import Label
+from kubnode.datasets.case import Label, patient_group
 
 from .. import labels
 from ..errors import TrainingError
@@ -53,6 +53,7 @@ PUBLIC_HELD_OUT = (labels.VALIDATION, "fold1")  # The test part is for whole-fil
 class Source:
     load: Callable[[float, Path], list[TrainingFilm]]  # at a spacing, through a cache; none if it is skipped
     has_stones: bool
+    group: str  # its patient, as in `Case.group`
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,15 @@ def public_sources(data: Path, held_out: int) -> list[list[Source]]:
     training = [film for film in trained_on(films) if film.part not in parts]
     sets = [training, *([film for film in films if film.part == part] for part in parts)]
     return [
-        [Source(partial(cache_public, [film]), bool(film.label.stones)) for film in each] for each in sets
+        [
+            Source(
+                partial(cache_public, [film]),
+                bool(film.label.stones),
+                patient_group(film.patient or None, film.name),
+            )
+            for film in each
+        ]
+        for each in sets
     ]
 
 
@@ -90,7 +99,10 @@ def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: in
     for _ in range(held_out):
         sets[:1] = split_by_patient(sets[0], VALIDATION_SHARE, seed)
     return [
-        [Source(partial(cache_cases, [case], network), case.label is Label.STONE) for case in each]
+        [
+            Source(partial(cache_cases, [case], network), case.label is Label.STONE, case.group)
+            for case in each
+        ]
         for each in sets
     ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,15 @@ from ..checkpoint import History
 from ..export import Builder, Trained
 from ..feed import Batch, Batches
 from ..fit import fit
-from ..imagenet import load_imagenet
+from ..imagenet import imagenet_start
 from ..ranger import Ranger
+from ..resnet import Start
+from ..simclr import SimClr
 from . import networks
 from .crops import ClassifierBatches, Crops, SegmenterBatches
 from .losses import segmentation_loss
-from .settings import IMAGENET, WINDOW_PX, ClassifierPlan, SegmenterPlan
+from .pretraining import Unlabelled
+from .settings import WINDOW_PX, ClassifierPlan, SegmenterPlan
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,26 @@ class Stages:
     validation: Crops
     seed: int
 
-    def classifier(self, plan: ClassifierPlan, work: Path) -> tuple[Trained, History]:
+    def classifier(
+        self, plan: ClassifierPlan, work: Path, unlabelled: Unlabelled | None = None
+    ) -> tuple[Trained, History]:
+        start, settings = _start(plan), {}
+        if unlabelled:
+            encoder = partial(networks.classifier_encoder, plan.backbone.value, WINDOW_PX)
+            settings = {"pretraining": asdict(unlabelled.plan), "the unlabelled digest": unlabelled.digest}
+            start, _ = SimClr(encoder, start, unlabelled.plan).pretrain(
+                unlabelled.view,
+                unlabelled.chances,
+                self.seed,
+                work.with_name(f"{work.name}-pretraining"),
+                {"backbone": plan.backbone, "imagenet": plan.imagenet, **settings},
+            )
         return self._train(
             networks.classifier,
             plan,
             work,
+            start=start,
+            settings=settings,
             loss="binary_crossentropy",
             metric=lambda: keras.metrics.BinaryAccuracy(name="accuracy"),
             batches=ClassifierBatches(self.training, plan.batch, plan.augment),
@@ -47,6 +65,8 @@ class Stages:
             networks.segmenter,
             plan,
             work,
+            start=_start(plan),
+            settings={},
             loss=segmentation_loss(plan.loss),
             metric=lambda: keras.metrics.BinaryIoU([1], name="stone_iou"),
             batches=SegmenterBatches(self.training, plan.batch),
@@ -60,6 +80,8 @@ class Stages:
         plan: ClassifierPlan | SegmenterPlan,
         work: Path,
         *,
+        start: Start | None,
+        settings: Mapping[str, object],
         loss: Any,
         metric: Callable[[], keras.Metric],
         batches: Batches,
@@ -70,7 +92,7 @@ class Stages:
         arguments = {"backbone": plan.backbone.value, "window_px": WINDOW_PX}
 
         def build() -> keras.Model:
-            model = builder(**arguments, start=_start(plan))
+            model = builder(**arguments, start=start)
             model.compile(Ranger(plan.rate), loss, metrics=[metric()])
             return model
 
@@ -83,11 +105,10 @@ class Stages:
             work=work,
             validation=validation,
             schedule=schedule,
-            settings={**asdict(plan), "the crops' digest": self.training.digest},
+            settings={**asdict(plan), "the crops' digest": self.training.digest, **settings},
         )
         return Trained(builder, arguments, fitted.weights), fitted.history
 
 
-def _start(plan: ClassifierPlan | SegmenterPlan) -> networks.Start | None:
-    hub_name = IMAGENET.get(plan.backbone) if plan.imagenet else None
-    return partial(load_imagenet, hub_name=hub_name) if hub_name else None
+def _start(plan: ClassifierPlan | SegmenterPlan) -> Start | None:
+    return imagenet_start(plan.backbone) if plan.imagenet else None

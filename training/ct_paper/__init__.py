@@ -1,0 +1,1 @@
+"""The self-supervised CT paper, as a recipe and as an experiment."""
