@@ -1,5 +1,6 @@
 """The `kubnode` command. A subcommand's module is imported only when it is asked for."""
 
+import gc
 from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated, Any
 
@@ -63,4 +64,7 @@ def root(
 
 
 def main() -> None:
-    app(prog_name="kubnode")
+    try:
+        app(prog_name="kubnode")
+    finally:
+        gc.freeze()  # or collecting the libraries at exit would take a quarter of a short command's time

@@ -22,8 +22,10 @@ def help_and_modules(*arguments):
 
 def test_help_lists_every_command_and_imports_nothing_heavy():
     text, modules = help_and_modules()
-    assert {"demo", "serve", "analyze", "evaluate", "models", "train", "experiment"} <= set(text.split())
-    assert not modules & {"cv2", "keras", "numpy", "onnxruntime", "pydicom", "sqlalchemy", "tensorflow"}
+    commands = "demo init peers check serve jobs console analyze evaluate models train experiment"
+    assert set(commands.split()) <= set(text.split())
+    heavy = "cv2 fastapi keras numpy onnxruntime pydantic pydicom sqlalchemy tensorflow"
+    assert not modules & set(heavy.split())
 
 
 def test_serve_imports_no_training_code():
