@@ -13,6 +13,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.transport import AddressInformation
 
 from kubnode.config import ConfigError, TlsSettings
 from kubnode.network import tls
@@ -75,8 +76,11 @@ class Dialer:
                 (evt.EVT_CONN_OPEN, self._opened, [context]),
                 (evt.EVT_PDU_RECV, self._note_rejection),
             ]
+            peer = AddressInformation.from_addr_port(self._host, self._port)
+            # Left to look this up, the C library would probe its routes with connect() for each association.
+            ours = ("0.0.0.0" if peer.is_ipv4 else "::", 0)
             association = self._entity.associate(
-                self._host, self._port, contexts, self._called_ae, evt_handlers=handlers
+                peer.address, peer.port, contexts, self._called_ae, bind_address=ours, evt_handlers=handlers
             )
         except ConfigError as error:
             raise Unreachable(f"{error}.") from error

@@ -1,0 +1,1 @@
+"""The fault run. See `python -m benchmarks.faults --help`."""

@@ -1,0 +1,137 @@
+"""Plays a plan against real processes.
+
+The receiver, worker and sender that get killed run beside one whole node. That one lives until a power cut
+at the end takes them all, so that its memory can be watched, and then has to finish the work alone.
+"""
+
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import tomlkit
+from sqlalchemy import ColumnElement, distinct, func, select
+
+from kubnode.config import load_config
+from kubnode.jobs.store import open_store
+from kubnode.jobs.tables import UNFINISHED, UNSENT, JobState, deliveries, events, jobs
+from tests.support.programs import free_port
+
+from .databases import DATABASES
+from .pacs import Pacs
+from .plan import Mood, Step
+from .processes import Serve, Usage, usage
+from .rooms import TITLES, Rooms
+from .tally import KINDS, Tally
+
+BACKLOG = 12  # the films that may still be waiting when more are sent
+PATIENCE_S = 400.0
+
+
+class Run:
+    def __init__(self, stack: ExitStack, folder: Path, database: str, seed: int) -> None:
+        self.kills = Counter[str]()
+        self.usage: dict[str, list[Usage]] = {"node": [], "its child": []}
+        self.database = stack.enter_context(DATABASES[database](folder / "kubnode-data"))
+        self.pacs = Pacs(free_port(), folder / "stores.csv")
+        stack.callback(self.pacs.behave, Mood.DOWN)
+        config = self._write_config(folder / "kubnode.toml")
+        self.processes: dict[str, Serve] = {}
+        for role in (None, "receiver", "worker", "sender"):
+            name = role or "node"
+            self.processes[name] = Serve(config, folder / f"{name}.log", role, free_port())
+            stack.callback(self.processes[name].close)
+        self.rooms = Rooms(folder, [self.processes[name].port for name in ("receiver", "node")], seed)
+        stack.callback(self.rooms.close)
+        self._wait("the start", lambda: all(each.is_up() for each in self.processes.values()))
+        self.store = stack.enter_context(open_store(load_config(config).node))
+
+    def play(self, step: Step) -> None:
+        victim = self.processes["worker" if step.target == "child" else step.target]
+        if step.target == "child":
+            self._wait("the worker's child", victim.child)
+        elif not step.while_starting:
+            self._wait(f"the {step.target}", victim.is_up)
+        self._wait("the queue to shorten", lambda: self._count(jobs.c.state.in_(UNFINISHED)) <= BACKLOG)
+        self._weigh()
+        self.pacs.behave(step.pacs)
+        shown = self.pacs.shown[step.pacs]
+        self.rooms.send(step.films)
+        time.sleep(step.delay_s)
+        self._kill(victim, step.target)
+        if step.database_outage_s:
+            self.database.go_away(step.database_outage_s)
+        self._wait("the rooms", self.rooms.have_finished)
+        if step.pacs is Mood.DOWN:
+            self._wait("a call to the PACS", lambda: self._count(deliveries.c.reason.like("Cannot connect%")))
+        elif step.pacs is not Mood.WELL:
+            self._wait("a call to the PACS", lambda: self.pacs.shown[step.pacs] > shown)
+        self.pacs.behave(Mood.WELL)
+
+    def finish(self) -> Tally:
+        for process in self.processes.values():
+            process.kill_with_children()
+        node, *others = self.processes.values()
+        self.processes = {"node": node}
+        node.start()
+        self._wait("the last job", lambda: not self._count(jobs.c.state.in_(UNFINISHED)))
+        self._wait("the last result", lambda: not self._count(deliveries.c.state.in_(UNSENT)))
+        with self.store.reading() as connection:
+            done = select(jobs.c.study_uid).where(jobs.c.state == JobState.DONE)
+            states = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
+            again = select(func.count() - func.count(distinct(events.c.job_id)))
+            return Tally(
+                patients=self.rooms.patients,
+                done=set(connection.scalars(done)),
+                job_states=dict(states.tuples().all()),
+                stores=self.pacs.stores(),
+                kills=self.kills,
+                films_sent_again=self.rooms.tries_again,
+                attempts_lost=connection.scalars(again.where(events.c.state == JobState.RUNNING)).one(),
+                orphans=sum(len(process.orphans()) for process in others),
+                usage=self.usage,
+            )
+
+    def _write_config(self, file: Path) -> Path:
+        pacs = {"ae_title": "PACS", "host": "127.0.0.1", "port": self.pacs.port, "results": [*KINDS]}
+        rooms = {title.lower(): {"ae_title": title, "results_to": ["pacs"]} for title in TITLES}
+        node = {"database": self.database.url} if self.database.url else {}
+        file.write_text(tomlkit.dumps({"node": node, "peers": {"pacs": pacs, **rooms}}))
+        return file
+
+    def _kill(self, victim: Serve, target: str) -> None:
+        if target != "child":
+            victim.kill()
+            victim.start()
+        elif child := victim.child():
+            os.kill(child, signal.SIGKILL)
+        else:
+            return
+        self.kills[target] += 1
+
+    def _weigh(self) -> None:
+        node = self.processes["node"]
+        if (child := node.child()) is None:
+            raise RuntimeError("The whole node's child has died, and nobody killed it.")
+        self.usage["node"].append(usage(node.process.pid))
+        self.usage["its child"].append(usage(child))
+
+    def _count(self, condition: ColumnElement[bool]) -> int:
+        with self.store.reading() as connection:
+            return connection.scalars(select(func.count()).where(condition)).one()
+
+    def _wait(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            for name, each in self.processes.items():
+                if each.process.poll() is None:
+                    continue
+                if each.is_up() or "cannot open the database" not in each.log():
+                    raise RuntimeError(f"The {name} ended of itself:\n{each.log()[-2000:]}")
+                each.start()  # as systemd would, after a start in the middle of an outage
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"Waited {PATIENCE_S:g} s for {what}.")
+            time.sleep(0.1)

@@ -1,0 +1,89 @@
+"""What came of a run, and whether that keeps the node's promise. Results are counted from the PACS's log."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from kubnode.config import ResultKind
+from kubnode.network.sender import RESULT_CLASSES
+
+from .pacs import Stored
+from .processes import Usage
+
+KINDS: tuple[ResultKind, ...] = ("sc", "seg", "sr")
+FEWEST_SAMPLES = 20  # to speak of a trend
+MEMORY_GROWTH, MORE_FILES = 1.10, 5  # the most that still counts as flat
+
+
+@dataclass(frozen=True)
+class Tally:
+    patients: dict[str, str]  # of each film, by its Study Instance UID
+    done: set[str]
+    job_states: dict[str, int]
+    stores: list[Stored]
+    kills: Counter[str]
+    films_sent_again: int
+    attempts_lost: int
+    orphans: int
+    usage: dict[str, list[Usage]]
+
+    def breaches(self) -> dict[str, int]:
+        """Each must be 0."""
+        versions = defaultdict(set)
+        for store in self.stores:
+            versions[store.study_uid, store.sop_class_uid].add((store.sop_instance_uid, store.digest))
+        due = {(study, RESULT_CLASSES[kind]) for study in self.patients for kind in KINDS}
+        return {
+            "films not done": len(self.patients.keys() - self.done),
+            "jobs failed": self.job_states.get("failed", 0),
+            "results missing": len(due - versions.keys()),
+            "second results": sum(len(each) - 1 for each in versions.values()),
+            "results under another patient": sum(
+                store.patient_id != self.patients.get(store.study_uid) for store in self.stores
+            ),
+            "children that outlived their parent": self.orphans,
+            "processes that grew": sum(_grew(samples) for samples in self.usage.values()),
+        }
+
+    def lines(self) -> list[str]:
+        objects = len({store.sop_instance_uid for store in self.stores})
+        lines = [
+            f"kills: {self.kills.total()} ({_listed(self.kills)}), then a power cut",
+            f"films: {len(self.patients)}; sent again for want of a Success: {self.films_sent_again} times",
+            f"jobs: {_listed(self.job_states)}; attempts cut short: {self.attempts_lost}",
+            f"stores: {len(self.stores)}, of {objects} objects",
+        ]
+        for name, samples in self.usage.items():
+            if len(samples) >= FEWEST_SAMPLES:
+                early, late = _early_and_late(samples)
+                lines.append(
+                    f"{name}, second quarter to last: {early.memory_mib:.0f} to {late.memory_mib:.0f} MiB, "
+                    f"{early.open_files} to {late.open_files} open files"
+                )
+        return lines + [f"{what}: {count}" for what, count in self.breaches().items()]
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+
+
+def _early_and_late(samples: Sequence[Usage]) -> tuple[Usage, Usage]:
+    """The first quarter is left out: in it caches and pools fill."""
+    quarter = len(samples) // 4
+    return _typical(samples[quarter : 2 * quarter]), _typical(samples[-quarter:])
+
+
+def _typical(samples: Sequence[Usage]) -> Usage:
+    return Usage(
+        median(each.memory_mib for each in samples), round(median(each.open_files for each in samples))
+    )
+
+
+def _grew(samples: Sequence[Usage]) -> bool:
+    if len(samples) < FEWEST_SAMPLES:
+        return False
+    early, late = _early_and_late(samples)
+    return (
+        late.memory_mib > MEMORY_GROWTH * early.memory_mib or late.open_files > early.open_files + MORE_FILES
+    )

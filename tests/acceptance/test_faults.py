@@ -1,0 +1,58 @@
+"""The fault run, in short form."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from benchmarks.faults.pacs import Stored
+from benchmarks.faults.plan import LONG_OUTAGE_S, TARGETS, Mood, make_plan
+from benchmarks.faults.processes import Usage
+from benchmarks.faults.tally import KINDS, Tally
+from kubnode.network.sender import RESULT_CLASSES
+
+
+def test_every_film_is_done_once_on_each_database(tmp_path):
+    pytest.importorskip("psycopg")
+    command = [sys.executable, "-m", "benchmarks.faults", "--films=16", "--kills=4"]
+    # Side by side, since each spends much of its time waiting for a lease to run out.
+    runs = [
+        subprocess.Popen(
+            [*command, f"--database={database}", f"--out={tmp_path / database}"],
+            cwd=Path(__file__).parents[2],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for database in ("sqlite", "postgres")
+    ]
+    reports = [run.communicate()[0] for run in runs]
+    for run, report in zip(runs, reports, strict=True):
+        assert run.returncode == 0, report
+        assert "kills: 4 " in report and "of 48 objects" in report
+
+
+def test_the_full_plan_has_every_fault_and_follows_its_seed():
+    plan = make_plan(1, 1000, 60)
+    assert plan == make_plan(1, 1000, 60) != make_plan(2, 1000, 60)
+    assert [film for step in plan for film in step.films] == list(range(1000))
+    assert Counter(step.target for step in plan) == dict.fromkeys(TARGETS, 15)
+    assert {step.pacs for step in plan} == set(Mood)
+    assert max(step.database_outage_s for step in plan) == LONG_OUTAGE_S
+
+
+def test_the_tally_tells_a_repeated_store_from_a_second_or_a_missing_result():
+    def breaches(stores, done=("study",), usage=()):
+        tally = Tally({"study": "P"}, set(done), {}, stores, Counter(), 0, 0, 0, {"node": usage})
+        return [what for what, count in tally.breaches().items() if count]
+
+    whole = [Stored("study", "P", RESULT_CLASSES[kind], kind, "bytes") for kind in KINDS]
+    assert breaches(whole * 2, usage=[Usage(100, 20)] * 40) == []
+    assert breaches(whole[1:], done=()) == ["films not done", "results missing"]
+    assert breaches([*whole, whole[0]._replace(sop_instance_uid="another")]) == ["second results"]
+    assert breaches([*whole, whole[0]._replace(digest="other bytes")]) == ["second results"]
+    assert breaches([*whole, whole[0]._replace(patient_id="Q")]) == ["results under another patient"]
+    assert breaches(whole, usage=[Usage(100 + step, 20) for step in range(40)]) == ["processes that grew"]
+    assert breaches(whole, usage=[Usage(100, 20 + step) for step in range(40)]) == ["processes that grew"]
