@@ -21,6 +21,7 @@ from kubnode.console.viewer import LoginNeeded
 from kubnode.jobs.store import describe
 from kubnode.service.logs import locate
 
+PAGES = (status, jobs, job, peers, callers, replaced, trial)
 LARGEST_FORM_BYTES = 2**16
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -39,7 +40,7 @@ def create_app(site: Site, *, pages: bool) -> FastAPI:
     app.state.site = site
     app.include_router(monitoring.router)
     if pages:
-        for module in (login, status, jobs, job, peers, callers, replaced, trial, api):
+        for module in (login, *PAGES, api):
             app.include_router(module.router)
         app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
         app.middleware("http")(_guard)

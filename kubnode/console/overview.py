@@ -34,7 +34,7 @@ class PeerStatus:
             return "sends only"
         if self.settings.paused:
             return "paused"
-        return "not answering" if self.error else "answering" if self.reached_at else "not called yet"
+        return "last call failed" if self.error else "answering" if self.reached_at else "not called yet"
 
 
 @dataclass(frozen=True)

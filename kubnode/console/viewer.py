@@ -59,7 +59,7 @@ class Viewer:
 
     def send_to(self, path: str, message: str, *, good: bool = True) -> Response:
         response = RedirectResponse(path, 303)
-        notice = quote(f"{'good' if good else 'bad'}:{message[:400]}", safe="")
+        notice = quote(f"{'good' if good else 'bad'}:{message[:1000]}", safe="")
         set_cookie(self.request, response, NOTICE, notice)
         return response
 

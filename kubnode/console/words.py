@@ -25,7 +25,7 @@ TONES = {
     **dict.fromkeys(("done", "sent", "answering"), "good"),
     **dict.fromkeys(("queued", "running", "pending", "sending", "arriving"), "busy"),
     **dict.fromkeys(("paused", "replaced", "not in the settings"), "warn"),
-    **dict.fromkeys(("failed", "refused", "not answering"), "bad"),
+    **dict.fromkeys(("failed", "refused", "last call failed"), "bad"),
 }
 
 
@@ -35,7 +35,7 @@ def person(name: str | None) -> str:
     for script in (name or "").split("="):
         family, *rest = script.split("^")
         scripts.append(", ".join(filter(None, [family, " ".join(filter(None, rest))])))
-    return " · ".join(filter(None, scripts))
+    return "=".join(filter(None, scripts))
 
 
 def result_name(name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
-from kubnode.checks.peers import check_peers
+from kubnode.checks.peers import judge
 from kubnode.checks.verdict import Grade
 from kubnode.config import ConfigError, Peer
 from kubnode.config.edit import add_peer, update_peer
@@ -13,7 +13,10 @@ from kubnode.console.overview import read_peers
 from kubnode.console.pages.peer_form import ITSELF, PeerForm
 from kubnode.console.render import link, plural
 from kubnode.console.viewer import LoggedIn, Viewer
-from kubnode.jobs import actions, stats
+from kubnode.jobs import actions, audit, stats
+from kubnode.jobs.contacts import note_call
+from kubnode.jobs.parcels import cancel_for_peer, hasten
+from kubnode.network.sender import Sender
 
 router = APIRouter(prefix="/peers")
 
@@ -86,7 +89,15 @@ def pause(viewer: LoggedIn, name: str, peer: ThePeer, paused: Annotated[bool, Fo
 
 @router.post("/{name}/echo")
 def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
-    [verdict] = check_peers(viewer.config, [name])
+    try:
+        probe = Sender.for_peer(viewer.config, name).probe()
+    except ConfigError as error:
+        return viewer.send_to("/peers", str(error), good=False)
+    with viewer.store.engine.begin() as connection:
+        note_call(connection, name, probe.fault)
+    if probe.fault is None:
+        hasten(viewer.store, name)
+    verdict = judge(viewer.config, name, probe)
     return viewer.send_to("/peers", f"C-ECHO to {name}: {verdict.text}", good=verdict.grade is not Grade.FAIL)
 
 
@@ -104,11 +115,20 @@ def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
 def remove(viewer: LoggedIn, name: str) -> Response:
     _waiting(viewer, name)
     try:
-        count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
+        if name in viewer.config.peers:
+            count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
+        else:
+            count = _cancel_what_is_left(viewer, name)
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
     return viewer.send_to(where, f"Peer {name} is removed, and {plural(count, 'waiting object')} cancelled.")
+
+
+def _cancel_what_is_left(viewer: Viewer, name: str) -> int:
+    with viewer.store.engine.begin() as connection:
+        audit.record(connection, "peer removed", viewer.actor, peer=name)
+        return cancel_for_peer(connection, name)
 
 
 def _waiting(viewer: Viewer, name: str) -> int:

@@ -55,7 +55,9 @@ def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
 
 def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
     waiting = f", with {plural(peer.unsent.count, 'object')} waiting" if peer.unsent.count else ""
-    if peer.state in ("not answering", "not in the settings", "paused"):
+    if peer.state == "last call failed":
+        yield Concern(f"The last call to peer {peer.name} failed{waiting}.", "/peers")
+    elif peer.state in ("not in the settings", "paused"):
         yield Concern(f"Peer {peer.name} is {peer.state}{waiting}.", "/peers")
     elif peer.unsent.oldest_s > LONG_WAIT_S:
         text = f"Peer {peer.name} is {duration(peer.unsent.oldest_s)} behind{waiting}."

@@ -1,14 +1,19 @@
-// Every page works without this. It adds the "/" key, and keeps the parts marked data-live up to date.
+// Every page works without this. It adds the keys "/" and 1 to 5, and keeps the parts marked data-live up to date.
 "use strict";
 
 document.addEventListener("keydown", (event) => {
-  const search = document.getElementById("search");
   const typing = event.target.matches("input:not([type=radio], [type=checkbox]), textarea, select");
-  if (search && event.key === "/" && !typing && !event.ctrlKey && !event.metaKey && !event.altKey) {
-    event.preventDefault();
+  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const search = event.key === "/" && document.getElementById("search");
+  const verdict = document.getElementsByName("verdict")[Number(event.key) - 1];
+  if (search) {
     search.focus();
     search.select();
-  }
+  } else if (verdict) {
+    verdict.checked = true;
+    document.getElementById("note").focus();
+  } else return;
+  event.preventDefault();
 });
 
 async function refresh() {
@@ -25,15 +30,15 @@ async function refresh() {
   setTimeout(refresh, 1000 * shown.dataset.live);
 }
 
+// Someone may be about to copy a UID.
 function inUse(part) {
   const selection = getSelection();
-  const selecting = !selection.isCollapsed && part.contains(selection.anchorNode);
-  return selecting || part.querySelector("details[open], .review:focus-within");
+  return !selection.isCollapsed && part.contains(selection.anchorNode);
 }
 
 function replace(shown, fresh) {
-  const controls = (part) => [...part.querySelectorAll("a, button, summary")];
-  const name = (control) => control.getAttribute("href") ?? control.form?.action ?? control.textContent;
+  const controls = (part) => [...part.querySelectorAll("a, button")];
+  const name = (control) => control.getAttribute("href") ?? control.form?.action;
   const focused = controls(shown).find((control) => control === document.activeElement);
   shown.replaceWith(fresh);
   if (focused) controls(fresh).find((control) => name(control) === name(focused))?.focus({ preventScroll: true });

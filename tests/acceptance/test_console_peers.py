@@ -1,0 +1,112 @@
+"""Peer edits in the console, as they reach the file; and long lists, in pages."""
+
+import html
+import re
+import tomllib
+
+import pytest
+from sqlalchemy import insert
+
+from kubnode.jobs.leases import DELIVERIES, JOBS
+from kubnode.jobs.tables import deliveries, events
+from tests.support.console import console, words_of
+
+PEERS = """
+# The main archive.
+[peers.pacs]
+ae_title = "PACS"  # as its vendor set it
+host = "127.0.0.1"
+port = 4242
+results = ["sr", "sc"]  # it shows no SEG
+allow_from = []
+"""
+FORM = {"ae_title": "PACS", "host": "127.0.0.1", "port": "4242", "allow_from": "[]", "results_to": "."}
+FORM |= {"results": ["sc", "sr"]}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with console(tmp_path_factory.mktemp("node"), "console") as node:
+        node.settings = node.file.read_text() + PEERS
+        yield node
+
+
+@pytest.fixture
+def node(running):
+    running.file.chmod(0o600)
+    running.file.write_text(running.settings)
+    return running
+
+
+def test_edit_changes_only_what_was_edited(node):
+    assert 'name="allow_from" type="text" value="[]"' in node.web.get("/peers/pacs/edit").text
+    node.web.submit("/peers/pacs/edit", **FORM | {"port": " 104 "}).raise_for_status()
+    assert node.file.read_text() == node.settings.replace("4242", "104")
+
+
+def test_modality_is_added_with_its_results_going_to_the_pacs(node):
+    form = {"ae_title": "CR1", "allow_from": "192.0.2.0/24, 192.0.3.7", "results_to": "pacs", "results": "sc"}
+    page = words_of(node.web.submit("/peers/new", name="Room1", **form))
+    assert "room1 cannot send to it from another machine" in page
+    added = tomllib.loads(node.file.read_text())["peers"]["Room1"]
+    assert (added["allow_from"], added["results_to"]) == (["192.0.2.0/24", "192.0.3.7"], ["pacs"])
+    assert "change peers.room1.results_to first" in words_of(node.web.submit("/peers/pacs/remove"))
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"ae_title": "RADIOLOGY-ARCHIVE-01"}, "has 20 characters"),
+        ({"port": "dicom"}, "peers.other.port"),
+        ({"port": ""}, "lacks a host and port"),
+        ({"host": "pacs:104"}, "not an IP address or a host name"),
+        ({"name": "PACS"}, "already a peer of that name"),
+        ({"name": 'x]\n[node]\nhost = "0.0.0.0"'}, "a peer's name takes"),
+        ({"tls": "on"}, "under [tls]"),
+    ],
+)
+def test_mistake_is_named_and_keeps_the_form_and_the_file(node, change, error):
+    form = FORM | {"name": "other", "ae_title": "OTHER"} | change
+    answer = node.web.submit("/peers/new", **form)
+    assert answer.status_code == 400 and error in words_of(answer)
+    assert f'value="{form["ae_title"]}"' in answer.text
+    assert node.file.read_text() == node.settings
+
+
+def test_read_only_file_makes_the_console_read_only(node):
+    node.file.chmod(0o400)
+    page = node.web.read("/peers")
+    assert "Read-only." in page and "C-ECHO" in page
+    assert not any(control in page for control in ("Add a peer", "Edit", "Pause", "Remove"))
+    changes = ("/peers/new", "/peers/pacs/edit", "/peers/pacs/pause", "/peers/pacs/remove", "/trial/start")
+    for path in changes:
+        answer = node.web.submit(path, **FORM | {"name": "other", "port": "1", "paused": True})
+        assert re.search(r'role="alert">.*is read-only', answer.text), path
+    assert node.file.read_text() == node.settings
+
+
+def test_results_for_a_peer_that_left_the_file_are_shown_and_can_be_cancelled(node):
+    with node.store.engine.begin() as connection:
+        job = JOBS.add(connection, routes={})
+        DELIVERIES.add(connection, job_id=job, peer="old", kind="sc", result_key="k", sop_instance_uid="1.2")
+    assert "Peer old is not in the settings, with 1 object waiting." in node.web.read("/")
+    assert "1 waiting object cancelled" in words_of(node.web.submit("/peers/old/remove"))
+    assert "not in the settings" not in node.web.read("/peers")
+
+
+def test_paging_reaches_every_job_once(node):
+    with node.store.engine.begin() as connection:
+        ids = [JOBS.add(connection, routes={}, peer="paged") for _ in range(101)]
+        for job in ids:
+            result = {"kind": "sc", "result_key": str(job), "sop_instance_uid": "1.2", "replaced_by": job + 1}
+            row = insert(deliveries).values(job_id=job, peer="pacs", state="sent", **result)
+            sent = connection.scalar(row.returning(deliveries.c.id))
+            connection.execute(insert(events).values(job_id=job, delivery_id=sent, state="sent"))
+    for path in ("/jobs?peer=paged", "/replaced"):
+        pages = []
+        while path:
+            page = node.web.get(path).text
+            pages.append([int(number) for number in re.findall(r'aria-label="Job (\d+)"', page)])
+            older = re.search(r'rel="next" href="(.*?)"', page)
+            path = older and html.unescape(older[1])
+        assert pages == [ids[:50:-1], ids[50:0:-1], ids[:1]]
