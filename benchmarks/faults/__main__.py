@@ -9,6 +9,7 @@ is 1 unless every film is done and the PACS has logged one result of each kind f
 import argparse
 import os
 import platform
+import signal
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -33,6 +34,7 @@ def main() -> None:
     if options.out and options.out.exists():
         parser.error(f"--out: {options.out} exists")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the nodes are stopped too
     plan, started = make_plan(options.seed, options.films, options.kills), time.monotonic()
     with ExitStack() as stack:
         folder = options.out or Path(stack.enter_context(TemporaryDirectory()))

@@ -123,6 +123,8 @@ class Reception:
     def _store(self, visit: Visit, request: Request, context: Context) -> None:
         limits = self._readmit(visit).limits
         if context.sop_class not in KEPT_CLASSES:
+            if request.sop_class_uid in KEPT_CLASSES:  # dropping it would lose an image
+                raise BadObject("The image came on another class's presentation context")
             pass_over(request)
             self._desk.dropped(visit, context.sop_class)
             name = context.sop_class.name

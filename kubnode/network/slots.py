@@ -53,7 +53,7 @@ class Slots:
                 self._changed.notify_all()
 
     def close(self, grace_s: float, wind_up_s: float) -> None:
-        """Cut those that wait, and after the grace those that have a slot, which then get time to wind up."""
+        """Those with a slot get the grace to finish. Then all are cut, and they get time to wind up."""
         with self._changed:
             self._is_closed = True
             self._changed.wait_for(lambda: not self._seated, grace_s)

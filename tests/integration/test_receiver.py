@@ -280,6 +280,7 @@ def test_a_message_may_be_packed_into_pdus_in_any_way(desk):
     ("sop_class", "elements", "status"),
     [
         (VERIFICATION, {}, 0x0211),
+        (uid.XRayRadiationDoseSRStorage, {"AffectedSOPClassUID": CR}, 0xC000),
         (CR, {"CommandField": 0x20}, 0x0211),
         (CR, {"AffectedSOPInstanceUID": ""}, 0xC000),
     ],
