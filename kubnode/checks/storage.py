@@ -9,7 +9,8 @@ from sqlalchemy import RowMapping, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.checks.verdict import Grade, Verdict
-from kubnode.config import Config, ConfigError
+from kubnode.config import RESULTS_FOLDER, Config, ConfigError
+from kubnode.jobs.parcels import peers_awaited
 from kubnode.jobs.processes import SILENCE_S
 from kubnode.jobs.store import describe
 from kubnode.jobs.tables import Now, processes, rejections
@@ -25,6 +26,7 @@ class Database:
     verdict: Verdict
     processes: tuple[RowMapping, ...] = ()  # that are alive
     rejections: tuple[RowMapping, ...] = ()  # the latest
+    forgotten: tuple[str, ...] = ()  # peers that results wait for, and that the settings no longer have
 
 
 def check_database(config: Config) -> Database:
@@ -34,7 +36,8 @@ def check_database(config: Config) -> Database:
     try:
         with visit_store(config.node) as store, store.reading() as connection:
             url = store.engine.url
-            found = [tuple(connection.execute(query).mappings()) for query in (alive, recent)]
+            forgotten = tuple(sorted(peers_awaited(store) - {RESULTS_FOLDER, *config.peers}))
+            running, rejected = [tuple(connection.execute(query).mappings()) for query in (alive, recent)]
     except (ConfigError, SQLAlchemyError) as error:
         cause = str(error) if isinstance(error, ConfigError) else describe(error)
         advice = (
@@ -45,7 +48,7 @@ def check_database(config: Config) -> Database:
         return Database(Verdict(Grade.FAIL, "database", f"{cause.rstrip('.')}. {advice}"))
     place = f"Postgres, {url.database} on {url.host or 'this machine'}"
     text = place if config.node.database else f"SQLite, in {config.node.data_dir}"
-    return Database(Verdict(Grade.OK, "database", text), *found)
+    return Database(Verdict(Grade.OK, "database", text), running, rejected, forgotten)
 
 
 def check_disk(config: Config) -> Verdict:
@@ -72,6 +75,11 @@ def recent_trouble(database: Database) -> Iterator[Verdict]:
             yield Verdict(
                 Grade.NOTE, "running node", f"Process {process['pid']} on {process['host']}: {fault}"
             )
+    for name in database.forgotten:
+        advice = f"Add it again to send them, or cancel them with `kubnode peers remove {name}`."
+        yield Verdict(
+            Grade.NOTE, f"peer {name}", f"Results wait for it, and it is not in the settings. {advice}"
+        )
     for row in database.rejections:
         call = f'"{row["calling_ae"]}" at {row["address"]} called "{row["called_ae"]}" within the last hour.'
         yield Verdict(Grade.NOTE, "rejected", f"{call} {row['reason']}")

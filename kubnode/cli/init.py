@@ -50,6 +50,8 @@ def init(
 
     if config.exists() and not force:
         fail(f"{config} exists; edit it, name another file with --config, or replace it with --force")
+    if data_dir and config.parent != Path():  # in the file, a relative path would start at its folder
+        data_dir = data_dir if data_dir.startswith("~") else str(Path(data_dir).absolute())
     options = {"ae_title": ae_title, "port": port, "host": host, "data_dir": data_dir, "silent": silent}
     node = {key: value for key, value in options.items() if value is not None}
     options = {"ae_title": pacs_ae_title, "host": pacs_host, "port": pacs_port}

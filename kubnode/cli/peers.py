@@ -6,7 +6,7 @@ import typer
 
 from kubnode.cli.errors import fail
 from kubnode.cli.output import counted, print_json, print_table
-from kubnode.cli.settings import ConfigOption, JsonOption, config_errors, load_settings, opened_store, party
+from kubnode.cli.settings import ConfigOption, JsonOption, load_settings, opened_store, party
 
 peers = typer.Typer(
     help="Add, list, remove and test the systems that the node talks to.", no_args_is_help=True
@@ -43,13 +43,15 @@ def add(
     """Add a PACS or a modality. A running node admits it at once."""
     from kubnode.config.edit import add_peer
     from kubnode.config.values import split
+    from kubnode.jobs import audit
 
     lists = {"results": results, "allow_from": allow_from, "results_to": results_to}
-    values = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
+    values: dict[str, object] = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
     values |= {key: split(",".join(items)) for key, items in lists.items() if items is not None}
     before = load_settings(config)
-    with config_errors():
+    with opened_store(before) as store, store.engine.begin() as connection:
         settings = add_peer(before.file, name, values, listen=listen)
+        audit.record(connection, "peer added", party(), peer=name.lower())
     typer.echo(f"Added {name} to {settings.file}.")
     if settings.node.host != before.node.host:
         typer.echo(f"The node will listen on {settings.node.host}. If it is running, restart it.")

@@ -138,13 +138,15 @@ def delete(store: Store, numbers: Sequence[int], party: str) -> int:
 def remove_peer(store: Store, config: Config, name: str, party: str) -> int:
     """Take it out of the file, and cancel the results that wait for it. Returns how many were cancelled.
 
+    A peer that was deleted from the file by hand is still known by what waits for it.
     Raises ConfigError, and cancels nothing, if the file cannot be changed.
     """
     name = name.lower()
     with store.engine.begin() as connection:
         cancelled = cancel_for_peer(connection, name)
         audit.record(connection, "peer removed", party, peer=name, detail=f"{cancelled} results cancelled")
-        edit.remove_peer(config.file, name)
+        if name in config.peers or not cancelled:
+            edit.remove_peer(config.file, name)
     return cancelled
 
 

@@ -139,9 +139,9 @@ def read_jobs(connection: Connection, ids: Sequence[int], *, lock: bool = False)
         )
     theirs: dict[int, list[Delivery]] = {number: [] for number in ids}
     for row in _rows(connection, Delivery, deliveries, deliveries.c.job_id.in_(ids)):
-        theirs[row["job_id"]].append(Delivery(**row | {"state": DeliveryState(row["state"])}))
+        theirs[row["job_id"]].append(Delivery(state=DeliveryState(row.pop("state")), **row))
     return tuple(
-        Job(**row | {"state": JobState(row["state"])}, deliveries=tuple(theirs[row["id"]]))
+        Job(state=JobState(row.pop("state")), deliveries=tuple(theirs[row["id"]]), **row)
         for row in reversed(_rows(connection, Job, jobs, jobs.c.id.in_(ids)))
     )
 

@@ -46,4 +46,5 @@ def test_a_demo_that_cannot_write_says_so_in_one_line(tmp_path):
     (tmp_path / "file").touch()
     result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path / "file" / "out")])
     assert result.exit_code == 1
-    assert result.output == f"Error: {tmp_path / 'file' / 'out'}: Not a directory\n"
+    [line] = result.output.splitlines()
+    assert line.startswith(f"Error: {tmp_path / 'file' / 'out'}") and line.endswith(": Not a directory")

@@ -120,7 +120,8 @@ def _result(job: Job) -> str | None:
 
 
 def _note(text: str | None, replaced_by: int | None) -> str:
-    return " ".join(filter(None, (replaced_by and f"Replaced by job {replaced_by}.", text)))
+    replaced = f"Replaced by job {replaced_by}. " if replaced_by else ""
+    return f"{replaced}{text or ''}".strip()
 
 
 def _size(stone: dict[str, Any]) -> str | None:

@@ -10,6 +10,7 @@ from kubnode.checks.storage import check_database, recent_trouble
 from kubnode.config import Config, load_config
 from kubnode.jobs.contacts import note_rejection
 from kubnode.jobs.store import open_store
+from tests.support.jobs import analyse
 from tests.support.node import Archive, Node, peer
 from tests.support.programs import free_port
 
@@ -95,6 +96,17 @@ def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
         note_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
     [verdict] = recent_trouble(check_database(config))
     assert '"PASC" at 192.0.2.10' in verdict.text and "No peer has this AE title." in verdict.text
+
+
+def test_results_for_a_peer_deleted_by_hand_are_shown_until_it_is_removed(kubnode, tmp_path):
+    config = load_config(Node(tmp_path).file)
+    with open_store(config.node) as store:
+        analyse(store, sender="old")
+    [verdict] = recent_trouble(check_database(config))
+    assert "`kubnode peers remove old`" in verdict.text
+    assert "cancelled 2 waiting results" in kubnode("peers remove old")
+    assert not list(recent_trouble(check_database(config)))
+    assert "no such peer" in kubnode("peers remove old", 1)
 
 
 def test_a_check_by_root_leaves_the_spool_to_the_nodes_user(tmp_path):

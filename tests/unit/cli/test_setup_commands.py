@@ -41,6 +41,12 @@ def test_options_set_everything(kubnode):
     assert "kubnode check --config 'my site.toml'" in printed
 
 
+def test_a_typed_folder_starts_where_the_command_is_run(kubnode, tmp_path):
+    Path("etc").mkdir()
+    kubnode("init --config etc/kubnode.toml --data-dir data")
+    assert load_config(Path("etc/kubnode.toml")).node.data_dir == tmp_path / "data"
+
+
 def test_at_a_terminal_it_asks_and_asks_again_after_a_mistake(tmp_path):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"RADIOLOGY-ARCHIVE-01\nSTONES\n\n\ny\nPACS\npacs:104\nlocalhost\nten\n 104 \ny\n")
