@@ -1,5 +1,6 @@
 """`kubnode serve`"""
 
+import os
 import signal
 import threading
 import time
@@ -19,6 +20,7 @@ RolesOption = Annotated[
 
 def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
     """Run the node: receive radiographs and CT, analyse them, and send the results back."""
+    os.umask(0o077)  # the child inherits it
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

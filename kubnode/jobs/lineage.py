@@ -32,16 +32,17 @@ class Lineage:
     def of(cls, connection: Connection, job: RowMapping) -> Lineage:
         if job["lineage"] is None:
             return cls(job, ())
-        at_its_peers = exists().where(
-            deliveries.c.job_id == jobs.c.id, deliveries.c.peer.in_(job["routes"]), STANDS
+        # Sifted here: given more to go by, SQLite may choose an index that leads through every job.
+        family = select(jobs).where(jobs.c.lineage == job["lineage"]).order_by(jobs.c.id)
+        rivals = [row for row in connection.execute(family).mappings() if _are_rivals(job, row)]
+        # One that was replaced at other peers may still stand at this job's.
+        replaced = [row["id"] for row in rivals if row["replaced_by"]]
+        theirs = select(deliveries.c.job_id, deliveries.c.peer, STANDS).where(
+            deliveries.c.job_id.in_(replaced)
         )
-        rows = connection.execute(
-            select(jobs)
-            .where(jobs.c.lineage == job["lineage"], jobs.c.objects.is_not(None))
-            .where(jobs.c.silent == job["silent"], jobs.c.replaced_by.is_(None) | at_its_peers)
-            .order_by(jobs.c.id)
-        )
-        return cls(job, tuple(row for row in rows.mappings() if _are_rivals(job, row)))
+        sent = connection.execute(theirs).all() if replaced else []
+        standing = {job_id for job_id, peer, stands in sent if stands and peer in job["routes"]}
+        return cls(job, tuple(row for row in rivals if not row["replaced_by"] or row["id"] in standing))
 
     def earlier(self) -> tuple[Earlier, ...]:
         """Under another patient the same UID is a correction only if the pixels are the same too."""
@@ -82,7 +83,9 @@ class Lineage:
 
 
 def _are_rivals(job: RowMapping, other: RowMapping) -> bool:
-    """Two archives may each hold the same image under a patient of their own."""
+    if other["objects"] is None or job["silent"] != other["silent"]:
+        return False
+    # Two archives may each hold the same image under a patient of their own.
     if job["peer"] != other["peer"] and job["routes"].keys().isdisjoint(other["routes"]):
         return False
     if job["related"] is None or job["id"] == other["id"]:

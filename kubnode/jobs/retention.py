@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, update
 
+from kubnode.jobs.scrub import scrub
 from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import (
@@ -60,7 +60,7 @@ def purge(store: Store, retention: Retention) -> int:
     count = 0
     while ids := _purge_some(store, *expired):
         count += len(ids)
-    _scrub(store)
+    scrub(store)
     return count
 
 
@@ -68,7 +68,7 @@ def forget(store: Store, ids: Sequence[int]) -> list[int]:
     """Purge these jobs now, but for any that has work waiting. Returns those that were purged."""
     batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
     purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
-    _scrub(store)
+    scrub(store)
     return purged
 
 
@@ -147,7 +147,7 @@ def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
     cleared_at = func.coalesce(jobs.c.cleared_at, Now())
     connection.execute(update(jobs).where(chosen).values(cleared_at=cleared_at, folder=None))
-    unused = _only_of(ids, jobs.c.cleared_at.is_(None))
+    unused = _only_of(ids, jobs.c.cleared_at)
     files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
     connection.execute(update(instances).where(unused).values(file=None, description=None))
     return [store.spool.attempts / name for name in folders] + [store.spool.images / name for name in files]
@@ -158,24 +158,18 @@ def _blank(connection: Connection, ids: list[int]) -> None:
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
     for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
-    unused = _only_of(ids, jobs.c.purged_at.is_(None))
+    unused = _only_of(ids, jobs.c.purged_at)
     connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
 
 
-def _only_of(ids: list[int], still_needs_them: ColumnElement[bool]) -> ColumnElement[bool]:
+def _only_of(ids: list[int], let_go_at: ColumnElement[float]) -> ColumnElement[bool]:
     """The images of these jobs that no other job needs. A slice that was sent twice may be in no job."""
     theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
     any_image = instances.alias("any_image")
     in_their_studies = select(any_image.c.id).where(
         any_image.c.study_id.in_(select(jobs.c.study_id).where(jobs.c.id.in_(ids)))
     )
-    users = select(job_instances.c.job_id).where(job_instances.c.instance_id == instances.c.id)
-    needed = exists().where(jobs.c.id.in_(users.correlate(instances)), still_needs_them)
+    # Not a join, which SQLite would start from all the jobs that are kept.
+    let_go = select(let_go_at).where(jobs.c.id == job_instances.c.job_id).correlate(job_instances)
+    needed = exists().where(job_instances.c.instance_id == instances.c.id, let_go.scalar_subquery().is_(None))
     return instances.c.id.in_(theirs.union(in_their_studies)) & ~needed
-
-
-def _scrub(store: Store) -> None:
-    if store.engine.dialect.name == "sqlite":
-        # The journal still holds the rows as they were. A checkpoint cannot run in a transaction.
-        with closing(store.engine.raw_connection()) as raw:
-            raw.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")

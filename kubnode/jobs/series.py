@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, select, update
@@ -63,6 +63,9 @@ def close_study(
         earlier = _earlier_jobs(connection, values["lineage"])
         own = [job for job in earlier if job.row["study_id"] == study.id]
         for series in chosen:
+            if series.needs_a_worker and (first := _resent_part_of(series, earlier, values)):
+                reason = f"A resend of part of a study that job {first} has analysed."
+                series = replace(series, reason=reason, announce=False)
             if _is_new(series, own):
                 added.append(_add(connection, series, earlier, values))
     return added
@@ -95,9 +98,6 @@ def _add(connection: Connection, series: Series, earlier: list[EarlierJob], valu
     values = values | {"slices": series.slices}
     if not series.needs_a_worker:
         return add_job(connection, images, **values | {"skip": series.reason})
-    if first := _resent_part_of(series, earlier, values):
-        reason = f"A resend of part of a study that job {first} has analysed."
-        return add_job(connection, images, **values | {"skip": reason})
     # A "Not analysed" for the whole study gives way to whatever comes after it.
     related = [
         job.row

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     URL,
@@ -33,6 +33,13 @@ if TYPE_CHECKING:
 
 REVISION = "2"  # the latest migration
 MIGRATION_LOCK = 0x6B75626E  # any number that all nodes agree on
+SQLITE_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "secure_delete=ON",
+    "temp_store=MEMORY",  # or a statement's journal would put rows in the system's temp folder
+)
 # Without these, a server that vanishes holds each thread for the quarter of an hour that TCP allows.
 POSTGRES_TIMEOUTS = {
     "connect_timeout": "10",
@@ -104,7 +111,7 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 
 
 def _reading(engine: Engine) -> Connection:
-    return engine.connect().execution_options(reading=True)
+    return engine.connect().execution_options(begin="BEGIN")
 
 
 def _connect(settings: NodeSettings) -> Engine:
@@ -118,9 +125,17 @@ def _connect(settings: NodeSettings) -> Engine:
         raise ConfigError("node.database: write it as postgresql+psycopg://USER:PASSWORD@HOST/NAME")
     url = url.set(drivername="postgresql+psycopg", query={**POSTGRES_TIMEOUTS, **url.query})
     try:
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        engine = create_engine(url, hide_parameters=True, pool_pre_ping=True)
     except ImportError as error:
         raise ConfigError("node.database: Postgres needs its driver; install kubnode[postgres]") from error
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        # A machine that freezes or vanishes inside a transaction must not hold its locks for ever.
+        connection.execute("SET idle_in_transaction_session_timeout = '30s'")
+        connection.commit()
+
+    return engine
 
 
 def _connect_sqlite(path: Path) -> Engine:
@@ -131,14 +146,14 @@ def _connect_sqlite(path: Path) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, record: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        for pragma in SQLITE_PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
 
     @event.listens_for(engine, "begin")
     def take_the_write_lock(connection: Connection) -> None:
         # SQLite has no row locks, and a transaction that reads first cannot wait for the lock later.
-        reading = connection.get_execution_options().get("reading")
-        connection.exec_driver_sql("BEGIN" if reading else "BEGIN IMMEDIATE")
+        if statement := connection.get_execution_options().get("begin", "BEGIN IMMEDIATE"):
+            connection.exec_driver_sql(statement)
 
     return engine
 

@@ -192,6 +192,7 @@ job_instances = Table(
     Column("instance_id", BigInteger, ForeignKey("instances.id"), primary_key=True, index=True),
 )
 
+_REPLACED = text("replaced_by IS NOT NULL")
 _LIVE = text("state IN ('pending', 'sending', 'sent') AND replaced_by IS NULL")
 
 deliveries = Table(
@@ -204,10 +205,11 @@ deliveries = Table(
     Column("kind", Text, nullable=False),  # the object's name: its kind, and for a CT key image "sc-1"
     Column("result_key", Text, nullable=False, index=True),  # a digest, so it may outlive retention
     Column("sop_instance_uid", Text, nullable=False, index=True),  # the result's own
-    Column("replaced_by", BigInteger, index=True),  # the job whose result this peer is to keep instead
+    Column("replaced_by", BigInteger),  # the job whose result this peer is to keep instead
     Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
+    Index(None, "replaced_by", sqlite_where=_REPLACED, postgresql_where=_REPLACED),
     Index(None, "finished_at"),
     Index(None, "result_key", "peer", "kind", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE),
 )
@@ -275,7 +277,7 @@ processes = Table(
     Column("seen_at", Double, nullable=False, default=Now()),
 )
 
-# Such as the hash of the console's password.
+# Single values, such as the hash of the console's password.
 secrets = Table(
     "secrets", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False)
 )

@@ -8,6 +8,7 @@ from pydicom import Dataset
 
 from kubnode.config import NodeSettings
 from kubnode.imaging import tags
+from kubnode.imaging.ct.slices import owner
 from kubnode.jobs.arrivals import Subject, Terms
 from kubnode.jobs.audit import digest
 
@@ -16,17 +17,9 @@ DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
 
 
 def subject_of(header: Dataset) -> Subject:
-    patient_id, name = tags.text(header, "PatientID"), tags.text(header, "PatientName")
-    filing = digest(
-        tags.text(header, "StudyInstanceUID"),
-        patient_id,
-        tags.text(header, "IssuerOfPatientID"),
-        name.casefold().rstrip("^= "),
-        str(tags.day(header, "PatientBirthDate")),
-    )
-    accession_number = printable(tags.text(header, "AccessionNumber"))
-    modality = printable(tags.text(header, "Modality"))
-    return Subject(modality, printable(patient_id), printable(name), accession_number, filing)
+    keywords = ("Modality", "PatientID", "PatientName", "AccessionNumber")
+    modality, patient_id, name, accession_number = (printable(tags.text(header, each)) for each in keywords)
+    return Subject(modality, patient_id, name, accession_number, filing=digest(*owner(header)))
 
 
 def terms_for(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool) -> Terms:

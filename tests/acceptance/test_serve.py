@@ -1,5 +1,6 @@
 """`kubnode serve` as a site runs it: its own process, the shipped model, DCMTK and Orthanc."""
 
+import json
 import os
 import shutil
 import signal
@@ -17,7 +18,7 @@ from kubnode.analysis.bundle import shipped_folder
 from kubnode.jobs.tables import deliveries, jobs
 from kubnode.phantom.kub import make_phantom
 from tests.support.films import changed, full_size_cr, save
-from tests.support.node import Archive, Node, peer, send_bytes
+from tests.support.node import Archive, Node, film, peer, send_bytes
 from tests.support.orthanc import Orthanc
 from tests.support.programs import free_port, wait_until
 from tests.support.results import assert_valid, run
@@ -142,6 +143,23 @@ def test_the_log_names_the_device_and_no_patient(site, tmp_path):
     assert [detail for detail in ("Quimby", "73519", "1961-02-03") if detail in log] == []
 
 
+def test_all_that_it_writes_is_for_its_owner_alone(site, tmp_path):
+    serve(site.node, save(phantom(5), tmp_path / "film.dcm"))
+    assert [path for path in site.node.data_dir.rglob("*") if path.stat().st_mode & 0o077] == []
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_json_log_has_one_object_a_line_whatever_a_sender_writes(tmp_path):
+    node = Node(tmp_path, node={"log_format": "json"})
+    with node.process("receiver"):
+        node.send(film(SOPInstanceUID='1.2\n{"event": "forged"}', **PATIENT))
+    lines = [json.loads(line) for line in node.log().splitlines()]
+    events = [line["event"] for line in lines]
+    assert {"listening", "started", "job queued", "stopped"} <= set(events) and "forged" not in events
+    assert all({"level", "timestamp"} <= line.keys() for line in lines)
+    assert "model loaded" not in events and "Quimby" not in node.log()
+
+
 def has_ended(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
     return state.strip()[:1] in ("", "Z")
@@ -151,8 +169,8 @@ def test_neither_sigterm_nor_kill_9_loses_a_film_or_doubles_a_result(tmp_path):
     pacs, films = Archive(), [phantom(seed) for seed in range(3)]
     node = Node(tmp_path, pacs=pacs.peer | {"results": ["sc"]})
     with node.process():  # while the PACS is down
-        for film in films[:2]:
-            node.send(film)
+        for each in films[:2]:
+            node.send(each)
         node.popen.kill()
         wait_until(lambda: has_ended(node.child_pid()), "the child to follow its parent")
         with node.store.engine.begin() as connection:  # in place of waiting for the leases to run out
@@ -166,7 +184,7 @@ def test_neither_sigterm_nor_kill_9_loses_a_film_or_doubles_a_result(tmp_path):
         os.killpg(node.popen.pid, signal.SIGTERM)  # the child too, as systemd does
         assert node.popen.wait(60) == 0
         last = node.jobs()[-1]
-    assert [pacs.modalities(film) for film in films[:2]] == [["SC"]] * 2
+    assert [pacs.modalities(each) for each in films[:2]] == [["SC"]] * 2
     # On a busy machine the film in hand outlasts the grace, and waits for the next start.
     assert (last.state, last.reason) in [("done", None), ("queued", "The node was stopped.")]
 

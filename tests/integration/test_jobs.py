@@ -1,91 +1,24 @@
 """The queue, on SQLite and on Postgres."""
 
-import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from uuid import uuid4
+from dataclasses import replace
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import select, text, update
+from sqlalchemy import event, select
 
+from benchmarks.claim import fill
 from kubnode.config import ConfigError, NodeSettings
-from kubnode.jobs.arrivals import Instance, Subject, queue_radiograph
-from kubnode.jobs.attempts import claim_job, commit_job, put_job_back
+from kubnode.jobs import audit, contacts, processes
+from kubnode.jobs.arrivals import Terms
+from kubnode.jobs.attempts import claim_job, put_job_back
 from kubnode.jobs.history import list_jobs
 from kubnode.jobs.leases import LeaseLost, expire_leases
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.report import Report
-from kubnode.jobs.retention import DAY_S, Retention, purge
-from kubnode.jobs.spool import result_file
+from kubnode.jobs.parcels import cancel_for_peer, claim_parcel
+from kubnode.jobs.retention import DAY_S, make_room, purge
 from kubnode.jobs.store import open_store
-from kubnode.jobs.sweep import sweep
-from kubnode.jobs.tables import deliveries, events, jobs, metadata
-from tests.support.postgres import postgres
-
-SUBJECT = Subject("CR", "ID-73519", "Quimby^Ramona", "ACC-88214")
-STUDY_UID = "1.2.826.0.1.99887766"
-WEEK = Retention(days=7, failed_days=30)
-
-
-@pytest.fixture(scope="module")
-def new_postgres_database():
-    with postgres() as new_database:
-        yield new_database
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def settings(request, tmp_path):
-    url = (
-        request.getfixturevalue("new_postgres_database")(uuid4().hex) if request.param == "postgres" else None
-    )
-    return NodeSettings(data_dir=tmp_path / "data", database=url)
-
-
-@pytest.fixture
-def store(settings):
-    with open_store(settings) as store:
-        yield store
-
-
-def queue(store, **routes):
-    file = store.spool.new_image()
-    file.write_text(str(SUBJECT))
-    instance = Instance("pacs", "PACS", "127.0.0.1", "1.2.840.10008.5.1.4.1.1.1", study_uid=STUDY_UID)
-    return queue_radiograph(store, file, instance, SUBJECT, routes or {"pacs": ["sc", "seg"]})
-
-
-def commit(store, attempt, key="key", outcome="stones"):
-    attempt.folder.mkdir()
-    for kind in attempt.kinds:
-        result_file(attempt.folder, kind).write_text(str(SUBJECT))
-    objects = {kind: f"2.25.{len(kind)}" for kind in sorted(attempt.kinds)}
-    return commit_job(store, attempt, Report(outcome, None, key, objects, {"study": STUDY_UID}))
-
-
-def analyse(store, key="key", outcome="stones", **routes):
-    queue(store, **routes)
-    return commit(store, claim_job(store), key, outcome)
-
-
-def deliver(store, state="sent"):
-    parcel = claim_parcel(store, "pacs")
-    with store.engine.begin() as connection:
-        for delivery in parcel.deliveries:
-            parcel.lease.finish(connection, delivery.id, state)
-
-
-def let_time_pass(store, seconds):
-    with store.engine.begin() as connection:
-        for table in (jobs, deliveries):
-            times = {name: table.c[name] - seconds for name in ("due_at", "lease_until", "finished_at")}
-            connection.execute(update(table).values(times))
-
-
-def test_the_migrations_make_the_tables_that_the_code_declares(store):
-    with store.engine.begin() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+from kubnode.jobs.tables import events, rejections
+from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
 
 
 def test_a_job_is_there_after_a_restart(settings):
@@ -93,13 +26,6 @@ def test_a_job_is_there_after_a_restart(settings):
         queue(store)
     with open_store(settings) as store:
         assert claim_job(store).images[0].read_text() == str(SUBJECT)
-
-
-def test_a_database_of_a_newer_release_is_left_alone(store, settings):
-    with store.engine.begin() as connection:
-        connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
-    with pytest.raises(ConfigError, match="upgrade kubnode"), open_store(settings):
-        pass
 
 
 def test_rivals_never_claim_the_same_work(store):
@@ -189,68 +115,6 @@ def test_a_resend_still_reaches_a_peer_that_lacks_the_result(store):
     ]
 
 
-def test_retention_keeps_trouble_longer_and_waiting_work_for_ever(store):
-    for key, outcome, answer in [
-        ("a", "stones", "sent"),
-        ("b", "failed", "sent"),
-        ("c", "stones", "refused"),
-    ]:
-        analyse(store, key, outcome)
-        deliver(store, answer)
-    analyse(store, "undelivered")
-    queue(store)
-
-    counts = []
-    for days in (6, 2, 23, 1000):
-        let_time_pass(store, days * DAY_S)
-        counts.append(purge(store, WEEK))
-    assert counts == [0, 1, 2, 0]
-    assert len(list(store.spool.images.iterdir())) == 2
-    assert claim_job(store).images[0].exists()
-    assert all(each.file.exists() for each in claim_parcel(store, "pacs").deliveries)
-
-
-def test_the_sweep_takes_only_old_files_that_no_row_names(store):
-    analyse(store)
-    orphans = [store.spool.new_image(), store.spool.images / "killed.dcm", store.spool.attempts / "killed"]
-    orphans[0].touch()
-    orphans[1].touch()
-    orphans[2].mkdir()
-    for path in store.spool.root.glob("*/*"):
-        os.utime(path, (0, 0))
-    store.spool.new_image().touch()  # still arriving
-    before = set(store.spool.root.glob("*/*"))
-    assert sweep(store) == 3
-    assert before - set(store.spool.root.glob("*/*")) == set(orphans)
-
-
-def test_another_database_never_sweeps_this_ones_images(tmp_path):
-    with open_store(NodeSettings(data_dir=tmp_path)) as store:
-        queue(store)
-        (image,) = store.spool.images.iterdir()
-    os.utime(image, (0, 0))
-    (tmp_path / "kubnode.sqlite").rename(tmp_path / "set-aside.sqlite")
-    with open_store(NodeSettings(data_dir=tmp_path)) as store:
-        sweep(store)
-    assert image.exists()
-
-
-def test_no_byte_of_a_patient_outlives_retention(tmp_path):
-    def found():
-        content = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-        return [
-            detail for detail in ("Quimby", "ID-73519", "ACC-88214", STUDY_UID) if detail.encode() in content
-        ]
-
-    with open_store(NodeSettings(data_dir=tmp_path)) as store:
-        analyse(store)
-        deliver(store)
-        assert len(found()) == 4
-        let_time_pass(store, 8 * DAY_S)
-        purge(store, WEEK)
-        assert found() == []
-
-
 def test_the_spool_and_the_database_are_for_their_owner_alone(tmp_path):
     tmp_path.chmod(0o755)
     with open_store(NodeSettings(data_dir=tmp_path)):
@@ -275,3 +139,78 @@ def test_a_store_that_cannot_be_opened_gets_one_line_and_no_password(tmp_path):
             pass
         assert str(error.value).startswith(message)
         assert "secret" not in str(error.value) and "\n" not in str(error.value)
+
+
+def test_the_lowest_priority_goes_first_and_a_skipped_prior_never_does(store):
+    for terms in (Terms(3), Terms(1), Terms(1), Terms(0, skip="Old."), Terms(0)):
+        queue(store, terms=terms)
+    assert [attempt.job_id for attempt in iter(lambda: claim_job(store), None)] == [5, 2, 3, 1]
+    assert (list_jobs(store)[3].state, list_jobs(store)[3].reason) == ("skipped", "Old.")
+
+
+def test_a_later_peer_of_the_same_name_gets_nothing_of_a_removed_ones(store):
+    analyse(store, "waiting", pacs=["sc"], other=["sc"])
+    queue(store, pacs=["sc"], other=["sc"])
+    queue(store)
+    running = claim_job(store)
+    with store.engine.begin() as connection:
+        assert cancel_for_peer(connection, "pacs") == 1
+    commit(store, running, "running")
+    commit(store, claim_job(store), "queued")
+    assert claim_parcel(store, "pacs") is None
+    assert [claim_parcel(store, "other").job_id for _ in range(2)] == [1, 2]
+
+
+def test_the_trail_says_who_sent_an_image_even_after_retention(store):
+    analyse(store, "other")
+    analyse(store, uid="1.2.3")
+    deliver(store), deliver(store)
+    let_time_pass(store, 8 * DAY_S)
+    assert purge(store, WEEK) == 2
+    (entry,) = audit.trail(store, uid="1.2.3")
+    assert (entry.action, entry.party, entry.peer, entry.job_id) == (
+        "received",
+        "PACS at 127.0.0.1",
+        "pacs",
+        2,
+    )
+
+
+def test_only_the_latest_rejected_callers_are_kept(store, monkeypatch):
+    monkeypatch.setattr(contacts, "MAX_REJECTIONS", 2)
+    for title in ("A", "B", "A", "C"):
+        with store.engine.begin() as connection:
+            connection.execute(rejections.update().values(last_at=rejections.c.last_at - 1))
+            contacts.note_rejection(connection, title, "KUBNODE", "127.0.0.1", "Unknown.")
+    assert {row["calling_ae"]: row["count"] for row in rows(store, rejections)} == {"A": 2, "C": 1}
+
+
+def test_a_role_that_does_not_share_the_spool_is_refused(store):
+    first = processes.Process(["receiver"], store.spool.mark())
+    processes.report(store, first, models={}, faults=[])
+    processes.enrol(store, replace(first, id="second", spool_mark=store.spool.mark()))
+    with pytest.raises(ConfigError, match="must share one data_dir"):
+        processes.enrol(store, replace(first, id="third", spool_mark="another folder"))
+
+
+def test_claiming_and_the_idle_chores_read_no_finished_rows(tmp_path):
+    def steps_with(finished):
+        with open_store(NodeSettings(data_dir=tmp_path / str(finished))) as store:
+            fill(store, finished)
+            purge(store, WEEK)  # which rewrites the file, once
+            steps = []
+            event.listen(
+                store.engine,
+                "checkout",
+                lambda raw, *_: raw.set_progress_handler(lambda: steps.append(1), 10),
+            )
+            for version in "abc":
+                analyse(store, version, uid="1.2.3")
+                deliver(store)
+            expire_leases(store.engine)
+            purge(store, WEEK)
+            make_room(store, float("inf"))
+            assert (claim_job(store), claim_parcel(store, "pacs")) == (None, None)
+            return len(steps)
+
+    assert 0 < steps_with(2000) < 1.1 * steps_with(10)

@@ -11,11 +11,14 @@ from pydicom import uid
 from structlog.testing import capture_logs
 
 from kubnode.config import load_config
+from kubnode.jobs import audit
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.store import open_store
+from kubnode.jobs.tables import contacts, jobs, rejections
 from kubnode.service import node as supervisor
 from kubnode.service import worker
 from tests.support.films import changed
+from tests.support.jobs import rows
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until
 
@@ -67,6 +70,24 @@ def test_a_resent_film_makes_no_second_result_even_transcoded(site):
     second = serve(site.node, source)
     assert (second.state, second.reason) == ("skipped", f"A resend: job {first.id} made the same result.")
     assert site.pacs.modalities(source) == ["SC", "SEG", "SR"]
+
+
+def test_a_peer_that_aborts_or_declines_one_class_still_gets_all_that_it_can_take(site, monkeypatch):
+    aborts = ["SEG"]
+
+    def answer(event):
+        if event.dataset.Modality in aborts:
+            aborts.clear()
+            event.assoc.abort()
+        return 0
+
+    monkeypatch.setattr(site.pacs, "answer", answer)
+    offered = [each for each in site.pacs.entity.supported_contexts if "SR" not in each.abstract_syntax.name]
+    monkeypatch.setattr(site.pacs.entity._servers[0], "contexts", offered)
+    source = film()
+    job = serve(site.node, source)
+    assert [each.state for each in job.deliveries if each.kind == "sr"] == ["refused"]
+    assert (aborts, site.pacs.modalities(source)) == ([], ["SC", "SEG"])
 
 
 def test_a_failed_image_is_tried_again_when_it_is_resent(site):
@@ -130,6 +151,50 @@ def test_a_film_that_kills_the_child_is_set_aside_and_says_not_analysed(
     captures = [each for each in site.pacs.stored if each.StudyInstanceUID == poison.StudyInstanceUID]
     assert any("not analysed" in each.SeriesDescription.lower() for each in captures)
     assert "SEG" not in site.pacs.modalities(poison)
+
+
+def test_a_kill_costs_no_attempt_but_a_film_that_is_always_killed_is_set_aside(site, monkeypatch):
+    monkeypatch.setattr(worker, "MAX_ATTEMPTS", 1)
+    monkeypatch.setattr(worker, "MAX_LAPSES", 1)
+    source = film("kill")
+    job = serve(site.node, source)
+    assert job.state == "failed" and "lack of memory" in job.reason
+    assert rows(site.node.store, jobs, jobs.c.id == job.id)[0]["failures"] == 0
+    assert site.pacs.modalities(source) == ["SC"]
+
+
+def test_a_corrected_film_replaces_the_first_and_another_patients_does_not(site):
+    source = film()
+    first = serve(site.node, source)
+    (old,) = [each for each in site.pacs.stored[-3:] if "ConversionType" in each]
+    moved = serve(site.node, changed(source, PatientID="OTHER"))
+    (new,) = [each for each in site.pacs.stored[-3:] if "ConversionType" in each]
+    assert (new.PatientID, old.SeriesInstanceUID in new.ImageComments) == ("OTHER", True)
+
+    uids = {name: source.get(name) for name in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")}
+    serve(site.node, film("negative", PatientID="THIRD", **uids))
+    serve(site.node, changed(source, PixelData=source.PixelData[:1000]))
+    replaced = [row["replaced_by"] for row in rows(site.node.store, jobs, jobs.c.id >= first.id)]
+    assert replaced == [moved.id, None, None, None]
+
+
+def test_the_trail_has_who_sent_what_and_where_it_went(site):
+    source = film("negative")
+    job = serve(site.node, source)
+    trail = [(each.action, each.party) for each in audit.trail(site.node.store, uid=source.SOPInstanceUID)]
+    assert (
+        trail == [("received", "PACS at 127.0.0.1")] + [("sent", f"PACS at 127.0.0.1:{site.pacs.port}")] * 2
+    )
+
+    site.node.send(changed(film(), SOPClassUID=uid.XRayRadiationDoseSRStorage))
+    assert not site.node.sender("PACZ").echo()
+    (rejection,) = wait_until(lambda: rows(site.node.store, rejections), "the rejected caller")
+    assert (rejection["calling_ae"], rejection["address"]) == ("PACZ", "127.0.0.1")
+    last = list(audit.trail(site.node.store))[-1]
+    assert (last.action, last.detail) == ("dropped", "1 x X-Ray Radiation Dose SR Storage")
+    assert site.node.jobs()[-1].id == job.id
+    (contact,) = rows(site.node.store, contacts, contacts.c.peer == "pacs")
+    assert contact["heard_at"] and contact["reached_at"] and not contact["error"]
 
 
 def test_a_hang_meets_the_deadline_and_a_node_with_no_peers_writes_to_its_folder(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """Nodes for tests, a stand-in archive, and a model that does as the film tells it."""
 
 import ctypes
-import hashlib
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import tomlkit
+from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
 from pynetdicom.dsutils import split_dataset
 
@@ -30,6 +30,7 @@ from kubnode.service.node import running_node
 from kubnode.service.roles import Role
 from tests.support.films import radiograph
 from tests.support.programs import free_port, wait_until
+from tests.support.series import Thresholder
 
 ROWS = {"stone": 200, "negative": 201, "crash": 202, "hang": 203, "raise": 204, "kill": 205}
 
@@ -60,19 +61,8 @@ class ScriptedModel:
         return Analysis(Outcome.STONES, self.identity, (stone,), **basis)
 
 
-class ScriptedCtModel:
-    """It finds nothing, and tells what it was shown: every voxel, in order, as a digest."""
-
-    identity = ModelIdentity("scripted-ct", "1", "1" * 64, 0.5)
-    device = "cpu"
-
-    def analyze(self, volume):
-        seen = f"{len(volume.hu)} slices {hashlib.sha256(volume.hu.tobytes()).hexdigest()[:8]}"
-        return Analysis(Outcome.NO_STONE_DETECTED, self.identity, not_assessed=(seen,))
-
-
 def scripted_models():
-    return Models(ScriptedModel, ScriptedCtModel)
+    return Models(ScriptedModel, Thresholder)
 
 
 def peer(ae_title, port, **keys):
@@ -136,6 +126,18 @@ class Node:
     def send(self, dataset, calling_ae=None):
         dataset.save_as(self.folder / "outgoing.dcm", enforce_file_format=True)
         assert send_bytes(self.folder / "outgoing.dcm", self.port, calling_ae or self.caller).Status == 0
+
+    @contextmanager
+    def association(self, sop_class, calling_ae=None):
+        """Yields a function that stores datasets, all on one association."""
+        entity = AE(calling_ae or self.caller)
+        entity.add_requested_context(sop_class, ExplicitVRLittleEndian)
+        handlers = [(evt.EVT_CONN_OPEN, tune)]
+        association = entity.associate("127.0.0.1", self.port, ae_title="KUBNODE", evt_handlers=handlers)
+        try:
+            yield lambda *datasets: {association.send_c_store(each).Status for each in datasets}
+        finally:
+            association.release()
 
     def jobs(self):
         return list_jobs(self.store)

@@ -1,5 +1,7 @@
 """CT studies, replaced results, the audit trail, and what the console shows of peers and processes."""
 
+import hashlib
+import json
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,7 +24,7 @@ INDEXES = {
         "silent id",
         "outcome id",
     ],
-    "deliveries": ["sop_instance_uid", "replaced_by", "finished_at", "peer job_id"],
+    "deliveries": ["sop_instance_uid", "finished_at", "peer job_id"],
     "audit": ["at", "job_id"],
 }
 
@@ -63,6 +65,10 @@ def upgrade() -> None:
         for columns in map(str.split, indexes):
             op.create_index("_".join(["ix", table, *columns]), table, columns)
     op.create_index("ix_studies_key", "studies", ["key"], unique=True)
+    some = sa.text("replaced_by IS NOT NULL")
+    op.create_index(
+        "ix_deliveries_replaced_by", "deliveries", ["replaced_by"], sqlite_where=some, postgresql_where=some
+    )
 
     name = "ix_deliveries_result_key_peer_kind"
     live = sa.text("state IN ('pending', 'sending', 'sent') AND replaced_by IS NULL")
@@ -76,6 +82,7 @@ def upgrade() -> None:
         postgresql_where=live,
     )
     _fill_in_old_rows()
+    _digest_old_uids()
 
 
 def _create_tables() -> None:
@@ -148,3 +155,14 @@ def _fill_in_old_rows() -> None:
         "UNION ALL SELECT finished_at, 'sent', peer, peer, job_id, kind || ' ' || sop_instance_uid "
         "FROM deliveries WHERE state = 'sent' ORDER BY 1"
     )
+
+
+def _digest_old_uids() -> None:
+    connection = op.get_bind()
+    known = sa.text("SELECT id, sop_instance_uid FROM instances WHERE sop_instance_uid IS NOT NULL")
+    for number, uid in connection.execute(known).all():
+        digest = hashlib.sha256(json.dumps([uid]).encode()).hexdigest()[:32]
+        connection.execute(
+            sa.text("UPDATE instances SET uid_digest = :digest WHERE id = :id"),
+            {"digest": digest, "id": number},
+        )

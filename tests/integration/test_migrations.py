@@ -1,0 +1,80 @@
+"""A database of an earlier release opens whole, and one of a later release is left alone."""
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import text
+
+from kubnode.config import ConfigError
+from kubnode.jobs import audit, migrations
+from kubnode.jobs import store as stores
+from kubnode.jobs.attempts import claim_job
+from kubnode.jobs.leases import expire_leases
+from kubnode.jobs.parcels import claim_parcel
+from kubnode.jobs.retention import purge
+from kubnode.jobs.store import open_store
+from kubnode.jobs.tables import jobs, metadata
+from tests.support.jobs import WEEK, analyse, commit, rows
+
+# As the first release left them: a job that is delivered in part, one that is purged, and one cut short.
+FIRST_RELEASE = """
+INSERT INTO instances (received_at, peer, calling_ae, address, file, size_bytes, sop_class_uid,
+                       sop_instance_uid)
+VALUES (10, 'pacs', 'PACS', '192.0.2.1', 'a.dcm', 5, '1.2', '1.2.1'),
+       (20, 'pacs', 'PACS', '192.0.2.1', NULL, 5, '1.2', NULL),
+       (30, 'pacs', 'PACS', '192.0.2.1', 'c.dcm', 5, '1.2', '1.2.3');
+INSERT INTO jobs (state, due_at, created_at, failures, priority, routes, patient_id, folder, finished_at,
+                  purged_at, lease_token, lease_until)
+VALUES ('done', 10, 10, 0, 0, '{"pacs": ["sc", "seg"]}', 'ID-1', 'a', 11, NULL, NULL, NULL),
+       ('done', 20, 20, 0, 0, '{"pacs": ["sc"]}', NULL, NULL, 21, 99, NULL, NULL),
+       ('running', 30, 30, 0, 0, '{"pacs": ["sc"]}', 'ID-3', NULL, NULL, NULL, 'token', 50);
+INSERT INTO job_instances VALUES (1, 1), (2, 2), (3, 3);
+INSERT INTO deliveries (state, due_at, created_at, failures, finished_at, job_id, peer, kind, result_key,
+                        sop_instance_uid)
+VALUES ('sent', 11, 11, 0, 12, 1, 'pacs', 'sc', 'one', '2.25.1'),
+       ('pending', 11, 11, 4, NULL, 1, 'pacs', 'seg', 'one', '2.25.2'),
+       ('sent', 21, 21, 0, 22, 2, 'pacs', 'sc', 'two', '2.25.3')
+"""
+
+
+def test_the_migrations_make_the_tables_that_the_code_declares(store):
+    with store.engine.begin() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    assert ScriptDirectory(migrations.__path__[0]).get_current_head() == stores.REVISION
+
+
+def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(settings, monkeypatch):
+    with monkeypatch.context() as first_release:
+        first_release.setattr(stores, "REVISION", "1")
+        with open_store(settings) as store, store.engine.begin() as connection:
+            for statement in FIRST_RELEASE.split(";"):
+                connection.exec_driver_sql(statement)
+            store.spool.incoming.rmdir()
+            (store.spool.images / "c.dcm").write_text("waiting")
+
+    with open_store(settings) as store:
+        assert purge(store, WEEK) == 0
+        first, purged, _ = rows(store, jobs)
+        assert (first["patient_id"], first["objects"]) == ("ID-1", {"sc": "2.25.1", "seg": "2.25.2"})
+        assert (first["cleared_at"], purged["cleared_at"]) == (None, 99)
+        (waiting,) = claim_parcel(store, "pacs").deliveries
+        assert waiting.file == store.spool.attempts / "a" / "seg.dcm"
+        assert [(entry.action, entry.party) for entry in audit.trail(store, job_id=1)] == [
+            ("received", "PACS at 192.0.2.1"),
+            ("sent", "pacs"),
+        ]
+        assert [entry.job_id for entry in audit.trail(store, uid="1.2.3")] == [3]
+
+        assert expire_leases(store.engine) == 1
+        attempt = claim_job(store)
+        assert attempt.images[0].read_text() == "waiting"
+        assert commit(store, attempt, "three") == ("done", None)
+        assert analyse(store, "two", pacs=["sc"]) == ("skipped", "A resend: job 2 made the same result.")
+
+
+def test_a_database_of_a_newer_release_is_left_alone(store, settings):
+    with store.engine.begin() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
+    with pytest.raises(ConfigError, match="upgrade kubnode"), open_store(settings):
+        pass

@@ -1,0 +1,111 @@
+"""What is removed, when, and that none of it can be read back."""
+
+import os
+import random
+import re
+
+from sqlalchemy import bindparam, insert, update
+
+from kubnode.config import NodeSettings
+from kubnode.jobs.arrivals import Terms
+from kubnode.jobs.attempts import claim_job
+from kubnode.jobs.parcels import claim_parcel
+from kubnode.jobs.retention import DAY_S, forget, make_room, purge
+from kubnode.jobs.spool import Spool
+from kubnode.jobs.store import open_store
+from kubnode.jobs.sweep import sweep
+from kubnode.jobs.tables import jobs
+from tests.support.jobs import STUDY_UID, WEEK, analyse, bytes_under, deliver, let_time_pass, queue, rows
+
+
+def test_retention_keeps_trouble_longer_and_waiting_work_for_ever(store):
+    for key, outcome, answer in [
+        ("a", "stones", "sent"),
+        ("b", "failed", "sent"),
+        ("c", "stones", "refused"),
+    ]:
+        analyse(store, key, outcome)
+        deliver(store, answer)
+    analyse(store, "undelivered")
+    queue(store)
+
+    counts = []
+    for days in (6, 2, 23, 1000):
+        let_time_pass(store, days * DAY_S)
+        counts.append(purge(store, WEEK))
+    assert counts == [0, 1, 2, 0]
+    assert len(list(store.spool.images.iterdir())) == 2
+    assert claim_job(store).images[0].exists()
+    assert all(each.file.exists() for each in claim_parcel(store, "pacs").deliveries)
+
+
+def test_the_sweep_takes_only_old_files_that_no_row_names(store):
+    analyse(store)
+    orphans = [store.spool.new_image(), store.spool.images / "killed.dcm", store.spool.attempts / "killed"]
+    orphans[0].touch()
+    orphans[1].touch()
+    orphans[2].mkdir()
+    for path in store.spool.root.glob("*/*"):
+        os.utime(path, (0, 0))
+    store.spool.new_image().touch()  # still arriving
+    before = set(store.spool.root.glob("*/*"))
+    assert sweep(store) == 3
+    assert before - set(store.spool.root.glob("*/*")) == set(orphans)
+
+
+def test_another_database_never_sweeps_this_ones_images(tmp_path):
+    with open_store(NodeSettings(data_dir=tmp_path)) as store:
+        queue(store)
+        (image,) = store.spool.images.iterdir()
+    os.utime(image, (0, 0))
+    (tmp_path / "kubnode.sqlite").rename(tmp_path / "set-aside.sqlite")
+    with open_store(NodeSettings(data_dir=tmp_path)) as store:
+        sweep(store)
+    assert image.exists()
+
+
+def test_a_full_disk_costs_the_files_of_the_oldest_delivered_work_and_nothing_else(store, monkeypatch):
+    analyse(store, "refused")
+    deliver(store, "refused")
+    analyse(store, "trial", terms=Terms(silent=True))
+    for key in range(12):
+        analyse(store, str(key))
+        deliver(store)
+    analyse(store, "undelivered")
+    queue(store)
+    monkeypatch.setattr(Spool, "free_mib", lambda spool: 16 - len(list(spool.images.iterdir())))
+
+    assert make_room(store, 3) == 5
+    assert [row["id"] for row in rows(store, jobs) if row["cleared_at"]] == [3, 4, 5, 6, 7]
+    assert make_room(store, 100) == 7
+    assert len(list(store.spool.images.iterdir())) == 4
+    assert all(row["patient_id"] for row in rows(store, jobs))
+
+
+def test_no_byte_of_a_patient_outlives_retention(tmp_path):
+    def found():
+        details = ("Quimby", "ID-73519", "ACC-88214", STUDY_UID)
+        return [detail for detail in details if detail.encode() in bytes_under(tmp_path)]
+
+    with open_store(NodeSettings(data_dir=tmp_path)) as store:
+        analyse(store)
+        deliver(store, reason="Quimby is not known here.")
+        assert len(found()) == 4
+        let_time_pass(store, 8 * DAY_S)
+        purge(store, WEEK)
+        assert found() == []
+
+
+def test_no_byte_is_left_among_the_patients_that_stay(tmp_path):
+    """SQLite moves rows about as its pages fill and split, and an old copy counts too."""
+    chance = random.Random(0)
+    numbers = chance.sample(range(10**6, 10**7), 3000)
+    with open_store(NodeSettings(data_dir=tmp_path)) as store:
+        with store.engine.begin() as connection:
+            done = {"state": "done", "routes": {}, "finished_at": 0}
+            named = [{"patient_id": f"ID#{number}", "patient_name": f"Name#{number}"} for number in numbers]
+            connection.execute(insert(jobs), [done | names for names in named])
+            grown = [{"job": at + 1, "reason": "x" * chance.randrange(1500)} for at in range(len(numbers))]
+            connection.execute(update(jobs).where(jobs.c.id == bindparam("job")), grown)
+        forget(store, range(1, 2001))
+        assert set(map(int, re.findall(rb"#(\d{7})", bytes_under(tmp_path)))) == set(numbers[2000:])
