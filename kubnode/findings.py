@@ -87,7 +87,7 @@ class Volume:
     @classmethod
     def regular(cls, hu: NDArray[np.int16], slice_mm: float, pixel_mm: float) -> Volume:
         """Untilted slices that touch, with square pixels."""
-        corners = np.outer(np.arange(len(hu)), [0.0, 0.0, -slice_mm])
+        corners = np.outer(np.arange(len(hu)), [0.0, 0.0, -slice_mm]).astype(np.float64)
         return cls(hu, corners, np.array([0.0, pixel_mm, 0.0]), np.array([pixel_mm, 0.0, 0.0]), slice_mm)
 
     @property

@@ -78,7 +78,7 @@ class VoxelMask:
     @property
     def indices(self) -> NDArray[np.intp]:
         """The slice, row and column of each voxel."""
-        return np.argwhere(self.voxels) + np.array(self.corner)
+        return np.asarray(np.argwhere(self.voxels) + np.array(self.corner))
 
     @property
     def sections(self) -> dict[int, Mask]:

@@ -17,7 +17,7 @@ from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.wrap import wrap_image, wrap_nifti
 from kubnode.findings import Analysis, Outcome
-from kubnode.pipeline import Result, process, process_dataset, process_datasets, reject, skip
+from kubnode.pipeline import Result, process, process_dataset, process_series, reject, skip
 from kubnode.results import wording
 from kubnode.service.logs import locate
 
@@ -43,9 +43,11 @@ def _process(job: Job, models: Models, spacing_mm: float | None) -> Result:
     path = job.files[0]
     try:
         if job.choice and job.choice.reason:
-            return skip(job.files, models, job.choice.reason, ["sc"] if job.choice.announce else [])
+            return skip(job.parts, models, job.choice.reason, ["sc"] if job.choice.announce else [])
+        if job.choice:
+            return process_series(job.parts, models)
         if is_nifti(path) and not holds_dicom(path):
-            return process_datasets(wrap_nifti(path), models)
+            return process_series(wrap_nifti(path), models)
         if is_picture(path) and not holds_dicom(path):
             return process_dataset(wrap_image(path, spacing_mm), models)
         return process(job.files, models)

@@ -12,7 +12,7 @@ from typing import NoReturn
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.imaging.ct.choose import Choice, choose
-from kubnode.imaging.ct.slices import Instance, describe, owner
+from kubnode.imaging.ct.series import Part
 from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.files import is_dicom, read_file
 from kubnode.imaging.scope import is_ct
@@ -30,23 +30,26 @@ _OUTPUT_NAME = re.compile(
 class Job:
     files: tuple[Path, ...]
     choice: Choice | None = None  # for CT in DICOM
+    parts: tuple[Part, ...] = ()  # its files, so that no header is parsed again
 
 
 @quietly()
 def plan_jobs(paths: Sequence[Path]) -> list[Job]:
     """One for each file, but for CT those that the node would make. In the order of their first files."""
     jobs = []
-    studies: dict[tuple[str, ...], dict[Path, Instance]] = defaultdict(dict)
+    studies: dict[tuple[str, ...], dict[Path, Part]] = defaultdict(dict)
     for path in paths:
         with suppress(Unreadable):  # its job will say why
             if holds_dicom(path) and is_ct(header := read_file(path, header_only=True)):
-                studies[owner(header)][path] = describe(header)
+                part = Part.of(path, header)
+                studies[part.owner][path] = part
                 continue
         jobs.append(Job((path,)))
     for study in studies.values():
-        for choice in choose(study.values()):
+        for choice in choose(part.instance for part in study.values()):
             uids = set(choice.uids)
-            jobs.append(Job(tuple(path for path, instance in study.items() if instance.uid in uids), choice))
+            parts = {path: part for path, part in study.items() if part.instance.uid in uids}
+            jobs.append(Job(tuple(parts), choice, tuple(parts.values())))
     order = {path: at for at, path in enumerate(paths)}
     return sorted(jobs, key=lambda job: order[job.files[0]])
 

@@ -17,6 +17,7 @@ _PREAMBLE_BYTES = 128
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which a file without a preamble starts
 _META_GROUP, _TRANSFER_SYNTAX = 0x0002, 0x00020010
 _MOST_META_ELEMENTS = 1000
+_BULK_BYTES = 2**26  # a larger value stays on disk until it is used, and so until its size has been checked
 
 
 def is_dicom(path: Path) -> bool:
@@ -35,11 +36,11 @@ def read_file(path: Path, *, header_only: bool = False) -> Dataset:
     try:
         with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
             _check_limits(content, header_only)
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only)
+        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only, defer_size=_BULK_BYTES)
         if not dataset:
             # pydicom drops all that it has read when compressed pixels end early. The header still says
             # whose film it was.
-            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=_BULK_BYTES)
     except tags.MALFORMED as error:
         raise Unreadable("The file is truncated or damaged: its header cannot be read.") from error
     if not tags.text(dataset.file_meta, "TransferSyntaxUID"):

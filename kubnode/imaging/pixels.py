@@ -102,14 +102,15 @@ def _check_syntax(dataset: Dataset, syntax: uid.UID) -> None:
 
 
 def _check_size(dataset: Dataset, syntax: uid.UID, count: int) -> None:
+    rows, columns = (int(tags.number(dataset, keyword) or 0) for keyword in ("Rows", "Columns"))
+    if rows * columns > MAX_PIXELS:
+        raise Unreadable(f"The image has {rows} x {columns} pixels; the limit is {MAX_PIXELS:,}.")
     content = next(iter(tags.values(dataset, "PixelData")), None)
     if not content or not isinstance(content, bytes):
         raise Unreadable("The file is truncated or incomplete: it has no pixel data.")
     rows, columns, samples, bits = (
         _required(dataset, keyword) for keyword in ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated")
     )
-    if rows * columns > MAX_PIXELS:
-        raise Unreadable(f"The image has {rows} x {columns} pixels; the limit is {MAX_PIXELS:,}.")
     if samples not in (1, 3):
         raise Unreadable(f"The image has {samples} samples to a pixel; only 1 and 3 can be read.")
     if bits not in (8, 16):

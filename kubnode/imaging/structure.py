@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
 
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_has_tag, dictionary_keyword, dictionary_VR
 from pydicom.valuerep import BYTES_VR, EXPLICIT_VR_LENGTH_32
 
 from kubnode.imaging.errors import Unreadable
@@ -52,8 +52,12 @@ def check_structure(content: Content, start: int, *, little_endian: bool, header
             raise Unreadable(f"The file has too many sequence items; the limit is {MAX_ITEMS:,}.")
         if count - items > MAX_ELEMENTS:
             raise Unreadable(f"The file has too many elements; the limit is {MAX_ELEMENTS:,}.")
-        if MAX_TEXT_BYTES < length <= len(content) and DicomDictionary.get(tag, ["UN"])[0] not in _BULKY_VRS:
-            name = DicomDictionary[tag][4]
+        if (
+            MAX_TEXT_BYTES < length <= len(content)
+            and dictionary_has_tag(tag)
+            and dictionary_VR(tag) not in _BULKY_VRS
+        ):
+            name = dictionary_keyword(tag)
             raise Unreadable(f"The file's {name} has {length:,} bytes; the limit is {MAX_TEXT_BYTES:,}.")
 
 

@@ -18,7 +18,7 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from kubnode.findings import Analysis, EarlierResult, Outcome
-from kubnode.imaging.ct.series import Parts
+from kubnode.imaging.ct.series import Part, Parts, Source
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import read_file
 from kubnode.imaging.scope import is_ct
@@ -44,6 +44,7 @@ __all__ = [
     "process",
     "process_dataset",
     "process_datasets",
+    "process_series",
     "reject",
     "skip",
     "warm_up",
@@ -76,7 +77,7 @@ def process(
 ) -> Result:
     """The result of one job. What it `replaces` is stated in it, and changes none of its UIDs."""
     if len(paths) > 1:
-        return _conclude(examine_series(paths, models.ct), kinds, replaces)
+        return process_series(paths, models, kinds, replaces)
     try:
         dataset = read_file(paths[0])
     except Unreadable as error:
@@ -90,7 +91,14 @@ def process_datasets(
 ) -> Result:
     if len(datasets) == 1 and not is_ct(datasets[0]):
         return _conclude(examine(datasets[0], models.kub), kinds, replaces)
-    return _conclude(examine_series(datasets, models.ct), kinds, replaces)
+    return process_series(datasets, models, kinds, replaces)
+
+
+@quietly()
+def process_series(
+    sources: Sequence[Source | Part], models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+) -> Result:
+    return _conclude(examine_series(sources, models.ct), kinds, replaces)
 
 
 def process_dataset(dataset: Dataset, models: Models, kinds: Collection[str] = KINDS) -> Result:
@@ -115,7 +123,11 @@ def abandon(
 
 @quietly()
 def skip(
-    paths: Sequence[Path], models: Models, reason: str, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+    paths: Sequence[Path | Part],
+    models: Models,
+    reason: str,
+    kinds: Collection[str] = KINDS,
+    replaces: Earlier = (),
 ) -> Result:
     """The result of CT files that are not to be analysed. With no `kinds`, not even a picture is drawn."""
     return _conclude(unseen_parts(Parts(paths), NotJudged(reason), models.ct, bool(kinds)), kinds, replaces)

@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from kubnode.findings import Extent, SideBasis, SizeBasis
 from kubnode.imaging.ct.choose import Choice
-from kubnode.imaging.ct.series import Parts, Source
+from kubnode.imaging.ct.series import Part, Parts, Source
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.scope import age_objection
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @quietly()
-def examine_series(sources: Sequence[Source], model: CtModel) -> Examination:
+def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examination:
     """The findings alone, of the first stack that can be judged. The slices may be in any order."""
     parts = Parts(sources)
     try:

@@ -26,7 +26,7 @@ _EVEN_MM = 0.02  # steps that differ by less are one spacing, rounded
 
 class Section(NamedTuple):
     number: int  # the stone's
-    index: int  # of the slice, in the volume
+    slice_index: int  # in the volume
     mask: Mask  # on the source's pixels
 
 
@@ -53,7 +53,7 @@ def place_frames(segmentation: Dataset, series: Series, sections: Sequence[Secti
             PixelMeasuresSequence=[_measures(series)],
         )
     ]
-    from_the_feet = sorted({section.index for section in sections}, reverse=True)
+    from_the_feet = sorted({section.slice_index for section in sections}, reverse=True)
     ranks = {index: rank for rank, index in enumerate(from_the_feet, 1)}
     segmentation.PerFrameFunctionalGroupsSequence = [
         _groups(number, ranks[index], series.frames[index]) for number, index, _ in sections

@@ -6,7 +6,7 @@ from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
-from kubnode.findings import AnyStone, CtStone, Level, Outcome, Stone
+from kubnode.findings import Analysis, AnyStone, CtStone, Level, Outcome, Stone
 from kubnode.imaging.ct.series import Series
 from kubnode.imaging.ct.slices import Frame
 from kubnode.results import codes, wording
@@ -19,6 +19,7 @@ _RADIOGRAPHY = Code("43468-8", "LN", "XR unspecified body region")
 _CT = Code("25045-6", "LN", "CT unspecified body region")
 _OBSERVER_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+_DERIVED = Code("126011", "DCM", "Derived Imaging Measurements")
 _SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
 _WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
 _WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
@@ -45,13 +46,15 @@ _LEVELS = {
 def encode_report(header: Header) -> Dataset:
     source, analysis, series = header.stand_in(), header.analysis, header.series
     groups: list[Any] = [_film_group(header, source, stone) for stone in analysis.film_stones]
-    if series and analysis.stones:
-        groups = [*(_ct_group(header, series, stone) for stone in analysis.ct_stones), _burden_group(header)]
+    if series:
+        groups = [_ct_group(header, series, stone) for stone in analysis.ct_stones]
     content = sr.MeasurementReport(
         observation_context=_observer(header),
         procedure_reported=_CT if series else _RADIOGRAPHY,
         imaging_measurements=groups or [_whole_group(header, source)],
     )[0]
+    if analysis.ct_stones:
+        content.ContentSequence.append(_burden(analysis))
     content.ContentSequence.append(_evaluations(header))
     report = sr.ComprehensiveSR(evidence(header, source), content, is_complete=True, **header.arguments("sr"))
     if series:
@@ -121,13 +124,10 @@ def _stone_group(
     return group
 
 
-def _burden_group(header: Header) -> sr.MeasurementsAndQualitativeEvaluations:
-    cut = any(stone.cut_by_edge for stone in header.analysis.stones)
-    return sr.MeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(result_uid(header.key, "burden"), "All stones"),
-        algorithm_id=_algorithm(header),
-        measurements=[_size(_VOLUME, header.analysis.burden_mm3, _CUBIC_MILLIMETRE, cut, _TOTAL)],
-    )
+def _burden(analysis: Analysis) -> sr.ContainerContentItem:
+    """Not a measurement group: OHIF shows nothing of a report in which one has no outline."""
+    cut = any(stone.cut_by_edge for stone in analysis.stones)
+    return _container(_DERIVED, *_size(_VOLUME, analysis.burden_mm3, _CUBIC_MILLIMETRE, cut, _TOTAL))
 
 
 def _whole_group(header: Header, source: Dataset) -> sr.MeasurementsAndQualitativeEvaluations:
@@ -166,12 +166,13 @@ def _summary(header: Header) -> Code:
 
 
 def _evaluations(header: Header) -> sr.ContainerContentItem:
-    container = sr.ContainerContentItem(
-        _EVALUATIONS, is_content_continuous=False, relationship_type="CONTAINS"
-    )
-    container.ContentSequence = sr.ContentSequence(
-        [sr.CodeContentItem(_SUMMARY, _summary(header), "CONTAINS"), _comment(header.comments())]
-    )
+    summary = sr.CodeContentItem(_SUMMARY, _summary(header), "CONTAINS")
+    return _container(_EVALUATIONS, summary, _comment(header.comments()))
+
+
+def _container(name: Code, *items: sr.ContentItem) -> sr.ContainerContentItem:
+    container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
+    container.ContentSequence = sr.ContentSequence(items)
     return container
 
 

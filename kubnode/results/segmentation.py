@@ -34,7 +34,7 @@ def encode_series_segmentation(header: Header, series: Series) -> Dataset:
         for index, mask in reversed(series.source_masks(stone.mask).items())
     ]
     shape = series.frames[0].grid.shape
-    segmentation = _encode(header, [(section.index, section.mask) for section in sections], shape)
+    segmentation = _encode(header, [(section.slice_index, section.mask) for section in sections], shape)
     place_frames(segmentation, series, sections)
     return header.finish(segmentation)
 

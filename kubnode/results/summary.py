@@ -16,7 +16,7 @@ def summarise(
     source: Dataset, uids: Sequence[str], analysis: Analysis, series: Series | None = None
 ) -> dict[str, Any]:
     """What was analysed and found, without a word about the patient."""
-    entry = {
+    entry: dict[str, Any] = {
         "modality": tags.term(source, "Modality") or None,
         "series_uid": tags.text(source, "SeriesInstanceUID") or None,
         "source_uids": list(uids),

@@ -5,14 +5,18 @@ import re
 import shutil
 
 import cv2
+import nibabel
+import numpy as np
 import pydicom
 import pytest
 from typer.testing import CliRunner
 
 from kubnode.cli import app
 from kubnode.imaging.syntaxes import decodable_syntaxes
+from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from tests.support.films import changed, save
+from tests.support.series import save_series
 
 
 @pytest.fixture(scope="module")
@@ -120,3 +124,17 @@ def test_no_public_test_file_is_reported_as_a_negative_kub(shared_data, tmp_path
         causes = {"ct": "Too few slices|Hounsfield|repeat positions", "spacing": "lateral or oblique"}
         assert re.search(causes.get(name.split("-")[0], "abdom"), entry["reason"]), entry
         assert not entry["outputs"], entry
+
+
+def test_a_ct_series_gives_the_same_stones_as_dicom_and_as_nifti(tmp_path):
+    phantom = make_ct_phantom()
+    save_series(phantom.datasets()[::-1], tmp_path / "in" / "dicom")
+    right_front_up = np.diag([-0.8, -0.8, -3, 1])
+    nibabel.save(nibabel.Nifti1Image(phantom.hu.T, right_front_up), tmp_path / "in" / "scan.nii")
+    run, entries = analyze(tmp_path / "in", out=tmp_path / "out")
+    assert run.exit_code == 0
+    assert [(entry["modality"], entry["slices"]) for entry in entries] == [("CT", len(phantom.hu))] * 2
+    measures = [[(stone["long_axis_mm"], stone["volume_mm3"]) for stone in one["stones"]] for one in entries]
+    assert measures[0] == measures[1]
+    assert places(entries[0]) == places(entries[1]) == {(stone.side, stone.site) for stone in phantom.stones}
+    assert "in the left kidney" in run.output

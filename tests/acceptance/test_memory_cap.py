@@ -74,6 +74,13 @@ def huge_file(folder):
         file.truncate(limits.MAX_FILE_BYTES + 2)
 
 
+def huge_film(folder):
+    film = changed(radiograph(picture()), Rows=20000, Columns=20000, PixelData=None)
+    with save(film, folder / "file").open("ab") as file:
+        file.write(element((0x7FE0, 0x0010), 800_000_000, b"OW"))
+        file.truncate(file.tell() + 800_000_000)
+
+
 def lying_codestream(folder):
     film = radiograph(picture())
     film.compress(uid.JPEGLSLossless)
@@ -106,9 +113,7 @@ BOMBS = {
     ],
     "inflates to more than the limit of 512 MiB": [deflated_zeros],
     "larger than the limit of 2,176 MiB": [huge_file],
-    "60000 x 60000 pixels; the limit is 100,000,000": [
-        lambda folder: save(changed(radiograph(picture()), Rows=60000, Columns=60000), folder / "file")
-    ],
+    "20000 x 20000 pixels; the limit is 100,000,000": [huge_film],
     "compressed pixel data hold 60000 x 60000": [lying_codestream],
     "hold more samples than the header gives": [endless_runs],
     "20 x 9000 x 9000 voxels; the limit is 1,073,741,824": [

@@ -1,6 +1,7 @@
 """What a radiologist sees in OHIF, read from screenshots. They stay in each test's temporary folder."""
 
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from tests.support.orthanc import Orthanc
 from tests.support.programs import wait_until
 from tests.support.results import Dictated
 
+PANE = "[data-cy=viewport-pane]"
 THUMBNAIL = "[data-cy=study-browser-thumbnail]"
 NO_THUMBNAIL = "[data-cy=study-browser-thumbnail-no-image]"
 
@@ -59,7 +61,7 @@ class Study:
 
     def _wait_for(self, source, path, marks, timeout=180):
         def shown():
-            self.page.locator("[data-cy=viewport-pane]").screenshot(path=path)
+            self.page.locator(PANE).screenshot(path=path)
             picture = register(cv2.imread(str(path))[..., ::-1], source)
             return [picture] if picture is not None and all(coloured(picture)[m].any() for m in marks) else []
 
@@ -134,23 +136,29 @@ def test_a_single_segment_is_drawn_on_a_full_size_inverted_film(viewer, tmp_path
     assert_segments_lie_on_the_stones(study, tmp_path / "seg.png")
 
 
-def test_a_ct_segment_is_drawn_on_its_stone_and_on_no_other_slice(viewer, tmp_path):
+def test_a_ct_segment_is_drawn_on_its_stone_and_not_on_the_next_slice(viewer, tmp_path):
     orthanc, open_study = viewer
-    phantom = make_ct_phantom(stones=THREE_STONES[:1], span_mm=(-170, -60))
+    phantom = make_ct_phantom(stones=THREE_STONES[:1], slice_mm=4, span_mm=(-130, -85))
     [truth], slices = phantom.stones, phantom.datasets()
     stone = CtStone(1, truth.side, truth.site, None, truth.long_axis_mm, 100, 800, 900, 0.9, truth.mask)
-    result = process_datasets(slices, Dictated((stone,)), ["seg"])
-    for instance in (*slices, result.objects["seg"]):
+    for instance in (*slices, process_datasets(slices, Dictated((stone,)), ["seg"]).objects["seg"]):
         orthanc.store(instance)
     page = open_study(slices[0].StudyInstanceUID)
-    pane = page.locator("[data-cy=viewport-pane]")
-    page.wait_for_timeout(15000)
+    pane, stones = page.locator(PANE), truth.mask.on(phantom.hu.shape)
+
+    def shows_its_part_of_the_stone(index):
+        pane.screenshot(path=tmp_path / f"{index}.png")
+        grey = np.interp(phantom.hu[index], (-160, 240), (0, 255)).astype(np.uint8)
+        picture = register(cv2.imread(str(tmp_path / f"{index}.png"))[..., ::-1], grey)
+        if picture is None or f"({index + 1}/{len(slices)})" not in pane.inner_text():
+            return False
+        drawn, near = coloured(picture), cv2.dilate(stones[index].astype(np.uint8), None, iterations=2) > 0
+        return drawn[stones[index]].sum() >= 0.85 * stones[index].sum() and not drawn[~near].any()
+
+    wait_until(partial(shows_its_part_of_the_stone, 0), "the first slice", 180)
     page.locator(f"{NO_THUMBNAIL}:has(:text-is('SEG'))").dblclick()
-    page.wait_for_timeout(15000)
-    page.screenshot(path="/tmp/dicom-v1.png")
-    print(pane.inner_text(), truth.mask.box)
-    pane.hover()
-    page.mouse.wheel(0, 100)
-    page.wait_for_timeout(3000)
-    print(pane.inner_text())
-    page.screenshot(path="/tmp/dicom-v2.png")
+    for index in range(truth.mask.box[0].start, truth.mask.box[0].stop + 1):  # OHIF opens at the first
+        wait_until(partial(shows_its_part_of_the_stone, index), f"slice {index}; see {tmp_path}", 180)
+        pane.hover()
+        page.mouse.wheel(0, 100)
+    page.close()

@@ -28,7 +28,7 @@ STONES = (
 
 @dataclass(frozen=True)
 class Dictated:
-    """Reports `stones` on any film or volume. Where `abdominal` is false, it skips the film as another body part."""
+    """Reports `stones` on any film or volume. Where `abdominal` is false, it sees another body part."""
 
     stones: tuple = STONES
     abdominal: bool = True

@@ -7,9 +7,12 @@ import highdicom as hd
 import numpy as np
 import pytest
 from pydicom import uid
+from pydicom.sr.codedict import codes
 
 from kubnode.findings import EarlierResult, KeySlice, Outcome
 from kubnode.imaging.ct.series import read_series
+from kubnode.imaging.ct.slices import describe
+from kubnode.imaging.files import read_file
 from kubnode.pipeline import abandon, examine_series, process, process_datasets, skip
 from kubnode.results.origin import is_own_result, is_unedited_segmentation
 from tests.support.encodings import TRANSCODINGS, as_htj2k
@@ -76,7 +79,10 @@ def test_the_report_and_the_summary_hold_each_measure_and_the_burden(first, tmp_
             "111012": (90, "%"),
         }
         assert group.finding_sites[0].laterality.meaning.lower() == stone["side"]
-    [total] = content.get_image_measurement_groups()[0].get_measurements()
+    [total] = hd.sr.utils.find_content_items(content[0], name=codes.DCM.DerivedImagingMeasurements)[
+        0
+    ].ContentSequence
+    assert not content.get_image_measurement_groups()  # one without an outline would blank OHIF
     assert total.value == summary["burden_mm3"] == sum(stone["volume_mm3"] for stone in summary["stones"])
     assert (summary["modality"], summary["slices"], len(summary["source_uids"])) == ("CT", 20, 20)
 
@@ -121,7 +127,12 @@ def test_a_classifier_says_stone_present_shows_its_key_slices_and_outlines_nothi
     assert_valid(result.objects, tmp_path)
 
 
-def test_slices_in_any_order_and_any_lossless_syntax_give_the_same_result(first, slices, tmp_path):
+@pytest.mark.parametrize("as_if_large", [False, True])
+def test_slices_in_any_order_and_any_lossless_syntax_give_the_same_result(
+    as_if_large, first, slices, tmp_path, monkeypatch
+):
+    if as_if_large:  # so that the pixels are read apart from the header
+        monkeypatch.setattr("kubnode.imaging.files._BULK_BYTES", 100)
     as_htj2k(slices[-1], tmp_path)
     as_htj2k(slices[-2], tmp_path, uid.HTJ2KLosslessRPCL)
     slices[-3].compress(uid.JPEG2000Lossless, generate_instance_uid=False)
@@ -252,3 +263,21 @@ def test_a_series_that_is_skipped_abandoned_or_has_lost_a_file_still_says_so(fir
     ]
     assert len({first.key, *(one.key for one in results)}) == 4
     assert examine_series([], MODEL).analysis.reason == "There are no slices."
+
+
+def test_real_slices_in_each_lossless_syntax_and_a_real_enhanced_file_are_read(shared_data):
+    folder = shared_data / "dicom"
+    names = ["bigendianexplicit", "deflatedexplicitvrlittleendian", "implicit", "jpeg2000losslessonly"]
+    names += ["jpeglslossless", "jpegprocess14", "jpegprocess14sv1", "littleendianexplicit", "rlelossless"]
+    stacked = [
+        changed(
+            read_file(folder / f"ct-syntax-{name}.dcm"),
+            SOPInstanceUID=f"1.{at}",
+            ImagePositionPatient=[0, 0, at],
+        )
+        for at, name in enumerate(names)
+    ]
+    hu = read_series(stacked).volume.hu
+    assert (hu == np.maximum(stacked[0].pixel_array + int(stacked[0].RescaleIntercept), -1024)).all()
+    perfusion = describe(read_file(folder / "ct-enhanced-multiframe.dcm"))
+    assert [frame.position_mm[2] for frame in perfusion.frames] == [-159, -149]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +30,6 @@ AIR_HU = -1024
 
 _DENSEST_TISSUE_HU = 3000
 _LIGHTEST_TISSUE_HU = -500
-_MOST_THREADS = 4
 
 Source = Path | Dataset
 
@@ -56,23 +53,37 @@ class Series:
         return {at: back.apply_to_mask(part, (rows, columns)) for at, part in mask.sections.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An instance whose header has been read."""
+
+    source: Source
+    instance: Instance
+    owner: tuple[str, ...]
+
+    @classmethod
+    def of(cls, source: Source, header: Dataset) -> Part:
+        return cls(source, describe(header), owner(header))
+
+
 class Parts:
     """The instances of one job, known by their headers alone."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[Source | Part]) -> None:
         self._sources: dict[str, Source] = {}
         self.instances: dict[str, Instance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
         for source in sources:
             try:
-                header = _open(source, header_only=True)
+                part = (
+                    source if isinstance(source, Part) else Part.of(source, _open(source, header_only=True))
+                )
             except Unreadable as error:
                 self.damage.append(error)
                 continue
-            instance = describe(header)
-            self._sources[instance.uid], self.instances[instance.uid] = source, instance
-            self.owners.add(owner(header))
+            self._sources[part.instance.uid], self.instances[part.instance.uid] = part.source, part.instance
+            self.owners.add(part.owner)
 
     @cached_property
     def choices(self) -> list[Choice]:
@@ -100,8 +111,8 @@ class Parts:
         targets: dict[str, dict[int, NDArray[np.int16]]] = defaultdict(dict)
         for frame, target in zip(stack.frames, hu, strict=True):
             targets[frame.uid][frame.number] = turn.inverse.apply(target)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            lossy = list(pool.map(lambda uid: _fill(self._sources[uid], targets[uid]), targets))
+        # Threads would gain nothing: every decoder holds the interpreter's lock.
+        lossy = [_fill(self._sources[uid], places) for uid, places in targets.items()]
         if hu.min() > _LIGHTEST_TISSUE_HU:
             raise NotJudged(f"{traits.NOT_HU} Nothing in the images is as light as air.")
         return Series(_place(hu, stack, turn), stack, turn, any(lossy))
@@ -159,9 +170,8 @@ def _axes(grid: Grid, turn: Orientation) -> NDArray[np.float64]:
     steps = np.array([grid.orientation[3:], grid.orientation[:3]]) * np.array(grid.spacing_mm)[:, None]
     corners = turn.apply(np.indices((2, 2)).transpose(1, 2, 0))  # which corner of the source each one was
     first = corners[0, 0]
-    return (
-        np.array([first * np.subtract(grid.shape, 1), corners[1, 0] - first, corners[0, 1] - first]) @ steps
-    )
+    in_pixels = [first * np.subtract(grid.shape, 1), corners[1, 0] - first, corners[0, 1] - first]
+    return np.asarray(np.array(in_pixels) @ steps)
 
 
 def _place(hu: NDArray[np.int16], stack: Stack, turn: Orientation) -> Volume:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
@@ -74,6 +74,9 @@ def find_stacks(series: Sequence[Instance]) -> list[Stack]:
     """The same, whatever the order of `series`."""
     first = min(series, key=lambda instance: instance.uid)
     frames = sorted((frame for instance in series for frame in instance.frames), key=_as_acquired)
+    if len({frame.grid.frame_of_reference for frame in frames}) > max(len(frames) / 2, 1):
+        # Some de-identifiers give each slice a frame of reference of its own.
+        frames = [replace(frame, grid=replace(frame.grid, frame_of_reference="")) for frame in frames]
     stacks = []
     for on_one_grid in _by_grid(frames):
         runs = sorted(_runs(on_one_grid), key=lambda run: _as_acquired(run[0]))

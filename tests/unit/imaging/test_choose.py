@@ -203,6 +203,14 @@ def test_rounding_of_the_orientation_splits_no_series():
     assert [len(choice.uids) for choice in choose(map(describe, wobbly))] == [20]
 
 
+def test_uids_that_a_de_identifier_made_up_for_each_slice_split_no_series():
+    scrambled = [
+        describe(changed(one, FrameOfReferenceUID=f"1.{at}", IrradiationEventUID=f"2.{at}"))
+        for at, one in enumerate(headers())
+    ]
+    assert analysed(scrambled) == {uids(scrambled)}
+
+
 def test_an_enhanced_file_with_two_acquisitions_is_one_job():
     whole = enhanced(headers(AcquisitionNumber=1) + headers(AcquisitionNumber=2))
     [choice] = choose([describe(whole)])

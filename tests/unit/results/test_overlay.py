@@ -5,12 +5,29 @@ import numpy as np
 import pytest
 from PIL import ImageDraw
 
-from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis, Stone
-from kubnode.geometry import Mask, Orientation
+from kubnode.findings import (
+    Analysis,
+    CtStone,
+    Extent,
+    Film,
+    Level,
+    ModelIdentity,
+    Outcome,
+    Side,
+    SideBasis,
+    Site,
+    SizeBasis,
+    Stone,
+)
+from kubnode.geometry import Mask, Orientation, VoxelMask
+from kubnode.imaging.ct.series import read_series
 from kubnode.results import wording
 from kubnode.results.overlay import style
 from kubnode.results.overlay.film import draw_overlay
+from kubnode.results.overlay.keys import draw_key_images
+from kubnode.results.overlay.overview import draw_overview
 from kubnode.results.overlay.page import FILM_BOX, GUTTER
+from tests.support.series import ct_series
 
 MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
 SHAPE = (FILM_BOX[0], 900)  # shown pixel for pixel
@@ -43,11 +60,12 @@ def coloured(picture):
 @pytest.fixture
 def written(monkeypatch):
     """Each piece of text as it is drawn. Fails on one that leaves the picture or touches another."""
-    pieces, boxes, draw_text = [], [], ImageDraw.ImageDraw.text
+    pieces, canvases, draw_text = [], {}, ImageDraw.ImageDraw.text
 
     def record(draw, xy, text, fill, font, anchor, **options):
         left, top, right, bottom = draw.textbbox(xy, text, font, anchor)
         assert 0 <= left <= right <= draw.im.size[0] and 0 <= top <= bottom <= draw.im.size[1], text
+        boxes = canvases.setdefault(draw.im.size, [])  # numbers are drawn on the view, before it is pasted
         assert not any(left < r and x < right and top < b and y < bottom for x, y, r, b in boxes), text
         boxes.append((left, top, right, bottom))
         pieces.append(" ".join(text.split()))
@@ -165,3 +183,30 @@ def test_a_stone_in_the_corner_is_marked():
     corner = replace(analysis.stones[0], source_mask=Mask(0, 0, np.ones((1, 1), bool)))
     shown = film_part(draw_overlay(film, replace(analysis, stones=(corner,))))
     assert (shown[:70, :70] == style.STONE).all(axis=2).sum() > 300
+
+
+def ct_scene(count):
+    """With the longest words that a stone can have."""
+    stones = []
+    for at in range(count):
+        mask = VoxelMask((2 * (at // 5), 18, 9 * (at % 5)), np.ones((1, 1, 1), bool))
+        place = Side.RIGHT, Site.URETER, Level.MIDDLE
+        stones.append(CtStone(at + 1, *place, 100.0, 150_000, 2000, 3071, 0.9, mask, cut_by_edge=True))
+    not_assessed = ("bladder", "part of the left kidney", "part of the right kidney", "the lower ureters")
+    analysis = Analysis(Outcome.STONES, MODEL, tuple(stones), None, not_assessed, side_basis=SideBasis.TAG)
+    return read_series(ct_series()), replace(analysis, extent=Extent(1234, 2000, 0.625, 650, True))
+
+
+@pytest.mark.parametrize("count", [1, 15, 46])
+def test_a_cts_overview_is_legible(count, written):
+    series, analysis = ct_scene(count)
+    draw_overview(series, analysis)
+    assert all(statement in " ".join(written) for statement in wording.statements(analysis))
+    assert written.count("at least 150000 mm3") == min(count, 45)
+
+
+def test_a_key_image_is_legible_and_stands_on_its_own(written):
+    series, analysis = ct_scene(2)
+    next(draw_key_images(series, analysis))
+    said = ["Stone 1: right middle ureter", "Bone", *wording.limits(analysis), wording.RESEARCH_USE]
+    assert all(statement in " ".join(written) for statement in said)
