@@ -66,20 +66,18 @@ class Store:
 @contextmanager
 def open_store(settings: NodeSettings) -> Iterator[Store]:
     """Raises ConfigError if the folder or the database cannot be used."""
-    key = "node.database" if settings.database else "node.data_dir"
     try:
         make_private_folder(settings.data_dir)
         engine = _connect(settings)
         if not _is_up_to_date(engine):
-            _migrate(engine, key)
+            _migrate(engine, _key(settings))
         with _reading(engine) as connection:
             spool = Spool(settings.data_dir / "spool" / connection.execute(select(spools)).scalar_one())
         spool.create()
     except OSError as error:
         raise ConfigError(f"node.data_dir: cannot write to {error.filename}: {error.strerror}") from error
     except DBAPIError as error:
-        fault = DatabaseAway if _may_pass(error) else ConfigError
-        raise fault(f"{key}: cannot open the database: {describe(error)}") from error
+        raise unusable(settings, error) from error
     try:
         yield Store(engine, spool)
     finally:
@@ -89,6 +87,15 @@ def open_store(settings: NodeSettings) -> Iterator[Store]:
 def describe(error: SQLAlchemyError) -> str:
     """The driver's first line. The later ones may quote a row, and so a patient."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
+def unusable(settings: NodeSettings, error: DBAPIError) -> ConfigError:
+    fault = DatabaseAway if _may_pass(error) else ConfigError
+    return fault(f"{_key(settings)}: cannot open the database: {describe(error)}")
+
+
+def _key(settings: NodeSettings) -> str:
+    return "node.database" if settings.database else "node.data_dir"
 
 
 def _may_pass(error: DBAPIError) -> bool:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import structlog
+from sqlalchemy.exc import DBAPIError
 
 from kubnode.config import Config, ConfigError
 from kubnode.jobs import processes
-from kubnode.jobs.store import DatabaseAway, Store, open_store
+from kubnode.jobs.store import DatabaseAway, Store, open_store, unusable
 from kubnode.network.receiver import Receiver
 from kubnode.service.analyst import Analyst
 from kubnode.service.child import NoModel, load_configured
@@ -42,7 +43,7 @@ class Node:
     analyst: Analyst | None
 
     def faults(self) -> list[str]:
-        """Why this process cannot do its work now. None means that it is ready."""
+        """Why this process cannot do its work now. With none, it is ready."""
         faults = [self.analyst.fault] if self.analyst else []
         if Role.RECEIVER in self.process.roles:
             try:
@@ -78,9 +79,12 @@ def running_node(
             analyst.spawn()  # the models load while the rest is made ready
         store = _open_when_there(stack, config)
         node = Node(LiveConfig(config), store, _process(config, roles, store), analyst)
-        _serve(stack, node, roles)
-        log.info("started", roles=node.process.roles, silent=config.node.silent or None)
-        yield node
+        try:
+            _serve(stack, node, roles)
+            log.info("started", roles=node.process.roles, silent=config.node.silent or None)
+            yield node  # the console starts in the block
+        except DBAPIError as error:
+            raise unusable(config.node, error) from error
         log.info("stopping")
     log.info("stopped")
 

@@ -15,9 +15,10 @@ from pydicom import uid
 from sqlalchemy import update
 
 from kubnode.analysis.bundle import shipped_folder
-from kubnode.jobs.tables import deliveries, jobs
+from kubnode.jobs.tables import deliveries, jobs, studies
 from kubnode.phantom.kub import make_phantom
 from tests.support.films import changed, full_size_cr, save
+from tests.support.jobs import rows
 from tests.support.node import Archive, Node, film, peer, send_bytes
 from tests.support.orthanc import Orthanc
 from tests.support.programs import free_port, wait_until
@@ -46,6 +47,7 @@ def site(tmp_path_factory):
         node = Node(
             folder / "node",
             port=port,
+            node={"quiet_s": 0},
             room={"ae_title": "CR1", "results_to": ["viewer", "reports"]},
             pacs=peer(orthanc.ae_title, orthanc.dicom_port),
             viewer=viewer.peer | {"results": ["sc", "gsps"]},
@@ -129,6 +131,7 @@ def test_no_odd_file_stops_the_node_or_passes_for_a_negative(site, shared_data, 
         else:
             assert response.Status == 0, path.name
 
+    wait_until(lambda: not rows(node.store, studies, studies.c.due_at.is_not(None)), "the CT files' jobs")
     assert set(declined) <= {uid.JPEGExtended12Bit}
     for job in node.settled(before + 1)[before:]:
         assert job.state in ("skipped", "failed") and job.reason

@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 from structlog.testing import capture_logs
 
-from kubnode.config import edit
+from kubnode.config import ConfigError, edit
 from kubnode.jobs.tables import jobs, processes
 from kubnode.service.roles import Role
 from tests.support.jobs import rows
@@ -146,3 +146,23 @@ def test_roles_apart_outlast_a_restart_of_postgres(tmp_path, postgres_server, po
             assert [job.state for job in receiver.settled(2)] == ["done", "done"]
             assert len(list(receiver.store.spool.images.iterdir())) == 2
     assert len({each.SOPInstanceUID for each in pacs.stored}) == 6
+
+
+def test_a_start_waits_for_the_database_and_a_fault_later_in_it_gets_one_line(
+    tmp_path, postgres_server, postgres_url, monkeypatch
+):
+    node = Node(tmp_path, node={"database": postgres_url})
+    postgres_server.stop()
+    # It comes back in the first pause between tries, and goes again once it has been opened.
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda seconds: postgres_server.start())
+    monkeypatch.setattr("kubnode.service.node.time", clock)
+    monkeypatch.setattr("kubnode.jobs.processes.enrol", lambda *arguments: postgres_server.stop())
+    try:
+        with (
+            pytest.raises(ConfigError, match=r"^node.database: cannot open") as error,
+            node.scripted(Role.SENDER),
+        ):
+            pass
+    finally:
+        postgres_server.start()
+    assert node.data_dir.joinpath("spool").exists() and "\n" not in str(error.value)
