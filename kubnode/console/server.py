@@ -16,6 +16,7 @@ from kubnode.console.certificate import certificate_for
 from kubnode.console.password import first_password
 from kubnode.console.site import Site
 from kubnode.jobs.store import Store
+from kubnode.service.loop import surviving
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
 
@@ -51,8 +52,9 @@ def serving(
         ) from error
     with _listen(settings) as listener:
         url = _url(settings, listener.getsockname()[1], secure=certificate is not None)
-        if pages and (password := first_password(store)):
-            log.warning("console password, shown only this once", password=password)
+        with surviving("console password"):  # the database may have just gone away
+            if pages and (password := first_password(store)):
+                log.warning("console password, shown only this once", password=password)
         server = uvicorn.Server(options)
         thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
         thread.start()

@@ -26,7 +26,8 @@ def node(request, tmp_path_factory):
         server = stack.enter_context(postgres()) if request.param == "postgres" else None
         settings = {"database": server("console")} if server else {}
         pacs = stack.enter_context(echoing_archive())
-        node = stack.enter_context(console(tmp_path_factory.mktemp("node"), node=settings, pacs=pacs.peer))
+        tables = {"node": settings, "limits": {"free_disk_mib": 1}, "pacs": pacs.peer}
+        node = stack.enter_context(console(tmp_path_factory.mktemp("node"), **tables))
         node.pacs, node.server = pacs, server
         node.first = study(PatientName="Müller^Zoë", SpecificCharacterSet="ISO_IR 192")
         node.analysed(node.first)
@@ -187,7 +188,7 @@ def test_node_that_cannot_work_is_alive_and_not_ready(node):
         node.server.stop()
         assert "The database does not answer" in words_of(node.web.get("/jobs"))
     else:
-        node.edit("[node]", f"[limits]\nfree_disk_mib = {2**30}\n[node]")
+        node.edit("free_disk_mib = 1", f"free_disk_mib = {2**30}")
     answer = node.web.get("/readyz")
     assert answer.status_code == 503 and ("database" if node.server else "disk") in answer.text
     assert node.web.get("/healthz").status_code == 200

@@ -13,9 +13,9 @@ from kubnode.console.overview import read_peers
 from kubnode.console.pages.peer_form import ITSELF, PeerForm
 from kubnode.console.render import link, plural
 from kubnode.console.viewer import LoggedIn, Viewer
-from kubnode.jobs import actions, audit, stats
+from kubnode.jobs import actions, stats
 from kubnode.jobs.contacts import note_call
-from kubnode.jobs.parcels import cancel_for_peer, hasten
+from kubnode.jobs.parcels import hasten
 from kubnode.network.sender import Sender
 
 router = APIRouter(prefix="/peers")
@@ -115,20 +115,11 @@ def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
 def remove(viewer: LoggedIn, name: str) -> Response:
     _waiting(viewer, name)
     try:
-        if name in viewer.config.peers:
-            count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
-        else:
-            count = _cancel_what_is_left(viewer, name)
+        count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
     return viewer.send_to(where, f"Peer {name} is removed, and {plural(count, 'waiting object')} cancelled.")
-
-
-def _cancel_what_is_left(viewer: Viewer, name: str) -> int:
-    with viewer.store.engine.begin() as connection:
-        audit.record(connection, "peer removed", viewer.actor, peer=name)
-        return cancel_for_peer(connection, name)
 
 
 def _waiting(viewer: Viewer, name: str) -> int:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from kubnode.console.guesses import Guesses, TooManyGuesses
-from kubnode.console.timeline import SHOWN, timeline
+from kubnode.console.timeline import timeline
 from kubnode.console.words import person
 from kubnode.jobs.records import Event, Story
 from kubnode.jobs.stats import Spread
@@ -25,13 +25,18 @@ def test_wrong_guesses_shut_out_only_their_address_and_only_for_a_while():
     assert guesses.judge("a", lambda: True)
 
 
-def test_timeline_of_a_long_outage_keeps_both_ends():
+def test_timeline_folds_the_tries_of_an_outage_and_not_a_later_resend():
     objects = [SimpleNamespace(id=number, peer="pacs", kind=kind) for number, kind in ((1, "sc"), (2, "sr"))]
-    states = ["pending", "sending"] * 500 + ["sent"]
+    states = ["pending", "sending"] * 500 + ["sent", "pending"]
     events = [Event(at, each.id, state, None) for at, state in enumerate(states) for each in objects]
-    first, left_out, last = timeline(Story(SimpleNamespace(deliveries=objects), (), events))
-    assert (first[0].at, left_out, len(last)) == (0, len(states) - 2 * SHOWN, SHOWN)
-    assert (last[-1].subject, last[-1].state) == ("2 objects for pacs", "sent")
+    steps = timeline(Story(SimpleNamespace(deliveries=objects), (), events))
+    assert {step.subject for step, _ in steps} == {"2 objects for pacs"}
+    assert [(step.state, len(times), times[-1]) for step, times in steps] == [
+        ("pending", 500, 998),
+        ("sending", 500, 999),
+        ("sent", 1, 1000),
+        ("pending", 1, 1001),
+    ]
 
 
 def test_spread_is_by_rank():
