@@ -41,7 +41,12 @@ def admit(config: Config, call: Call) -> Caller:
         return Caller(None, call.calling_ae, call.address)
     titled = [name for name, peer in config.peers.items() if peer.ae_title == call.calling_ae]
     if not titled:
-        raise Rejected("No peer has this AE title.")
+        hints = [
+            f' peers.{name} has "{peer.ae_title}", and case counts.'
+            for name, peer in config.peers.items()
+            if peer.ae_title.lower() == call.calling_ae.lower()
+        ]
+        raise Rejected("".join(["No peer has this AE title.", *hints[:1]]))
     placed = [name for name in titled if any(_covers(entry, source) for entry in config.peers[name].sources)]
     if not placed:
         raise Rejected(f"This address is not in peers.{titled[0]}.allow_from, which is its host by default.")

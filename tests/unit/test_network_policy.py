@@ -35,6 +35,7 @@ def test_a_caller_is_known_by_title_and_address(title, address, peer):
     ("calling", "called", "address", "reason"),
     [
         ("STRANGER", "KUBNODE", "192.0.2.1", "No peer has this AE title"),
+        ("cr1", "KUBNODE", "127.0.0.1", 'peers.room has "CR1", and case counts'),
         ("PACS", "KUBNODE", "127.0.0.1", "allow_from"),
         ("VIEWER", "KUBNODE", "192.0.2.3", "allow_from"),
         ("PACS", "OTHER", "192.0.2.1", "AE title is KUBNODE"),
