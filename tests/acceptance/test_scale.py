@@ -15,13 +15,13 @@ from sqlalchemy import select
 
 from benchmarks.faults.processes import Serve
 from kubnode.config import load_config
-from kubnode.jobs.history import list_jobs
 from kubnode.jobs.store import open_store
 from kubnode.jobs.tables import events
 from kubnode.network.sender import Sender, Verdict
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from tests.support.films import save
+from tests.support.jobs import list_jobs
 from tests.support.node import Archive, Node
 from tests.support.postgres import postgres
 from tests.support.programs import free_port, wait_until

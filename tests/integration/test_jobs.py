@@ -12,13 +12,12 @@ from kubnode.config import ConfigError, NodeSettings
 from kubnode.jobs import audit, contacts, processes
 from kubnode.jobs.arrivals import Terms
 from kubnode.jobs.attempts import claim_job, put_job_back
-from kubnode.jobs.history import list_jobs
 from kubnode.jobs.leases import LeaseLost, expire_leases
 from kubnode.jobs.parcels import cancel_for_peer, claim_parcel
 from kubnode.jobs.retention import DAY_S, make_room, purge
 from kubnode.jobs.store import open_store
 from kubnode.jobs.tables import events, rejections
-from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
+from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, list_jobs, queue, rows
 
 
 def test_a_job_is_there_after_a_restart(settings):

@@ -10,6 +10,7 @@ from kubnode.jobs.attempts import claim_job, commit_job
 from kubnode.jobs.parcels import claim_parcel
 from kubnode.jobs.report import Report
 from kubnode.jobs.retention import Retention
+from kubnode.jobs.search import Filters, every_match
 from kubnode.jobs.spool import result_file
 from kubnode.jobs.tables import deliveries, jobs, processes, studies
 
@@ -64,6 +65,11 @@ def let_time_pass(store, seconds, *tables):
             connection.execute(
                 update(table).values({name: table.c[name] - seconds for name in CLOCKS[table]})
             )
+
+
+def list_jobs(store):
+    """Oldest first."""
+    return list(every_match(store, Filters()))[::-1]
 
 
 def rows(store, table, *where):

@@ -21,7 +21,6 @@ from kubnode.analysis.model import Models
 from kubnode.config import load_config
 from kubnode.findings import Analysis, ModelIdentity, Outcome, Side, SideBasis, Site, Stone
 from kubnode.geometry import Mask
-from kubnode.jobs.history import list_jobs
 from kubnode.jobs.store import open_store
 from kubnode.network.sender import Sender
 from kubnode.network.transport import tune
@@ -29,6 +28,7 @@ from kubnode.service.analyst import Analyst
 from kubnode.service.node import running_node
 from kubnode.service.roles import Role
 from tests.support.films import radiograph
+from tests.support.jobs import list_jobs
 from tests.support.programs import free_port, wait_until
 from tests.support.series import Thresholder
 
