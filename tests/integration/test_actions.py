@@ -5,15 +5,20 @@ import pytest
 from kubnode.config import ConfigError, load_config
 from kubnode.config.edit import remove_peer as remove_from_file
 from kubnode.config.edit import set_silent
+from kubnode.imaging.ct.slices import describe
 from kubnode.jobs.actions import ActionError, delete, remove_peer, resend, retry
-from kubnode.jobs.arrivals import Terms
+from kubnode.jobs.arrivals import Instance, Terms
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.audit import trail
 from kubnode.jobs.leases import LeaseLost
 from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.search import find_job
+from kubnode.jobs.search import Filters, arriving, find_job, matching_numbers
+from kubnode.jobs.series import close_study
+from kubnode.jobs.studies import Patience, Slice, gather, next_quiet_study
+from kubnode.service.gathering import plan
 from tests.support.jobs import SUBJECT, analyse, bytes_under, commit, deliver, queue
 from tests.support.node import Node, peer
+from tests.support.series import ct_series
 
 
 @pytest.fixture
@@ -90,6 +95,37 @@ def test_a_delete_stops_the_work_and_leaves_no_detail(store, settings, config):
     for act in (retry, resend):
         with pytest.raises(ActionError, match="no longer kept"):
             act(store, config, 1, "Ada")
+
+
+def test_a_ct_is_found_while_it_arrives_and_only_its_chosen_series_is_retried(store, config):
+    def receive(datasets):
+        for dataset in datasets:
+            file = store.spool.new_image()
+            file.touch()
+            uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
+            instance = Instance("pacs", "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
+            image = Slice(file, instance, describe(dataset).to_json(), "association", "process")
+            gather(store, image, SUBJECT, {"pacs": ["sc"]}, Terms(skip="A prior."), Patience(quiet_s=0))
+
+    axial = ct_series(range(0, -60, -6), SliceThickness=6)
+    receive([*axial, *ct_series([0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])])
+    for text in (SUBJECT.accession_number, axial[0].SeriesInstanceUID, axial[0].StudyInstanceUID):
+        assert [study.images for study in arriving(store, Filters(text=text, peer="pacs"))] == [11]
+    assert not arriving(store, Filters(text="another")) and not arriving(store, Filters(state="failed"))
+
+    study = next_quiet_study(store, Patience(quiet_s=0))
+    both = close_study(store, study, plan(study)[0])
+    [chosen] = matching_numbers(store, Filters(uid=axial[0].SeriesInstanceUID))
+    [localizer] = set(both) - {chosen}
+    assert not arriving(store, Filters())
+    with pytest.raises(ActionError, match="not a series that the node would choose"):
+        retry(store, config, localizer, "Ada")
+    retry(store, config, chosen, "Ada")
+    assert len(claim_job(store).images) == 10
+
+    receive(ct_series([-60]))
+    with pytest.raises(ActionError, match="more of their study is arriving"):
+        delete(store, both, "Ada")
 
 
 def test_removing_a_peer_cancels_its_results_and_no_others(store, config):

@@ -36,9 +36,8 @@ def list_jobs(
     elif found:
         views.print_jobs(found[:limit])
     elif not studies:
-        typer.echo(
-            f"No job matches, in {'the database' if settings.node.database else settings.node.data_dir}."
-        )
+        place = "the database" if settings.node.database else settings.node.data_dir
+        typer.echo(f"No job matches, in {place}. If the sender was rejected, `kubnode check` says why.")
     if len(found) > limit:
         typer.echo(f"These are the newest {limit}; --limit shows more.", err=True)
     for study in studies:

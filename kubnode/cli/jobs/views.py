@@ -89,7 +89,7 @@ def print_story(story: Story) -> None:
         )
         for stone in summary.get("stones", ())
     ]
-    _section(("STONE", "SIDE", "SITE", "SIZE", "SCORE"), stones)
+    _section(("STONE", "SIDE", "SITE" if job.modality == "CT" else "PROJECTS OVER", "SIZE", "SCORE"), stones)
     deliveries = [
         (each.peer, each.kind, each.state, each.sop_instance_uid, _note(each.reason, each.replaced_by))
         for each in job.deliveries
@@ -127,7 +127,10 @@ def _note(text: str | None, replaced_by: int | None) -> str:
 def _size(stone: dict[str, Any]) -> str | None:
     if stone["long_axis_mm"] is None:
         return None
-    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:g} mm"
+    volume = (
+        f", {stone['volume_mm3']:.0f} mm3, up to {stone['max_hu']:.0f} HU" if stone.get("volume_mm3") else ""
+    )
+    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:g} mm{volume}"
 
 
 def _delivery(job: Job) -> str | None:

@@ -4,10 +4,12 @@ from dataclasses import replace
 from datetime import date, datetime
 
 import pytest
+from sqlalchemy import update
 
 from kubnode.cli.jobs.selection import read_time
 from kubnode.config import load_config
 from kubnode.jobs.store import open_store
+from kubnode.jobs.tables import jobs
 from tests.support.jobs import SUBJECT, analyse, deliver, queue
 from tests.support.node import Node, peer
 
@@ -49,6 +51,20 @@ def test_show_tells_the_whole_story(kubnode, store):
     [story] = json.loads(kubnode("jobs show 2 --json"))
     assert story["events"][-1]["state"] == "refused" and story["images"][0]["calling_ae"] == "PACS"
     assert datetime.fromisoformat(story["created_at"]).tzinfo is not None
+
+
+def test_show_gives_each_stone_with_what_is_known_of_its_size(kubnode, store):
+    stone = {"number": 1, "side": "left", "site": "ureter", "level": "upper", "score": 0.9}
+    stones = [
+        stone | {"long_axis_mm": 7.5, "cut_by_edge": True, "volume_mm3": 99.2, "max_hu": 812},
+        stone | {"number": 2, "side": None, "long_axis_mm": None},
+    ]
+    with store.engine.begin() as connection:
+        connection.execute(update(jobs).where(jobs.c.id == 2).values(summary={"stones": stones}))
+    lines = [" ".join(line.split()) for line in kubnode("jobs show 2").splitlines()]
+    assert "Result: 2 stones." in lines
+    assert "1 left upper ureter at least 7.5 mm, 99 mm3, up to 812 HU 0.9" in lines
+    assert "2 - upper ureter - 0.9" in lines
 
 
 def test_a_senders_text_cannot_break_a_line_or_command_the_terminal(kubnode, store):
