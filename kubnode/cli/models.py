@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +11,7 @@ import typer
 
 from kubnode.cli.bundles import KINDS, open_named
 from kubnode.cli.errors import fail
+from kubnode.cli.output import print_table
 from kubnode.cli.settings import ConfigOption, load_settings
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def list_bundles(
                 str(folder),
             )
         )
-    _print_table(rows)
+    print_table(rows)
     if faults:
         fail("\n".join(faults))
 
@@ -115,7 +116,7 @@ def _show(bundle: Bundle, settings: ModelSettings) -> None:
         "Terms": training.terms,
         "Model card": str(card) if card.is_file() else None,
     }
-    _print_table([(f"{name}:", value) for name, value in rows.items() if value])
+    print_table([(f"{name}:", value) for name, value in rows.items() if value])
 
 
 @models.command()
@@ -160,9 +161,3 @@ def _in_use(settings: ModelSettings, kind: Kind) -> Path:
 def _open(folder: Path | None, settings: ModelSettings) -> Iterator[Bundle]:
     for name in [folder] if folder else [_in_use(settings, kind) for kind in KINDS]:
         yield open_named(name, partial(_in_use, settings))
-
-
-def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 
 from kubnode.config import NodeSettings
 from kubnode.demo import pacs
-from kubnode.jobs.history import JobRecord, list_jobs
+from kubnode.jobs.records import Job
+from kubnode.jobs.search import Filters, search
 from kubnode.jobs.store import open_store
 from kubnode.network.sender import Sender, Verdict
 
@@ -47,15 +48,16 @@ class Node:
                 if answer.verdict is not Verdict.STORED:
                     raise DemoError(f"the node did not take an image: {answer.detail}")
 
-    def settled_job(self) -> JobRecord:
+    def settled_job(self) -> Job:
         """Wait for a further job that has nothing more to send back."""
         with open_store(self.settings) as store:
 
-            def further() -> list[JobRecord]:
-                return [job for job in list_jobs(store) if job.settled and job.id not in self._reported]
+            def further() -> list[Job]:
+                jobs = search(store, Filters()).jobs
+                return [job for job in jobs if job.settled and job.id not in self._reported]
 
             self.wait_until(lambda: bool(further()), "send its results")
-            job = further()[0]
+            job = further()[-1]
         self._reported.add(job.id)
         return job
 
