@@ -19,6 +19,7 @@ PLACE_UNIT_MM = 100.0  # the network gives places in these
 LEAST_SURE_OF_UP = 0.4
 LEAST_SURE_TO_TURN = 0.65
 MOST_BENT_MM = 17.0
+SCOLIOSIS_ALLOWANCE = 1.0  # in logits
 
 
 class View(StrEnum):
@@ -78,13 +79,17 @@ def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> Anato
     votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
     upright = int(np.argmax(votes))
     mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
-    view = list(View)[int(np.argmax(views.sum(axis=0) + views[upright] + 2 * mirror_views[0]))]
     mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
     plane, bends = _split_off_plane(as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
     # An abdomen leaves no doubt which way is up, and its places make an orderly map. Other things seldom do.
     sure_of_up = np.exp(np.max(votes) / 4) >= (LEAST_SURE_TO_TURN if upright else LEAST_SURE_OF_UP)
     orderly = np.median(np.linalg.norm(bends, axis=2)) <= MOST_BENT_MM
-    return Anatomy(view, upright, plane + blur(bends, 1.0), doubtful=not (sure_of_up and orderly))
+    doubtful = not (sure_of_up and orderly)
+    logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
+    if not doubtful:
+        # A twisted spine looks lateral too, but a true lateral view makes no such map.
+        logits[list(View).index(View.LATERAL)] -= SCOLIOSIS_ALLOWANCE
+    return Anatomy(list(View)[int(np.argmax(logits))], upright, plane + blur(bends, 1.0), doubtful)
 
 
 def _split_off_plane(places: Image) -> tuple[Image, Image]:

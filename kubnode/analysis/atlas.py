@@ -83,6 +83,14 @@ def raster(outline: NDArray[np.float32] | tuple[Place, ...]) -> NDArray[np.uint8
     return np.asarray(cv2.fillPoly(np.zeros((_SIZE, _SIZE), np.uint8), [corners], 1), dtype=np.uint8)
 
 
+def scatter(places: NDArray[np.float32], reach_mm: int) -> NDArray[np.bool_]:
+    """A raster that is true within `reach_mm` of any of these places."""
+    points = np.zeros((_SIZE, _SIZE), np.uint8)
+    columns, rows = np.clip(places + _ORIGIN, 0, _SIZE - 1).astype(np.intp).T
+    points[rows, columns] = 1
+    return np.asarray(cv2.dilate(points, np.ones((2 * reach_mm + 1,) * 2, np.uint8)) > 0)
+
+
 def look_up(left_half: NDArray[Scalar], places: NDArray[np.float32]) -> NDArray[Scalar]:
     """A raster's values, on either side, at an array whose last axis is (x, y)."""
     columns = np.clip(np.abs(places[..., 0]) + _ORIGIN, 0, _SIZE - 1).astype(np.intp)

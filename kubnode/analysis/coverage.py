@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from functools import cache
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.analysis import atlas
-from kubnode.analysis.filters import Image, as_image
+from kubnode.analysis.filters import Image, as_image, resize
 from kubnode.findings import Level, Side
 
 WHOLE = 0.93  # of an organ in view, for it to count as assessed
 NONE = 0.3
+BLANK_CELL_MM = 3
+BLANK_CELLS = 7  # the side of the smallest blank square
+FLAT = 0.012
+BLACK, WHITE = 0.04, 0.84  # near the two ends of a normalised film
 
 
-def not_assessed(places: Image, lowest_mm: float, *, name_sides: bool) -> tuple[str, ...]:
-    """`places` is each pixel's atlas place. Nothing below `lowest_mm` is searched."""
+def not_assessed(places: Image, blank: Image, lowest_mm: float, *, name_sides: bool) -> tuple[str, ...]:
+    """Each pixel's atlas place, and the places that show nothing. Nothing below `lowest_mm` is searched."""
     rim = np.concatenate([places[0], places[:, -1], places[-1, ::-1], places[::-1, 0]])
     seen = atlas.raster(as_image(np.minimum(rim, [np.inf, lowest_mm])))
+    seen[atlas.scatter(blank, BLANK_CELL_MM)] = 0
     names = []
     for organ, halves in _organs().items():
         shares = {side: float(seen[half].mean()) for side, half in halves.items()}
@@ -34,6 +40,16 @@ def not_assessed(places: Image, lowest_mm: float, *, name_sides: bool) -> tuple[
         else:
             names.append(partly(organ if organ == "bladder" else f"{organ}s", max(shares.values())))
     return tuple(names)
+
+
+def blank_places(image: Image, places: Image, spacing_mm: float) -> Image:
+    """What a shield, a slanted collimator or a burnt-out exposure has left plain white or black."""
+    rows, columns = (max(1, round(size * spacing_mm / BLANK_CELL_MM)) for size in image.shape)
+    cells, square = resize(image, (rows, columns)), np.ones((BLANK_CELLS, BLANK_CELLS), np.uint8)
+    darkest, brightest = cv2.erode(cells, square), cv2.dilate(cells, square)
+    plain = (brightest - darkest < FLAT) & ((darkest > WHITE) | (brightest < BLACK))
+    blank = cv2.dilate(plain.astype(np.uint8), square) > 0
+    return as_image(cv2.resize(places, (columns, rows))[blank])
 
 
 def shows_urinary_tract(places: Image) -> bool:

@@ -12,7 +12,7 @@ from kubnode.analysis import atlas
 from kubnode.analysis.anatomy import Anatomy
 from kubnode.analysis.bundle import DenseSettings
 from kubnode.analysis.contrast import stone_channels
-from kubnode.analysis.detector import Candidate, candidates
+from kubnode.analysis.detector import Candidate, candidates, join_branches
 from kubnode.analysis.filters import Image, as_image
 from kubnode.analysis.prior import weigh
 from kubnode.analysis.working import WorkingFilm
@@ -41,7 +41,7 @@ class Dense:
         channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]
         outline, scores = self._maps(channels)
         found = []
-        for one in candidates(outline * (scores > LOWEST_SCORE), scores):
+        for one in candidates(join_branches(outline * (scores > LOWEST_SCORE), self.spacing_mm), scores):
             mask = one.mask
             score = weigh(one.score, places[rows, columns][mask.box][mask.pixels], self.spacing_mm)
             found.append(Candidate(one.top + rows.start, one.left + columns.start, one.probability, score))

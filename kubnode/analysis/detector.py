@@ -14,6 +14,8 @@ from kubnode.analysis.working import WorkingFilm
 from kubnode.geometry import Mask
 
 MARGIN_PX = 2
+STAGHORN_MM2 = 300.0  # the least area of its largest piece
+NECK_MM = 4.0  # the longest that may be too thin to show
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,28 @@ class Detector(Protocol):
         """How far down the atlas it looks."""
 
     def detect(self, working: WorkingFilm, anatomy: Anatomy) -> list[Candidate]: ...
+
+
+def join_branches(probability: Image, spacing_mm: float) -> Image:
+    """Bridge the short gaps around a very large piece, since a staghorn is one stone."""
+    inside = probability >= 0.5
+    _, pieces, boxes, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
+    large = 1 + np.flatnonzero(boxes[1:, cv2.CC_STAT_AREA] * spacing_mm**2 >= STAGHORN_MM2)
+    reach_px = NECK_MM / spacing_mm
+    joined = probability.copy()
+    for piece in large:
+        left, top, width, height = boxes[piece, :4]
+        margin = round(3 * reach_px)
+        box = np.s_[
+            max(0, top - margin) : top + height + margin, max(0, left - margin) : left + width + margin
+        ]
+        trunk = pieces[box] == piece
+        near_trunk = grow(trunk, reach_px)
+        closed = ~grow(~grow(inside[box], reach_px), reach_px)
+        branches = inside[box] & ~trunk & near_trunk
+        bridges = closed & near_trunk & grow(branches, reach_px)
+        joined[box] = np.maximum(joined[box], 0.6 * bridges)
+    return joined
 
 
 def candidates(probability: Image, scores: Image | None = None, smallest_px: int = 3) -> list[Candidate]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kubnode.analysis import atlas
 from kubnode.analysis.anatomy import View
-from kubnode.analysis.coverage import not_assessed
+from kubnode.analysis.coverage import blank_places, not_assessed
 from kubnode.analysis.detector import Candidate, Detector
 from kubnode.analysis.filters import Image
 from kubnode.analysis.measure import axes
@@ -49,7 +49,10 @@ class KubModel:
             self.identity,
             stones,
             not_assessed=not_assessed(
-                places, self.detector.lowest_mm, name_sides=seen.side_basis is not SideBasis.UNKNOWN
+                places,
+                blank_places(working.image, places, working.spacing_mm),
+                self.detector.lowest_mm,
+                name_sides=seen.side_basis is not SideBasis.UNKNOWN,
             ),
             size_basis=film.size_basis if seen.measurable else None,
             side_basis=seen.side_basis,

@@ -15,7 +15,7 @@ from kubnode.imaging.ct.series import Series
 from kubnode.results.identity import FILED_BY, clean_identity
 
 # Raise this whenever the same image and model would give different objects.
-RESULT_VERSION = 1
+RESULT_VERSION = 2
 
 
 def film_key(source: Dataset, film: Film | None, analysis: Analysis) -> str:

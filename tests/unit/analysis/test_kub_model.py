@@ -132,6 +132,13 @@ def test_what_is_out_of_view_is_not_assessed(span, expected):
     assert analyze(drawing(span=span), DrawnAnatomy(span)).not_assessed == expected
 
 
+@pytest.mark.parametrize("grey", [0, 1300])
+def test_what_a_shield_hides_is_not_assessed(grey):
+    film = drawing()
+    cv2.circle(film.pixels, (HALF_WIDTH, 135 - WHOLE[0]), 42, grey, -1)
+    assert "bladder" in analyze(film).not_assessed
+
+
 def test_what_the_detector_does_not_search_is_not_assessed():
     analysis = analyze(drawing(), detector=BrightDiscs(lowest_mm=0))
     assert analysis.not_assessed == ("middle ureters", "lower ureters", "bladder")
@@ -149,6 +156,15 @@ def test_what_cannot_be_judged_is_skipped_with_a_reason(view):
     assert (analysis.outcome, analysis.stones) == (Outcome.SKIPPED, ())
     assert analysis.reason
     assert analysis.abdominal == (view is not View.OTHER)
+
+
+@pytest.mark.parametrize(("lead", "outcome"), [(0.5, Outcome.STONES), (3, Outcome.SKIPPED)])
+def test_a_twisted_spine_with_an_orderly_map_is_analysed_unless_it_is_plainly_lateral(lead, outcome):
+    def twisted(batch):
+        places, views, turns = DrawnAnatomy()(batch)
+        return [places, views + (9 + lead) * (np.array(list(View)) == View.LATERAL), turns]
+
+    assert analyze(drawing((-80, -120)), twisted).outcome is outcome
 
 
 def test_a_thumbnail_is_too_coarse_to_be_called_negative():
