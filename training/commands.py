@@ -15,7 +15,7 @@ from kubnode.cli.errors import fail
 from .ct.command import ct_exam, train_ct
 from .ct_paper.command import experiment_ct_paper, train_ct_paper
 from .errors import TrainingError
-from .kub.command import kub_exam, train_kub
+from .kub.command import kub_exam, kub_folds, train_kub
 from .paper.command import experiment_kub_paper, train_kub_paper
 
 EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib", "sklearn")
@@ -49,5 +49,6 @@ train.command("ct")(_guarded(train_ct))
 train.command("ct-paper")(_guarded(train_ct_paper))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
 experiment.command("kub-test-set")(_guarded(kub_exam))
+experiment.command("kub-folds")(_guarded(kub_folds))
 experiment.command("ct-paper")(_guarded(experiment_ct_paper))
 experiment.command("ct-test-set")(_guarded(ct_exam))

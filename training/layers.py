@@ -6,6 +6,8 @@ import keras
 from keras import KerasTensor as Tensor
 from keras import layers
 
+from .muon import Muon
+
 MOMENTUM = 0.95
 
 
@@ -40,11 +42,12 @@ def logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = F
     )(x)
 
 
-def optimiser(rate: float, steps: int) -> keras.Optimizer:
+def optimiser(rate: float, steps: int, muon: bool = False) -> keras.Optimizer:
     warm_up = min(200, steps // 10)
     schedule = keras.optimizers.schedules.CosineDecay(
         rate / 20, steps - warm_up, alpha=0.01, warmup_target=rate, warmup_steps=warm_up
     )
-    adam = keras.optimizers.AdamW(schedule, weight_decay=0.05, beta_2=0.99, global_clipnorm=10.0)
-    adam.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    return adam
+    kind = Muon if muon else keras.optimizers.AdamW
+    made = kind(schedule, weight_decay=0.05, beta_2=0.99, global_clipnorm=10.0)
+    made.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return made

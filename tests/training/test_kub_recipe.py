@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from kubnode.analysis.bundle import open_bundle, shipped_folder
+from kubnode.analysis.bundle import Bundle, open_bundle, shipped_folder
 from kubnode.analysis.model import load_model
 from kubnode.cli import app
-from kubnode.datasets import Label, read_dataset
+from kubnode.datasets import Label, fingerprint, read_dataset
 from kubnode.findings import Outcome
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import examine
+from kubnode.training.errors import TrainingError
+from kubnode.training.kub.corpus import public_films
+from kubnode.training.kub.folds import score_folds
 from kubnode.training.kub.threshold import LOWEST, choose_threshold
 from tests.support.public_phantoms import SPACING_MM, write_public_phantoms, write_site_phantoms
 
@@ -34,6 +37,18 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
         make_phantom(spacing_mm=SPACING_MM).dataset(), load_model(tmp_path / "bundle")
     ).analysis
     assert analysis.outcome is not Outcome.FAILED
+
+
+def test_the_folds_judge_every_film_by_a_model_that_has_not_learnt_from_it(tmp_path):
+    data = write_public_phantoms(tmp_path / "data", ["fold1", "fold2", "validation", "test"])
+    films, shipped = public_films(data, data), open_bundle(shipped_folder())
+    results = score_folds(films, shipped, shipped, tmp_path / "out", tmp_path / "work")
+    assert sorted(film["file"] for film in results["films"]) == sorted(film.name for film in films)
+
+    learnt = shipped.manifest.training.model_copy(update={"films": (fingerprint(films[0].film()),)})
+    tainted = Bundle(shipped.folder, shipped.manifest.model_copy(update={"training": learnt}))
+    with pytest.raises(TrainingError, match="has learnt from"):
+        score_folds(films, shipped, tainted, tmp_path / "out", tmp_path / "work")
 
 
 def test_a_sites_masks_fine_tune_the_shipped_model(tmp_path):

@@ -1,19 +1,21 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from kubnode.analysis import atlas
 from kubnode.analysis.anatomy import View
+from kubnode.analysis.detector import Candidate
 from kubnode.analysis.measure import axes, contrast_to_noise
 from kubnode.findings import Site
 from kubnode.geometry import Mask
 from kubnode.training import labels
-from kubnode.training.kub import corpus, exam, samples, views
+from kubnode.training.kub import corpus, decoys, exam, folds, samples, views
 from kubnode.training.kub.scenes import Cut, whole_scene
 from kubnode.training.labels.outlines import traced_outlines
 from kubnode.training.labels.places import LANDMARKS
-from kubnode.training.synthesis import mimics, shapes
+from kubnode.training.synthesis import lookalikes, mimics, shapes
 from kubnode.training.synthesis.stones import plan_stone
 from tests.support.public_phantoms import write_public_phantoms
 
@@ -36,6 +38,26 @@ def test_no_model_learns_from_the_patients_that_judge_it(shared_data):
     assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
     assert {film.part for film in films if film.label.stones} == {labels.STONES}
     assert {film.part for film in films if not film.patient} == {labels.ALWAYS_TRAINED}
+
+
+def test_each_fold_is_judged_on_the_patients_that_the_other_learns_from(shared_data):
+    first = corpus.public_films(shared_data)
+    second = folds.swapped(first)
+    for one, other in ((first, second), (second, first)):
+        judges = {film.patient for film in one if film.part == labels.TEST}
+        assert judges == {film.patient for film in corpus.trained_on(other) if film.patient}
+        assert judges.isdisjoint(film.patient for film in corpus.trained_on(one))
+
+
+def test_decoys_are_the_tempting_marks_and_scenes_are_cut_around_them(films):
+    found = [
+        Candidate(top, 200, np.ones((5, 5), np.float32), score) for top, score in ((100, 0.01), (300, 0.4))
+    ]
+    [film] = decoys.with_decoys(films[:1], SimpleNamespace(detect=lambda working, anatomy: found))
+    assert film.decoys == ((202, 302),)
+    for seed in range(5):
+        cut = samples._cut(np.random.default_rng(seed), film, 128, film.decoys[0])
+        assert np.hypot(*(cut.matrix @ (63.5, 63.5, 1) - film.decoys[0])) < 55
 
 
 def test_the_test_stones_span_the_contrast_of_the_real_ones(shared_data):
@@ -80,7 +102,7 @@ def test_a_stone_has_the_length_that_was_asked_for(films, shape):
     assert axes(Mask.of(patch.cover >= 0.5), (0.5, 0.5))[0] == pytest.approx(20, rel=0.12)
 
 
-@pytest.mark.parametrize("mimic", mimics.MIMICS)
+@pytest.mark.parametrize("mimic", [*mimics.MIMICS, lookalikes.screw, lookalikes.phleboliths_by_the_ureter])
 def test_every_mimic_leaves_its_trace(films, mimic):
     scene = whole_scene(films[0])
     mimic(np.random.default_rng(3), scene)

@@ -1,4 +1,4 @@
-"""`kubnode train kub`, and the test set of its model. Light to import."""
+"""`kubnode train kub`, and the test set and folds of its model. Light to import."""
 
 from __future__ import annotations
 
@@ -103,6 +103,38 @@ def train_kub(
         bundle = fine_tune(cases, parent, settings, out, work, name=name, version=version)
     typer.echo(f"The bundle is in {bundle.folder}, with a threshold of {bundle.manifest.threshold:g}.")
     typer.echo(f"{work} holds checkpoints, copies of the films and the validation report; it can be deleted.")
+
+
+def kub_folds(
+    data: Public,
+    out: Annotated[Path, typer.Option(help="The folder for the reports.")],
+    model: Annotated[
+        Path | None, typer.Option(help="A bundle that `train kub` made, in place of the shipped one.")
+    ] = None,
+    work: Work = None,
+    steps: Annotated[int, typer.Option(min=1, help="Steps for the stone network.")] = Settings.stone_steps,
+    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
+    batch_size: BatchSize = Settings.batch_size,
+    workers: Workers = Settings.workers,
+    small: Small = False,
+    label_folder: Labels = None,
+) -> None:
+    """Count marks and skips on every real film, in two folds by patient. It trains a second model."""
+    from kubnode.analysis.bundle import open_bundle, shipped_folder
+
+    from .corpus import public_films
+
+    films, first = public_films(data, label_folder), open_bundle(model or shipped_folder())
+    work = work_folder(out, work)
+    settings = Settings(
+        stone_steps=steps, anatomy_steps=anatomy_steps, batch_size=batch_size, workers=workers, small=small
+    )
+    from .folds import score_folds, swapped
+    from .recipe import train_public
+
+    second = train_public(swapped(films), settings, work / "bundle", work, name="kub-fold", version="1")
+    score_folds(films, first, second, out, work)
+    typer.echo(f"The report of both folds is in {out}, and that of each in a folder there.")
 
 
 def kub_exam(

@@ -45,6 +45,7 @@ class TrainingFilm:
     source_spacing_mm: float
     stones: tuple[tuple[float, float], ...]  # the (x, y) of each real stone
     file: Path
+    decoys: tuple[tuple[float, float], ...] = ()  # the (x, y) of what looks like a stone and is none
 
     def pixels(self) -> NDArray[np.uint16]:
         return np.asarray(np.load(self.file, mmap_mode="r"))

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import keras
-from keras import KerasTensor as Tensor
 from keras import layers
 
 from kubnode.analysis.anatomy import INPUT_PX, View
 
 from ..imagenet import load_imagenet
+from ..layers import MOMENTUM, convolve, join, logits, refine
 
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
-MOMENTUM = 0.95
 STONE_WIDTHS = (24, 48, 64, 96, 96)
 
 
@@ -23,14 +22,14 @@ def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
     skips = []
     # No layer works at the full size: those would take most of the time, in training and in serving.
     for level, width in enumerate(widths):
-        x = _refine(_convolve(x, width, size=3 if level else 4, stride=2))
+        x = refine(convolve(x, width, size=3 if level else 4, stride=2))
         skips.append(x)
     for level in reversed(range(len(widths) - 1)):
-        x = _join(x, skips[level])
-        x = _refine(x, deep=level > 1) if level else _convolve(x, widths[0])
+        x = join(x, skips[level])
+        x = refine(x, deep=level > 1) if level else convolve(x, widths[0])
         if level == 1:
-            scores = _logits(_convolve(x, 32, size=1), 1, "scores", start=-5)
-    outline = _logits(x, 1, "outline", start=-3, doubled=True)
+            scores = logits(convolve(x, 32, size=1), 1, "scores", start=-5)
+    outline = logits(x, 1, "outline", start=-3, doubled=True)
     return keras.Model(image, [outline, scores], name="stones")
 
 
@@ -43,50 +42,22 @@ def anatomy_network(small: bool = False, imagenet: bool = False) -> keras.Model:
     backbone = keras.Model(whole.input, [sums[INPUT_PX // stride] for stride in (8, 16, 32)])
     if imagenet:
         load_imagenet(backbone, BACKBONE)
+        # Edges and textures are the same in any picture, and learning them again would take half the time.
+        for layer in keras.Model(whole.input, backbone.outputs[0]).layers:
+            layer.trainable = False
     for layer in backbone.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = MOMENTUM
 
     fine, middle, coarse = backbone.outputs
-    pooled = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(_convolve(coarse, 320, size=1)))
-    x = _refine(_convolve(coarse, 64, size=1))
+    pooled = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(convolve(coarse, 320, size=1)))
+    x = refine(convolve(coarse, 64, size=1))
     # Only the whole picture can place a pixel that lies far from any bone.
-    layout = layers.Dense(64, activation="relu")(layers.Flatten()(_convolve(x, 16, size=1)))
+    layout = layers.Dense(64, activation="relu")(layers.Flatten()(convolve(x, 16, size=1)))
     layout = layers.Reshape((8, 8, 16))(layers.Dense(8 * 8 * 16)(layout))
-    x = _refine(_convolve(layers.Concatenate()([x, layout]), 64))
-    x = _refine(_join(x, _convolve(middle, 64, size=1)))
-    x = _refine(_join(x, _convolve(fine, 32, size=1), "bilinear"))
+    x = refine(convolve(layers.Concatenate()([x, layout]), 64))
+    x = refine(join(x, convolve(middle, 64, size=1)))
+    x = refine(join(x, convolve(fine, 32, size=1), "bilinear"))
     views = layers.Dense(len(View), name="views", dtype="float32")(pooled)
     turns = layers.Dense(4, name="turns", dtype="float32")(pooled)
-    return keras.Model(backbone.input, [_logits(x, 2, "places"), views, turns], name="anatomy")
-
-
-def _convolve(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
-    x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, kernel_initializer="he_normal")(x)
-    x = layers.BatchNormalization(momentum=MOMENTUM)(x)
-    return layers.ReLU()(x) if activate else x
-
-
-def _refine(x: Tensor, deep: bool = False) -> Tensor:
-    width = x.shape[-1]
-    change = _convolve(_convolve(x, width) if deep else x, width, activate=False)
-    return layers.ReLU()(layers.Add()([x, change]))
-
-
-def _join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
-    narrowed = _convolve(coarse, fine.shape[-1], size=1, activate=False)
-    return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
-
-
-def _logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = False) -> Tensor:
-    layer, size, stride = (layers.Conv2DTranspose, 4, 2) if doubled else (layers.Conv2D, 1, 1)
-    return layer(
-        count,
-        size,
-        stride,
-        padding="same",
-        kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
-        bias_initializer=keras.initializers.Constant(start),
-        name=name,
-        dtype="float32",
-    )(x)
+    return keras.Model(backbone.input, [logits(x, 2, "places"), views, turns], name="anatomy")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kubnode.analysis.bundle import Bundle, BundleError, DenseSettings, TrainingRecord
+from kubnode.analysis.dense import Dense
 from kubnode.analysis.model import load_network as load_served_network
 from kubnode.datasets import Case, read_dataset, split_by_patient
 
@@ -16,6 +17,7 @@ from ..errors import TrainingError
 from ..export import Copied, Trained, load_network, write_bundle
 from . import corpus, exam, networks, stages, views
 from .corpus import PublicFilm
+from .decoys import with_decoys
 from .settings import Settings
 from .threshold import LOWEST, calibrate
 
@@ -47,16 +49,14 @@ def train_networks(
     anatomy = stages.train_anatomy(
         corpus.cache_public(films, views.SPACING_MM, work / "films"), settings, work
     )
-    cached = corpus.cache_public(films, stages.SPACING_MM, work / "films")
+    cached = corpus.cache_public(films, stages.DETECTOR.spacing_mm, work / "films")
     shape = {"widths": SMALL_WIDTHS} if settings.small else {}
-    stones = stages.train_stones(
-        cached, partial(networks.stone_network, **shape), stages.CLAHE_LIMIT, settings, work
-    )
+    stones = stages.train_stones_twice(cached, partial(networks.stone_network, **shape), settings, work)
     return write_bundle(
         out,
         name=name,
         version=version,
-        detector=DenseSettings(spacing_mm=stages.SPACING_MM, clahe_limit=stages.CLAHE_LIMIT),
+        detector=stages.DETECTOR,
         threshold=LOWEST,
         training=TrainingRecord(
             recipe=RECIPE,
@@ -100,6 +100,7 @@ def fine_tune(
     )
     if not films:
         raise TrainingError("none of the training films is a frontal abdomen that the model would analyse")
+    films = with_decoys(films, Dense(detector, load_served_network(parent, "stones")))
     start = partial(load_network, parent, "stones", networks.stone_network)
     stones = stages.train_stones(films, start, detector.clahe_limit, settings, work, parent=parent.digest)
     real_stones = sum(len(film.stones) for film in films)

@@ -14,7 +14,7 @@ from kubnode.analysis.filters import Image, as_image, blur, grow
 from kubnode.analysis.measure import contrast_and_noise
 from kubnode.findings import Site
 
-from ..synthesis import equipment, mimics
+from ..synthesis import equipment, lookalikes, mimics
 from ..synthesis.draws import Points, Rng, chance, log_uniform, one_of
 from ..synthesis.scene import Scene
 from ..synthesis.stones import Embedded, lay_stone, natural_strength, plan_stone, strength_for, with_ring
@@ -23,11 +23,13 @@ from .scenes import Cut
 
 SCORE_STRIDE = 4
 OUTLINE_UNIT = 1000  # the weight of one stone's pixels; smaller weights would not fit float16
-FAINTEST = 1.3  # contrast-to-noise; no reader could be sure of less
+FAINTEST = 1.5  # contrast-to-noise; no reader could be sure of less
 DENSEST_STRENGTH = 0.6
 STONES_A_SCENE = 9  # at most
 STRAYED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
 OTHER_BODY_PARTS = 0.1  # their share of the backgrounds
+AT_A_DECOY = 0.35  # the share of scenes, once decoys are known
+AS_EXPOSED = 0.25  # the share of scenes that keep their film's own look
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +50,17 @@ class StoneBatches:
         frontal = [film for film in self.films if film.view is View.FRONTAL]
         others = [film for film in self.films if film.view is View.OTHER]
         with_stones = [film for film in frontal if film.stones]
+        decoys = [(film, decoy) for film in frontal for decoy in film.decoys]
         inputs, outlines, scores = [], [], []
         for _ in range(self.batch_size):
+            decoy = None
             if with_stones and chance(rng, 0.5):
-                group = with_stones
+                film = one_of(rng, with_stones)
+            elif decoys and chance(rng, AT_A_DECOY):
+                film, decoy = one_of(rng, decoys)
             else:
-                group = others if others and chance(rng, OTHER_BODY_PARTS) else frontal
-            film = one_of(rng, group)
-            sample = draw_sample(rng, film, frontal, self.size_px)
+                film = one_of(rng, others if others and chance(rng, OTHER_BODY_PARTS) else frontal)
+            sample = draw_sample(rng, film, frontal, self.size_px, decoy)
             inputs.append(stone_channels(sample.image, film.spacing_mm, self.clahe_limit))
             outline, score = targets(sample)
             outlines.append(outline)
@@ -63,19 +68,25 @@ class StoneBatches:
         return _halved(inputs), (_halved(outlines), _halved(scores))
 
 
-def draw_sample(rng: Rng, film: TrainingFilm, frontal: Sequence[TrainingFilm], size_px: int) -> Sample:
+def draw_sample(
+    rng: Rng,
+    film: TrainingFilm,
+    frontal: Sequence[TrainingFilm],
+    size_px: int,
+    around: tuple[float, float] | None = None,
+) -> Sample:
     """Another body part borrows the places of one of `frontal`."""
-    cut = _cut(rng, film, size_px)
+    cut = _cut(rng, film, size_px, around)
     scene = cut.scene(film.spacing_mm, (one_of(rng, frontal) if film.places is None else film).anatomy())
     marks = film.marks()
     real = np.zeros(scene.shape, np.uint8) if marks is None else cut.warp(marks, cv2.INTER_NEAREST)
-    if chance(rng, 0.5):
-        _superimpose(rng, scene, one_of(rng, frontal))
-    mimics.add_mimics(rng, scene, int(rng.integers(4)))
-    stones = embed_stones(
-        rng, scene, int(rng.integers(3 if film.stones else STONES_A_SCENE + 1)), real > 0, STRAYED
-    )
-    image = equipment.vary(rng, scene.image, scene.spacing_mm, scene.gain)
+    _clutter(rng, scene, frontal)
+    count = rng.integers(3) if film.stones else rng.integers(2, STONES_A_SCENE + 1)
+    stones = embed_stones(rng, scene, int(count), real > 0, STRAYED)
+    if chance(rng, AS_EXPOSED):
+        image = as_image(np.clip(scene.image, 0, 1))
+    else:
+        image = equipment.vary(rng, scene.image, scene.spacing_mm, scene.gain)
 
     unsure = real == DOUBTFUL
     cover = as_image(np.where(unsure, 0, real)) / np.float32(STONE)
@@ -96,7 +107,7 @@ def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed:
     stent = mimics.stent(rng, scene) if chance(rng, 0.06) else None
     for _ in range(5 * count):
         plan = plan_stone(rng)
-        if plan.shape == "staghorn" and chance(rng, 0.3):
+        if plan.shape == "staghorn" and chance(rng, 0.35):
             plan = replace(plan, length_mm=plan.length_mm * rng.uniform(1, 1.9))
         centre = scene.locate(plan.place)[0]
         if not scene.holds(centre) and plan.site is Site.KIDNEY and chance(rng, strayed):
@@ -113,7 +124,7 @@ def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed:
         strength = (
             natural_strength(rng, scene, plan.length_mm)
             if chance(rng, 0.55)
-            else unit * log_uniform(rng, 1.5, 5)
+            else unit * log_uniform(rng, 1.8, 5)
         )
         scene.add(patch.box, patch.thickness, min(max(strength, FAINTEST * unit), DENSEST_STRENGTH))
         taken[stone.box] |= apart
@@ -148,12 +159,14 @@ def targets(sample: Sample) -> tuple[Image, Image]:
     )
 
 
-def _cut(rng: Rng, film: TrainingFilm, size_px: int) -> Cut:
+def _cut(rng: Rng, film: TrainingFilm, size_px: int, around: tuple[float, float] | None) -> Cut:
     # Shrinking a coarse film makes it as sharp as the films that the node will see.
     zoom = log_uniform(rng, 0.85, 1.45 if film.source_spacing_mm > film.spacing_mm else 1.2)
     size = np.array(film.shape[::-1])
     centre: Points = rng.uniform(0.2, 0.8, 2) * size
-    if film.stones and chance(rng, 0.7):
+    if around:
+        centre = np.array(around)
+    elif film.stones and chance(rng, 0.7):
         centre = np.array(one_of(rng, film.stones))
     elif film.places is not None:
         cell = np.argmin(((film.places - plan_stone(rng).place) ** 2).sum(axis=2))
@@ -163,6 +176,16 @@ def _cut(rng: Rng, film: TrainingFilm, size_px: int) -> Cut:
     reach = np.minimum(0.42 * size_px * zoom, size / 2)
     centre = np.clip(centre + rng.uniform(-0.3, 0.3, 2) * size_px, reach, size - reach)
     return Cut.around(rng, film, centre, (size_px, size_px), zoom, tilt=0.12)
+
+
+def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm]) -> None:
+    if chance(rng, 0.4):
+        _superimpose(rng, scene, one_of(rng, frontal))
+    mimics.add_mimics(rng, scene, int(rng.integers(4)))
+    if chance(rng, 0.5):
+        lookalikes.phleboliths_by_the_ureter(rng, scene)
+    if chance(rng, 0.04):
+        lookalikes.screw(rng, scene)
 
 
 def _superimpose(rng: Rng, scene: Scene, other: TrainingFilm) -> None:

@@ -4,36 +4,64 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from kubnode.analysis.bundle import DenseSettings
+from kubnode.analysis.dense import Dense
 
 from ..feed import Batches
 from ..fit import fit
 from . import views
 from .corpus import TrainingFilm
+from .decoys import with_decoys
 from .samples import StoneBatches
 from .settings import Settings
 
 if TYPE_CHECKING:
     import keras
 
-SPACING_MM = 0.5
-CLAHE_LIMIT = 2.0
+DETECTOR = DenseSettings(spacing_mm=0.5, clahe_limit=2.0)
 ANATOMY_RATE = 1e-3
 STEPS_PER_EPOCH = 250  # between checkpoints
 
 
 def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path) -> Path:
+    from ..layers import optimiser
     from . import losses, networks
 
     def build() -> keras.Model:
         model = networks.anatomy_network(settings.small, imagenet=not settings.small)
-        optimiser = _optimiser(ANATOMY_RATE, settings.anatomy_steps)
-        model.compile(optimiser, [losses.place_loss, losses.class_loss, losses.class_loss])
+        model.compile(
+            optimiser(ANATOMY_RATE, settings.anatomy_steps),
+            [losses.place_loss, losses.class_loss, losses.class_loss],
+        )
         return model
 
     batches = views.AnatomyBatches(films, 2 * settings.batch_size)
     return _fit(build, batches, films, settings.anatomy_steps, settings, work / "anatomy")
+
+
+def train_stones_twice(
+    films: Sequence[TrainingFilm], build: Callable[[], keras.Model], settings: Settings, work: Path
+) -> Path:
+    """Two thirds of the steps from the start; the rest more gently, with the decoys that those have left."""
+    later = max(1, settings.stone_steps // 3)
+    first = replace(settings, stone_steps=max(1, settings.stone_steps - later))
+    weights = train_stones(films, build, DETECTOR.clahe_limit, first, work)
+
+    def trained() -> keras.Model:
+        model = build()
+        model.load_weights(weights)
+        return model
+
+    print("looking for what the network takes for stones", flush=True)
+    films = with_decoys(films, Dense(DETECTOR, trained().predict_on_batch))
+    second = replace(
+        settings, stone_steps=later, learning_rate=settings.learning_rate * 2 / 3, seed=settings.seed + 1
+    )
+    return train_stones(films, trained, DETECTOR.clahe_limit, second, work / "second-pass")
 
 
 def train_stones(
@@ -45,29 +73,19 @@ def train_stones(
     parent: str | None = None,
 ) -> Path:
     """`start` builds the network; `parent` is the digest of the bundle that its weights come from."""
+    from ..layers import optimiser
     from . import losses
 
     def build() -> keras.Model:
         model = start()
         model.compile(
-            _optimiser(settings.learning_rate, settings.stone_steps), [losses.outline_loss, losses.score_loss]
+            optimiser(settings.learning_rate, settings.stone_steps, muon=True),
+            [losses.outline_loss, losses.score_loss],
         )
         return model
 
     batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
     return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
-
-
-def _optimiser(rate: float, steps: int) -> keras.Optimizer:
-    import keras
-
-    warm_up = min(200, steps // 10)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        rate / 20, steps - warm_up, alpha=0.01, warmup_target=rate, warmup_steps=warm_up
-    )
-    optimiser = keras.optimizers.AdamW(schedule, weight_decay=0.05, beta_2=0.99, global_clipnorm=10.0)
-    optimiser.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    return optimiser
 
 
 def _fit(

@@ -13,7 +13,7 @@ from kubnode.evaluation.froc import LOWEST_THRESHOLD, THRESHOLDS
 from kubnode.evaluation.run import score_cases, trained_on, write_results
 from kubnode.evaluation.scoring import FilmScore
 
-STRAY_MARKS_A_FILM = 0.75
+STRAY_MARKS_A_FILM = 0.5
 FEWEST_FILMS = 20  # from fewer, the choice would be luck
 LOWEST = 0.2  # a few clean films are no reason to mark what the network doubts
 

@@ -1,0 +1,66 @@
+"""Marks and the gate's rates over every real film whose patient is known, in two folds by patient.
+
+A model that `train kub` made is one fold's: it has not learnt from the test patients. A second model learns
+from those, and is judged on the patients that the first has learnt from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kubnode.analysis.bundle import Bundle
+from kubnode.analysis.model import load_model
+from kubnode.datasets import Case, read_dataset
+from kubnode.evaluation.run import score_cases, trained_on, write_results
+from kubnode.evaluation.scoring import FilmScore
+
+from .. import labels
+from ..errors import TrainingError
+from . import corpus, exam
+from .corpus import PublicFilm
+
+ABOUT = (
+    "Real films that nobody has read for stones, each judged by the one of two models that has not learnt "
+    "from its patient, at that model's threshold. The validation patients among them chose both thresholds."
+)
+
+
+def swapped(films: Sequence[PublicFilm]) -> list[PublicFilm]:
+    """The split for the second model. Validation patients, and films with no patient, keep their parts."""
+    learnt = {film.name for film in corpus.trained_on(films) if film.patient}
+    return [
+        replace(film, part=labels.TEST)
+        if film.name in learnt
+        else replace(film, part=labels.ALWAYS_TRAINED if film.part == labels.TEST else film.part)
+        for film in films
+    ]
+
+
+def score_folds(
+    films: Sequence[PublicFilm], first: Bundle, second: Bundle, out: Path, work: Path
+) -> dict[str, Any]:
+    folds = {
+        "first": (first, [film for film in films if film.part in (labels.TEST, labels.VALIDATION)]),
+        "second": (second, [film for film in swapped(films) if film.part == labels.TEST]),
+    }
+    cases: list[Case] = []
+    scores: list[FilmScore] = []
+    for name, (bundle, held_out) in folds.items():
+        exam.write_public_exam(held_out, work / f"{name}-films", copies=0, for_test=False)
+        own_cases = read_dataset(work / f"{name}-films")
+        tested = {film.name for film in held_out if film.part == labels.TEST}
+        if learnt := tested.intersection(trained_on(bundle, own_cases)):
+            raise TrainingError(
+                f"{bundle.folder} has learnt from {min(learnt)}, so it cannot be judged on it"
+            )
+        model = load_model(bundle.folder)
+        own_scores = score_cases(model, own_cases)
+        write_results(model.identity, own_cases, own_scores, out / name, about=exam.ABOUT)
+        cases += own_cases
+        scores += own_scores
+    # Each model has already dropped what is under its own threshold, and the lower of the two drops no more.
+    lower = min(first, second, key=lambda bundle: bundle.manifest.threshold)
+    return write_results(load_model(lower.folder).identity, cases, scores, out, about=ABOUT)
