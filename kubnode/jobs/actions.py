@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, exists, select
 
-from kubnode.config import RESULTS_FOLDER, Config, edit
+from kubnode.config import RESULTS_FOLDER, Config, Peer, edit
 from kubnode.jobs import audit, retention
 from kubnode.jobs.leases import DELIVERIES, JOBS, cancel_deliveries
 from kubnode.jobs.parcels import cancel_for_peer
@@ -27,6 +27,7 @@ from kubnode.jobs.tables import (
     jobs,
 )
 
+REMOVED = "peer removed"
 ENDED = (DeliveryState.SENT, DeliveryState.REFUSED, DeliveryState.CANCELLED)
 
 
@@ -46,15 +47,17 @@ def why_no_retry(job: Job) -> str | None:
 def retry(store: Store, config: Config, number: int, party: str) -> None:
     """Analyse it again. Its results go where they were to go when it arrived, less any peer since removed."""
     with store.engine.begin() as connection:
-        if reason := why_no_retry(_locked(connection, number)):
+        job = _locked(connection, number)
+        if reason := why_no_retry(job):
             raise ActionError(reason)
+        strangers = _strangers(connection, config, job)
         routes = connection.execute(select(jobs.c.routes).where(jobs.c.id == number)).scalar_one()
         JOBS.change(
             connection,
             jobs.c.id == number,
             state=JobState.QUEUED,
             reason=f"Retried by {party}.",
-            routes={peer: kinds for peer, kinds in routes.items() if _reachable(config, peer)},
+            routes={peer: routes[peer] for peer in routes.keys() - strangers if _reachable(config, peer)},
             failures=0,
             lapses=0,
             due_at=Now(),
@@ -106,6 +109,11 @@ def resend(
         ]
         if not chosen:
             raise ActionError(f"It has no such results{f' for {peer}' if peer else ''}.")
+        strangers = _strangers(connection, config, job)
+        if not (chosen := [each for each in chosen if each.peer not in strangers]):
+            raise ActionError(
+                "Its results were for a peer that was removed, and another system has the name."
+            )
         # One at a time, so that of two deliveries of one object the second sees the first.
         count = sum(_send_again(connection, delivery, party) for delivery in chosen)
         if not count:
@@ -144,7 +152,8 @@ def remove_peer(store: Store, config: Config, name: str, party: str) -> int:
     name = name.lower()
     with store.engine.begin() as connection:
         cancelled = cancel_for_peer(connection, name)
-        audit.record(connection, "peer removed", party, peer=name, detail=f"{cancelled} results cancelled")
+        was = _system(config.peers[name]) if name in config.peers else ""
+        audit.record(connection, REMOVED, party, peer=name, detail=f"{was}{cancelled} results cancelled")
         if name in config.peers or not cancelled:
             edit.remove_peer(config.file, name)
     return cancelled
@@ -175,6 +184,20 @@ def _why_closed(job: Job) -> str | None:
 
 def _reachable(config: Config, peer: str) -> bool:
     return peer == RESULTS_FOLDER or (peer in config.peers and config.peers[peer].port is not None)
+
+
+def _system(peer: Peer) -> str:
+    return f"{audit.party(peer.ae_title, peer.host or 'no host')}; "
+
+
+def _strangers(connection: Connection, config: Config, job: Job) -> set[str]:
+    """The peers whose name was another system's when the job came: the first removal since says whose."""
+    removals = audit.first_details(connection, REMOVED, since=job.created_at)
+    return {
+        name
+        for name, detail in removals.items()
+        if name in config.peers and not detail.startswith(_system(config.peers[name]))
+    }
 
 
 def _resendable(job: Job, config: Config) -> list[Delivery]:

@@ -72,6 +72,12 @@ def trail(
         last = rows[-1]["id"]
 
 
+def first_details(connection: Connection, action: str, since: float) -> dict[str, str]:
+    """For each peer, the detail of its first such entry from that time on."""
+    entries = select(audit.c.peer, audit.c.detail).where(audit.c.action == action, audit.c.at >= since)
+    return dict(connection.execute(entries.order_by(audit.c.at.desc())).all())
+
+
 def digest(*facts: str | None) -> str:
     """Stands for a UID or an identity where that has to be known again after retention."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

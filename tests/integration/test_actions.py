@@ -3,8 +3,8 @@
 import pytest
 
 from kubnode.config import ConfigError, load_config
+from kubnode.config.edit import add_peer, set_silent
 from kubnode.config.edit import remove_peer as remove_from_file
-from kubnode.config.edit import set_silent
 from kubnode.imaging.ct.slices import describe
 from kubnode.jobs.actions import ActionError, delete, remove_peer, resend, retry
 from kubnode.jobs.arrivals import Instance, Terms
@@ -139,3 +139,20 @@ def test_removing_a_peer_cancels_its_results_and_no_others(store, config):
     assert remove_peer(store, config, "VNA", "Ada") == 1
     assert states(store, 1) == [("pacs", "pending"), ("vna", "cancelled")]
     assert list(load_config(config.file).peers) == ["pacs"]
+
+
+def test_another_archive_under_a_removed_peers_name_gets_none_of_its_patients(store, config):
+    def replace_pacs(*address):
+        remove_peer(store, load_config(config.file), "pacs", "Ada")
+        return add_peer(config.file, "pacs", peer(*address))
+
+    analyse(store, "stones", pacs=["sc"])
+    analyse(store, "not analysed", "failed", pacs=["sc"])
+    other = replace_pacs("OTHER", 104)
+    with pytest.raises(ActionError, match="another system"):
+        resend(store, other, 1, "Ada")
+    retry(store, other, 2, "Ada")
+    commit(store, claim_job(store), "second try")
+    assert claim_parcel(store, "pacs") is None
+
+    assert resend(store, replace_pacs("PACS", 4242), 1, "Ada") == 1

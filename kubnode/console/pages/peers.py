@@ -66,8 +66,16 @@ def edit(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
 @router.post("/{name}/edit")
 def save(viewer: LoggedIn, name: str, peer: ThePeer, form: Typed) -> Response:
     form.name = name
+    changes = form.changes(peer)
+    if len(changes.keys() & {"ae_title", "host", "port"}) > 1 and (waiting := _waiting(viewer, name)):
+        error = (
+            f"This looks like another system, and it would get what waits for {name}: "
+            f"{plural(waiting, 'object')}. Add it as a new peer. If it is the same system, "
+            "change its AE title, host and port one at a time."
+        )
+        return _show_form(viewer, form, is_new=False, error=error)
     try:
-        update_peer(viewer.config.file, name, form.changes(peer))
+        update_peer(viewer.config.file, name, changes)
     except ConfigError as error:
         return _show_form(viewer, form, is_new=False, error=str(error))
     viewer.audit("peer edited", peer=name)
