@@ -32,6 +32,7 @@ from sqlalchemy import Table, insert, text
 from kubnode.analysis.model import load_models
 from kubnode.cli import app
 from kubnode.config import load_config
+from kubnode.console.password import reset_password
 from kubnode.jobs import audit, tables
 from kubnode.jobs.spool import make_private_folder, result_file
 from kubnode.jobs.store import Store, open_store
@@ -139,7 +140,7 @@ def measure(name: str, action: Callable[[], object], repeats: int) -> float:
     return median
 
 
-def time_pages(command: list[str], count: int, repeats: int) -> None:
+def time_pages(command: list[str], password: str, count: int, repeats: int) -> None:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
         try:
             said: dict[str, str] = {}
@@ -158,7 +159,7 @@ def time_pages(command: list[str], count: int, repeats: int) -> None:
                     if "/login" in answer.url:
                         raise SystemExit("The console did not take its password")
 
-            fetch("/login", urlencode({"password": said["password"], "then": "/healthz"}).encode())
+            fetch("/login", urlencode({"password": password, "then": "/healthz"}).encode())
             slowest = max((measure(path, partial(fetch, path), repeats), path) for path in pages(count))
             print("slowest page: {1}, {0:.3f} s".format(*slowest))
         finally:
@@ -184,10 +185,11 @@ def main() -> None:
         file.write_text(CONFIG + (f"database = {json.dumps(asked.database)}" if asked.database else ""))
         with open_store(load_config(file).node) as store:
             fill(store, asked.jobs)
+            password = reset_password(store, "the benchmark")
         print(f"{asked.jobs:,} jobs, {store.engine.name}; {os.cpu_count()} cores, {platform.machine()}")
         print(f"{'seconds':<52}{'median':>8}{'first':>8}{'worst':>8}")
         kubnode, config = [sys.executable, "-m", "kubnode"], ["--config", str(file)]
-        time_pages([*kubnode, "serve", "--role", "console", *config], asked.jobs, asked.repeats)
+        time_pages([*kubnode, "serve", "--role", "console", *config], password, asked.jobs, asked.repeats)
         for words in ("jobs list", f"jobs list A{asked.jobs // 2}", "jobs list --state failed --json"):
             command = [*kubnode, *words.split(), *config]
             run = partial(subprocess.run, command, check=True, capture_output=True)

@@ -15,7 +15,8 @@ RUN useradd --uid 10001 --user-group --no-create-home kubnode \
 ENV PATH=/opt/kubnode/bin:$PATH \
     KUBNODE_NODE__HOST=0.0.0.0 \
     KUBNODE_NODE__DATA_DIR=/data/kubnode \
-    KUBNODE_CONSOLE__HOST=0.0.0.0
+    KUBNODE_CONSOLE__HOST=0.0.0.0 \
+    KUBNODE_CONSOLE__PRINT_PASSWORD=false
 # Every command finds the kubnode.toml that is mounted here.
 WORKDIR /config
 USER 10001:10001

@@ -2,6 +2,7 @@
 
 import typer
 
+from kubnode.cli.errors import fail
 from kubnode.cli.settings import ConfigOption, load_settings, opened_store, party
 
 console = typer.Typer(help="Look after the web console's login.", no_args_is_help=True)
@@ -11,8 +12,12 @@ console = typer.Typer(help="Look after the web console's login.", no_args_is_hel
 def reset(config: ConfigOption = None) -> None:
     """Make a new password, print it once, and log everyone out. The node may be running."""
     from kubnode.console.password import reset_password
+    from kubnode.jobs.visit import has_served
 
-    with opened_store(load_settings(config)) as store:
+    settings = load_settings(config)
+    if settings.node.database is None and not has_served(settings.node):
+        fail(f"no node has run in {settings.node.data_dir}; start it first, or name its file with --config")
+    with opened_store(settings) as store:
         password = reset_password(store, party())
     typer.echo("The console's new password, shown only this once:", err=True)
     typer.echo(password)

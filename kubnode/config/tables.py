@@ -96,6 +96,7 @@ class TlsSettings(Certified):
 
 class ConsoleSettings(Listener, Certified):
     port: int = Field(default=8112, ge=0, le=65535)  # 0: any that is free
+    print_password: bool = True  # at the first start; off for a service, whose output is kept
     api_token: str | None = Field(default=None, repr=False)  # None: the API is off
 
     @field_validator("api_token")

@@ -16,11 +16,15 @@ SESSION_S = 8 * 3600
 ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # with none that is misread as another
 
 
+def has_password(store: Store) -> bool:
+    with store.reading() as connection:
+        return _value(connection, PASSWORD) is not None
+
+
 def first_password(store: Store) -> str | None:
     """Makes one if there is none yet. It can never be had again."""
-    with store.reading() as connection:
-        if _value(connection, PASSWORD):
-            return None
+    if has_password(store):
+        return None
     password = _new_password()
     row = {"name": PASSWORD, "value": _hashed(password, token_bytes(16))}
     with store.engine.begin() as connection:

@@ -13,7 +13,7 @@ import uvicorn
 from kubnode.config import Config, ConfigError, ConsoleSettings
 from kubnode.console.app import create_app
 from kubnode.console.certificate import certificate_for
-from kubnode.console.password import first_password
+from kubnode.console.password import first_password, has_password
 from kubnode.console.site import Site
 from kubnode.jobs.store import Store
 from kubnode.service.loop import surviving
@@ -53,8 +53,8 @@ def serving(
     with _listen(settings) as listener:
         url = _url(settings, listener.getsockname()[1], secure=certificate is not None)
         with surviving("console password"):  # the database may have just gone away
-            if pages and (password := first_password(store)):
-                log.warning("console password, shown only this once", password=password)
+            if pages:
+                _offer_password(settings, store)
         server = uvicorn.Server(options)
         thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
         thread.start()
@@ -64,6 +64,14 @@ def serving(
         finally:
             server.should_exit = True
             thread.join(GRACE_S + 1)
+
+
+def _offer_password(settings: ConsoleSettings, store: Store) -> None:
+    """Never in the log, which a site may keep and ship."""
+    if settings.print_password and (password := first_password(store)):
+        print(f"The console's password, shown only this once: {password}", flush=True)
+    elif not has_password(store):
+        log.warning("the console has no password yet; `kubnode console reset-password` makes one")
 
 
 def _listen(settings: ConsoleSettings) -> socket.socket:

@@ -4,22 +4,23 @@ import json
 import re
 import socket
 import ssl
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import httpx2
 import pytest
 from sqlalchemy import update
+from typer.testing import CliRunner
 
+from kubnode.cli import app
 from kubnode.config import ConfigError, load_config
 from kubnode.console.app import PAGES
 from kubnode.console.certificate import self_signed
-from kubnode.console.password import SESSION, first_password, reset_password
+from kubnode.console.password import SESSION, first_password, has_password, reset_password
 from kubnode.console.server import serving
 from kubnode.jobs.store import open_store
 from kubnode.jobs.tables import secrets
 from tests.support.console import Client, console, words_of
+from tests.support.jobs import bytes_under
 from tests.support.node import Node, peer
 from tests.support.programs import free_port
 
@@ -44,24 +45,40 @@ def served(folder, pages=True, **settings):
         yield url, store
 
 
+def reset_by_command(node):
+    return CliRunner().invoke(app, ["console", "reset-password", "--config", str(node.file)])
+
+
 def test_first_start_shows_a_password_once_and_reset_replaces_it(tmp_path):
     node = Node(tmp_path, node={"log_format": "json"}, console={"port": 0})
     with node.process("console"):
-        said = {key: value for line in node.log().splitlines() for key, value in json.loads(line).items()}
-        assert said["url"].startswith("http://127.0.0.1:")
-        with Client(said["url"]) as web:
-            assert web.log_in(said["password"]).status_code == 303
+        url = next(event["url"] for event in map(json.loads, node.log().splitlines()) if "url" in event)
+        first = (node.folder / "output").read_text().split()[-1]
+        assert url.startswith("http://127.0.0.1:")
+        with Client(url) as web:
+            assert web.log_in(first).status_code == 303
             assert first_password(node.store) is None
-            stored = b"".join(file.read_bytes() for file in node.data_dir.rglob("*") if file.is_file())
-            assert not any(secret.encode() in stored for secret in (said["password"], *web.cookies.values()))
+            stored = bytes_under(node.data_dir)
+            assert not any(secret.encode() in stored for secret in (first, *web.cookies.values()))
 
-            command = [sys.executable, "-m", "kubnode", "console", "reset-password", "--config", node.file]
-            new = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            new = reset_by_command(node).stdout
             assert web.get("/").headers["location"] == "/login"
-            assert web.log_in(said["password"]).status_code == 401
+            assert web.log_in(first).status_code == 401
             assert web.log_in(new).status_code == 303
-    assert node.log().count(said["password"]) == 1
+    assert first not in node.log()
     assert node.popen.returncode == 0
+
+
+def test_service_prints_no_password_and_admits_nobody_until_one_is_made(tmp_path, capfd):
+    with served(tmp_path, port=0, print_password=False) as (url, store), Client(url) as web:
+        assert not has_password(store) and "only this once" not in capfd.readouterr().out
+        assert web.log_in("").status_code == 401
+        assert web.log_in(reset_password(store, "the tests")).status_code == 303
+
+
+def test_reset_gives_no_password_that_the_node_would_not_know(tmp_path):
+    answer = reset_by_command(Node(tmp_path))
+    assert (answer.exit_code, answer.stdout) == (1, "") and "start it first" in answer.stderr
 
 
 def test_every_page_needs_the_login(node):

@@ -96,8 +96,8 @@ class Node:
     @contextmanager
     def process(self, *roles):
         command = [*self.command, *(f"--role={role}" for role in roles)]
-        with (self.folder / "log").open("w") as log:
-            self.popen = subprocess.Popen(command, stderr=log, stdout=log, start_new_session=True)
+        with (self.folder / "log").open("w") as log, (self.folder / "output").open("w") as output:
+            self.popen = subprocess.Popen(command, stderr=log, stdout=output, start_new_session=True)
         try:
             wait_until(lambda: "url" in self.log() or self.popen.poll() is not None, "the node", 120)
             assert self.popen.poll() is None, self.log()
