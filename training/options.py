@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import typer
+
+from .errors import TrainingError
 
 Work = Annotated[Path | None, typer.Option(help="For checkpoints. By default, OUT.work beside OUT.")]
 Seed = Annotated[
@@ -43,6 +46,14 @@ class Pretraining:
     rate: Annotated[float, _SIMCLR.rate] = 1e-4
     batch: Annotated[int, _SIMCLR.count("Images in a step, each seen twice.", least=2)] = 32
     temperature: Annotated[float, _SIMCLR.option(min=0.01, metavar="T", help="Of the NT-Xent loss.")] = 0.1
+
+
+def check_identity(name: str, version: str) -> None:
+    """Before training, since the manifest would refuse them only after it."""
+    from kubnode.analysis.bundle import NAME_PATTERN, VERSION_PATTERN
+
+    if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
+        raise TrainingError("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
 
 
 def work_folder(out: Path, work: Path | None) -> Path:

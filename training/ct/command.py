@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kubnode.cli.errors import fail
+from kubnode.cli.groups import grouped
 
-from ..options import Work, grouped, work_folder
+from ..options import Work, check_identity, work_folder
 from .settings import Settings
 
 Public = Annotated[
@@ -33,12 +33,9 @@ def train_ct(
     version: Annotated[str, typer.Option(help="The model's version in results.")] = "1",
 ) -> None:
     """Train the default CT model. Run it again to resume."""
-    from kubnode.analysis.bundle import NAME_PATTERN, VERSION_PATTERN
-
     from .corpus import public_slices
 
-    if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
-        fail("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
+    check_identity(name, version)
     slices = public_slices(data)
     work = work_folder(out, work) if out else work or Path("runs/ct")
     from .recipe import train_public

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +77,7 @@ class Stack:
     maps: Image
     levels_mm: Image
     real: bool
+    mimic_slices: tuple[int, ...] = ()  # with a real phlebolith or plaque beside a ureter
 
 
 def public_slices(data: Path) -> list[PublicSlice]:
@@ -108,14 +110,20 @@ def public_series(data: Path, name: str) -> Volume:
 
 
 def examples(slices: list[PublicSlice]) -> list[Example]:
-    anatomy = labels.read_anatomy()
-    kidneys = defaultdict(list)
-    for item in slices:
-        kidneys[item.patient] += anatomy.get(item.name, {}).get("kidneys", [])
+    anatomy, kidneys = labels.read_anatomy(), patients_kidneys(slices)
     return [_example(item, anatomy.get(item.name), kidneys[item.patient]) for item in slices]
 
 
-def _example(item: PublicSlice, marks: labels.Marks | None, patients_kidneys: list[list[float]]) -> Example:
+def patients_kidneys(slices: Sequence[PublicSlice]) -> dict[str, list[list[float]]]:
+    """For each patient, the kidneys of all their marked slices."""
+    anatomy = labels.read_anatomy()
+    kidneys: dict[str, list[list[float]]] = defaultdict(list)
+    for item in slices:
+        kidneys[item.patient] += anatomy.get(item.name, {}).get("kidneys", [])
+    return kidneys
+
+
+def _example(item: PublicSlice, marks: labels.Marks | None, kidneys: list[list[float]]) -> Example:
     pixels = item.pixels()
     spacing_mm = CORONAL_MM if item.coronal else AXIAL_MM
     canvas = Canvas((pixels.shape[0], pixels.shape[1]), spacing_mm)
@@ -125,7 +133,7 @@ def _example(item: PublicSlice, marks: labels.Marks | None, patients_kidneys: li
         if item.coronal:
             near = grow(np.broadcast_to(stones.any(axis=1, keepdims=True), stones.shape), 100 / TARGET_MM)
         else:
-            near = grow((canvas.radii(patients_kidneys) < 1) | stones, 32 / TARGET_MM)
+            near = grow((canvas.radii(kidneys) < 1) | stones, 32 / TARGET_MM)
         maps[~near, : Map.ARTERY] = 0
     elif item.coronal:
         maps[..., Map.URETER] = np.where(grow(maps[..., Map.KIDNEY] == 1, 25 / TARGET_MM), np.nan, 0)
@@ -144,7 +152,10 @@ def real_stack(volume: Volume) -> Stack:
     maps[..., Map.STONE] = 0
     images = np.stack([resize(window(hu), (2 * canvas.shape[0], 2 * canvas.shape[1])) for hu in volume.hu])
     levels_mm = (np.arange(len(images)) - SACRUM_SLICE) * STACK_MM
-    return Stack(images, maps, as_image(np.where(levels_mm > 0, PELVIS_SCALE, 1) * levels_mm), real=True)
+    dense = np.stack([resize(as_image(hu > 200), canvas.shape) > 0 for hu in volume.hu])
+    mimics = np.flatnonzero((dense & (maps[..., Map.URETER] > 0.4)).any(axis=(1, 2)))
+    levels_mm *= np.where(levels_mm > 0, PELVIS_SCALE, 1)
+    return Stack(images, maps, as_image(levels_mm), real=True, mimic_slices=tuple(mimics.tolist()))
 
 
 def phantom_stack(rng: np.random.Generator) -> Stack:

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from kubnode.analysis.ct.view import LEVEL_UNIT_MM, Map, frame_centre
-from kubnode.analysis.filters import Image, as_image, blur, resize
+from kubnode.analysis.ct.view import CELL_PX, LEVEL_UNIT_MM, Map, frame_centre
+from kubnode.analysis.filters import Image, as_image, blur, grow, resize
 
 from ..feed import Batch
-from . import labels, variation
-from .corpus import SOURCE_MM, Example, PublicSlice, Stack
-from .spots import add_spots
+from . import variation
+from .corpus import SOURCE_MM, Example, PublicSlice, Stack, patients_kidneys
+from .spots import add_spots, fill_bowel
 
 Item = TypeVar("Item")
 
@@ -44,38 +44,61 @@ class AnatomyBatches:
         return np.stack(images)[..., None], np.stack(truths)
 
     def _sample(self, source: int, rng: Generator) -> tuple[Image, Image]:
-        coronal, slack_mm = False, LEVEL_SLACK_MM
+        coronal, bright_vessels, slack_mm = False, False, LEVEL_SLACK_MM
         if source < len(self._pictures):
             example = _any(_any(self._pictures[source], rng), rng)
-            image, maps, coronal = as_image(example.image) / 255, as_image(example.maps), example.coronal
+            image, maps, coronal = as_image(example.image / 255), as_image(example.maps), example.coronal
             levels_mm = np.full(maps.shape[:2], np.nan if coronal else KIDNEY_LEVEL_MM)
             slack_mm = KIDNEY_LEVEL_SLACK_MM
+            bright_vessels = example.enhanced
             if example.marked and not coronal:
-                variation.change_enhancement(image, maps, example.enhanced, rng)
+                bright_vessels = variation.change_enhancement(image, maps, example.enhanced, rng)
         else:
             stack = _any(self._stacks[min(source - len(self._pictures), 1)], rng)
-            level_mm = (
-                rng.uniform(-70, 150) if rng.random() < 0.55 else rng.uniform(*stack.levels_mm[[0, -1]])
-            )
-            image, maps, levels_mm = variation.tilted_slice(stack, level_mm, rng)
-            variation.fill_pelvis(image, maps, level_mm, rng)
+            image, maps, levels_mm = _cut(stack, rng)
         centre = frame_centre(image, SOURCE_MM)
         if coronal and len(stones := np.argwhere(maps[..., Map.STONE] == 1)):
-            centre = (2 * _any(stones, rng)[0] + rng.normal(-8, 15), centre[1])
+            centre = (2 * _any(list(stones), rng)[0] + rng.normal(-8, 15), centre[1])
         image, maps = variation.warp(image, as_image(np.dstack([maps, levels_mm])), centre, rng)
         image = variation.change_build(image, rng)
-        add_spots(image, maps, rng)
-        return variation.change_scanner(image, rng, coronal), _truth(image, maps, slack_mm)
+        specks = _specks(image) & (bright_vessels or source >= len(self._pictures))
+        if rng.random() < 0.25:
+            fill_bowel(image, maps, rng)
+        add_spots(image, maps, rng, bright_vessels)
+        return variation.change_scanner(image, rng, coronal), _truth(image, maps, specks, slack_mm)
 
 
-def _truth(image: Image, maps: Image, slack_mm: float) -> Image:
+def _cut(stack: Stack, rng: Generator) -> tuple[Image, Image, Image]:
+    """Mostly the pelvis, which no other data shows, and often at a real mimic."""
+    if len(stack.mimic_slices) and rng.random() < 0.25:
+        at = rng.choice(stack.mimic_slices)
+        return (
+            stack.images[at].copy(),
+            stack.maps[at].copy(),
+            np.full(stack.maps.shape[1:3], stack.levels_mm[at]),
+        )
+    level_mm = rng.uniform(-70, 150) if rng.random() < 0.55 else rng.uniform(*stack.levels_mm[[0, -1]])
+    image, maps, levels_mm = variation.tilted_slice(stack, level_mm, rng)
+    variation.fill_pelvis(image, maps, level_mm, rng)
+    return image, maps, levels_mm
+
+
+def _specks(image: Image) -> NDArray[np.bool_]:
+    """The cells at and beside anything that is denser than soft tissue."""
+    dense = as_image(image > 0.56)
+    return grow(resize(dense, (len(image) // CELL_PX, image.shape[1] // CELL_PX)) > 0, 1)
+
+
+def _truth(image: Image, maps: Image, specks: NDArray[np.bool_], slack_mm: float) -> Image:
     weights = as_image(~np.isnan(maps))
-    # A faint speck in a kidney was often left unmarked, so there only white counts as no stone.
+    # A faint speck in a kidney was often left unmarked, so there only white, or one of `specks`, counts.
     outside = (maps[..., Map.KIDNEY] == 0) & (maps[..., Map.URETER] < 0.1) & (maps[..., Map.BLADDER] == 0)
     white = resize(as_image(image > 0.85), outside.shape) > 0
     stones = maps[..., Map.STONE] == 1
     _, pieces = cv2.connectedComponents(stones.astype(np.uint8))
-    weights[..., Map.STONE] *= np.where(stones, 1 / np.bincount(pieces.ravel())[pieces], outside | white)
+    weights[..., Map.STONE] *= np.where(
+        stones, 1 / np.bincount(pieces.ravel())[pieces], outside | white | specks
+    )
     rows, columns = outside.shape
     middle = np.zeros(outside.shape, dtype=bool)
     middle[rows // 4 : -rows // 4, columns // 4 : -columns // 4] = True
@@ -87,42 +110,55 @@ def _truth(image: Image, maps: Image, slack_mm: float) -> Image:
 
 
 class OutlineBatches:
-    """Patches of real axial slices at their own scale: around stones, and elsewhere in the kidneys."""
+    """Patches of real axial slices at their own scale: around stones, and at other specks in the kidneys."""
 
     def __init__(self, slices: Sequence[PublicSlice], size: int) -> None:
-        anatomy = labels.read_anatomy()
-        self._pairs, stones, kidneys = [], [], []
+        kidneys = patients_kidneys(slices)
+        self._pairs, stones, specks = [], [], []
         for number, item in enumerate(slices):
             pixels = item.pixels()
             mask = item.stones(pixels)
             self._pairs.append((pixels, np.packbits(mask, axis=1)))
             centres = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[3][1:]
             stones += [(item.patient, (number, x, y)) for x, y in centres]
-            kidneys += [(number, x, y) for x, y, *_ in anatomy.get(item.name, {}).get("kidneys", [])]
-        self._stones, self._kidneys, self._size = _by_patient(stones), kidneys, size
-        counts = np.sqrt([len(group) for group in self._stones])
-        self._chances = counts / counts.sum()
+            specks += [
+                (item.patient, (number, x, y)) for x, y in _other_specks(pixels, mask, kidneys[item.patient])
+            ]
+        self._kinds, self._size = [_by_patient(stones), _by_patient(specks)], size
 
     def __call__(self, rng: Generator) -> Batch:
         images, masks = zip(*(self._sample(rng) for _ in range(self._size)), strict=True)
         return np.stack(images)[..., None], np.stack(masks)[..., None]
 
     def _sample(self, rng: Generator) -> tuple[Image, Image]:
-        at_stone = rng.random() < 0.8
-        group = self._stones[rng.choice(len(self._stones), p=self._chances)] if at_stone else self._kidneys
-        number, x, y = _any(group, rng)
+        patients = self._kinds[rng.random() < 0.45]
+        counts = np.sqrt([len(places) for places in patients])
+        number, x, y = _any(patients[rng.choice(len(patients), p=counts / counts.sum())], rng)
         pixels, packed = self._pairs[number]
-        corner = np.array([y, x]) + rng.normal(0, 5 if at_stone else 14, 2) - PATCH_PX / 2
+        corner = np.array([y, x]) + rng.normal(0, 5, 2) - PATCH_PX / 2
         top, left = np.clip(corner.astype(int), 0, np.subtract(pixels.shape, PATCH_PX))
         rows, columns = slice(top, top + PATCH_PX), slice(left, left + PATCH_PX)
         # Only turns and flips: resampling would move the edge of a stone that is three pixels wide.
         pair = np.dstack([pixels[rows, columns] / 255, np.unpackbits(packed[rows], axis=1)[:, columns]])
-        pair = np.rot90(pair[:: rng.choice((-1, 1))], rng.integers(4))
+        pair = np.rot90(pair[:: rng.choice((-1, 1))], int(rng.integers(4)))
         image = as_image(pair[..., 0] ** np.exp(rng.normal(0, 0.12)))
         if rng.random() < 0.3:
             noise = blur(rng.standard_normal(image.shape, dtype=np.float32), 0.6) * rng.uniform(0, 0.16)
             image = np.clip(image + noise * (image < 0.95), 0, 1)
         return as_image(image), as_image(pair[..., 1])
+
+
+def _other_specks(
+    pixels: NDArray[np.uint8], stones: NDArray[np.bool_], kidneys: list[list[float]]
+) -> list[list[float]]:
+    """Vessels, dense papillae and noise: the three in the kidneys that stand out most, as (x, y)."""
+    inside = np.zeros(pixels.shape, np.uint8)
+    for x, y, long, short, degrees in kidneys:
+        cv2.ellipse(inside, ((x, y), (2 * long, 2 * short), degrees), 1, -1)
+    raised = cv2.morphologyEx(cv2.blur(pixels, (2, 2)), cv2.MORPH_TOPHAT, np.ones((9, 9), np.uint8))
+    raised = raised * (pixels / 255) * inside * ~grow(stones, 3)
+    peaks = np.argwhere((raised == cv2.dilate(raised, np.ones((7, 7), np.uint8))) & (raised > 0))
+    return list(peaks[np.argsort(-raised[tuple(peaks.T)])[:3], ::-1].tolist())
 
 
 def _by_patient(items: Iterable[tuple[str, Item]]) -> list[list[Item]]:
@@ -132,5 +168,5 @@ def _by_patient(items: Iterable[tuple[str, Item]]) -> list[list[Item]]:
     return list(groups.values())
 
 
-def _any(items: Sequence[Item] | NDArray[np.intp], rng: Generator) -> Item:
-    return items[rng.integers(len(items))]  # type: ignore[return-value]
+def _any(items: Sequence[Item], rng: Generator) -> Item:
+    return items[int(rng.integers(len(items)))]

@@ -66,7 +66,7 @@ def _fit(
 ) -> Path:
     def build() -> keras.Model:
         model = network()
-        model.compile(optimiser(RATE, steps), loss)
+        model.compile(optimiser(RATE, steps, muon=True), loss)
         return model
 
     epochs = max(1, round(steps / STEPS_PER_EPOCH))

@@ -63,15 +63,17 @@ def fill_pelvis(image: Image, maps: Image, level_mm: float, rng: Generator) -> N
         maps[cover > 0.99, Map.URETER] *= 0.3
 
 
-def change_enhancement(image: Image, maps: Image, enhanced: bool, rng: Generator) -> None:
-    """Take the contrast out of kidneys and aorta, or put some in."""
+def change_enhancement(image: Image, maps: Image, enhanced: bool, rng: Generator) -> bool:
+    """Take the contrast out of kidneys and aorta, or put some in. True if its vessels are left bright."""
     organs = np.nan_to_num(maps[..., [Map.KIDNEY, Map.ARTERY]], nan=1).max(axis=-1)
     cover = blur(resize(organs, image.shape), 1).clip(0, 1)
     muscle = np.quantile(image[image > SOFT_TISSUE], 0.4)
     if enhanced and rng.random() < 0.6:
         image -= cover * np.maximum(image - muscle * rng.uniform(0.8, 0.95), 0) * rng.uniform(0.9, 1)
-    elif not enhanced and rng.random() < 0.08:
+        return False
+    if not enhanced and rng.random() < 0.08:
         image += cover * (image > 0.7 * muscle) * rng.uniform(0.1, 0.4)
+    return enhanced
 
 
 def warp(image: Image, maps: Image, centre: tuple[float, float], rng: Generator) -> tuple[Image, Image]:
@@ -112,7 +114,7 @@ def change_scanner(image: Image, rng: Generator, coronal: bool = False) -> Image
         image = as_image(cv2.GaussianBlur(image, (1, 7), 0, sigmaY=rng.uniform(0.5, 1.4)))
     image = blur(image, rng.choice((0, 0, 0.5, 0.8)))
     inside = image > 0.01
-    image = image + inside * 0.025 * _field(rng, image.shape, 5)
+    image = as_image(image + inside * 0.025 * _field(rng, image.shape, 5))
     black = rng.uniform(-0.12, 0.1)
     image = np.clip((image - black) / (1 - black), 0, 1) ** np.exp(rng.normal(0, 0.17))
     noise = rng.standard_normal(image.shape, dtype=np.float32) * rng.exponential(0.018)

@@ -10,13 +10,13 @@ from scipy import ndimage
 from kubnode.analysis.ct.foci import box_around, voxel_mm, within
 from kubnode.analysis.ct.slices import SliceNetwork, read_anatomy
 from kubnode.analysis.ct.surroundings import Surroundings, surroundings
-from kubnode.analysis.ct.survey import CELL_MM, Cells, Survey
+from kubnode.analysis.ct.survey import CELL_MM, Cells, Floats, Survey
 from kubnode.analysis.ct.view import CELL_PX, FRAME_SPACING_MM, Map, window
 from kubnode.analysis.filters import resize
 from kubnode.geometry import VoxelMask
 
 FAR_MM = 30.0
-NEAR_KIDNEY_MM = 12.0
+NEAR_KIDNEY_MM, IN_A_KIDNEY = 15.0, 0.7
 OUTLINE_SLAB_MM, OUTLINE_REACH_MM = 1.5, 13.0
 
 
@@ -28,6 +28,7 @@ class Evidence:
     outlined: float  # how much it looks like a stone, from 0 to 1
     ureter: float  # how near the likeliest course of the ureter, from 0 to 1
     artery: float
+    renal: bool  # in or near a kidney, or in what looks like one out of its place
     kidney_mm: float  # from the nearest kidney; 0 inside it
     bladder_mm: float
     level_mm: float  # below the top of the sacrum, on a standard body
@@ -44,6 +45,7 @@ def gather(mask: VoxelMask, seen: Survey, network: SliceNetwork, neighbours: int
     cell = seen.cells_of(voxels.mean(axis=0))
     slab = int(np.clip(round(cell[0]), 0, len(seen.hu) - 1))
     kidney_mm = _distance_mm(seen.kidneys, cell, seen)
+    renal = kidney_mm < NEAR_KIDNEY_MM or seen.sample(seen.chances[..., Map.KIDNEY], voxels) > IN_A_KIDNEY
     # Above and below, the stone itself cannot sway the network's idea of where the ureter runs.
     nearby = np.clip(slab + np.arange(-2, 3), 0, len(seen.hu) - 1)
     courses = seen.chances[nearby, ..., Map.URETER].mean(axis=0)
@@ -51,10 +53,11 @@ def gather(mask: VoxelMask, seen: Survey, network: SliceNetwork, neighbours: int
     here = float(ndimage.map_coordinates(courses, cell[1:, None], order=1, mode="nearest")[0])
     return Evidence(
         axial=seen.sample(seen.maps[..., Map.STONE], voxels),
-        coronal=_coronal(cell, seen, network) if kidney_mm < NEAR_KIDNEY_MM else None,
+        coronal=_coronal(cell, seen, network) if renal else None,
         outlined=_outlined(mask, seen, network),
         ureter=here / max(float(courses[half].max(initial=0)), 0.3),
         artery=seen.sample(seen.chances[..., Map.ARTERY], voxels),
+        renal=renal,
         kidney_mm=kidney_mm,
         bladder_mm=_distance_mm(seen.bladder, cell, seen),
         level_mm=float(seen.levels_mm[slab]),
@@ -66,13 +69,13 @@ def gather(mask: VoxelMask, seen: Survey, network: SliceNetwork, neighbours: int
     )
 
 
-def _distance_mm(organ: Cells, cell: np.ndarray, seen: Survey) -> float:
+def _distance_mm(organ: Cells, cell: Floats, seen: Survey) -> float:
     offsets_mm = (np.argwhere(organ) - cell) * (seen.slab_mm, CELL_MM, CELL_MM)
     beyond_mm = np.maximum(np.abs(offsets_mm) - np.divide((seen.slab_mm, CELL_MM, CELL_MM), 2), 0)
     return float(np.linalg.norm(beyond_mm, axis=1).min(initial=FAR_MM))
 
 
-def _coronal(cell: np.ndarray, seen: Survey, network: SliceNetwork) -> float | None:
+def _coronal(cell: Floats, seen: Survey, network: SliceNetwork) -> float | None:
     """The network has seen far more patients' kidneys from the front than from below."""
     length_mm = len(seen.images) * seen.slab_mm
     if length_mm < 100:

@@ -11,13 +11,13 @@ from scipy import ndimage
 from kubnode.analysis.coverage import WHOLE, partly
 from kubnode.analysis.ct.survey import CELL_MM, Cells, Survey
 from kubnode.analysis.ct.view import Map
-from kubnode.findings import Level, Side
+from kubnode.findings import Level, Volume
 
 # Millimetres below the top of the sacrum. The middle ureter is the part in front of the sacroiliac joint.
 URETER_LEVELS_MM = {Level.UPPER: (-105.0, 0.0), Level.MIDDLE: (0.0, 58.0), Level.LOWER: (58.0, 115.0)}
 BLADDER_LEVELS_MM = (75.0, 128.0)
-KIDNEY_LEVELS_MM, KIDNEY_LENGTH_MM = (-170.0, -55.0), 100.0
-TRUNK_WIDTH_MM = 185.0  # wider than any head or limb
+KIDNEY_LENGTH_MM = 100.0
+NARROWEST_FIELD_MM, WIDEST_FIELD_MM, LONGEST_SCAN_MM = 100.0, 1000.0, 2500.0
 # Without contrast, kidneys lie near 35 HU and blood near 45. Above the first figure a series is enhanced;
 # above the second, it is if its header says so too.
 KIDNEY_HU, BLOOD_HU = (65.0, 52.0), (95.0, 70.0)
@@ -29,9 +29,22 @@ class Refusal:
     abdominal: bool = True
 
 
+def impossible_size(volume: Volume) -> Refusal | None:
+    """Asked before the survey, whose work grows with the millimetres that the header claims."""
+    across_mm = np.multiply(volume.hu.shape[1:], volume.spacing_mm)
+    if across_mm.max() > WIDEST_FIELD_MM or volume.depths_mm[-1] > LONGEST_SCAN_MM:
+        size = f"{across_mm.max():.0f} mm wide and {volume.depths_mm[-1]:.0f} mm long"
+        return Refusal(f"By its header the series is {size}, which no scanner covers.")
+    if across_mm.min() < NARROWEST_FIELD_MM:
+        return Refusal(
+            f"The field is {across_mm.min():.0f} mm across, too narrow for an abdomen.", abdominal=False
+        )
+    return None
+
+
 def refusal(seen: Survey) -> Refusal | None:
-    trunk = _trunk(seen)
-    kidneys = seen.kidneys & (trunk & _beside_a_spine(seen))[:, None, None]
+    trunk = seen.trunk
+    kidneys = seen.kidneys & _beside_a_spine(seen)[:, None, None]
     kidney_mm = kidneys.any(axis=(1, 2)).sum() * seen.slab_mm
     length_mm = len(trunk) * seen.slab_mm
     agreeing = trunk & (np.abs(seen.seen_levels_mm - seen.levels_mm) < 20)
@@ -41,14 +54,24 @@ def refusal(seen: Survey) -> Refusal | None:
             return Refusal("The series shows the chest, not the abdomen.", abdominal=False)
         if kidney_mm < min(20, 0.5 * length_mm):
             return Refusal("The series does not show the kidneys, ureters or bladder.", abdominal=False)
-    claimed = seen.volume.contrast_claimed
-    parenchyma = seen.hu[ndimage.binary_erosion(kidneys, np.ones((1, 3, 3)))]
-    if (hu := _usual(parenchyma, 4 / seen.cell_ml)) > KIDNEY_HU[claimed]:
+    return _contrast(seen)
+
+
+def _contrast(seen: Survey) -> Refusal | None:
+    claimed, least = seen.volume.contrast_claimed, 3 / seen.cell_ml
+    cores = [ndimage.binary_erosion(kidney, np.ones((1, 3, 3))) for kidney in seen.each_kidney.values()]
+    largest = max(core.sum() for core in cores)
+    # Both must be enhanced, since a loop full of oral contrast can pass for a kidney.
+    kidneys_hu = [
+        hu for core in cores if core.sum() >= 0.3 * largest and (hu := _usual(seen.hu[core], least))
+    ]
+    if (hu := min(kidneys_hu, default=0)) > KIDNEY_HU[claimed]:
         return Refusal(f"The kidneys are enhanced ({hu:.0f} HU): contrast can hide or mimic stones.")
-    blood = seen.hu[(seen.chances[..., Map.ARTERY] > 0.7) & trunk[:, None, None]]
-    # Plaque is dense too, so kidneys that are plainly unenhanced ask for more.
-    if (aorta_hu := _usual(blood, 3 / seen.cell_ml)) > BLOOD_HU[claimed] + (50 if 0 < hu < 48 else 0):
-        return Refusal(f"The arteries are enhanced ({aorta_hu:.0f} HU): contrast can hide or mimic stones.")
+    # Plaque is dense too, so beside kidneys that are plainly unenhanced it takes more.
+    margin_hu = 50 * (max(kidneys_hu, default=np.inf) < 48)
+    blood = seen.hu[(seen.chances[..., Map.ARTERY] > 0.7) & seen.trunk[:, None, None]]
+    if (hu := _usual(blood, least)) > BLOOD_HU[claimed] + margin_hu:
+        return Refusal(f"The arteries are enhanced ({hu:.0f} HU): contrast can hide or mimic stones.")
     if _contrast_in_bladder(seen):
         return Refusal("The bladder holds contrast, or something else too dense and wide to judge.")
     return None
@@ -60,8 +83,7 @@ def not_assessed(seen: Survey) -> tuple[str, ...]:
     def share(span_mm: tuple[float, float]) -> float:
         return max(0.0, min(last, span_mm[1]) - max(first, span_mm[0])) / (span_mm[1] - span_mm[0])
 
-    sides = {Side.RIGHT: seen.across_mm < 0, Side.LEFT: seen.across_mm >= 0}
-    kidneys = {side: _share_in_view(seen, seen.kidneys & half) for side, half in sides.items()}
+    kidneys = {side: _share_in_view(seen, kidney) for side, kidney in seen.each_kidney.items()}
     names = [partly(f"{side} kidney", found) for side, found in kidneys.items() if found < WHOLE]
     if len(names) == 2 and names[0].startswith("part") == names[1].startswith("part"):
         names = [partly("kidneys", max(kidneys.values()))]
@@ -96,12 +118,6 @@ def _share_cut(organ: Cells) -> float:
     return float(areas[[0, -1]].max() / max(areas.max(), 1))
 
 
-def _trunk(seen: Survey) -> Cells:
-    """Which slabs are wide enough, or else fill a narrow field from side to side."""
-    solid = (seen.hu > -250).sum(axis=1) * CELL_MM > 50
-    return np.asarray((solid.sum(axis=1) * CELL_MM >= TRUNK_WIDTH_MM) | (solid.mean(axis=1) > 0.93))
-
-
 def _beside_a_spine(seen: Survey) -> Cells:
     spine = (seen.chances[..., Map.MIDLINE] > 0.3) & (seen.hu > 60)
     return np.asarray(ndimage.maximum_filter1d(spine.any(axis=(1, 2)), round(30 / seen.slab_mm) | 1))
@@ -123,6 +139,14 @@ def _usual(hu: NDArray[np.float32], least: float) -> float:
 
 def _contrast_in_bladder(seen: Survey) -> bool:
     """It spreads from wall to wall, as few stones do."""
-    dense = seen.bladder & (seen.hu > 100)
-    widths_mm = ndimage.binary_opening(dense, np.ones((1, 2, 2))).sum(axis=2) * CELL_MM
-    return bool(widths_mm.max() > 50 and dense.sum() * seen.cell_ml > 10)
+    dense = ndimage.binary_opening(seen.hu > 100, np.ones((1, 2, 2)))
+    if seen.kidneys.any():
+        dense &= seen.bladder
+    else:  # With no kidney to go by, any pool will do: the network may not know so dense a bladder.
+        low = (seen.levels_mm > BLADDER_LEVELS_MM[0] - 30)[:, None, None]
+        dense &= ~ndimage.binary_propagation(dense & ~(low & (np.abs(seen.across_mm) < 65)), mask=dense)
+    pools, _ = ndimage.label(dense)
+    return any(
+        (box[2].stop - box[2].start) * CELL_MM > 50 and (pools[box] == number).sum() * seen.cell_ml > 12
+        for number, box in enumerate(ndimage.find_objects(pools), start=1)
+    )

@@ -9,21 +9,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.optimize import least_squares
 from scipy.spatial.distance import pdist
 
 from kubnode.analysis.ct.foci import LEAST_HU, box_around, voxel_mm, within
+from kubnode.analysis.ct.survey import Floats
 from kubnode.findings import Volume
 from kubnode.geometry import VoxelMask
 
-Floats = NDArray[np.float64]
-
-LARGEST_FITTED_MM = 16.0
+LARGEST_FITTED_MM = ((0.8, 3.0), (10.0, 16.0))  # at these sizes of voxel, these diameters
 WORST_FIT = 0.1  # what an ellipsoid leaves unexplained beyond the noise, over the stone's contrast
 FLOOR_HU = 45.0  # below this, a voxel's value says more about fat and urine than about the stone
-SAMPLE_MM = 0.35
+SAMPLE_MM = 0.47
 # What is assumed where the voxels cannot tell, and how firmly, as the spread of a logarithm.
 USUAL_HU, HU_SPREAD = 750.0, 0.6
 USUAL_BLUR_MM, BLUR_SPREAD = 0.45, 0.35
@@ -50,7 +48,8 @@ def mask_size(mask: VoxelMask, volume: Volume) -> Size:
 
 def stone_size(mask: VoxelMask, volume: Volume) -> Size:
     counted = mask_size(mask, volume)
-    if counted.long_axis_mm > LARGEST_FITTED_MM or is_cut(mask, volume):
+    largest_mm = np.interp(voxel_mm(volume).max(), *LARGEST_FITTED_MM)
+    if counted.long_axis_mm > largest_mm or is_cut(mask, volume):
         return counted
     return _fit(mask, volume, counted) or counted
 
@@ -95,7 +94,7 @@ def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> Size | None:
         [0, 0, 0, *[np.log(radius_mm)] * 3, 0, 0, 0, np.log(1.2 * contrast), np.log(USUAL_BLUR_MM)]
     )
     reach = np.array([*[max(3, sizes_mm[0])] * 3, *[1.5] * 3, *[2] * 3, 2, 1.2])
-    fitted = least_squares(misfit, start, bounds=(start - reach, start + reach), max_nfev=25, ftol=1e-3)
+    fitted = least_squares(misfit, start, bounds=(start - reach, start + reach), max_nfev=15, ftol=3e-3)
     left = np.sqrt(max(np.mean((fitted.fun[:-5][near[used]] * error) ** 2) - noise**2, 0))
     if left > WORST_FIT * contrast:
         return None

@@ -43,11 +43,8 @@ class CtModel:
         return self.method if isinstance(self.method, SliceNetwork) else None
 
     def analyze(self, volume: Volume) -> Analysis:
-        seen = survey(volume, self.anatomy)
-        if refused := gate.refusal(seen):
-            return Analysis(
-                Outcome.SKIPPED, self.identity, reason=refused.reason, abdominal=refused.abdominal
-            )
+        if isinstance(seen := self._admit(volume), gate.Refusal):
+            return Analysis(Outcome.SKIPPED, self.identity, reason=seen.reason, abdominal=seen.abdominal)
         if isinstance(self.method, SliceClassifier):
             return self._classify(seen, self.method)
         stones, hidden = find_stones(seen, self.method, self.identity.threshold)
@@ -56,8 +53,13 @@ class CtModel:
 
     def slices_to_classify(self, volume: Volume) -> list[int] | str:
         """Those that a classifier is served, and so should learn from; or else the reason to skip."""
+        return seen.reason if isinstance(seen := self._admit(volume), gate.Refusal) else _spaced(seen)
+
+    def _admit(self, volume: Volume) -> Survey | gate.Refusal:
+        if refused := gate.impossible_size(volume):
+            return refused
         seen = survey(volume, self.anatomy)
-        return refused.reason if (refused := gate.refusal(seen)) else _spaced(seen)
+        return gate.refusal(seen) or seen
 
     def _classify(self, seen: Survey, classifier: SliceClassifier) -> Analysis:
         slices, depths_mm = _spaced(seen), seen.volume.depths_mm

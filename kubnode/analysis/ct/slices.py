@@ -53,7 +53,7 @@ class SliceNetwork:
     def detect(self, pixels: NDArray[np.uint8], spacing_mm: float | None = None) -> list[Candidate]:
         """Everything that it outlines on one axial slice in an abdominal window, whatever the score."""
         spacing_mm = spacing_mm or USUAL_FIELD_MM / max(pixels.shape)
-        image = as_image(pixels) / 255
+        image = as_image(pixels / 255)
         coarse = rescale(image, (spacing_mm, spacing_mm))
         centre = np.array([frame_centre(coarse, FRAME_SPACING_MM)])
         places = read_anatomy(self.anatomy, coarse[None], centre)[0, ..., Map.STONE]

@@ -11,7 +11,7 @@ from kubnode.analysis.ct.evidence import gather
 from kubnode.analysis.ct.foci import Clump, find_clumps, split, voxel_mm
 from kubnode.analysis.ct.measure import is_cut, mask_size, stone_size
 from kubnode.analysis.ct.slices import SliceNetwork
-from kubnode.analysis.ct.survey import Survey
+from kubnode.analysis.ct.survey import Floats, Survey
 from kubnode.analysis.ct.verdict import Verdict, judge
 from kubnode.analysis.ct.view import Map
 from kubnode.findings import CtStone, Side, Site, Volume
@@ -84,7 +84,7 @@ def _one_to_a_ureter(judged: list[tuple[VoxelMask, Verdict]]) -> list[tuple[Voxe
     return ranked
 
 
-def _place(mask: VoxelMask, volume: Volume) -> np.ndarray:
+def _place(mask: VoxelMask, volume: Volume) -> Floats:
     return volume.places_mm(mask.indices.mean(axis=0))
 
 

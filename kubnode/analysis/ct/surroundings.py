@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from kubnode.analysis.ct.foci import box_around, voxel_mm, within
+from kubnode.analysis.ct.survey import Cells, Floats
 from kubnode.analysis.filters import Image, as_image
 from kubnode.findings import Volume
 from kubnode.geometry import VoxelMask
@@ -18,7 +21,8 @@ FAT_BELOW_HU = -25.0
 GAS_BELOW_HU = -250.0
 BONE_ABOVE_HU = 150.0
 FOLLOW_MM = (4.0, 8.0, 12.0, 16.0, 20.0, 24.0)
-DILATED_MM2 = (18.0, 350.0)
+MOST_BREAKS, STEP_ASIDE_MM = 1, 6.0
+DILATED_RADIUS_MM = (2.6, 11.0)
 
 
 @dataclass(frozen=True)
@@ -62,33 +66,40 @@ def surroundings(mask: VoxelMask, volume: Volume) -> Surroundings:
 
 
 def _dilated_above(mask: VoxelMask, volume: Volume) -> float:
-    """A blocked ureter is a round pool in the fat. An artery is as round, but it is denser."""
     sizes_mm = voxel_mm(volume)
-    box = box_around(mask, volume, (0, 32, 32))[1:]
+    box = box_around(mask, volume, (0, 40, 40))[1:]
     place = mask.indices[:, 1:].mean(axis=0) - [side.start for side in box]
     followed = 0
-    for height_mm in FOLLOW_MM:
-        if (at := mask.corner[0] - max(1, round(height_mm / sizes_mm[0]))) < 0:
+    for step, height_mm in enumerate(FOLLOW_MM):
+        at = mask.corner[0] - max(1, round(height_mm / sizes_mm[0]))
+        if at < 0 or step - followed > MOST_BREAKS:
             break
-        slab = volume.hu[at : at + max(1, round(2.5 / sizes_mm[0])), *box].mean(axis=0, keepdims=True)
-        hu = _calm(slab, sizes_mm, 0.9)[0]
-        pools, _ = ndimage.label(
-            ndimage.binary_opening(
-                (hu > FAT_BELOW_HU) & (hu < URINE_HU[1]), iterations=max(1, round(1.6 / sizes_mm[1]))
-            )
-        )
-        for number, part in enumerate(ndimage.find_objects(pools), start=1):
-            pixels = np.argwhere(pools[part] == number) + [side.start for side in part]
-            centre, area_mm2 = pixels.mean(axis=0), len(pixels) * sizes_mm[1:].prod()
-            if np.hypot(*(centre - place) * sizes_mm[1:]) < 7 and DILATED_MM2[0] < area_mm2 < DILATED_MM2[1]:
-                place, followed = centre, followed + 1
-                break
+        slab = volume.hu[at : at + max(1, round(2.5 / sizes_mm[0])), *box].mean(axis=0)
+        if (pool := _pool_near(place, slab, sizes_mm[1:])) is not None:
+            place, followed = pool, followed + 1
     return followed / len(FOLLOW_MM)
 
 
-def _calm(hu: np.ndarray, sizes_mm: np.ndarray, sigma_mm: float) -> Image:
+def _pool_near(place: Floats, slab: Floats, sizes_mm: Floats) -> Floats | None:
+    """A blocked ureter is a round pool in the fat. An artery is as round, but it is denser."""
+    sharp, smooth = _calm(slab, sizes_mm, 0.8), _calm(slab, sizes_mm, 1.4)
+    pools = (sharp > FAT_BELOW_HU) & (smooth < URINE_HU[1] + 4)
+    radii_mm = ndimage.distance_transform_edt(pools, sizes_mm) - sizes_mm.min() / 2
+    pixels = np.moveaxis(np.indices(slab.shape), 0, -1)
+    near = np.linalg.norm((pixels - place) * sizes_mm, axis=-1) < STEP_ASIDE_MM
+    peaks_mm = np.where(near & (radii_mm == ndimage.maximum_filter(radii_mm, 3)), radii_mm, 0)
+    centre = np.unravel_index(peaks_mm.argmax(), slab.shape)
+    radius_mm, out_mm = peaks_mm[centre], np.linalg.norm((pixels - centre) * sizes_mm, axis=-1)
+    ring = (out_mm > radius_mm + 1) & (out_mm < radius_mm + 4.5)
+    # A slice that only grazes the bowel or the womb is as dark as water too, but has no sharp edge.
+    edged = _share(sharp[ring] < smooth[centre] - 60) > 0.35
+    is_pool = DILATED_RADIUS_MM[0] < radius_mm < DILATED_RADIUS_MM[1] and smooth[centre] > -5 and edged
+    return np.array(centre, dtype=float) if is_pool else None
+
+
+def _calm(hu: NDArray[Any], sizes_mm: Floats, sigma_mm: float) -> Image:
     return as_image(ndimage.gaussian_filter(as_image(hu), sigma_mm / sizes_mm, mode="nearest"))
 
 
-def _share(flags: np.ndarray) -> float:
+def _share(flags: Cells) -> float:
     return float(flags.mean()) if flags.size else 0.0

@@ -21,7 +21,7 @@ from kubnode.analysis.ct.view import (
     window,
 )
 from kubnode.analysis.filters import Image, as_image
-from kubnode.findings import Volume
+from kubnode.findings import Side, Volume
 
 Floats = NDArray[np.float64]
 Cells = NDArray[np.bool_]
@@ -29,9 +29,11 @@ Cells = NDArray[np.bool_]
 SLAB_MM = 4.0
 CELL_MM = FRAME_SPACING_MM * CELL_PX
 # Levels are millimetres below the top of the sacrum, on a standard body.
-KNOWN_LEVELS_MM = (-260.0, 160.0)
-PELVIS_FROM_MM = -50.0
+KIDNEY_LEVELS_MM = (-175.0, -55.0)
+PELVIS_FROM_MM, PELVIS_TO_MM = -30.0, 155.0
 LEVEL_SPREAD_MM = 14.0
+LEAST_ORGAN_ML = 3.0
+TRUNK_WIDTH_MM = 185.0  # wider than any head or limb
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +65,21 @@ class Survey:
             level[~np.isnan(level).all(axis=1)][:, ~np.isnan(level).all(axis=0)]
             for level in self.maps[..., Map.LEVEL]
         ]
-        return np.array([_middle(level).mean() for level in levels], dtype=float) * LEVEL_UNIT_MM
+        return np.array([_middle(level).mean() * LEVEL_UNIT_MM for level in levels], dtype=np.float64)
 
     @cached_property
     def levels_mm(self) -> Floats:
-        """The straight line that most slabs agree on. The pelvis's bones say most, so they count most."""
-        seen, depths = self.seen_levels_mm, self.slab_depths_mm
-        weights = (
-            np.where(seen > PELVIS_FROM_MM, 2.0, 1.0)
-            * (seen > KNOWN_LEVELS_MM[0])
-            * (seen < KNOWN_LEVELS_MM[1])
-        )
-        best, line = -1.0, seen
-        for slope in (1.0, 0.93, 1.08, 0.86, 1.17, 1.3):
-            offsets = seen - slope * depths
-            votes = np.exp(-0.5 * ((offsets[:, None] - offsets) / LEVEL_SPREAD_MM) ** 2) @ weights
-            if (support := votes.max() * (1 - 0.3 * abs(slope - 1))) > best:
-                best, line = support, slope * depths + offsets[votes.argmax()]
-        return line
+        """By the pelvis's bones where they are in view. Above them one slice is too like the next."""
+        line = _agreed_line(self.seen_levels_mm, self.slab_depths_mm)
+        slabs = np.flatnonzero(self.kidneys.any(axis=(1, 2)))
+        if (self.seen_levels_mm > PELVIS_FROM_MM).sum() * self.slab_mm > 40 or not len(slabs):
+            return line
+        depths, (top, bottom) = self.slab_depths_mm, KIDNEY_LEVELS_MM
+        whole = [
+            (at, level) for at, level in ((slabs[0], top), (slabs[-1], bottom)) if 0 < at < len(depths) - 1
+        ]
+        offsets = [level - depths[at] for at, level in whole] or [(top + bottom) / 2 - depths.mean()]
+        return depths + float(np.mean(offsets))
 
     @cached_property
     def slab_depths_mm(self) -> Floats:
@@ -107,19 +106,30 @@ class Survey:
         return np.broadcast_to(across, self.hu.shape)
 
     @cached_property
+    def trunk(self) -> Cells:
+        """Which slabs are wide enough, or else fill a narrow field from side to side."""
+        solid = (self.hu > -250).sum(axis=1) * CELL_MM > 50
+        return np.asarray((solid.sum(axis=1) * CELL_MM >= TRUNK_WIDTH_MM) | (solid.mean(axis=1) > 0.93))
+
+    @cached_property
+    def each_kidney(self) -> dict[Side, Cells]:
+        chance, left = self.chances[..., Map.KIDNEY] * self.trunk[:, None, None], self.across_mm >= 0
+        return {Side.RIGHT: self._organ(chance * ~left), Side.LEFT: self._organ(chance * left)}
+
+    @cached_property
     def kidneys(self) -> Cells:
-        """On each side the largest piece, and any other that is not much smaller."""
-        chance = self.chances[..., Map.KIDNEY] > 0.5
-        return _main_pieces(chance & (self.across_mm < 0), 4 / self.cell_ml) | _main_pieces(
-            chance & (self.across_mm >= 0), 4 / self.cell_ml
-        )
+        return self.each_kidney[Side.RIGHT] | self.each_kidney[Side.LEFT]
 
     @cached_property
     def bladder(self) -> Cells:
-        in_pelvis = (self.levels_mm > -20) & (self.levels_mm < KNOWN_LEVELS_MM[1])
-        return _main_pieces(
-            (self.chances[..., Map.BLADDER] > 0.5) & in_pelvis[:, None, None], 3 / self.cell_ml
-        )
+        in_pelvis = (self.levels_mm > PELVIS_FROM_MM) & (self.levels_mm < PELVIS_TO_MM)
+        return self._organ(self.chances[..., Map.BLADDER] * in_pelvis[:, None, None])
+
+    def _organ(self, chance: Image) -> Cells:
+        """The piece with the most cells that the network is sure of, if there are enough."""
+        pieces, count = ndimage.label(chance > 0.5)
+        sure = np.bincount(pieces[chance > 0.75], minlength=count + 1)
+        return np.asarray((pieces == sure.argmax()) & (sure.max() * self.cell_ml >= LEAST_ORGAN_ML))
 
     def cells_of(self, voxels: ArrayLike) -> Floats:
         """From slice, row and column of the volume to those of the survey, as fractions."""
@@ -164,8 +174,13 @@ def _middle(image: Image) -> Image:
     return image[rows // 4 : rows - rows // 4, columns // 4 : columns - columns // 4]
 
 
-def _main_pieces(cells: Cells, least: float) -> Cells:
-    pieces, count = ndimage.label(cells)
-    sizes = np.bincount(pieces.ravel(), minlength=count + 1)
-    sizes[0] = 0
-    return np.asarray((sizes >= max(least, 0.3 * sizes.max()))[pieces])
+def _agreed_line(levels_mm: Floats, depths_mm: Floats) -> Floats:
+    """The straight line that most slabs agree on. Those of the pelvis count most."""
+    weights = np.where(levels_mm > PELVIS_FROM_MM, 3.0, 1.0) * (levels_mm < PELVIS_TO_MM)
+    best, line = -1.0, levels_mm
+    for slope in (1.0, 0.93, 1.08, 0.86, 1.17, 1.3):
+        offsets = levels_mm - slope * depths_mm
+        votes = np.exp(-0.5 * ((offsets[:, None] - offsets) / LEVEL_SPREAD_MM) ** 2) @ weights
+        if (support := votes.max() * (1 - 0.3 * abs(slope - 1))) > best:
+            best, line = support, slope * depths_mm + offsets[votes.argmax()]
+    return line

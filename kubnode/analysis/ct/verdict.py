@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
@@ -12,10 +12,10 @@ from kubnode.analysis.ct.gate import URETER_LEVELS_MM
 from kubnode.findings import Level, Side, Site
 
 METAL_HU = 2500.0
-KIDNEY_MARGIN_MM = 4.0
+SUREST = 3.5
+BLADDER_MARGIN_MM = 3.0
 ORIFICE_ACROSS_MM = 15.0  # a loose stone rolls nearer to the midline than this
 ORIFICE_LARGEST_MM3 = 600.0
-MIDLINE_MM = 5.0
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,33 @@ class Verdict:
 
 
 def judge(focus: Evidence) -> Verdict:
-    side = None if abs(focus.across_mm) < MIDLINE_MM else Side.LEFT if focus.across_mm > 0 else Side.RIGHT
-    anywhere = _anywhere(focus)
-    if focus.kidney_mm <= KIDNEY_MARGIN_MM and (focus.kidney_mm == 0 or focus.ureter < 0.6):
-        return Verdict(Site.KIDNEY, None, side, anywhere + _kidney(focus))
-    if focus.bladder_mm <= 3 and not _at_an_orifice(focus):
+    side, anywhere = Side.LEFT if focus.across_mm > 0 else Side.RIGHT, _anywhere(focus)
+    if focus.bladder_mm <= BLADDER_MARGIN_MM and not _at_an_orifice(focus):
         return Verdict(Site.BLADDER, None, None, anywhere + _bladder(focus))
     level = next((level for level, (_, end) in URETER_LEVELS_MM.items() if focus.level_mm < end), Level.LOWER)
-    return Verdict(Site.URETER, level, side, anywhere + _ureter(focus, level))
+    ureteric = Verdict(Site.URETER, level, side, anywhere + _ureter(focus, level))
+    if not focus.renal:
+        return ureteric
+    renal = Verdict(Site.KIDNEY, None, side, anywhere + _kidney(focus))
+    if focus.kidney_mm == 0:
+        return renal
+    # At the pelvis's outlet it may be either, and must not be lost between the two.
+    return replace(ureteric if focus.ureter > 0.5 else renal, logit=max(renal.logit, ureteric.logit))
 
 
 def _anywhere(focus: Evidence) -> float:
     return (
-        min(0.0, float(logit(np.clip(focus.outlined, 0.02, 0.98))))
+        # Noise, a streak or a dense papilla can pass for a faint stone, but not for a dense one.
+        float(logit(np.clip(focus.outlined, 0.02, 0.5))) * _ramp(focus.max_hu, 300, 180)
         - 8 * (focus.max_hu > METAL_HU)  # a clip or a coil
         - 3 * _ramp(focus.around.bone_mm, 4, 1.5) * (focus.kidney_mm > 0 and focus.bladder_mm > 0)
     )
 
 
 def _kidney(focus: Evidence) -> float:
-    return focus.axial if focus.coronal is None else (focus.axial + focus.coronal) / 2
+    both = focus.axial if focus.coronal is None else (focus.axial + focus.coronal) / 2
+    # Beyond this the logit only says that the place is a kidney, and would drown every other doubt.
+    return min(both, SUREST) - 3 * _ramp(focus.kidney_mm, 0, 12)
 
 
 def _bladder(focus: Evidence) -> float:
@@ -64,6 +71,8 @@ def _ureter(focus: Evidence, level: Level) -> float:
     around = focus.around
     score = 0.5 * float(np.clip(focus.axial, -8, 3)) + 4 * _ramp(focus.ureter, 0.05, 0.5) - 3
     score += 3 * _ramp(around.dilated_above, 0.2, 0.7)
+    score -= 6 * _ramp(abs(focus.across_mm), 12, 4)  # No ureter runs in the midline.
+    score -= _ramp(focus.volume_mm3, 40, 10)  # The smaller a focus, the more often it is a vessel's.
     score -= 4 * _ramp(around.gas_mm, 6, 2)  # bowel content
     score -= 3 * _ramp(focus.artery, 0.15, 0.6) + 2 * _ramp(around.flatness, 1.8, 3)  # plaque, a clip
     score -= 0.7 * min(focus.neighbours, 3)  # plaque and phleboliths come in company
