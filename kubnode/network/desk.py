@@ -38,7 +38,7 @@ class Arrival:
 class Ending(StrEnum):
     RELEASED = "released"
     ABORTED = "aborted"
-    REFUSED = "refused"  # an object was not taken, however the association then ended
+    REFUSED = "refused"  # an object was not taken, however the association then ended; or it got no slot
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from pydicom import uid
 from pydicom.uid import UID
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
-from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
+from pynetdicom.pdu import A_ASSOCIATE_AC
+from pynetdicom.pdu_items import PresentationContextItemRQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass
@@ -21,6 +22,7 @@ from kubnode.network.link import UNPARSABLE
 from kubnode.network.transport import MAX_PDU_BYTES, VERIFICATION
 
 KEPT_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
+APPLICATION_CONTEXT = UID("1.2.840.10008.3.1.1.1")
 STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
 MAY_LOSE = frozenset(
     {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
@@ -28,6 +30,7 @@ MAY_LOSE = frozenset(
 ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
 
 _CALLED, _CALLING = slice(10, 26), slice(26, 42)
+_FIRST_ITEM, _CONTEXT_ITEM = 74, 0x20
 _decodable_syntaxes = cache(decodable_syntaxes)
 
 
@@ -55,11 +58,8 @@ def read_titles(request: bytes) -> tuple[str, str]:
 def negotiate(request: bytes) -> Terms:
     """Raises Rejected if the request makes no sense."""
     try:
-        pdu = A_ASSOCIATE_RQ()
-        pdu.decode(request)
-        proposal = pdu.to_primitive()
-        answers = [_answer(context) for context in proposal.presentation_context_definition_list]
-        acceptance = _acceptance(proposal, answers)
+        answers = [_answer(context) for context in _proposed(request)]
+        acceptance = _acceptance(request, answers)
     except UNPARSABLE as error:
         raise Rejected("Its association request is malformed.", NO_REASON_GIVEN) from error
     contexts = {
@@ -85,7 +85,19 @@ def choose_syntax(offered: Sequence[UID]) -> UID:
 
 
 def _title(field: bytes) -> str:
-    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in field.strip(b" "))
+    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in field.strip(b" \0"))
+
+
+def _proposed(request: bytes) -> Iterator[PresentationContext]:
+    """Only these items are parsed. pynetdicom would refuse a device for a flaw in its version's name."""
+    start = _FIRST_ITEM
+    while start < len(request):
+        end = start + 4 + int.from_bytes(request[start + 2 : start + 4])
+        if request[start] == _CONTEXT_ITEM:
+            item = PresentationContextItemRQ()
+            item.decode(request[start:end])
+            yield item.to_primitive()
+        start = end
 
 
 def _answer(context: PresentationContext) -> PresentationContext:
@@ -110,10 +122,10 @@ def _is_served(sop_class: UID) -> bool:
     )
 
 
-def _acceptance(proposal: A_ASSOCIATE, answers: list[PresentationContext]) -> A_ASSOCIATE_AC:
+def _acceptance(request: bytes, answers: list[PresentationContext]) -> A_ASSOCIATE_AC:
     reply = A_ASSOCIATE()
-    reply.application_context_name = proposal.application_context_name
-    reply.calling_ae_title, reply.called_ae_title = proposal.calling_ae_title, proposal.called_ae_title
+    reply.application_context_name = APPLICATION_CONTEXT
+    reply.calling_ae_title, reply.called_ae_title = read_titles(request)
     reply.presentation_context_definition_results_list = answers
     reply.maximum_length_received = MAX_PDU_BYTES
     reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID

@@ -12,7 +12,7 @@ from pynetdicom.pdu import A_RELEASE_RP
 from kubnode.config import Config, ConfigError
 from kubnode.imaging.syntaxes import CT_CLASSES
 from kubnode.network import tls
-from kubnode.network.admission import Call, Rejected, admit
+from kubnode.network.admission import LOCAL_LIMIT_EXCEEDED, Call, Rejected, admit
 from kubnode.network.desk import Arrival, BadObject, Desk, Ending, Rejection, Visit
 from kubnode.network.incoming import receive
 from kubnode.network.link import ASSOCIATE_RQ, Broken, Link, Request, pass_over
@@ -72,6 +72,9 @@ class Reception:
                 self._serve(visit, terms)
         except Rejected as rejection:
             self._report(str(rejection))
+            if rejection.code == LOCAL_LIMIT_EXCEEDED:  # it may be in the middle of a CT study
+                with surviving():
+                    self._desk.closed(visit, Ending.REFUSED)
             self._link.reject(*rejection.code)
         else:
             self._link.send(A_RELEASE_RP())

@@ -175,6 +175,7 @@ def test_past_the_last_slot_a_caller_is_told_to_try_later_and_an_echo_is_still_a
     with Wire(desk.port).associate() as first, Wire(desk.port) as second:
         second.send(wire.association_request())
         assert second.read() == (wire.REJECT, bytes([0, 2, 3, 2]))
+        assert endings(desk) == [Ending.REFUSED]  # so that its CT studies wait for its next try
         subprocess.run([program("echoscu"), *desk.target()], check=True)
         first.send(wire.RELEASE)
         assert first.read()[0] == wire.RELEASED
