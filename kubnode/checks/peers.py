@@ -39,8 +39,8 @@ def _call(config: Config, name: str) -> Verdict:
 
 def judge(config: Config, name: str, probe: Probe) -> Verdict:
     peer, subject = config.peers[name], f"peer {name}"
-    if probe.fault:
-        return Verdict(Grade.FAIL, subject, f"{probe.fault} Its settings are under [peers.{name}].")
+    if probe.obstacle:
+        return Verdict(Grade.FAIL, subject, f"{probe.obstacle} Its settings are under [peers.{name}].")
     accepted = [kind for kind in RESULT_CLASSES if kind in probe.accepts]
     answer = f"{peer.ae_title} at {peer.host}:{peer.port} answers{' over TLS' if peer.tls else ''}"
     answer += f", and accepts {', '.join(accepted) or 'no result type'}."
@@ -55,6 +55,8 @@ def judge(config: Config, name: str, probe: Probe) -> Verdict:
         return Verdict(Grade.FAIL, subject, f"{answer} {advice}.")
     if peer.paused:
         return Verdict(Grade.NOTE, subject, f"{answer} It is paused, so its results wait.")
+    if probe.fault:
+        return Verdict(Grade.NOTE, subject, f"{answer} {probe.fault}")
     return Verdict(Grade.OK, subject, answer)
 
 

@@ -137,7 +137,8 @@ DELIVERIES = Queue(
 
 def expire_leases(engine: Engine) -> int:
     with engine.begin() as connection:
-        count = JOBS.expire(connection, lapses=jobs.c.lapses + 1) + DELIVERIES.expire(connection)
+        count = JOBS.expire(connection, lapses=jobs.c.lapses + 1)
+        count += DELIVERIES.expire(connection, unanswered=True)
         if count:
             cancel_replaced(connection)
         return count
@@ -145,7 +146,8 @@ def expire_leases(engine: Engine) -> int:
 
 def cancel_deliveries(connection: Connection, reason: str, *where: ColumnElement[bool]) -> int:
     values = {"state": DeliveryState.CANCELLED, "reason": reason, "finished_at": Now()}
-    return len(DELIVERIES.change(connection, *where, **values))
+    unanswered = deliveries.c.unanswered | (deliveries.c.state == DeliveryState.SENDING)
+    return len(DELIVERIES.change(connection, *where, **values, unanswered=unanswered))
 
 
 def cancel_replaced(connection: Connection, *where: ColumnElement[bool]) -> None:

@@ -48,7 +48,7 @@ class Lineage:
         """Under another patient the same UID is a correction only if the pixels are the same too."""
         found: dict[str, Earlier] = {}
         for row in self.rivals:
-            same_patient = row["filing"] == self.job["filing"]
+            same_patient = _are_filed_alike(self.job, row)
             if same_patient or row["pixels_digest"]:
                 pixels = None if same_patient else row["pixels_digest"]
                 kinds = frozenset(map(kind_of, row["objects"]))
@@ -80,6 +80,12 @@ class Lineage:
         stale = update(deliveries).where(theirs | own, deliveries.c.replaced_by.is_(None))
         connection.execute(stale.values(replaced_by=job_id))
         cancel_replaced(connection, deliveries.c.job_id.in_([*ids, job_id]))
+
+
+def _are_filed_alike(job: RowMapping, other: RowMapping) -> bool:
+    """A job from before the second migration has no digest of its filing."""
+    keys = ("filing",) if job["filing"] and other["filing"] else ("patient_id", "patient_name", "study_uid")
+    return all(job[key] == other[key] for key in keys)
 
 
 def _are_rivals(job: RowMapping, other: RowMapping) -> bool:

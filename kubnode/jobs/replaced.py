@@ -1,15 +1,15 @@
-"""Results that a peer was sent and that a later one has replaced. C-STORE cannot take them back."""
+"""Results that a peer holds, or may hold, and that a later one has replaced. C-STORE takes none back."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import groupby
 
-from sqlalchemy import Connection, RowMapping, exists, func, select, update
+from sqlalchemy import Connection, RowMapping, and_, exists, func, select, update
 
 from kubnode.jobs import audit
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import DeliveryState, Now, deliveries, events, jobs
+from kubnode.jobs.tables import SENT_OR_ON_ITS_WAY, DeliveryState, Now, deliveries, events, jobs
 
 # By its events, as one that was sent and then due to go again has been cancelled since.
 _WAS_SENT = exists().where(
@@ -17,7 +17,21 @@ _WAS_SENT = exists().where(
     events.c.delivery_id == deliveries.c.id,
     events.c.state == DeliveryState.SENT,
 )
-_AT_THE_PEER = (deliveries.c.replaced_by > 0) & deliveries.c.removed_at.is_(None) & _WAS_SENT
+# A correction that is undone gives the first result again, under the same UIDs.
+_again = deliveries.alias("again")
+_STANDS_AGAIN = exists().where(
+    _again.c.sop_instance_uid == deliveries.c.sop_instance_uid,
+    # As expressions these have no index, which leaves the planner only the UID's few rows to read.
+    _again.c.peer + "" == deliveries.c.peer,
+    (_again.c.state + "").in_(SENT_OR_ON_ITS_WAY),
+    _again.c.replaced_by.is_(None),
+)
+_AT_THE_PEER = and_(
+    deliveries.c.replaced_by > 0,
+    deliveries.c.removed_at.is_(None),
+    _WAS_SENT | deliveries.c.unanswered,
+    ~_STANDS_AGAIN,
+)
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,9 @@ def close_study(
     with store.engine.begin() as connection:
         if (request := connection.scalar(closing)) is None:
             return []
-        values = request | {"study_id": study.id, "lineage": audit.digest("study", request["study_uid"])}
-        earlier = _earlier_jobs(connection, values["lineage"])
+        lineage = _known_lineage(connection, study.id) or audit.digest("study", request["study_uid"])
+        values = request | {"study_id": study.id, "lineage": lineage}
+        earlier = _earlier_jobs(connection, lineage)
         own = [job for job in earlier if job.row["study_id"] == study.id]
         for series in chosen:
             if series.needs_a_worker and (first := _resent_part_of(series, earlier, values)):
@@ -69,6 +70,16 @@ def close_study(
             if _is_new(series, own):
                 added.append(_add(connection, series, earlier, values))
     return added
+
+
+def _known_lineage(connection: Connection, study_id: int) -> str | None:
+    """A series that is moved to the right patient's study keeps only its images' UIDs."""
+    digests = select(instances.c.uid_digest).where(instances.c.study_id == study_id).correlate(None)
+    copies = select(instances.c.id).where(instances.c.uid_digest.in_(digests))
+    theirs = select(job_instances.c.job_id).where(job_instances.c.instance_id.in_(copies))
+    rows = connection.execute(select(jobs).where(jobs.c.id.in_(theirs)).order_by(jobs.c.id)).all()
+    own = [row.lineage for row in rows if row.study_id == study_id]
+    return next(iter(own or [row.lineage for row in rows if row.study_id is not None]), None)
 
 
 def _earlier_jobs(connection: Connection, lineage: str) -> list[EarlierJob]:

@@ -207,6 +207,7 @@ deliveries = Table(
     Column("sop_instance_uid", Text, nullable=False, index=True),  # the result's own
     Column("replaced_by", BigInteger),  # the job whose result this peer is to keep instead
     Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
+    _flag("unanswered"),  # it once went on the wire and no answer was recorded, so the peer may hold it
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
     Index(None, "replaced_by", sqlite_where=_REPLACED, postgresql_where=_REPLACED),

@@ -27,6 +27,7 @@ RESULT_CLASSES: dict[ResultKind, UID] = {
     "gsps": uid.GrayscaleSoftcopyPresentationStateStorage,
 }
 SYNTAXES: list[str | UID] = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
+NO_ECHO = "The peer does not accept C-ECHO. Ask its admin to allow Verification for this node."
 
 # PS3.7 annex C
 PROCESSING_FAILURE = 0x0110  # what many archives say while their own database is down
@@ -52,6 +53,11 @@ class Answer:
 class Probe:
     fault: str | None  # why there was no good answer to a C-ECHO
     accepts: frozenset[ResultKind] = frozenset()
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why results would not reach the peer. Some archives store, and yet take no C-ECHO."""
+        return None if self.accepts and self.fault == NO_ECHO else self.fault
 
 
 class Sender:
@@ -152,7 +158,7 @@ def _accepts(association: Association, sop_class: UID) -> bool:
 
 def _echo(association: Association) -> str | None:
     if not _accepts(association, VERIFICATION):
-        return "The peer does not accept C-ECHO. Ask its admin to allow Verification for this node."
+        return NO_ECHO
     try:
         status = association.send_c_echo().get("Status")
     except RuntimeError:  # the association has ended

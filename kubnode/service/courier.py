@@ -20,7 +20,7 @@ from kubnode.jobs.parcels import Delivery, Parcel, claim_parcel, hasten
 from kubnode.jobs.spool import make_durable, make_private_folder
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import DeliveryState, deliveries
-from kubnode.network.sender import Answer, Sender, Verdict
+from kubnode.network.sender import LOST, Answer, Sender, Verdict
 from kubnode.service.loop import renewing
 
 FINAL = {Verdict.STORED: DeliveryState.SENT, Verdict.REFUSED: DeliveryState.REFUSED}
@@ -87,7 +87,7 @@ class Courier:
     def _check_on_the_peer(self) -> None:
         if self._sender and monotonic() > self._called_at + CHECK_S:
             self._called_at = monotonic()
-            fault = self._sender.probe().fault
+            fault = self._sender.probe().obstacle
             with self._store.engine.begin() as connection:
                 note_call(connection, self._peer, fault)
 
@@ -121,7 +121,8 @@ def _settle(connection: Connection, parcel: Parcel, delivery: Delivery, answer: 
     # down is the courier's to wait for, so that all its results go the moment it is back.
     failed = answer.verdict is Verdict.LATER
     wait_s = Backoff().after(delivery.failures + 1) if failed else 0
-    parcel.lease.put_back(connection, delivery.id, answer.detail, wait_s, failed)
+    unanswered = deliveries.c.unanswered | (answer == LOST)
+    parcel.lease.put_back(connection, delivery.id, answer.detail, wait_s, failed, unanswered=unanswered)
 
 
 def _party(config: Config, name: str) -> str:

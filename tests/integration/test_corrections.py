@@ -8,6 +8,7 @@ from kubnode.jobs.arrivals import Terms
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.leases import expire_leases
 from kubnode.jobs.parcels import claim_parcel
+from kubnode.jobs.replaced import list_stale
 from kubnode.jobs.retention import DAY_S, purge
 from kubnode.jobs.tables import deliveries, jobs
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
@@ -19,6 +20,11 @@ MOVED = IMAGE | {"subject": replace(SUBJECT, filing="second patient")}
 
 def fates(store):
     return [(row["result_key"], row["state"], row["replaced_by"]) for row in rows(store, deliveries)]
+
+
+def to_remove(store):
+    with store.reading() as connection:
+        return [row["result_key"] for stale in list_stale(connection, 10) for row in stale.objects]
 
 
 def test_a_correction_cancels_what_waits_and_lists_what_was_sent_even_after_retention(store):
@@ -34,6 +40,7 @@ def test_a_correction_cancels_what_waits_and_lists_what_was_sent_even_after_rete
         ("new patient", "pending", None),
     ]
     assert [row["replaced_by"] for row in rows(store, jobs)] == [2, 3, None]
+    assert to_remove(store) == ["first"]
 
 
 def test_a_correction_that_is_undone_sends_the_first_result_again(store):
@@ -41,6 +48,7 @@ def test_a_correction_that_is_undone_sends_the_first_result_again(store):
         assert analyse(store, key, **arrival)[0] == "done"
         deliver(store)
     assert fates(store) == [("first", "sent", 2), ("second", "sent", 3), ("first", "sent", None)]
+    assert to_remove(store) == ["second"]  # the first's UIDs are those of the result that stands
 
 
 def test_what_is_no_correction_replaces_nothing(store):
@@ -69,13 +77,14 @@ def test_a_correction_waits_for_the_job_before_it_and_holds_up_no_other(store):
     assert [earlier.key for earlier in claim_job(store).lineage.earlier()] == ["first"]
 
 
-def test_a_replaced_result_that_comes_back_unsent_is_not_tried_again(store):
+def test_a_replaced_result_whose_sender_died_is_not_tried_again_but_may_be_at_the_peer(store):
     analyse(store, "first", **IMAGE)
     claim_parcel(store, "pacs")
     analyse(store, "second", **MOVED)
     let_time_pass(store, 60)
     expire_leases(store.engine)
     assert fates(store) == [("first", "cancelled", 2), ("second", "pending", None)]
+    assert to_remove(store) == ["first"]
 
 
 def test_an_old_job_that_is_retried_does_not_undo_a_correction(store):

@@ -1,5 +1,7 @@
 """A database of an earlier release opens whole, and one of a later release is left alone."""
 
+from dataclasses import replace
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -15,7 +17,7 @@ from kubnode.jobs.parcels import claim_parcel
 from kubnode.jobs.retention import purge
 from kubnode.jobs.store import open_store
 from kubnode.jobs.tables import jobs, metadata
-from tests.support.jobs import WEEK, analyse, commit, rows
+from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, rows
 
 # As the first release left them: a job that is delivered in part, one that is purged, and one cut short.
 FIRST_RELEASE = """
@@ -50,6 +52,7 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
         with open_store(settings) as store, store.engine.begin() as connection:
             for statement in FIRST_RELEASE.split(";"):
                 connection.exec_driver_sql(statement)
+            connection.exec_driver_sql(f"UPDATE jobs SET study_uid = '{STUDY_UID}' WHERE id = 1")
             store.spool.incoming.rmdir()
             (store.spool.images / "c.dcm").write_text("waiting")
 
@@ -71,6 +74,11 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
         assert attempt.images[0].read_text() == "waiting"
         assert commit(store, attempt, "three") == ("done", None)
         assert analyse(store, "two", pacs=["sc"]) == ("skipped", "A resend: job 2 made the same result.")
+
+        for patient_id, replaced_by in (("ANOTHER", None), ("ID-1", 6)):
+            subject = replace(SUBJECT, patient_id=patient_id, patient_name=None, filing=patient_id)
+            analyse(store, patient_id, pixels=patient_id, uid="1.2.1", subject=subject)
+            assert rows(store, jobs)[0]["replaced_by"] == replaced_by
 
 
 def test_a_database_of_a_newer_release_is_left_alone(store, settings):

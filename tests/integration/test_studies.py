@@ -1,5 +1,6 @@
 """When a CT study counts as quiet, and which jobs it makes. Real headers, no pixels, and no waiting."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import pytest
@@ -165,6 +166,20 @@ def test_two_patients_or_two_archives_that_share_every_uid_are_never_mixed(recei
         commit(store, claim_job(store), key, pixels=key)
     assert [(row["peer"], row["state"]) for row in rows(store, deliveries)] == [
         (peer, "pending") for peer in ("pacs", "pacs", "vna")
+    ]
+
+
+def test_a_series_that_is_moved_to_another_patients_study_replaces_its_first_result(receiver, store):
+    moved = deepcopy(THICK)
+    for dataset in moved:
+        dataset.StudyInstanceUID = "1.2.3.4"
+    for key, datasets in (("wrong patient", THICK), ("right patient", moved)):
+        receiver.receive(datasets, subject=replace(SUBJECT, filing=key))
+        receiver.after(101)
+        commit(store, claim_job(store), key)
+    assert [(row["state"], row["replaced_by"]) for row in rows(store, deliveries)] == [
+        ("cancelled", 2),
+        ("pending", None),
     ]
 
 

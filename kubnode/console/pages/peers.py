@@ -102,8 +102,8 @@ def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     with viewer.store.engine.begin() as connection:
-        note_call(connection, name, probe.fault)
-    if probe.fault is None:
+        note_call(connection, name, probe.obstacle)
+    if probe.obstacle is None:
         hasten(viewer.store, name)
     verdict = judge(viewer.config, name, probe)
     return viewer.send_to("/peers", f"C-ECHO to {name}: {verdict.text}", good=verdict.grade is not Grade.FAIL)

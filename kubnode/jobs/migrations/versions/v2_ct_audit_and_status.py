@@ -61,6 +61,7 @@ def upgrade() -> None:
         *_required(sa.Boolean, "silent", server_default=sa.false()),
     )
     _add("deliveries", *_optional(sa.BigInteger, "replaced_by"), *_optional(sa.Double, "removed_at"))
+    _add("deliveries", *_required(sa.Boolean, "unanswered", server_default=sa.false()))
     for table, indexes in INDEXES.items():
         for columns in map(str.split, indexes):
             op.create_index("_".join(["ix", table, *columns]), table, columns)
@@ -166,3 +167,7 @@ def _digest_old_uids() -> None:
             sa.text("UPDATE instances SET uid_digest = :digest WHERE id = :id"),
             {"digest": digest, "id": number},
         )
+    op.execute(
+        "UPDATE jobs SET lineage = (SELECT min(uid_digest) "
+        "FROM instances JOIN job_instances ON instance_id = instances.id WHERE job_id = jobs.id)"
+    )
