@@ -11,6 +11,7 @@ LAST_REWRITE = "rewritten_at"
 SMALL_MIB = 20  # such a file is rewritten in a moment
 WAIT_S_PER_MIB = 30  # between rewrites of a larger one, since nothing else can write meanwhile
 IN_MEMORY_MIB = 256  # a larger one is copied through the system's temp folder
+READERS_MS = 1000  # to wait for them, during which no image can be stored
 
 
 def scrub(store: Store) -> None:
@@ -20,7 +21,17 @@ def scrub(store: Store) -> None:
         try:
             _rewrite_if_due(connection, store.spool.free_mib())
         finally:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")  # it holds the rows as they were
+            _empty_the_journal(connection)
+
+
+def _empty_the_journal(connection: Connection) -> None:
+    """It holds the rows as they were. A long read, such as a backup, puts this off to the next purge."""
+    usual_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+    try:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={READERS_MS}")
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={usual_ms}")
 
 
 def _rewrite_if_due(connection: Connection, free_mib: float) -> None:

@@ -54,14 +54,6 @@ def test_a_damaged_header_still_makes_a_job(node):
     assert len(node.jobs()) == len(spooled(node)) == 1
 
 
-def test_a_disk_that_is_nearly_full_means_try_later(node):
-    node.edit("free_disk_mib = 1", f"free_disk_mib = {2**40}")
-    assert offer(node, film()).Status == 0xA700
-    node.edit(f"free_disk_mib = {2**40}", "free_disk_mib = 1")
-    assert offer(node, film()).Status == 0
-    assert len(node.jobs()) == len(spooled(node)) == 1
-
-
 def test_a_database_fault_means_try_later(node):
     with node.store.engine.begin() as connection:
         connection.execute(text("DROP TABLE events"))

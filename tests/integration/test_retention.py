@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import bindparam, insert, update
 
@@ -94,6 +95,16 @@ def test_no_byte_of_a_patient_outlives_retention(tmp_path):
         let_time_pass(store, 8 * DAY_S)
         purge(store, WEEK)
         assert found() == []
+
+
+def test_a_long_read_such_as_a_backup_does_not_keep_retention_sitting_on_the_write_lock(tmp_path):
+    with open_store(NodeSettings(data_dir=tmp_path)) as store, ThreadPoolExecutor() as pool:
+        with store.reading() as backup:
+            backup.execute(jobs.select()).all()
+            queue(store)
+            pool.submit(purge, store, WEEK).result(20)  # SQLite would wait for 30 s
+        with store.reading() as connection:
+            assert connection.exec_driver_sql("PRAGMA busy_timeout").scalar() == 30_000
 
 
 def test_no_byte_is_left_among_the_patients_that_stay(tmp_path):
