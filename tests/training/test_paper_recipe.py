@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from pydicom import dcmread
 from typer.testing import CliRunner
 
 from kubnode.analysis.bundle import open_bundle, shipped_folder
@@ -47,9 +48,25 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def recipe(data, tmp_path_factory):
+def unlabelled(data, tmp_path_factory):
+    """A new patient's film, a copy of each labelled film under another name, and one more of each patient."""
+    root = tmp_path_factory.mktemp("plain")
+    for seed in range(10):
+        film = make_phantom(30 + seed, (), spacing_mm=1.2).dataset()
+        film.PatientID = f"P{seed}"
+        film.save_as(root / f"{seed}.dcm", enforce_file_format=True)
+    for path in (data / "images").iterdir():
+        copy = dcmread(path)
+        copy.PatientID = f"Q{path.stem}"
+        copy.save_as(root / f"copy{path.name}")
+    return root
+
+
+@pytest.fixture(scope="module")
+def recipe(data, unlabelled, tmp_path_factory):
     out = tmp_path_factory.mktemp("paper") / "bundle"
     arguments = ["train", "kub-paper", "--data", data, "--out", out, *TINY, "--embedded-stones", 40]
+    arguments += ["--unlabelled", unlabelled, "--pretrain-epochs", 1, "--pretrain-steps", 3]
     for stage, steps in (("classifier", 150), ("segmenter", 60)):
         arguments += [f"--{stage}-epochs", 2, f"--{stage}-steps", steps, f"--{stage}-rate", 0.02]
     result = kubnode(*arguments)
@@ -62,7 +79,17 @@ def test_the_bundle_records_its_data_and_borrows_the_shipped_anatomy(recipe):
     assert (manifest.detector.method, manifest.detector.spacing_mm) == ("sliding_window", 0.6)
     assert manifest.networks["anatomy"] == shipped.networks["anatomy"]
     assert manifest.training.data.startswith("Crops of 10 real and")
-    assert len(set(manifest.training.films) - set(shipped.training.films)) == 9
+    assert len(set(manifest.training.films) - set(shipped.training.films)) == 9 + 8
+
+
+def test_pretraining_leaves_out_the_two_validation_patients_and_copies_of_their_films(recipe):
+    assert "after SimCLR on 15 unlabelled films" in open_bundle(recipe[0]).manifest.training.data
+
+
+def test_pretraining_options_without_films_are_refused(data, tmp_path):
+    result = kubnode("train", "kub-paper", "--data", data, "--out", tmp_path, "--pretrain-epochs", 3)
+    assert result.exit_code == 1
+    assert "--unlabelled" in result.output
 
 
 def test_it_outlines_a_new_patients_stones_and_claims_nothing_below_the_crests(recipe):
