@@ -27,7 +27,7 @@ from .settings import WINDOW_HU
 Chooser = Callable[[Volume], Sequence[int] | str]  # the slices that the node would score, or why it would not
 
 # Pictures of slices come windowed for soft tissue, so a network that learnt from them is served that way.
-PICTURE_WINDOW_HU = soft_tissue.WINDOW_HU
+PICTURE_WINDOW_HU = round(soft_tissue.WINDOW_HU[0]), round(soft_tissue.WINDOW_HU[1])
 _HAS_STONE = {Label.STONE: True, Label.NORMAL: False}
 
 
@@ -119,7 +119,7 @@ def _cut_series(case: SeriesCase, choose: Chooser, settings: SliceClassifierSett
         return
     seen = np.concatenate([views(windowed(volume.hu[number], settings), settings) for number in slices])
     mask = case.mask(volume)
-    marked = None if mask is None else mask.any(axis=(1, 2))[list(slices)]
+    marked = None if mask is None else np.array([mask[number].any() for number in slices])
     yield _Cut(case, seen, _HAS_STONE.get(case.label), marked)
 
 

@@ -71,6 +71,6 @@ def learning_curves(runs: Runs) -> Figure:
             axes.plot(epochs, history["loss"], "--", color=line.get_color(), linewidth=1)
     for axes in (first, *others):
         axes.set_xlabel("Epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
     return figure
