@@ -119,5 +119,5 @@ def _say_what_is_next(file: Path, settings: Config) -> None:
     for number, step in enumerate(steps, 1):
         typer.echo(f"  {number}. {step}")
     if node.silent:
-        kept = f"They are kept for {node.keep_days:g} days; for longer, set keep_days in the file."
+        kept = f"They are kept for {node.trial_days:g} days; for longer, set keep_trial_days in the file."
         typer.echo(f"In the silent trial, results are in the console and none is sent. {kept}")

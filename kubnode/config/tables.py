@@ -62,10 +62,16 @@ class NodeSettings(Listener):
     database: str | None = Field(default=None, repr=False)  # it may hold a password
     keep_days: float = Field(default=7, ge=0)
     keep_failed_days: float = Field(default=30, ge=0)
+    keep_trial_days: float = Field(default=0, ge=0)
     max_study_age_days: float | None = Field(default=None, gt=0)  # None: no study is too old
     quiet_s: float = Field(default=10, ge=0)
     silent: bool = False
     log_format: Literal["text", "json"] = "text"
+
+    @property
+    def trial_days(self) -> float:
+        """How long the result of a silent trial is kept."""
+        return max(self.keep_days, self.keep_trial_days)
 
 
 class ModelSettings(Table):

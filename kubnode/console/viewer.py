@@ -63,9 +63,9 @@ class Viewer:
         set_cookie(self.request, response, NOTICE, notice)
         return response
 
-    def audit(self, action: str, *, peer: str | None = None, job_id: int | None = None) -> None:
+    def audit(self, action: str, *, peer: str | None = None, detail: str | None = None) -> None:
         with self.store.engine.begin() as connection:
-            audit.record(connection, action, self.actor, peer=peer, job_id=job_id)
+            audit.record(connection, action, self.actor, peer=peer, detail=detail)
 
 
 def address_of(request: Request) -> str:

@@ -41,6 +41,7 @@ STUDY_DETAILS = ("key", "request", "study_uid", "patient_id", "accession_number"
 class Retention:
     days: float
     failed_days: float  # for a job that failed, or whose result a peer refused
+    trial_days: float = 0  # the least for a silent trial's job, but for its source images
 
 
 def purge(store: Store, retention: Retention) -> int:
@@ -57,9 +58,12 @@ def purge(store: Store, retention: Retention) -> int:
         (troubled & quiet_for(retention.failed_days)) | (~troubled & quiet_for(retention.days)),
         ~_has_unfinished_sibling(),
     )
+    under_review = jobs.c.silent & (jobs.c.finished_at > Now() - retention.trial_days * DAY_S)
     count = 0
-    while ids := _purge_some(store, *expired):
+    while ids := _purge_some(store, *expired, ~under_review):
         count += len(ids)
+    while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
+        pass
     scrub(store)
     return count
 
@@ -123,6 +127,16 @@ def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
     return ids
 
 
+def _remove_some_images(store: Store, *where: ColumnElement[bool]) -> list[int]:
+    with store.engine.begin() as connection:
+        if not (ids := _take(connection, *where, limit=BATCH)):
+            return []
+        files = _clear_images(connection, store, ids)
+    for file in files:
+        remove(file)
+    return ids
+
+
 def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[int]:
     """Lock settled jobs, oldest first, and seal their CT studies: a later image will start a new one."""
     settled = (
@@ -145,12 +159,17 @@ def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     """Let go of the jobs' files, and return those that nothing else needs."""
     chosen = jobs.c.id.in_(ids)
     folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
+    connection.execute(update(jobs).where(chosen).values(folder=None))
+    return [store.spool.attempts / name for name in folders] + _clear_images(connection, store, ids)
+
+
+def _clear_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     cleared_at = func.coalesce(jobs.c.cleared_at, Now())
-    connection.execute(update(jobs).where(chosen).values(cleared_at=cleared_at, folder=None))
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(cleared_at=cleared_at))
     unused = _only_of(ids, jobs.c.cleared_at)
     files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
     connection.execute(update(instances).where(unused).values(file=None, description=None))
-    return [store.spool.attempts / name for name in folders] + [store.spool.images / name for name in files]
+    return [store.spool.images / name for name in files]
 
 
 def _blank(connection: Connection, ids: list[int]) -> None:

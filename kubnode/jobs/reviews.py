@@ -7,10 +7,12 @@ from enum import StrEnum
 
 from sqlalchemy import Connection, func, select, update
 
-from kubnode.jobs import audit
+from kubnode.jobs import audit, tables
 from kubnode.jobs.records import Job
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import JobState, jobs
+
+EXPORTED = "trial exported"  # in the audit trail
 
 
 class Verdict(StrEnum):
@@ -43,6 +45,18 @@ def next_to_review(connection: Connection, after: int = 0) -> int | None:
         waiting.where(jobs.c.purged_at.is_(None)).order_by(jobs.c.id).limit(1)
     )
     return number
+
+
+def oldest_unexported(connection: Connection) -> float | None:
+    """When the first result was made that is still kept, and is in no export."""
+    kept = select(jobs.c.finished_at).where(jobs.c.silent, _COUNTS, jobs.c.purged_at.is_(None))
+    oldest = kept.order_by(jobs.c.id).limit(1)
+    made: float | None = connection.scalar(oldest)
+    if made is None:
+        return None
+    trail = tables.audit.c
+    exported = connection.scalar(select(func.max(trail.at)).where(trail.action == EXPORTED, trail.at > made))
+    return connection.scalar(oldest.where(jobs.c.finished_at > exported)) if exported else made
 
 
 def save_review(store: Store, job_id: int, verdict: Verdict, note: str, party: str) -> bool:

@@ -61,7 +61,8 @@ def _make_room(config: Config, store: Store) -> None:
 
 
 def _purge(config: Config, store: Store) -> None:
-    if count := purge(store, Retention(config.node.keep_days, config.node.keep_failed_days)):
+    node = config.node
+    if count := purge(store, Retention(node.keep_days, node.keep_failed_days, node.keep_trial_days)):
         log.info("purged", jobs=count)
 
 

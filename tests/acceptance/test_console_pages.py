@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import update
 
-from kubnode.jobs import actions, audit
+from kubnode.jobs import actions, audit, tables
 from tests.support.console import TOKEN, console, echoing_archive, study, words_of
 from tests.support.postgres import postgres
 from tests.support.programs import wait_until
@@ -26,8 +27,8 @@ def node(request, tmp_path_factory):
         server = stack.enter_context(postgres()) if request.param == "postgres" else None
         settings = {"database": server("console")} if server else {}
         pacs = stack.enter_context(echoing_archive())
-        tables = {"node": settings, "limits": {"free_disk_mib": 1}, "pacs": pacs.peer}
-        node = stack.enter_context(console(tmp_path_factory.mktemp("node"), **tables))
+        config = {"node": settings, "limits": {"free_disk_mib": 1}, "pacs": pacs.peer}
+        node = stack.enter_context(console(tmp_path_factory.mktemp("node"), **config))
         node.pacs, node.server = pacs, server
         node.first = study(PatientName="Müller^Zoë", SpecificCharacterSet="ISO_IR 192")
         node.analysed(node.first)
@@ -171,6 +172,20 @@ def test_trial_counts_a_resend_once_and_takes_no_review_of_a_sent_result(node):
     )
     [stone] = csv.DictReader(io.StringIO(node.web.get("/trial/stones.csv").content.decode("utf-8-sig")))
     assert [stone[name] for name in ("job", "side", "long_axis_mm")] == [str(first.id), "left", "8.0"]
+
+
+def test_status_warns_of_trial_results_that_will_be_purged_unexported(node):
+    node.web.submit("/trial/start")
+    job = node.analysed(study())
+    node.web.submit("/trial/end")
+    assert "in no export" not in node.web.read("/")
+    for table, time in ((tables.jobs, "finished_at"), (tables.audit, "at")):
+        with node.store.engine.begin() as connection:
+            connection.execute(update(table).values({time: table.c[time] - 4 * 86_400}))
+    purged = date.fromtimestamp(job.finished_at + 3 * 86_400)
+    assert f"in no export will be purged from {purged}" in node.web.read("/")
+    node.web.get("/trial/results.csv").raise_for_status()
+    assert "in no export" not in node.web.read("/")
 
 
 def test_ct_shows_as_arriving_before_it_has_a_job(node):

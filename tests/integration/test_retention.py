@@ -4,6 +4,7 @@ import os
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from sqlalchemy import bindparam, insert, update
 
@@ -38,6 +39,23 @@ def test_retention_keeps_trouble_longer_and_waiting_work_for_ever(store):
     assert len(list(store.spool.images.iterdir())) == 2
     assert claim_job(store).images[0].exists()
     assert all(each.file.exists() for each in claim_parcel(store, "pacs").deliveries)
+
+
+def test_a_trial_keeps_its_results_longer_than_its_images(store):
+    analyse(store, "sent")
+    deliver(store)
+    analyse(store, "trial", terms=Terms(silent=True))
+    quarter = replace(WEEK, trial_days=90)
+
+    let_time_pass(store, 89 * DAY_S)
+    assert purge(store, quarter) == 1
+    _, trial = rows(store, jobs)
+    assert trial["patient_id"] and trial["summary"] and not list(store.spool.images.iterdir())
+    assert [folder.name for folder in store.spool.attempts.iterdir()] == [trial["folder"]]
+
+    let_time_pass(store, 2 * DAY_S)
+    assert purge(store, quarter) == 1
+    assert not rows(store, jobs)[1]["patient_id"] and not list(store.spool.attempts.iterdir())
 
 
 def test_the_sweep_takes_only_old_files_that_no_row_names(store):

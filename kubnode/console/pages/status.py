@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from kubnode.console.overview import ROLES, Disk, Overview, PeerStatus
-from kubnode.console.render import duration, link, plural
+from kubnode.console.render import duration, link, plural, when
 from kubnode.console.viewer import LoggedIn
 from kubnode.jobs import stats
+from kubnode.jobs.reviews import oldest_unexported
 from kubnode.jobs.tables import JobState
 
 LONG_WAIT_S = 600
@@ -29,8 +30,14 @@ def status(viewer: LoggedIn) -> Response:
         node = Overview.read(connection, viewer.config, latency_over_s=stats.DAY_S)
         hours = stats.arrivals_by_hour(connection, node.now)
         today = stats.job_counts(connection, since=min(hours))
+        unexported = oldest_unexported(connection)
     disk = Disk.of(viewer.store, viewer.config)
     concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED])))
+    trial_s = viewer.config.node.trial_days * stats.DAY_S
+    if unexported and unexported + trial_s / 2 < node.now:
+        purged = when(unexported + trial_s, "%Y-%m-%d")
+        text = f"Trial results that are in no export will be purged from {purged}."
+        concerns.append(Concern(text, "/trial"))
     return viewer.show("status.html", node=node, disk=disk, today=today, hours=hours, concerns=concerns)
 
 

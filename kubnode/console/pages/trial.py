@@ -14,7 +14,7 @@ from kubnode.console.pages.job import TheStory
 from kubnode.console.render import plural
 from kubnode.console.viewer import LoggedIn, Viewer
 from kubnode.jobs import stats
-from kubnode.jobs.reviews import Verdict, next_to_review, save_review, tally
+from kubnode.jobs.reviews import EXPORTED, Verdict, next_to_review, save_review, tally
 from kubnode.jobs.search import Filters, every_match, search
 
 LONGEST_NOTE = 500
@@ -33,7 +33,7 @@ def trial(viewer: LoggedIn, before: int | None = None, after: int | None = None)
 
 @router.get("/{sheet}.csv")
 def export(viewer: LoggedIn, sheet: Literal["results", "stones"]) -> Response:
-    viewer.audit(f"trial exported as {sheet}.csv")
+    viewer.audit(EXPORTED, detail=f"{sheet}.csv")
     return StreamingResponse(
         SHEETS[sheet].write(every_match(viewer.store, Filters(silent=True))),
         media_type="text/csv",
@@ -68,6 +68,8 @@ def ask_to_start(viewer: LoggedIn) -> Response:
     consequences = [
         "Images are still received and analysed, but their results stay in this console. "
         "They are never sent to a peer, even after the trial.",
+        f"Each result is kept for {plural(viewer.config.node.trial_days, 'day')}. "
+        "For a longer trial, set keep_trial_days under [node].",
         f"Whatever still waits to be sent is cancelled: {plural(waiting, 'object')} at present.",
     ]
     return viewer.confirm("Start a silent trial?", consequences, "Start the trial", back="/trial")
@@ -77,7 +79,8 @@ def ask_to_start(viewer: LoggedIn) -> Response:
 def ask_to_end(viewer: LoggedIn) -> Response:
     consequences = [
         "The results of images that arrive from now on go to the peers, and a PACS keeps what it is sent.",
-        "Nothing from the trial is sent. Its results stay here until retention purges them.",
+        "Nothing from the trial is sent. Export its results: each is purged "
+        f"{plural(viewer.config.node.trial_days, 'day')} after it was made.",
     ]
     return viewer.confirm("End the silent trial?", consequences, "End the trial", back="/trial")
 

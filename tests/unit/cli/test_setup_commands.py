@@ -54,7 +54,7 @@ def test_at_a_terminal_it_asks_and_asks_again_after_a_mistake(tmp_path):
     done = subprocess.run(command, stdin=terminal, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     os.close(keyboard)
     os.close(terminal)
-    assert "has 20 characters; DICOM allows 16" in done.stdout and "kept for 7 days" in done.stdout
+    assert "has 20 characters; DICOM allows 16" in done.stdout and "kept for 90 days" in done.stdout
     config = load_config(tmp_path / FILE)
     node = config.node
     assert (node.ae_title, node.host, node.port, node.silent) == ("STONES", "127.0.0.1", 11112, True)
