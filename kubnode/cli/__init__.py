@@ -1,6 +1,7 @@
 """The `kubnode` command. A subcommand's module is imported only when it is asked for."""
 
 import gc
+import sys
 from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated, Any
 
@@ -64,6 +65,10 @@ def root(
 
 
 def main() -> None:
+    if sys.argv[1:2] == [
+        "jobs"
+    ]:  # it holds no pixels, and a tenth of its time went to collecting its imports
+        gc.set_threshold(500_000)
     try:
         app(prog_name="kubnode")
     finally:

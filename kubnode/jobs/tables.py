@@ -158,7 +158,7 @@ jobs = Table(
     Column("outcome", Text),
     Column("summary", JSON(none_as_null=True)),  # its entry of findings.json
     Column("purged_at", Double),
-    Column("cleared_at", Double),  # when its files went: at retention, or earlier to free the disk
+    Column("cleared_at", Double),  # when its images went, and unless it is a trial's, its results
     Column("study_id", BigInteger, index=True),  # for CT
     Column("slices", Integer),  # for CT
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
@@ -192,6 +192,7 @@ job_instances = Table(
     Column("instance_id", BigInteger, ForeignKey("instances.id"), primary_key=True, index=True),
 )
 
+# The migrations give Postgres the same. Saying so here would import its dialect into every command.
 _REPLACED = text("replaced_by IS NOT NULL")
 _LIVE = text("state IN ('pending', 'sending', 'sent') AND replaced_by IS NULL")
 
@@ -210,9 +211,9 @@ deliveries = Table(
     _flag("unanswered"),  # it once went on the wire and no answer was recorded, so the peer may hold it
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
-    Index(None, "replaced_by", sqlite_where=_REPLACED, postgresql_where=_REPLACED),
+    Index(None, "replaced_by", sqlite_where=_REPLACED),
     Index(None, "finished_at"),
-    Index(None, "result_key", "peer", "kind", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index(None, "result_key", "peer", "kind", unique=True, sqlite_where=_LIVE),
 )
 
 events = Table(
