@@ -10,6 +10,7 @@ from sqlalchemy import RowMapping
 from kubnode.checks.verdict import Grade, Verdict
 from kubnode.config import Config, ConfigError
 from kubnode.network import tls
+from kubnode.network.listening import listen, why_not_listening
 
 
 def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[Verdict]:
@@ -30,7 +31,7 @@ def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[Ver
             Grade.NOTE, "DICOM port", f"The node listens on {held[0]}. Restart it to listen on {address}."
         )
     else:
-        yield Verdict(Grade.FAIL, "DICOM port", _why_not("node", node.host, node.port, error))
+        yield Verdict(Grade.FAIL, "DICOM port", why_not_listening("node", node.host, node.port, error))
 
     address, error = f"{console.host}:{console.port}", _try_to_listen(console.host, console.port)
     in_use = error is not None and error.errno == errno.EADDRINUSE
@@ -44,7 +45,9 @@ def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[Ver
         )
         yield Verdict(Grade.NOTE, "console port", text)
     else:
-        yield Verdict(Grade.FAIL, "console port", _why_not("console", console.host, console.port, error))
+        yield Verdict(
+            Grade.FAIL, "console port", why_not_listening("console", console.host, console.port, error)
+        )
 
 
 def check_certificates(config: Config) -> Iterator[Verdict]:
@@ -69,15 +72,7 @@ def check_certificates(config: Config) -> Iterator[Verdict]:
 
 def _try_to_listen(host: str, port: int) -> OSError | None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        listen(host, port).close()
     except OSError as error:
         return error
     return None
-
-
-def _why_not(table: str, host: str, port: int, error: OSError) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return f"{table}.port: another program is using {port}. Stop it, or choose another port."
-    if error.errno == errno.EACCES:
-        return f"{table}.port: this user may not listen on {port}. Choose a port above 1023."
-    return f'{table}.host: {host} is not an address of this machine. Use one that is, or "0.0.0.0" for all.'

@@ -16,6 +16,7 @@ from kubnode.console.certificate import certificate_for
 from kubnode.console.password import first_password, has_password
 from kubnode.console.site import Site
 from kubnode.jobs.store import Store
+from kubnode.network.listening import listen, why_not_listening
 from kubnode.service.loop import surviving
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
@@ -75,27 +76,15 @@ def _offer_password(settings: ConsoleSettings, store: Store) -> None:
 
 
 def _listen(settings: ConsoleSettings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        listener = socket.create_server((settings.host, settings.port), family=family)
+        listener = listen(settings.host, settings.port)
     except OSError as error:
         if error.errno == errno.EADDRINUSE and "port" not in settings.model_fields_set:
             log.warning("the console's usual port is in use, so it takes another", port=settings.port)
             return _listen(settings.model_copy(update={"port": 0}))
-        raise ConfigError(_why_not(settings, error)) from error
+        raise ConfigError(why_not_listening("console", settings.host, settings.port, error)) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
     return listener
-
-
-def _why_not(settings: ConsoleSettings, error: OSError) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return (
-            f"console.port: {settings.port} is in use on {settings.host}; choose another, "
-            "or give each process its own with KUBNODE_CONSOLE__PORT"
-        )
-    if error.errno == errno.EACCES:
-        return f"console.port: this user may not listen on {settings.port}; choose a port above 1023"
-    return f"console.host: {settings.host} is not an address of this machine"
 
 
 def _url(settings: ConsoleSettings, port: int, *, secure: bool) -> str:

@@ -185,7 +185,7 @@ def test_unusable_key_is_named(tmp_path, key, error):
 def test_port_in_use_is_named_and_uses_up_no_password(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(ConfigError, match=f"console.port: {port} is in use"), served(tmp_path, port=port):
+        with pytest.raises(ConfigError, match=f"console.port: .* using {port}"), served(tmp_path, port=port):
             pass
     with open_store(load_config(tmp_path / "kubnode.toml").node) as store:
         assert first_password(store)
