@@ -60,6 +60,7 @@ class Worker:
             reason = f"The analysis {crash.args[0]}."
             put_job_back(self.store, attempt, reason, wait_s=wait_s, failed=not killed, lapsed=killed)
             return 0
+        self.store.spool.check_mounted()  # or the image would fail for good, as a file that is missing
         state, reason_given = commit_job(self.store, attempt, report)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
