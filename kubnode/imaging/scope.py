@@ -64,6 +64,12 @@ def says_abdominal(dataset: Dataset) -> bool | None:
     return None if part.strip() in ("", "UNKNOWN", "OTHER") else False
 
 
+def ct_meant_for_abdomen(dataset: Dataset) -> bool:
+    """As its own series is named, or failing that its study: the chest of a longer exam is not."""
+    own = f"{tags.term(dataset, 'BodyPartExamined')} {tags.term(dataset, 'SeriesDescription')}"
+    return bool(says_abdominal(dataset) or (ct_says_abdominal(dataset) and not _ELSEWHERE.search(own)))
+
+
 def ct_says_abdominal(dataset: Dataset) -> bool | None:
     """One scan often runs from the neck to the pelvis under one part's name, so every description counts."""
     words = " ".join(

@@ -13,7 +13,7 @@ from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Volume
 from kubnode.imaging.ct.series import Series
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.radiograph import Radiograph
-from kubnode.imaging.scope import says_abdominal
+from kubnode.imaging.scope import ct_meant_for_abdomen, is_ct, says_abdominal
 from kubnode.results.origin import is_own_result
 
 
@@ -46,7 +46,8 @@ def check_foreign(source: Dataset) -> None:
 
 def heed_body_part(analysis: Analysis, source: Dataset) -> Analysis:
     """The model may be wrong about the body part, and silence would be read as a negative."""
-    return replace(analysis, abdominal=True) if says_abdominal(source) else analysis
+    named = ct_meant_for_abdomen(source) if is_ct(source) else says_abdominal(source)
+    return replace(analysis, abdominal=True) if named else analysis
 
 
 @contextmanager

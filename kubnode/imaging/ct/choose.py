@@ -19,6 +19,7 @@ TOO_FEW = f"Too few slices for a volume; {MIN_SLICES} is the least."
 
 _NEVER_READ = (traits.LOCALIZER, traits.DOSE_REPORT, NOT_CT, DUPLICATES)
 _SAME_TIME_S = 2
+_LOWER_MM = 30  # a stack that both starts and ends this much lower is of another region
 _WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 
 
@@ -111,6 +112,8 @@ def _stands_for(best: Stack, other: Stack) -> bool:
     """`best` covers most of `other`, and nothing says that they are two acquisitions."""
     shared_mm = min(best.span_mm[1], other.span_mm[1]) - max(best.span_mm[0], other.span_mm[0])
     if shared_mm < other.length_mm / 2 or _at_one_time(best, other) is False:
+        return False
+    if all(ours - theirs > _LOWER_MM for ours, theirs in zip(best.span_mm, other.span_mm, strict=True)):
         return False
     marks = zip(_marks(best), _marks(other), strict=True)
     return not any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in marks)

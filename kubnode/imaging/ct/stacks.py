@@ -20,6 +20,7 @@ _PAUSE_S = 5  # between the slices of one run
 _LONGEST_BREATH_S = 60  # between the runs of one stack
 _MOST_OVERLAP_MM = 10  # of the runs of one stack
 _LONG_RUN_MM = 100
+_DAY_S = 86400
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,4 +209,5 @@ def _centre_height(frame: Frame) -> float:
 
 
 def _seconds(earlier: Frame, later: Frame) -> float:
-    return later.time_s - earlier.time_s if earlier.time_s and later.time_s else 0
+    """By the time of day alone: the date may not turn over when a scan runs past midnight."""
+    return math.remainder(later.time_s - earlier.time_s, _DAY_S) if earlier.time_s and later.time_s else 0

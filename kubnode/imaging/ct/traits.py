@@ -23,8 +23,9 @@ _MAP = re.compile(
     r"|WATER IODINE)\b"
 )
 _SINGLE_ENERGY = re.compile(r"\b(VMI|MONO ?E\w*|\d+ ?KEV)\b")
+_HOUNSFIELD = re.compile(r"|HU|HOUN.*|US|UNSPECIFIED")  # converters write the last two
 _SHARP = re.compile(
-    r"BONE|LUNG|EDGE|SHARP"  # GE, and the standard's kernel groups
+    r"BONE|LUNG|EDGE|(?<!BODY )SHARP"  # GE, and the standard's groups; Canon's Body Sharp is for soft tissue
     r"|^[A-Z]{1,2}[5-9]\d[A-Z]?\b(?<!FC\d\d)"  # Siemens
     r"|^FC(3[015]|[58]\d)"  # Canon
     r"|^(D|E|L|Y[A-F])$"  # Philips
@@ -41,12 +42,14 @@ def kind_objection(header: Dataset) -> str | None:
         return LOCALIZER
     if _DOSE_REPORT.search(kind):
         return DOSE_REPORT
-    if _MAP.search(f"{kind} / {description}") or not _has_conventional_energy(header, description):
+    if _MAP.search(f"{kind} / {description}") or not _has_conventional_energy(
+        header, f"{kind} {description}"
+    ):
         return MAP
     if _REFORMAT.search(kind):
         return REFORMAT
     if (
-        tags.term(header, "RescaleType") not in ("", "HU", "US")  # converters write "unspecified"
+        not _HOUNSFIELD.fullmatch(tags.term(header, "RescaleType"))
         or not tags.term(header, "PhotometricInterpretation").startswith("MONOCHROME")
         or (tags.number(header, "BitsStored") or 16) <= 8
     ):
@@ -78,9 +81,10 @@ def claims_contrast(header: Dataset) -> bool:
     )
 
 
-def _has_conventional_energy(header: Dataset, description: str) -> bool:
-    named = re.search(r"\b(\d{2,3}) ?KEV\b", description)
-    kev = tags.number(header, "MonoenergeticEnergyEquivalent") or (int(named[1]) if named else None)
+def _has_conventional_energy(header: Dataset, words: str) -> bool:
+    named = re.search(r"(?<!\d)(\d{2,3}) ?KEV\b", f"{words} {_words(header, 'ImageComments')}")
+    stated = next(iter(tags.items(header, "MultienergyCTCharacteristicsSequence")), header)
+    kev = tags.number(stated, "MonoenergeticEnergyEquivalent") or (int(named[1]) if named else None)
     return kev is None or _CONVENTIONAL_KEV[0] <= kev <= _CONVENTIONAL_KEV[1]
 
 

@@ -49,6 +49,8 @@ def analysed(*lists, **options):
         ({}, {"heights": range(0, -150, -5), "SliceThickness": 5}),
         ({"heights": range(0, -195, -5), "SliceThickness": 5}, {}),
         ({"ConvolutionKernel": "FC08"}, {"ConvolutionKernel": "FC30"}),
+        ({"ConvolutionKernel": "BODY_SHARP"}, {"ConvolutionKernel": "BONE", "SliceThickness": 8}),
+        ({"RescaleType": "Hounsfield Unit"}, {"ConvolutionKernel": "BONE"}),
     ],
 )
 def test_one_reconstruction_of_an_acquisition_is_chosen(better, worse):
@@ -83,6 +85,18 @@ def test_a_thinner_series_never_displaces_another_acquisition(difference):
     marks = {"AcquisitionNumber": 1, "IrradiationEventUID": "1.8", "PatientPosition": "HFS"}
     plain, other = series(**marks), series(SliceThickness=8, **marks | difference)
     assert analysed(plain, other) == {uids(plain), uids(other)}
+
+
+def test_a_longer_chest_never_stands_for_the_abdomen_of_the_same_scan():
+    chest, abdomen = series(range(120, -120, -10)), series()
+    assert analysed(chest, abdomen) == {uids(chest), uids(abdomen)}
+
+
+def test_a_scan_across_midnight_is_one_stack_though_its_date_stays():
+    instances = one_series(
+        (WHOLE[:10], {"AcquisitionTime": "235959"}), (WHOLE[10:], {"AcquisitionTime": "000001"})
+    )
+    assert analysed(instances) == {uids(instances)}
 
 
 @pytest.mark.parametrize("time", [None, "000000"])
@@ -126,6 +140,13 @@ def test_a_claim_of_contrast_is_read_as_people_type_it(tags, claimed):
         ({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL", "MAT_REMOVED"]}, "dual-energy", True),
         ({"SeriesDescription": "DE_Abd VNC 2.0"}, "dual-energy", True),
         ({"SeriesDescription": "MonoE 40keV"}, "dual-energy", True),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "VMI", "ME40KEV"]}, "dual-energy", True),
+        ({"ImageComments": "140 keV"}, "dual-energy", True),
+        (
+            {"MultienergyCTCharacteristicsSequence": [item(MonoenergeticEnergyEquivalent=40)]},
+            "dual-energy",
+            True,
+        ),
         ({"RescaleType": "MGML"}, "not Hounsfield", True),
         ({"ImagePositionPatient": None}, "where the slices lie", True),
         ({"PixelSpacing": [0, 0]}, "where the slices lie", True),
