@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -90,18 +91,18 @@ class Volume:
         corners = np.outer(np.arange(len(hu)), [0.0, 0.0, -slice_mm]).astype(np.float64)
         return cls(hu, corners, np.array([0.0, pixel_mm, 0.0]), np.array([pixel_mm, 0.0, 0.0]), slice_mm)
 
-    @property
+    @cached_property
     def spacing_mm(self) -> tuple[float, float]:
         """Between rows, between columns."""
         return float(np.linalg.norm(self.row_step_mm)), float(np.linalg.norm(self.column_step_mm))
 
-    @property
+    @cached_property
     def depths_mm(self) -> NDArray[np.float64]:
         """How far each slice lies below the first, at right angles to them."""
         footward = np.cross(self.row_step_mm, self.column_step_mm)
         return np.asarray((self.corners_mm - self.corners_mm[0]) @ footward / np.linalg.norm(footward))
 
-    @property
+    @cached_property
     def slabs_mm(self) -> NDArray[np.float64]:
         """The depth that each slice stands for. Times a pixel's area, it is the volume of a voxel."""
         return np.asarray(np.gradient(self.depths_mm)) if len(self.hu) > 1 else np.array([self.thickness_mm])

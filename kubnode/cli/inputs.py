@@ -13,9 +13,9 @@ from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.imaging.ct.choose import Choice, choose
 from kubnode.imaging.ct.series import Part
+from kubnode.imaging.ct.slices import NOT_CT
 from kubnode.imaging.errors import Unreadable
-from kubnode.imaging.files import is_dicom, read_file
-from kubnode.imaging.scope import is_ct
+from kubnode.imaging.files import is_dicom
 from kubnode.pipeline.examination import quietly
 
 KEY_DIGITS = 12  # in the name of an output
@@ -40,8 +40,7 @@ def plan_jobs(paths: Sequence[Path]) -> list[Job]:
     studies: dict[tuple[str, ...], dict[Path, Part]] = defaultdict(dict)
     for path in paths:
         with suppress(Unreadable):  # its job will say why
-            if holds_dicom(path) and is_ct(header := read_file(path, header_only=True)):
-                part = Part.of(path, header)
+            if holds_dicom(path) and (part := Part.of(path)).instance.objection != NOT_CT:
                 studies[part.owner][path] = part
                 continue
         jobs.append(Job((path,)))

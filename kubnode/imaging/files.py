@@ -1,12 +1,14 @@
 """From a file to a dataset."""
 
 import zlib
+from dataclasses import dataclass
 from itertools import islice
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from typing import Any
 
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileDataset, FileMetaDataset, uid
 
 from kubnode.imaging import tags
 from kubnode.imaging.errors import Unreadable
@@ -18,6 +20,33 @@ _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which a file wit
 _META_GROUP, _TRANSFER_SYNTAX = 0x0002, 0x00020010
 _MOST_META_ELEMENTS = 1000
 _BULK_BYTES = 2**26  # a larger value stays on disk until it is used, and so until its size has been checked
+_LAZY_BYTES = 2**12
+_PIXEL_GROUPS = (0x0028, 0x7FE0)
+
+
+@dataclass(frozen=True, eq=False)
+class Bookmark:
+    """The few elements that say how a file's pixels are stored and where, to spare a second parse."""
+
+    path: Path
+    syntax: uid.UID
+    elements: dict[Any, Any]
+
+    def open(self) -> Dataset:
+        meta = FileMetaDataset()
+        meta.TransferSyntaxUID = self.syntax
+        encoding = self.syntax.is_implicit_VR, self.syntax.is_little_endian
+        return FileDataset(str(self.path), Dataset(dict(self.elements)), None, meta, *encoding)
+
+
+def read_lazily(path: Path) -> tuple[Dataset, Bookmark | None]:
+    """The pixels stay on disk. No bookmark is given where it would be large, or could not lead to them."""
+    dataset = read_file(path, defer_bytes=_LAZY_BYTES)
+    syntax = uid.UID(tags.text(dataset.file_meta, "TransferSyntaxUID"))
+    if not syntax.is_transfer_syntax or syntax.is_deflated or "PerFrameFunctionalGroupsSequence" in dataset:
+        return dataset, None
+    elements = {tag: element for tag, element in dataset.items() if tag >> 16 in _PIXEL_GROUPS}
+    return dataset, Bookmark(path, syntax, elements)
 
 
 def is_dicom(path: Path) -> bool:
@@ -26,7 +55,7 @@ def is_dicom(path: Path) -> bool:
     return start[_PREAMBLE_BYTES:] == b"DICM" or start.startswith(_FIRST_GROUPS)
 
 
-def read_file(path: Path, *, header_only: bool = False) -> Dataset:
+def read_file(path: Path, *, header_only: bool = False, defer_bytes: int = _BULK_BYTES) -> Dataset:
     """Read a DICOM file, with or without its file header, if it is within the limits."""
     try:
         if not is_dicom(path):
@@ -36,11 +65,11 @@ def read_file(path: Path, *, header_only: bool = False) -> Dataset:
     try:
         with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
             _check_limits(content, header_only)
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only, defer_size=_BULK_BYTES)
+        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only, defer_size=defer_bytes)
         if not dataset:
             # pydicom drops all that it has read when compressed pixels end early. The header still says
             # whose film it was.
-            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=_BULK_BYTES)
+            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=defer_bytes)
     except tags.MALFORMED as error:
         raise Unreadable("The file is truncated or damaged: its header cannot be read.") from error
     if not tags.text(dataset.file_meta, "TransferSyntaxUID"):

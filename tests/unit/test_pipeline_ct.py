@@ -232,6 +232,14 @@ ELSEWHERE = Thresholder(
         (lambda: ct_series(tissue_hu=CONTRAST_HU), MODEL, "skipped", "contrast", True),
         (lambda: SLICES, ELSEWHERE, "skipped", "Chest", False),
         (lambda: ct_series(BodyPartExamined="ABDOMEN"), ELSEWHERE, "skipped", "Chest", True),
+        (lambda: ct_series(StudyDescription="CT Renal Stone"), ELSEWHERE, "skipped", "Chest", True),
+        (
+            lambda: ct_series(StudyDescription="CT Chest Abdomen", SeriesDescription="Lung 1.0"),
+            ELSEWHERE,
+            "skipped",
+            "Chest",
+            False,
+        ),
         (lambda: ct_series(RescaleIntercept=None), MODEL, "skipped", "not Hounsfield", True),
         (lambda: ct_series(PatientAge="006M"), MODEL, "skipped", "children", True),
         (lambda: spoilt([3], PixelData=bytes(10)), MODEL, "failed", "truncated", True),
@@ -249,6 +257,24 @@ def test_an_unanalysed_abdomen_gets_one_capture_and_other_parts_get_nothing(
     if gets_capture:
         assert "This is not a negative result" in comments(result)
         assert_valid(result.objects, tmp_path)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.JPEGLSLossless])
+def test_pixels_left_on_disk_are_read_later_and_a_file_cut_short_fails(syntax, tmp_path):
+    slices = ct_series(shape=(160, 160), spacing=(0.8, 0.8), tissue_hu=40)
+    for one, noise in zip(
+        slices, np.random.default_rng(0).integers(0, 9, (20, 160, 160), np.uint16), strict=True
+    ):
+        one.PixelData = (one.pixel_array + noise).tobytes()
+    expected = read_series(slices).volume.hu
+    if syntax.is_compressed:
+        for one in slices:
+            one.compress(syntax)
+    paths = save_series(slices, tmp_path)
+    assert np.array_equal(read_series(paths).volume.hu, expected)
+    paths[4].write_bytes(paths[4].read_bytes()[:-2000])
+    result = process(paths, MODEL, ["sc"])
+    assert (result.analysis.outcome, "truncated" in comments(result)) == (Outcome.FAILED, True)
 
 
 def test_a_series_that_is_skipped_abandoned_or_has_lost_a_file_still_says_so(first, tmp_path):

@@ -22,7 +22,7 @@ from kubnode.imaging.ct.groups import frame_headers
 from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe, owner
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.files import read_file
+from kubnode.imaging.files import Bookmark, read_file, read_lazily
 from kubnode.imaging.greys import padding_range
 from kubnode.imaging.pixels import Stored, decode_frames
 
@@ -60,29 +60,33 @@ class Part:
     source: Source
     instance: Instance
     owner: tuple[str, ...]
+    bookmark: Bookmark | None
 
     @classmethod
-    def of(cls, source: Source, header: Dataset) -> Part:
-        return cls(source, describe(header), owner(header))
+    def of(cls, source: Source) -> Part:
+        """Raises `Unreadable`."""
+        header, bookmark = (source, None) if isinstance(source, Dataset) else read_lazily(source)
+        return cls(source, describe(header), owner(header), bookmark)
+
+    def with_pixels(self) -> Dataset:
+        return self.bookmark.open() if self.bookmark else _open(self.source)
 
 
 class Parts:
     """The instances of one job, known by their headers alone."""
 
     def __init__(self, sources: Sequence[Source | Part]) -> None:
-        self._sources: dict[str, Source] = {}
+        self._parts: dict[str, Part] = {}
         self.instances: dict[str, Instance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
         for source in sources:
             try:
-                part = (
-                    source if isinstance(source, Part) else Part.of(source, _open(source, header_only=True))
-                )
+                part = source if isinstance(source, Part) else Part.of(source)
             except Unreadable as error:
                 self.damage.append(error)
                 continue
-            self._sources[part.instance.uid], self.instances[part.instance.uid] = part.source, part.instance
+            self._parts[part.instance.uid], self.instances[part.instance.uid] = part, part.instance
             self.owners.add(part.owner)
 
     @cached_property
@@ -90,7 +94,7 @@ class Parts:
         return choose(self.instances.values())
 
     def header(self, uid: str) -> Dataset:
-        return _open(self._sources[uid], header_only=True)
+        return _open(self._parts[uid].source, header_only=True)
 
     def check(self) -> None:
         if len(self.owners) > 1:
@@ -112,7 +116,7 @@ class Parts:
         for frame, target in zip(stack.frames, hu, strict=True):
             targets[frame.uid][frame.number] = turn.inverse.apply(target)
         # Threads would gain nothing: every decoder holds the interpreter's lock.
-        lossy = [_fill(self._sources[uid], places) for uid, places in targets.items()]
+        lossy = [_fill(self._parts[uid].with_pixels(), places) for uid, places in targets.items()]
         if hu.min() > _LIGHTEST_TISSUE_HU:
             raise NotJudged(f"{traits.NOT_HU} Nothing in the images is as light as air.")
         return Series(_place(hu, stack, turn), stack, turn, any(lossy))
@@ -132,9 +136,9 @@ def _open(source: Source, *, header_only: bool = False) -> Dataset:
     return source if isinstance(source, Dataset) else read_file(source, header_only=header_only)
 
 
-def _fill(source: Source, targets: dict[int, NDArray[np.int16]]) -> bool:
+def _fill(dataset: Dataset, targets: dict[int, NDArray[np.int16]]) -> bool:
     """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
-    dataset, filled = _open(source), 0
+    filled = 0
     decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
     for number, (stored, header) in enumerate(decoded, 1):
         if number in targets and stored.shape == targets[number].shape:
