@@ -81,7 +81,7 @@ def running_node(pacs_port: int, log: Path) -> Iterator[Node]:
         config = Path(folder) / "kubnode.toml"
         config.write_text(
             f'[node]\nport = {settings.port}\ndata_dir = "data"\nquiet_s = {QUIET_S}\n\n'
-            "[console]\nport = 0\n\n"
+            "[console]\nport = 0\nprint_password = false\n\n"
             f'[peers.pacs]\nae_title = "{pacs.AE_TITLE}"\nhost = "{pacs.HOST}"\nport = {pacs_port}\n'
             f"results = {json.dumps(list(pacs.KINDS.values()))}\n"
         )

@@ -5,12 +5,14 @@ import re
 import struct
 import zlib
 from datetime import date
+from functools import cache
 from typing import Any
 
 from pydicom import Dataset
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
+from pydicom.tag import Tag
 
 # What pydicom raises on malformed bytes. It parses an element on first use, so any look-up may raise.
 MALFORMED = (
@@ -28,10 +30,12 @@ MALFORMED = (
     zlib.error,
 )
 
+_tag = cache(Tag)  # a look-up by keyword is several times slower, above all of what is absent
+
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:
     try:
-        value = dataset.get(keyword)
+        value = dataset[_tag(keyword)].value
     except MALFORMED:
         return []
     if isinstance(value, MultiValue | Sequence | list):

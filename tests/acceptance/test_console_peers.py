@@ -97,7 +97,7 @@ def test_results_for_a_peer_that_left_the_file_are_shown_and_can_be_cancelled(no
 def test_peer_that_has_results_waiting_is_mended_but_not_made_another_system(node):
     with node.store.engine.begin() as connection:
         job = JOBS.add(connection, routes={})
-        DELIVERIES.add(connection, job_id=job, peer="pacs", kind="sc", result_key="w", sop_instance_uid="1.2")
+        DELIVERIES.add(connection, job_id=job, peer="pacs", kind="sc", result_key="w", sop_instance_uid="1.3")
     answer = node.web.submit("/peers/pacs/edit", **FORM | {"ae_title": "OTHER", "port": "104"})
     assert answer.status_code == 400 and "another system" in words_of(answer)
     assert node.file.read_text() == node.settings
