@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,7 @@ import typer
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
 from kubnode.cli.errors import fail
 
-from ..options import Seed, Work, work_folder
+from ..options import Seed, Work, check_identity, work_folder
 from .settings import FINE_TUNING, Settings
 
 SHIPPED = "shipped"
@@ -67,13 +66,12 @@ def train_kub(
     stone_class: StoneClasses = None,
 ) -> None:
     """Train the default KUB model, or fine-tune it on your own films. Run it again to resume."""
-    from kubnode.analysis.bundle import NAME_PATTERN, VERSION_PATTERN, open_bundle, shipped_folder
+    from kubnode.analysis.bundle import open_bundle, shipped_folder
 
     from .corpus import public_films
 
     name = name or ("kub-site" if base else "kub")
-    if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):
-        fail("--name takes up to 40 letters, digits, dots and dashes, and --version up to 20")
+    check_identity(name, version)
     if base and (small or label_folder or anatomy_steps != Settings.anatomy_steps):
         fail("--small, --labels and --anatomy-steps are for training from the start, not with --from")
     defaults = FINE_TUNING if base else Settings()

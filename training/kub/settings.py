@@ -6,8 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Settings:
     seed: int = 0
-    stone_steps: int = 19500
-    anatomy_steps: int = 2000
+    stone_steps: int = 27000
+    anatomy_steps: int = 2500
     batch_size: int = 6  # the anatomy network takes twice as many
     scene_px: int = 192
     learning_rate: float = 3e-3
