@@ -9,9 +9,11 @@ import pytest
 from pydicom import uid
 from pydicom.sr.codedict import codes
 
+from kubnode import workers
 from kubnode.findings import EarlierResult, KeySlice, Outcome
 from kubnode.imaging.ct.series import read_series
 from kubnode.imaging.ct.slices import describe
+from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.files import read_file
 from kubnode.pipeline import abandon, examine_series, process, process_datasets, skip
 from kubnode.results.origin import is_own_result, is_unedited_segmentation
@@ -149,6 +151,21 @@ def test_a_compressed_enhanced_file_gives_the_volume_of_its_classic_slices(synta
     whole = enhanced(SLICES[::-1])
     whole.compress(syntax, generate_instance_uid=False)
     assert (read_series([reread(whole)]).volume.hu == read_series(SLICES).volume.hu).all()
+
+
+def test_slices_that_other_processes_decode_give_the_same_volume_or_the_same_failure(
+    slices, tmp_path, monkeypatch
+):
+    volume = read_series(slices).volume
+    for one in slices:
+        one.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
+    files = save_series(slices, tmp_path)
+    monkeypatch.setattr(workers, "WORTH_SHARING_S", -1)
+    assert np.array_equal(read_series(files).volume.hu, volume.hu)
+    middle = len(slices) // 2
+    slices[middle].PixelData = slices[middle].PixelData.replace(b"\xff\xd9", bytes(2))
+    with pytest.raises(Unreadable, match="end early"):
+        read_series(save_series(slices, tmp_path))
 
 
 def test_signed_scaled_and_padded_values_all_come_out_in_hounsfield_units(slices):

@@ -104,7 +104,7 @@ def change_build(image: Image, rng: Generator) -> Image:
         image = image + where * (cv2.erode(soft, disc[:3, :3]) - soft) * (image < 0.7)
     if rng.random() < 0.3:
         marrow = blur(as_image(cv2.erode(as_image(image > 0.62), np.ones((3, 3), np.uint8))), 0.6)
-        image = image - marrow * (image - 0.5) * rng.uniform(0.2, 0.9)
+        image = as_image(image - marrow * (image - 0.5) * rng.uniform(0.2, 0.9))
     return as_image(image)
 
 

@@ -8,27 +8,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
 from kubnode.findings import Volume
 from kubnode.geometry import Mask, Orientation, VoxelMask
-from kubnode.imaging import tags
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.choose import Choice, choose, size_objection
-from kubnode.imaging.ct.groups import frame_headers
+from kubnode.imaging.ct.hu import Hu, fill
 from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe, owner
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import Bookmark, read_file, read_lazily
-from kubnode.imaging.greys import padding_range
-from kubnode.imaging.pixels import Stored, decode_frames
+from kubnode.workers import map_shared
 
-AIR_HU = -1024
-
-_DENSEST_TISSUE_HU = 3000
 _LIGHTEST_TISSUE_HU = -500
 
 Source = Path | Dataset
@@ -112,14 +106,10 @@ class Parts:
         grid = stack.frames[0].grid
         turn = _upright(grid)
         hu = np.empty((len(stack.frames), *(grid.shape[::-1] if turn.swaps_axes else grid.shape)), np.int16)
-        targets: dict[str, dict[int, NDArray[np.int16]]] = defaultdict(dict)
-        for frame, target in zip(stack.frames, hu, strict=True):
-            targets[frame.uid][frame.number] = turn.inverse.apply(target)
-        # Threads would gain nothing: every decoder holds the interpreter's lock.
-        lossy = [_fill(self._parts[uid].with_pixels(), places) for uid, places in targets.items()]
+        lossy = _decode(self._parts, stack.frames, [turn.inverse.apply(target) for target in hu])
         if hu.min() > _LIGHTEST_TISSUE_HU:
             raise NotJudged(f"{traits.NOT_HU} Nothing in the images is as light as air.")
-        return Series(_place(hu, stack, turn), stack, turn, any(lossy))
+        return Series(_place(hu, stack, turn), stack, turn, lossy)
 
 
 def read_series(sources: Sequence[Source]) -> Series:
@@ -136,27 +126,24 @@ def _open(source: Source, *, header_only: bool = False) -> Dataset:
     return source if isinstance(source, Dataset) else read_file(source, header_only=header_only)
 
 
-def _fill(dataset: Dataset, targets: dict[int, NDArray[np.int16]]) -> bool:
-    """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
-    filled = 0
-    decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
-    for number, (stored, header) in enumerate(decoded, 1):
-        if number in targets and stored.shape == targets[number].shape:
-            targets[number][:] = _to_hu(stored, header)
-            filled += 1
-    if filled < len(targets):
-        raise Unreadable("The pixel data do not hold the slices that the header describes.")
-    return tags.text(dataset, "LossyImageCompression") == "01"
+def _decode(parts: dict[str, Part], frames: Sequence[Frame], targets: Sequence[Hu]) -> bool:
+    """Each frame into its target. True if any was compressed with loss."""
+    if any(frame.number > 1 for frame in frames):
+        places: dict[str, dict[int, Hu]] = defaultdict(dict)
+        for frame, target in zip(frames, targets, strict=True):
+            places[frame.uid][frame.number] = target
+        each = [fill(parts[uid].with_pixels(), wanted) for uid, wanted in places.items()]
+        return any(each)
+    lossy = False
+    slices = map_shared(_only_slice, [parts[frame.uid] for frame in frames])
+    for target, (hu, with_loss) in zip(targets, slices, strict=True):
+        target[:], lossy = hu, lossy or with_loss
+    return lossy
 
 
-def _to_hu(stored: Stored, header: Dataset) -> NDArray[np.int16]:
-    slope, intercept = tags.number(header, "RescaleSlope") or 1, tags.number(header, "RescaleIntercept") or 0
-    hu = np.asarray(cv2.addWeighted(stored, slope, stored, 0, intercept, dtype=cv2.CV_16S), dtype=np.int16)
-    padding = padding_range(header, signed=stored.dtype.kind == "i")
-    # Padding below air needs no care, and a header that names a tissue's value as padding is wrong.
-    if padding and min(end * slope + intercept for end in padding) > _DENSEST_TISSUE_HU:
-        hu[(stored >= padding[0]) & (stored <= padding[1])] = AIR_HU
-    return np.maximum(hu, AIR_HU, out=hu)
+def _only_slice(part: Part) -> tuple[Hu, bool]:
+    hu = np.empty(part.instance.frames[0].grid.shape, np.int16)
+    return hu, fill(part.with_pixels(), {1: hu})
 
 
 def _upright(grid: Grid) -> Orientation:
@@ -178,7 +165,7 @@ def _axes(grid: Grid, turn: Orientation) -> NDArray[np.float64]:
     return np.asarray(np.array(in_pixels) @ steps)
 
 
-def _place(hu: NDArray[np.int16], stack: Stack, turn: Orientation) -> Volume:
+def _place(hu: Hu, stack: Stack, turn: Orientation) -> Volume:
     offset, row_step, column_step = _axes(stack.frames[0].grid, turn)
     corners = np.array([frame.position_mm for frame in stack.frames]) + offset
     return Volume(hu, corners, row_step, column_step, stack.thickness_mm, stack.contrast_claimed)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from kubnode.findings import Film, Volume
 from kubnode.geometry import Mask, Orientation, Shape, VoxelMask
-from kubnode.imaging.ct.series import AIR_HU
+from kubnode.imaging.ct.hu import AIR_HU
 from kubnode.results.overlay.view import View, Window
 
 SOFT_TISSUE_HU = (-160, 240)
