@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 OHIF_VERSION = 3.12.10
+BENCHMARKS ?= analysis latency intake burst ct start evaluate feed console claim
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test lint ohif picture constraints
+.PHONY: demo install test lint bench ohif picture constraints
 
 ## Send a phantom through a real node. Installs no TensorFlow.
 demo: $(VENV)/.node
@@ -23,6 +24,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+## Time every feature against its baseline. BENCHMARKS picks some. Needs DCMTK, Orthanc and Postgres.
+bench: $(VENV)/.dev
+	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 ## Fetch the viewer that tests/acceptance/test_viewer.py drives. Needs npm.
 ohif: .cache/ohif-app-$(OHIF_VERSION).tgz

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,19 +74,21 @@ def train_stones(
     parent: str | None = None,
 ) -> Path:
     """`start` builds the network; `parent` is the digest of the bundle that its weights come from."""
+    build = partial(compile_stones, start, settings)
+    batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
+    return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
+
+
+def compile_stones(start: Callable[[], keras.Model], settings: Settings) -> keras.Model:
     from ..layers import optimiser
     from . import losses
 
-    def build() -> keras.Model:
-        model = start()
-        model.compile(
-            optimiser(settings.learning_rate, settings.stone_steps, muon=True),
-            [losses.outline_loss, losses.score_loss],
-        )
-        return model
-
-    batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
-    return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
+    model = start()
+    model.compile(
+        optimiser(settings.learning_rate, settings.stone_steps, muon=True),
+        [losses.outline_loss, losses.score_loss],
+    )
+    return model
 
 
 def _fit(
