@@ -94,16 +94,16 @@ def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     used = cv2.calcHist([codes], [0], None, [count], [0, count]).ravel() > 0
     if padding := padding_range(dataset, signed=levels[-1] < 0):
         used &= (levels < padding[0]) | (levels > padding[1])
-    table = np.zeros(count, dtype=np.uint16)
     if not used.any():
-        return Greys(table[codes], (0.0, 0.0))
+        return Greys(np.zeros(codes.shape, np.uint16), (0.0, 0.0))
     if max(abs(transform.slope), abs(transform.intercept)) > _LARGEST_RESCALE:
         raise Unreadable("The Rescale Slope or Intercept is out of range.")
     values = transform.modality_values(levels[used])
     brightness = transform.brightness(values)
     span = np.ptp(brightness)
+    table = np.zeros(count, dtype=np.uint16)
     table[used] = 1 + np.rint((brightness - brightness.min()) / (span or 1) * (_WHITE - 1))
-    return Greys(table[codes], (float(values.min()), float(values.max())))
+    return Greys(np.asarray(cv2.LUT(codes, table), np.uint16), (float(values.min()), float(values.max())))
 
 
 def padding_range(dataset: Dataset, signed: bool) -> tuple[int, int] | None:
