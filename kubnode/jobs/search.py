@@ -95,13 +95,14 @@ def matching_numbers(store: Store, filters: Filters) -> list[int]:
 def find_job(store: Store, number: int) -> Story | None:
     number = _bounded(number)
     with store.reading() as connection:
+        # First, so that on Postgres no event is of a delivery that was made after the job was read.
+        timeline = tuple(Event(**row) for row in _rows(connection, Event, events, events.c.job_id == number))
         if not (found := read_jobs(connection, [number])):
             return None
         theirs = instances.c.id.in_(
             select(job_instances.c.instance_id).where(job_instances.c.job_id == number)
         )
         images = tuple(Image(**row) for row in _rows(connection, Image, instances, theirs))
-        timeline = tuple(Event(**row) for row in _rows(connection, Event, events, events.c.job_id == number))
     return Story(found[0], images, timeline)
 
 
@@ -137,12 +138,14 @@ def read_jobs(connection: Connection, ids: Sequence[int], *, lock: bool = False)
         connection.execute(
             select(jobs.c.id).where(jobs.c.id.in_(ids)).order_by(jobs.c.id).with_for_update(key_share=True)
         )
+    # On Postgres each query sees a later moment. In the other order a job could be done with no deliveries.
+    rows = _rows(connection, Job, jobs, jobs.c.id.in_(ids))
     theirs: dict[int, list[Delivery]] = {number: [] for number in ids}
     for row in _rows(connection, Delivery, deliveries, deliveries.c.job_id.in_(ids)):
         theirs[row["job_id"]].append(Delivery(state=DeliveryState(row.pop("state")), **row))
     return tuple(
         Job(state=JobState(row.pop("state")), deliveries=tuple(theirs[row["id"]]), **row)
-        for row in reversed(_rows(connection, Job, jobs, jobs.c.id.in_(ids)))
+        for row in reversed(rows)
     )
 
 

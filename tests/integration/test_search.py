@@ -1,12 +1,16 @@
 """Finding jobs, on SQLite and on Postgres."""
 
+import itertools
 import time
 from dataclasses import replace
 
+from sqlalchemy import event
+
 from kubnode.jobs.arrivals import Terms
+from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.retention import forget
 from kubnode.jobs.search import Filters, every_match, find_job, search
-from tests.support.jobs import STUDY_UID, SUBJECT, analyse, deliver, queue
+from tests.support.jobs import STUDY_UID, SUBJECT, analyse, commit, deliver, queue
 
 
 def numbers(store, **filters):
@@ -73,4 +77,25 @@ def test_a_jobs_story_has_its_images_deliveries_and_timeline(store):
     assert [(each.kind, each.state, each.reason) for each in story.job.deliveries] == [
         ("sc", "refused", "No room.")
     ]
-    assert " ".join(event.state for event in story.events) == "queued running done pending sending refused"
+    assert " ".join(each.state for each in story.events) == "queued running done pending sending refused"
+
+
+def test_a_job_that_finishes_while_it_is_read_is_never_done_without_its_deliveries(store):
+    def story_with_a_commit_after(queries):
+        number, attempt, count = queue(store), claim_job(store), itertools.count(1)
+
+        def finish(connection, cursor, statement, *rest):
+            if statement.startswith("SELECT") and next(count) == queries:
+                commit(store, attempt, f"key{queries}")
+
+        event.listen(store.engine, "after_cursor_execute", finish)
+        story = find_job(store, number)
+        event.remove(store.engine, "after_cursor_execute", finish)
+        return story
+
+    for story in map(story_with_a_commit_after, range(1, 5)):
+        assert not story.job.settled
+        assert {each.delivery_id for each in story.events} <= {
+            None,
+            *(each.id for each in story.job.deliveries),
+        }
