@@ -4,9 +4,12 @@ import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from sqlalchemy import RowMapping
+
 from kubnode.checks.verdict import Grade, Verdict
 from kubnode.config import Config, as_network
 from kubnode.config.values import is_loopback
+from kubnode.network.admission import Call, Rejected, admit
 from kubnode.network.sender import RESULT_CLASSES, Probe, Sender
 
 
@@ -58,6 +61,16 @@ def judge(config: Config, name: str, probe: Probe) -> Verdict:
     if probe.fault:
         return Verdict(Grade.NOTE, subject, f"{answer} {probe.fault}")
     return Verdict(Grade.OK, subject, answer)
+
+
+def since_mended(config: Config, rejection: RowMapping) -> str | None:
+    """A rejection keeps its old reason, which would read as if the admin's change had not worked."""
+    call = Call(rejection["calling_ae"], rejection["called_ae"], rejection["address"], is_certified=True)
+    try:
+        peer = admit(config, call).peer
+    except Rejected:
+        return None
+    return peer and f"The settings now admit these titles and this address, as peer {peer}."
 
 
 def _why_shut_out(config: Config, name: str) -> str | None:

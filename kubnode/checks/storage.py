@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from sqlalchemy import RowMapping, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from kubnode.checks.peers import since_mended
 from kubnode.checks.verdict import Grade, Verdict
 from kubnode.config import RESULTS_FOLDER, Config, ConfigError
 from kubnode.jobs.parcels import peers_awaited
-from kubnode.jobs.processes import SILENCE_S
+from kubnode.jobs.stats import HOUR_S, live_processes
 from kubnode.jobs.store import describe
-from kubnode.jobs.tables import Now, processes, rejections
+from kubnode.jobs.tables import Now, rejections
 from kubnode.jobs.visit import visit_store
 
-RECENT_S = 3600
 REJECTIONS_SHOWN = 5
 COMFORTABLE_MIB = 5 * 1024
 
@@ -30,14 +30,16 @@ class Database:
 
 
 def check_database(config: Config) -> Database:
-    alive = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
-    recent = select(rejections).where(rejections.c.last_at > Now() - RECENT_S)
+    recent = select(rejections).where(rejections.c.last_at > Now() - HOUR_S)
     recent = recent.order_by(rejections.c.last_at.desc()).limit(REJECTIONS_SHOWN)
     try:
         with visit_store(config.node) as store, store.reading() as connection:
             url = store.engine.url
             forgotten = tuple(sorted(peers_awaited(store) - {RESULTS_FOLDER, *config.peers}))
-            running, rejected = [tuple(connection.execute(query).mappings()) for query in (alive, recent)]
+            running, rejected = (
+                tuple(live_processes(connection)),
+                tuple(connection.execute(recent).mappings()),
+            )
     except (ConfigError, SQLAlchemyError) as error:
         cause = str(error) if isinstance(error, ConfigError) else describe(error)
         advice = (
@@ -69,7 +71,7 @@ def check_disk(config: Config) -> Verdict:
     return Verdict(Grade.OK, "disk", text)
 
 
-def recent_trouble(database: Database) -> Iterator[Verdict]:
+def recent_trouble(config: Config, database: Database) -> Iterator[Verdict]:
     for process in database.processes:
         for fault in process["faults"]:
             yield Verdict(
@@ -82,4 +84,5 @@ def recent_trouble(database: Database) -> Iterator[Verdict]:
         )
     for row in database.rejections:
         call = f'"{row["calling_ae"]}" at {row["address"]} called "{row["called_ae"]}" within the last hour.'
-        yield Verdict(Grade.NOTE, "rejected", f"{call} {row['reason']}")
+        sentences = filter(None, (call, row["reason"], since_mended(config, row)))
+        yield Verdict(Grade.NOTE, "rejected", " ".join(sentences))

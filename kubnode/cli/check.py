@@ -10,8 +10,9 @@ import typer
 
 from kubnode.checks.verdict import Grade, Verdict
 from kubnode.cli.errors import fail
-from kubnode.cli.output import counted, print_json, printable
+from kubnode.cli.output import print_json, printable
 from kubnode.cli.settings import ConfigOption, JsonOption, load_settings
+from kubnode.jobs.wording import counted
 
 if TYPE_CHECKING:
     from kubnode.config import Config
@@ -63,4 +64,4 @@ def _all_checks(config: Config) -> Iterator[Verdict]:
     yield from check_certificates(config)
     yield from check_callers(config)
     yield from check_peers(config, list(config.peers))
-    yield from recent_trouble(database)
+    yield from recent_trouble(config, database)

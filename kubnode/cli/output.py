@@ -1,8 +1,7 @@
-"""How commands print tables, JSON and times."""
+"""How commands print tables and JSON."""
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 import typer
 
@@ -22,11 +21,3 @@ def print_json(value: object) -> None:
 def printable(text: str) -> str:
     """A sender's text must not break a line, or give the terminal orders."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def local_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

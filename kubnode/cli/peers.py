@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from kubnode.cli.errors import fail
-from kubnode.cli.output import counted, print_json, print_table
+from kubnode.cli.output import print_json, print_table
 from kubnode.cli.settings import ConfigOption, JsonOption, load_settings, opened_store, party
+from kubnode.jobs.wording import counted
 
 peers = typer.Typer(
     help="Add, list, remove and test the systems that the node talks to.", no_args_is_help=True

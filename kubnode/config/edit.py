@@ -55,7 +55,8 @@ def remove_peer(file: Path | None, name: str) -> Config:
 
     def remove(document: TOMLDocument, config: Config) -> str:
         spelt = _spelling(document, name)
-        _refuse_if_needed(config, name.lower())
+        if reason := why_needed(config, name.lower()):
+            raise ConfigError(reason)
         peers: Any = document["peers"]
         peer = peers[spelt]
         if not isinstance(peer, Table) or peer.is_super_table():
@@ -70,6 +71,19 @@ def remove_peer(file: Path | None, name: str) -> Config:
 
     _refuse_if_overridden("peers", name)
     return _edit(file, remove)
+
+
+def why_needed(config: Config, name: str) -> str | None:
+    """Why this peer cannot be removed, or None if it can."""
+    for other, peer in config.peers.items():
+        if other != name and name in (peer.results_to or ()):
+            return f"peers.{name}: the results of {other} go to it; change peers.{other}.results_to first"
+    if len(config.peers) == 1 and not config.node.loopback_only:
+        return (
+            f"peers.{name}: a node that listens on {config.node.host} needs a peer, and this is its last; "
+            'add another first, or set node.host = "127.0.0.1"'
+        )
+    return None
 
 
 def set_silent(file: Path | None, silent: bool) -> Config:
@@ -134,16 +148,3 @@ def _spelling(document: TOMLDocument, name: str) -> str:
 def _refuse_if_overridden(*key: str) -> None:
     if variable := environment_under(key):
         raise ConfigError(f"{'.'.join(key)}: the environment sets {variable}, which wins; change it there")
-
-
-def _refuse_if_needed(config: Config, name: str) -> None:
-    for other, peer in config.peers.items():
-        if other != name and name in (peer.results_to or ()):
-            raise ConfigError(
-                f"peers.{name}: the results of {other} go to it; change peers.{other}.results_to first"
-            )
-    if len(config.peers) == 1 and not config.node.loopback_only:
-        raise ConfigError(
-            f"peers.{name}: a node that listens on {config.node.host} needs a peer, and this is its last; "
-            'add another first, or set node.host = "127.0.0.1"'
-        )

@@ -116,9 +116,10 @@ class Config(BaseSettings):
             if name not in self.peers:
                 raise ValueError(f"peers.{sender}.results_to: there is no peer called {name!r}")
             if self.peers[name].port is None:
+                whom = "this peer itself" if name == sender else f"peers.{name}"
                 raise ValueError(
-                    f"peers.{sender}.results_to: its results would go to peers.{name}, which lacks a host "
-                    "and port; give those, or name a peer that has them"
+                    f"peers.{sender}.results_to: the results of its images would go to {whom}, which lacks a "
+                    "host and port; give both, or send them to another peer"
                 )
 
 

@@ -37,7 +37,8 @@ def _check_source(source: str) -> str:
     source = source.strip()
     is_name = re.fullmatch(r"(?=.*[A-Za-z])[\w-]{1,63}(\.[\w-]{1,63})*\.?", source, re.ASCII)
     if not is_name and as_network(source) is None:
-        raise ValueError(f"{source!r} is not an IP address or a host name")
+        advice = "; give it without the port" if re.fullmatch(r"[\w.-]+:\d+", source) else ""
+        raise ValueError(f"{source!r} is not an IP address or a host name{advice}")
     return source
 
 

@@ -2,7 +2,6 @@
 
 import hmac
 from collections import defaultdict
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request
@@ -14,6 +13,7 @@ from kubnode.jobs.records import Job
 from kubnode.jobs.search import Filters, arriving, find_job, search
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import UNFINISHED, UNSENT, DeliveryState, JobState
+from kubnode.jobs.wording import json_time
 
 MOST_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
@@ -113,9 +113,9 @@ def _job(job: Job) -> Json:
         "state": job.state,
         "reason": job.reason,
         "modality": job.modality,
-        "queued_at": _moment(job.created_at),
-        "finished_at": _moment(job.finished_at),
-        "purged_at": _moment(job.purged_at),
+        "queued_at": json_time(job.created_at),
+        "finished_at": json_time(job.finished_at),
+        "purged_at": json_time(job.purged_at),
         "silent": job.silent,
         "replaced_by": job.replaced_by,
         "findings": job.summary if job.finished_at else None,
@@ -124,11 +124,7 @@ def _job(job: Job) -> Json:
                 name: getattr(delivery, name)
                 for name in ("peer", "kind", "sop_instance_uid", "state", "reason")
             }
-            | {"finished_at": _moment(delivery.finished_at)}
+            | {"finished_at": json_time(delivery.finished_at)}
             for delivery in job.deliveries
         ],
     }
-
-
-def _moment(at: float | None) -> str | None:
-    return None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")

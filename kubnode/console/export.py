@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubnode.console import words
-from kubnode.console.render import when
 from kubnode.jobs.records import Job
+from kubnode.jobs.wording import local_time, stone_place, stone_size
 
 # Where lists are split at semicolons, a cell can also start in the middle of one of ours.
 FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
@@ -55,7 +55,7 @@ def cell(value: object) -> object:
 
 def _about(job: Job) -> Row:
     named = ("peer", "modality", "accession_number", "patient_id", "patient_name", "study_uid", "replaced_by")
-    return {"job": job.id, "queued_at": Ours(when(job.created_at))} | {
+    return {"job": job.id, "queued_at": Ours(local_time(job.created_at))} | {
         name: getattr(job, name) for name in named
     }
 
@@ -71,13 +71,13 @@ def _result(job: Job) -> list[Row]:
         # A classifier says that there is a stone, and not how many.
         "stones": len(stones) if stones or summary.get("outcome") == "no_stone_detected" else None,
         "largest_mm": max(sizes, default=None),
-        "findings": "; ".join(f"{words.place(stone)}, {words.size(stone)}" for stone in stones),
+        "findings": "; ".join(f"{stone_place(stone)}, {stone_size(stone)}" for stone in stones),
         "not_assessed": ", ".join(summary.get("not_assessed", [])),
         "model": f"{model['name']} {model['version']}" if model else None,
         "threshold": model.get("threshold"),
         "review": job.review,
         "review_note": job.review_note,
-        "purged_at": Ours(when(job.purged_at)),
+        "purged_at": Ours(local_time(job.purged_at)),
     }
     return [summary | _about(job) | found]
 

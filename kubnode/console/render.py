@@ -1,4 +1,4 @@
-"""Turns a template into a page. Every value is escaped, and times and sizes are written one way."""
+"""Turns a template into a page. Every value is escaped."""
 
 from datetime import datetime
 from typing import Any
@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kubnode import __version__
-from kubnode.config import RESULTS_FOLDER
 from kubnode.console import words
+from kubnode.jobs import wording
 
 
 def render(template: str, status: int = 200, **context: Any) -> Response:
@@ -23,19 +23,11 @@ def link(path: str, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def when(at: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return "" if at is None else datetime.fromtimestamp(at).strftime(form)
-
-
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.1f} s"
-
-
-def plural(count: float, one: str, many: str | None = None) -> str:
-    return f"{count:,.12g} {one if count == 1 else many or one + 's'}"
 
 
 _templates = Environment(
@@ -47,5 +39,7 @@ _templates = Environment(
     auto_reload=False,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals.update(version=__version__, link=link, words=words, RESULTS_FOLDER=RESULTS_FOLDER)
-_templates.filters.update(when=when, duration=duration, plural=plural, number="{:,}".format)
+_templates.globals.update(version=__version__, link=link, words=words, wording=wording)
+_templates.filters.update(
+    when=wording.local_time, duration=duration, plural=wording.counted, number="{:,}".format
+)

@@ -17,6 +17,7 @@ from kubnode.console.password import first_password, has_password
 from kubnode.console.site import Site
 from kubnode.jobs.store import Store
 from kubnode.network.listening import listen, why_not_listening
+from kubnode.network.tls import CIPHERS
 from kubnode.service.loop import surviving
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
@@ -36,7 +37,7 @@ def serving(
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ssl_keyfile_password="-",  # or OpenSSL would stop and prompt for that of an encrypted key
-        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+        ssl_ciphers=CIPHERS,
         log_config=None,
         access_log=False,  # a search's address holds a patient's ID
         proxy_headers=False,  # or a caller could name a new address for each guess

@@ -6,13 +6,8 @@ from typing import Any
 
 from kubnode.jobs.records import Job
 from kubnode.jobs.reviews import Verdict
+from kubnode.jobs.wording import counted
 
-KINDS = {
-    "sc": "Secondary Capture",
-    "seg": "Segmentation",
-    "sr": "Structured Report",
-    "gsps": "Presentation State",
-}
 OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
 VERDICTS = {
     Verdict.AGREE: "Agree",
@@ -38,11 +33,6 @@ def person(name: str | None) -> str:
     return "=".join(filter(None, scripts))
 
 
-def result_name(name: str) -> str:
-    kind, _, number = name.partition("-")
-    return f"Key image {number}" if number else KINDS[kind]
-
-
 def stones(job: Job) -> list[dict[str, Any]]:
     return list((job.summary or {}).get("stones", ()))
 
@@ -54,18 +44,7 @@ def headline(job: Job) -> str:
     if job.outcome not in OUTCOMES:
         return "Not analysed"
     count = len(stones(job))
-    return f"{count} {'stone' if count == 1 else 'stones'}" if count else OUTCOMES[job.outcome]
-
-
-def place(stone: dict[str, Any]) -> str:
-    side = None if stone["site"] == "bladder" else stone["side"]
-    return " ".join(filter(None, [side, stone.get("level"), stone["site"]]))
-
-
-def size(stone: dict[str, Any]) -> str:
-    if stone["long_axis_mm"] is None:
-        return "not measured"
-    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:.1f} mm"
+    return counted(count, "stone") if count else OUTCOMES[job.outcome]
 
 
 def deliveries(job: Job) -> Counter[tuple[str, str]]:

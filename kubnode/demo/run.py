@@ -13,6 +13,7 @@ from pydicom import Dataset
 from kubnode.demo import pacs
 from kubnode.demo.node import DemoError, Node, running_node
 from kubnode.jobs.tables import JobState
+from kubnode.jobs.wording import stone_place
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 
@@ -88,7 +89,7 @@ def _save_results(received: dict[str, list[Dataset]], out: Path) -> None:
 
 def _report(summary: dict[str, Any]) -> list[str]:
     stones = [
-        f"  {stone['number']:<3}{_place(stone['side'], stone['level'], stone['site']):<22}"
+        f"  {stone['number']:<3}{stone_place(stone):<22}"
         f"{stone['long_axis_mm']:5.1f} mm "
         + (f"{stone['volume_mm3']:5.0f} mm3 {stone['max_hu']:5.0f} HU " if stone.get("volume_mm3") else "")
         + f"  score {stone['score']:.2f}"

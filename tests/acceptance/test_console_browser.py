@@ -110,6 +110,7 @@ def test_rejected_caller_is_added_by_keyboard_and_can_then_send_with_no_restart(
         page.keyboard.press("Control+A")
         page.keyboard.type(f"{archive.port}\n")
         expect(page.get_by_role("status")).to_contain_text("Peer new_pacs is added")
+        assert "now admit these titles and this address, as peer new_pacs" in node.web.read("/callers")
 
         node.analysed(study(), "NEW_PACS")
         assert archive.modalities() == ["SC", "SEG", "SR"]

@@ -50,7 +50,11 @@ def test_modality_is_added_with_its_results_going_to_the_pacs(node):
     assert "room1 cannot send to it from another machine" in page
     added = tomllib.loads(node.file.read_text())["peers"]["Room1"]
     assert (added["allow_from"], added["results_to"]) == (["192.0.2.0/24", "192.0.3.7"], ["pacs"])
-    assert "change peers.room1.results_to first" in words_of(node.web.submit("/peers/pacs/remove"))
+    for answer in (
+        node.web.get("/peers/pacs/remove", follow_redirects=True),
+        node.web.submit("/peers/pacs/remove"),
+    ):
+        assert "change peers.room1.results_to first" in words_of(answer)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_modality_is_added_with_its_results_going_to_the_pacs(node):
         ({"ae_title": "RADIOLOGY-ARCHIVE-01"}, "has 20 characters"),
         ({"port": "dicom"}, "peers.other.port"),
         ({"port": ""}, "lacks a host and port"),
-        ({"host": "pacs:104"}, "not an IP address or a host name"),
+        ({"host": "pacs:104"}, "or a host name; give it without the port"),
         ({"name": "PACS"}, "already a peer of that name"),
         ({"name": 'x]\n[node]\nhost = "0.0.0.0"'}, "a peer's name takes"),
         ({"tls": "on"}, "under [tls]"),

@@ -107,7 +107,7 @@ def test_a_bad_variable_is_named(load, monkeypatch, variable, value, message):
         (PACS.replace("192.0.2.1", "192.0.2.999"), "peers.pacs.host: '192.0.2.999' is not an IP address"),
         (PACS.replace("192.0.2.1", "pacs:104"), "peers.pacs.host: 'pacs:104' is not an IP address"),
         (PACS.replace('host = "192.0.2.1"', ""), "peers.pacs.port: a port needs a host"),
-        (PACS.replace("port = 104", ""), "peers.pacs.results_to: its results would go to peers.pacs"),
+        (PACS.replace("port = 104", ""), "peers.pacs.results_to: the results of its images would go"),
         (PACS + 'results = ["pdf"]', "peers.pacs.results: should be 'sc', 'seg', 'sr' or 'gsps', not 'pdf'"),
         (PACS + 'results_to = ["vna"]', "peers.pacs.results_to: there is no peer called 'vna'"),
         (PACS + "allow_from = 192", "peers.pacs.allow_from: should be a list"),

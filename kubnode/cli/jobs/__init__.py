@@ -9,8 +9,9 @@ from kubnode.cli.errors import fail
 from kubnode.cli.groups import grouped
 from kubnode.cli.jobs import views
 from kubnode.cli.jobs.selection import Selection, Since, Until, read_time
-from kubnode.cli.output import counted, local_time, print_json, print_table
+from kubnode.cli.output import print_json, print_table
 from kubnode.cli.settings import ConfigOption, JsonOption, load_settings, opened_store, party
+from kubnode.jobs.wording import counted, local_time
 
 jobs = typer.Typer(
     help="Find out what became of a study, and retry, resend or delete it.", no_args_is_help=True

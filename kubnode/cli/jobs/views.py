@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from kubnode.cli.output import counted, local_time, print_table, printable
+from kubnode.cli.output import print_table, printable
+from kubnode.jobs.wording import counted, local_time
 
 if TYPE_CHECKING:
     from kubnode.jobs.records import Arriving, Job, Story

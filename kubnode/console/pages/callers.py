@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from fastapi import APIRouter, Response
 from sqlalchemy import delete, select
 
+from kubnode.checks.peers import since_mended
 from kubnode.config import Config
 from kubnode.console.viewer import LoggedIn
 from kubnode.jobs import audit
@@ -17,8 +18,9 @@ router = APIRouter(prefix="/callers")
 def callers(viewer: LoggedIn) -> Response:
     with viewer.store.reading() as connection:
         rows = connection.execute(select(rejections).order_by(rejections.c.last_at.desc())).mappings().all()
-    likely = [(row, _nearest_peer(viewer.config, row["calling_ae"])) for row in rows]
-    return viewer.show("callers.html", callers=likely)
+    config = viewer.config
+    advised = [(row, _nearest_peer(config, row["calling_ae"]), since_mended(config, row)) for row in rows]
+    return viewer.show("callers.html", callers=advised)
 
 
 @router.post("/clear")

@@ -7,8 +7,6 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from PIL import Image
 from pydicom import dcmread
 
-from kubnode.console.render import plural
-from kubnode.console.timeline import timeline
 from kubnode.console.viewer import LoggedIn
 from kubnode.jobs import actions
 from kubnode.jobs.records import Job, Story
@@ -18,6 +16,8 @@ from kubnode.jobs.search import find_job
 from kubnode.jobs.spool import result_file
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import UNFINISHED, UNSENT
+from kubnode.jobs.timeline import timeline
+from kubnode.jobs.wording import counted
 
 router = APIRouter(prefix="/jobs/{number}")
 
@@ -75,7 +75,7 @@ def resend(viewer: LoggedIn, story: TheStory, number: int) -> Response:
         count = actions.resend(viewer.store, viewer.config, number, viewer.actor)
     except actions.ActionError as error:
         return viewer.send_to(f"/jobs/{number}", str(error), good=False)
-    return viewer.send_to(f"/jobs/{number}", f"{plural(count, 'object')} will be sent again.")
+    return viewer.send_to(f"/jobs/{number}", f"{counted(count, 'object')} will be sent again.")
 
 
 def _pictures(store: Store, job: Job) -> list[str]:

@@ -8,14 +8,15 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from kubnode.checks.peers import judge
 from kubnode.checks.verdict import Grade
 from kubnode.config import ConfigError, Peer
-from kubnode.config.edit import add_peer, update_peer
+from kubnode.config.edit import add_peer, update_peer, why_needed
 from kubnode.console.overview import read_peers
 from kubnode.console.pages.peer_form import ITSELF, PeerForm
-from kubnode.console.render import link, plural
+from kubnode.console.render import link
 from kubnode.console.viewer import LoggedIn, Viewer
 from kubnode.jobs import actions, stats
 from kubnode.jobs.contacts import note_call
 from kubnode.jobs.parcels import hasten
+from kubnode.jobs.wording import counted
 from kubnode.network.sender import Sender
 
 router = APIRouter(prefix="/peers")
@@ -70,7 +71,7 @@ def save(viewer: LoggedIn, name: str, peer: ThePeer, form: Typed) -> Response:
     if len(changes.keys() & {"ae_title", "host", "port"}) > 1 and (waiting := _waiting(viewer, name)):
         error = (
             f"This looks like another system, and it would get what waits for {name}: "
-            f"{plural(waiting, 'object')}. Add it as a new peer. If it is the same system, "
+            f"{counted(waiting, 'object')}. Add it as a new peer. If it is the same system, "
             "change its AE title, host and port one at a time."
         )
         return _show_form(viewer, form, is_new=False, error=error)
@@ -111,8 +112,11 @@ def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
 
 @router.get("/{name}/remove")
 def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
+    waiting = _waiting(viewer, name)
+    if name in viewer.config.peers and (reason := why_needed(viewer.config, name)):
+        return viewer.send_to("/peers", reason, good=False)
     consequences = [
-        f"The results that wait for it are cancelled: {plural(_waiting(viewer, name), 'object')} at present. "
+        f"The results that wait for it are cancelled: {counted(waiting, 'object')} at present. "
         "So are those of the images that are still to be analysed.",
         "It can no longer send to this node. To hold its results for a while instead, pause it.",
     ]
@@ -127,7 +131,7 @@ def remove(viewer: LoggedIn, name: str) -> Response:
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
-    return viewer.send_to(where, f"Peer {name} is removed, and {plural(count, 'waiting object')} cancelled.")
+    return viewer.send_to(where, f"Peer {name} is removed, and {counted(count, 'waiting object')} cancelled.")
 
 
 def _waiting(viewer: Viewer, name: str) -> int:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from kubnode.console.overview import ROLES, Disk, Overview, PeerStatus
-from kubnode.console.render import duration, link, plural, when
+from kubnode.console.render import duration, link
 from kubnode.console.viewer import LoggedIn
 from kubnode.jobs import stats
 from kubnode.jobs.reviews import oldest_unexported
 from kubnode.jobs.tables import JobState
+from kubnode.jobs.wording import counted, local_time
 
 LONG_WAIT_S = 600
 LOW_DISK = 4  # times the reserve
@@ -35,7 +36,7 @@ def status(viewer: LoggedIn) -> Response:
     concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED])))
     trial_s = viewer.config.node.trial_days * stats.DAY_S
     if unexported and unexported + trial_s / 2 < node.now:
-        purged = when(unexported + trial_s, "%Y-%m-%d")
+        purged = local_time(unexported + trial_s, "%Y-%m-%d")
         text = f"Trial results that are in no export will be purged from {purged}."
         concerns.append(Concern(text, "/trial"))
     return viewer.show("status.html", node=node, disk=disk, today=today, hours=hours, concerns=concerns)
@@ -53,15 +54,15 @@ def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
     for peer in node.peers:
         yield from _about_peer(peer)
     if failed:
-        yield Concern(f"{plural(failed, 'job')} failed in the last 24 hours.", link("/jobs", state="failed"))
+        yield Concern(f"{counted(failed, 'job')} failed in the last 24 hours.", link("/jobs", state="failed"))
     if node.callers_rejected:
-        yield Concern(f"{plural(node.callers_rejected, 'caller')} rejected in the last hour.", "/callers")
+        yield Concern(f"{counted(node.callers_rejected, 'caller')} rejected in the last hour.", "/callers")
     if node.stale_results:
-        yield Concern(f"{plural(node.stale_results, 'replaced result')} to remove from a PACS.", "/replaced")
+        yield Concern(f"{counted(node.stale_results, 'replaced result')} to remove from a PACS.", "/replaced")
 
 
 def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
-    waiting = f", with {plural(peer.unsent.count, 'object')} waiting" if peer.unsent.count else ""
+    waiting = f", with {counted(peer.unsent.count, 'object')} waiting" if peer.unsent.count else ""
     if peer.state == "last call failed":
         yield Concern(f"The last call to peer {peer.name} failed{waiting}.", "/peers")
     elif peer.state in ("not in the settings", "paused"):
@@ -70,5 +71,5 @@ def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
         text = f"Peer {peer.name} is {duration(peer.unsent.oldest_s)} behind{waiting}."
         yield Concern(text, link("/jobs", peer=peer.name, delivery="pending"))
     if peer.refused:
-        text = f"Peer {peer.name} refused {plural(peer.refused, 'object')} in the last 24 hours."
+        text = f"Peer {peer.name} refused {counted(peer.refused, 'object')} in the last 24 hours."
         yield Concern(text, link("/jobs", peer=peer.name, delivery="refused"))

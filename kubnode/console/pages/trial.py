@@ -11,11 +11,11 @@ from kubnode.config import ConfigError
 from kubnode.config.edit import set_silent
 from kubnode.console.export import SHEETS
 from kubnode.console.pages.job import TheStory
-from kubnode.console.render import plural
 from kubnode.console.viewer import LoggedIn, Viewer
 from kubnode.jobs import stats
 from kubnode.jobs.reviews import EXPORTED, Verdict, next_to_review, save_review, tally
 from kubnode.jobs.search import Filters, every_match, search
+from kubnode.jobs.wording import counted
 
 LONGEST_NOTE = 500
 
@@ -68,9 +68,9 @@ def ask_to_start(viewer: LoggedIn) -> Response:
     consequences = [
         "Images are still received and analysed, but their results stay in this console. "
         "They are never sent to a peer, even after the trial.",
-        f"Each result is kept for {plural(viewer.config.node.trial_days, 'day')}. "
+        f"Each result is kept for {counted(viewer.config.node.trial_days, 'day')}. "
         "For a longer trial, set keep_trial_days under [node].",
-        f"Whatever still waits to be sent is cancelled: {plural(waiting, 'object')} at present.",
+        f"Whatever still waits to be sent is cancelled: {counted(waiting, 'object')} at present.",
     ]
     return viewer.confirm("Start a silent trial?", consequences, "Start the trial", back="/trial")
 
@@ -80,7 +80,7 @@ def ask_to_end(viewer: LoggedIn) -> Response:
     consequences = [
         "The results of images that arrive from now on go to the peers, and a PACS keeps what it is sent.",
         "Nothing from the trial is sent. Export its results: each is purged "
-        f"{plural(viewer.config.node.trial_days, 'day')} after it was made.",
+        f"{counted(viewer.config.node.trial_days, 'day')} after it was made.",
     ]
     return viewer.confirm("End the silent trial?", consequences, "End the trial", back="/trial")
 

@@ -8,6 +8,7 @@ from pynetdicom.sop_class import SegmentationStorage, Verification
 from kubnode.checks.peers import check_callers
 from kubnode.checks.storage import check_database, recent_trouble
 from kubnode.config import Config, load_config
+from kubnode.config.edit import add_peer
 from kubnode.jobs.contacts import note_rejection
 from kubnode.jobs.store import open_store
 from tests.support.jobs import analyse
@@ -94,18 +95,22 @@ def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store, store.engine.begin() as connection:
         note_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
-    [verdict] = recent_trouble(check_database(config))
-    assert '"PASC" at 192.0.2.10' in verdict.text and "No peer has this AE title." in verdict.text
+    [verdict] = recent_trouble(config, check_database(config))
+    assert '"PASC" at 192.0.2.10' in verdict.text and verdict.text.endswith("No peer has this AE title.")
+
+    config = add_peer(config.file, "pacs", {"ae_title": "PASC", "host": "192.0.2.10", "port": 104})
+    [verdict] = recent_trouble(config, check_database(config))
+    assert verdict.text.endswith("now admit these titles and this address, as peer pacs.")
 
 
 def test_results_for_a_peer_deleted_by_hand_are_shown_until_it_is_removed(kubnode, tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store:
         analyse(store, sender="old")
-    [verdict] = recent_trouble(check_database(config))
+    [verdict] = recent_trouble(config, check_database(config))
     assert "`kubnode peers remove old`" in verdict.text
     assert "cancelled 2 waiting results" in kubnode("peers remove old")
-    assert not list(recent_trouble(check_database(config)))
+    assert not list(recent_trouble(config, check_database(config)))
     assert "no such peer" in kubnode("peers remove old", 1)
 
 

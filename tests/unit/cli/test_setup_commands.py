@@ -19,7 +19,9 @@ PACS = "--ae-title PACS --host 192.0.2.10 --port 104"
 def test_with_no_answers_the_node_is_local_and_its_file_private(kubnode):
     assert "kubnode peers add" in kubnode("init")
     config = load_config(FILE)
-    assert config.node == load_config().node.model_copy(update={"max_study_age_days": 30})
+    assert config.node == load_config().node.model_copy(
+        update={"max_study_age_days": 30, "keep_trial_days": 90}
+    )
     assert FILE.stat().st_mode & 0o777 == 0o600
 
 

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from kubnode.console.guesses import Guesses, TooManyGuesses
-from kubnode.console.timeline import timeline
 from kubnode.console.words import person
 from kubnode.jobs.records import Event, Story
 from kubnode.jobs.stats import Spread
+from kubnode.jobs.timeline import timeline
 
 
 def test_wrong_guesses_shut_out_only_their_address_and_only_for_a_while():

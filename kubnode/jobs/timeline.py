@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from kubnode.console.render import plural
-from kubnode.console.words import result_name
 from kubnode.jobs.records import Story
 from kubnode.jobs.tables import UNFINISHED, UNSENT
+from kubnode.jobs.wording import counted, result_name
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ def timeline(story: Story) -> list[tuple[Step, list[float]]]:
     ):
         events = list(group)
         kinds = {deliveries[event.delivery_id].kind for event in events if event.delivery_id}
-        what = result_name(min(kinds)) if len(kinds) == 1 else plural(len(kinds), "object")
+        what = result_name(min(kinds)) if len(kinds) == 1 else counted(len(kinds), "object")
         step = Step(f"{what} for {peer}" if peer else "Job", state, reason)
         if step not in going_round:
             steps.append((step, going_round.setdefault(step, [])))
