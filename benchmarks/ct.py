@@ -1,44 +1,60 @@
 """Time and peak memory for a CT series, through `kubnode analyze` and through `kubnode serve` on loopback.
 
-    python benchmarks/ct.py [--slices 100 600 2000] [--runs 3]
+    python -m benchmarks.ct [--slices 100 600 2000] [--runs 3] [--syntax uncompressed]
 
 Each series is another 512 x 512 phantom with three stones, 450 mm long, so more slices are thinner ones.
 `analyze` is timed from its start to its exit. The node is timed from the last slice stored to the last result
-sent, less its quiet time; sending the slices is timed apart. Each series gets a fresh node. The node's memory
-is the sum of its processes' peaks. Times are medians, and memory is the highest of the runs. Linux only.
+sent, less its quiet time, and is fresh for each series. Its memory is the sum of its processes' peaks.
+Neither figure counts the processes that help to decode a compressed series. Times are medians, and memory is
+the highest of the runs. Needs Linux and DCMTK.
 """
 
 import argparse
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from pydicom import dcmread, uid
+
+from benchmarks.memory import peak_mb
+from benchmarks.report import report
 from kubnode.demo.node import QUIET_S, running_node
-from kubnode.demo.pacs import running_pacs
+from kubnode.demo.pacs import AE_TITLE, HOST, running_pacs
 from kubnode.demo.run import save_series
 from kubnode.phantom.ct import WHOLE_SPAN_MM, make_ct_phantom
+from tests.support.programs import program
+
+# With the option that makes storescu propose each.
+SYNTAXES = {"uncompressed": "-xe", "jpeg-lossless": "-xs", "jpeg-ls": "-xt", "jpeg-2000": "-xv"}
 
 
 class Run(NamedTuple):
     seconds: float
     peak_mb: float
     stones: int
-    sending_s: float | None = None
 
 
 def write_series(seed: int, slices: int, folder: Path) -> list[Path]:
     slice_mm = (WHOLE_SPAN_MM[1] - WHOLE_SPAN_MM[0]) / slices
     return save_series(make_ct_phantom(seed, slice_mm=slice_mm).datasets(), folder)
+
+
+def compress(syntax: str, file: Path) -> None:
+    if syntax == "jpeg-lossless":  # which pydicom cannot write
+        subprocess.run([program("dcmcjpeg"), file, file.with_suffix(".new")], check=True)
+        file.with_suffix(".new").replace(file)
+        return
+    dataset = dcmread(file)
+    dataset.compress(uid.JPEGLSLossless if syntax == "jpeg-ls" else uid.JPEG2000Lossless)
+    dataset.save_as(file)
 
 
 def through_analyze(series: Path, out: Path) -> Run:
@@ -53,25 +69,16 @@ def through_analyze(series: Path, out: Path) -> Run:
     return Run(seconds, usage.ru_maxrss * 1024 / 1e6, stones_in(summary))
 
 
-def through_the_node(files: list[Path], log: Path) -> Run:
+def through_the_node(files: list[Path], syntax: str, log: Path) -> Run:
     with running_pacs() as pacs, running_node(pacs.port, log) as node:
-        started = time.perf_counter()
-        node.send(files)
+        node.wait_until(lambda: "model loaded" in log.read_text(), "load its models")
+        address = ["-aet", AE_TITLE, "-aec", node.settings.ae_title, HOST, str(node.settings.port)]
+        command = [program("storescu"), "--required", SYNTAXES[syntax], *address, *files]
+        subprocess.run(command, check=True, env=os.environ | {"TCP_NODELAY": "1"})
         sent = time.perf_counter()
         summary = node.settled_job().summary
         seconds = time.perf_counter() - sent - QUIET_S
-        return Run(seconds, sum(peaks_mb(node.process.pid)), stones_in(summary), sent - started)
-
-
-def peaks_mb(pid: int) -> Iterator[float]:
-    """Of a process and all its descendants."""
-    process = Path("/proc", str(pid))
-    yield from (
-        int(kib) * 1024 / 1e6 for kib in re.findall(r"VmHWM:\s+(\d+)", (process / "status").read_text())
-    )
-    for children in process.glob("task/*/children"):
-        for child in children.read_text().split():
-            yield from peaks_mb(int(child))
+        return Run(seconds, peak_mb(node.process.pid), stones_in(summary))
 
 
 def stones_in(summary: dict[str, Any] | None) -> int:
@@ -81,32 +88,37 @@ def stones_in(summary: dict[str, Any] | None) -> int:
     return len(summary["stones"])
 
 
+def both_ways(seed: int, slices: int, syntax: str) -> tuple[Run, Run]:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        # A child starts with its parent's peak memory, so this process never holds a series.
+        with ProcessPoolExecutor() as makers:
+            files = makers.submit(write_series, seed, slices, folder / "series").result()
+            if syntax != "uncompressed":
+                list(makers.map(partial(compress, syntax), files))
+        analyze = through_analyze(folder / "series", folder / "out")
+        return analyze, through_the_node(files, syntax, folder / "node.log")
+
+
+def row(slices: int, syntax: str, count: int) -> list[object]:
+    ways = list(zip(*(both_ways(seed, slices, syntax) for seed in range(count)), strict=True))
+    cells: list[object] = [f"{slices:,}"]
+    for runs in ways:
+        cells += [f"{median(run.seconds for run in runs):.1f}", f"{max(run.peak_mb for run in runs):,.0f}"]
+    return [*cells, " ".join(str(run.stones) for runs in ways for run in runs)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--slices", type=int, nargs="+", default=[100, 600, 2000])
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--syntax", choices=SYNTAXES, default="uncompressed")
     options = parser.parse_args()
-    print(f"{options.runs} series of each size; {os.cpu_count()} cores, {platform.machine()}")
-    print("slices  through  seconds  ms/slice  peak MB  sending s  stones of 3")
-    for slices in options.slices:
-        runs: dict[str, list[Run]] = {"analyze": [], "node": []}
-        for seed in range(options.runs):
-            with TemporaryDirectory() as name:
-                folder = Path(name)
-                # A child starts with its parent's peak memory, so this process never holds a series.
-                with ProcessPoolExecutor(1) as maker:
-                    files = maker.submit(write_series, seed, slices, folder / "series").result()
-                runs["analyze"].append(through_analyze(folder / "series", folder / "out"))
-                runs["node"].append(through_the_node(files, folder / "node.log"))
-        for way, timed in runs.items():
-            seconds, peak_mb = median(run.seconds for run in timed), max(run.peak_mb for run in timed)
-            sending = [run.sending_s for run in timed if run.sending_s is not None]
-            stones = " ".join(str(run.stones) for run in timed)
-            print(
-                f"{slices:6}  {way:<8}{seconds:8.1f}{1000 * seconds / slices:10.1f}{peak_mb:9.0f}"
-                f"{f'{median(sending):.1f}' if sending else '':>11}  {stones}",
-                flush=True,
-            )
+    report(
+        f"A CT series, {options.syntax}, {options.runs} of each size",
+        ["Slices", "`kubnode analyze`, s", "Peak MB", "The node, s", "Peak MB, all processes", "Stones of 3"],
+        [row(slices, options.syntax, options.runs) for slices in options.slices],
+    )
 
 
 if __name__ == "__main__":
