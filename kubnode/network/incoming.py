@@ -8,39 +8,33 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
 
 from kubnode.network.desk import BadObject, Desk
+from kubnode.network.elements import file_header
 from kubnode.network.link import Request
 from kubnode.network.negotiation import Context
 
 MIB = 2**20
 ROOM_CHECK_BYTES = 4 * MIB
-PREAMBLE = bytes(128) + b"DICM"
 
 
 def receive(request: Request, context: Context, desk: Desk, limit_mib: int) -> Path:
     """Returns the whole file. If it raises, nothing is left."""
     if request.data is None:
         raise BadObject("The request has no data set")
-    if not request.sop_instance_uid:
+    if not request.command.sop_instance_uid:
         raise BadObject("The request names no SOP instance")
     pieces: Iterable[bytes | memoryview] = request.data
     syntax = context.syntax
     if syntax == DeflatedExplicitVRLittleEndian:
         # Inflated here, where the limit holds. pydicom would do it all in memory, even for a header.
         pieces, syntax = _inflated(pieces), ExplicitVRLittleEndian
-    meta = create_file_meta(
-        sop_class_uid=context.sop_class,
-        sop_instance_uid=UID(request.sop_instance_uid),
-        transfer_syntax=syntax,
-    )
     desk.check_room()
     path = desk.new_path()
     try:
         with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
-            file.write(PREAMBLE + encode_file_meta(meta))
+            file.write(file_header(context.sop_class, request.command.sop_instance_uid, syntax))
             file.writelines(_within_limits(pieces, desk, limit_mib))
     except BaseException:
         path.unlink(missing_ok=True)

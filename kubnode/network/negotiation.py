@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from pydicom import uid
 from pydicom.uid import UID
@@ -16,9 +17,9 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
+from kubnode.imaging import tags
 from kubnode.imaging.syntaxes import CT_CLASSES, RADIOGRAPH_CLASSES, decodable_syntaxes
 from kubnode.network.admission import NO_REASON_GIVEN, Rejected
-from kubnode.network.link import UNPARSABLE
 from kubnode.network.transport import MAX_PDU_BYTES, VERIFICATION
 
 KEPT_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
@@ -29,9 +30,12 @@ MAY_LOSE = frozenset(
 )
 ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
 
-_CALLED, _CALLING = slice(10, 26), slice(26, 42)
-_FIRST_ITEM, _CONTEXT_ITEM = 74, 0x20
+# Places in the request, counted from the end of its type and length.
+_CALLED, _CALLING, _FIRST_ITEM = slice(4, 20), slice(20, 36), 68
+_CONTEXT_ITEM = 0x20
+_UNPARSABLE = (*tags.MALFORMED, AssertionError)  # pynetdicom checks lengths with `assert`
 _decodable_syntaxes = cache(decodable_syntaxes)
+_one_at_a_time = threading.Lock()  # so that callers who come together share one answer
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Terms:
-    acceptance: A_ASSOCIATE_AC
+    acceptance: bytes  # the A-ASSOCIATE-AC
     contexts: dict[int, Context]  # those accepted, by ID
 
     @property
@@ -57,10 +61,17 @@ def read_titles(request: bytes) -> tuple[str, str]:
 
 def negotiate(request: bytes) -> Terms:
     """Raises Rejected if the request makes no sense."""
+    with _one_at_a_time:
+        return _terms(request)
+
+
+@lru_cache(maxsize=16)
+def _terms(request: bytes) -> Terms:
+    """A device asks the same each time, and a hundred contexts take as long as ten slices."""
     try:
         answers = [_answer(context) for context in _proposed(request)]
         acceptance = _acceptance(request, answers)
-    except UNPARSABLE as error:
+    except _UNPARSABLE as error:
         raise Rejected("Its association request is malformed.", NO_REASON_GIVEN) from error
     contexts = {
         answer.context_id: Context(answer.abstract_syntax, answer.transfer_syntax[0])
@@ -122,11 +133,11 @@ def _is_served(sop_class: UID) -> bool:
     )
 
 
-def _acceptance(request: bytes, answers: list[PresentationContext]) -> A_ASSOCIATE_AC:
+def _acceptance(request: bytes, answers: list[PresentationContext]) -> bytes:
     reply = A_ASSOCIATE()
     reply.application_context_name = APPLICATION_CONTEXT
     reply.calling_ae_title, reply.called_ae_title = read_titles(request)
     reply.presentation_context_definition_results_list = answers
     reply.maximum_length_received = MAX_PDU_BYTES
     reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
-    return A_ASSOCIATE_AC(reply)
+    return A_ASSOCIATE_AC(reply).encode()

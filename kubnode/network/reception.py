@@ -58,9 +58,10 @@ class Reception:
         return False
 
     def _converse(self, *, is_certified: bool) -> None:
-        request = self._link.read_pdu()
-        if request[0] != ASSOCIATE_RQ:
+        kind, content = self._link.read_pdu()
+        if kind != ASSOCIATE_RQ:
             return
+        request = bytes(content)
         self._call = Call(*read_titles(request), self._link.address, is_certified)
         try:
             visit = Visit(uuid4().hex, admit(self._admitted_by, self._call))
@@ -77,7 +78,7 @@ class Reception:
                     self._desk.closed(visit, Ending.REFUSED)
             self._link.reject(*rejection.code)
         else:
-            self._link.send(A_RELEASE_RP())
+            self._link.send(A_RELEASE_RP().encode())
 
     def _host(self, visit: Visit, terms: Terms) -> None:
         self._desk.opened(visit)
@@ -106,9 +107,9 @@ class Reception:
 
     def _perform(self, visit: Visit, request: Request, context: Context) -> tuple[int, str | None]:
         """A refusal is answered at once, while the object may still be arriving: PS3.7 9.3.1.3."""
-        if request.operation == C_ECHO:
+        if request.command.operation == C_ECHO:
             return SUCCESS, None
-        if request.operation != C_STORE or context.sop_class == VERIFICATION:
+        if request.command.operation != C_STORE or context.sop_class == VERIFICATION:
             return UNRECOGNISED_OPERATION, None
         try:
             self._store(visit, request, context)
@@ -126,7 +127,7 @@ class Reception:
     def _store(self, visit: Visit, request: Request, context: Context) -> None:
         limits = self._readmit(visit).limits
         if context.sop_class not in KEPT_CLASSES:
-            if request.sop_class_uid in KEPT_CLASSES:  # dropping it would lose an image
+            if request.command.sop_class_uid in KEPT_CLASSES:  # dropping it would lose an image
                 raise BadObject("The image came on another class's presentation context")
             pass_over(request)
             self._desk.dropped(visit, context.sop_class)
@@ -136,7 +137,7 @@ class Reception:
         limit_mib = limits.ct_mib if context.sop_class in CT_CLASSES else limits.radiograph_mib
         file = receive(request, context, self._desk, limit_mib)
         try:
-            self._desk.keep(Arrival(file, visit, context.sop_class, request.sop_instance_uid))
+            self._desk.keep(Arrival(file, visit, context.sop_class, request.command.sop_instance_uid))
         except (OSError, BadObject):
             file.unlink(missing_ok=True)
             raise
