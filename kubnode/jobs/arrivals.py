@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,14 @@ from sqlalchemy import Connection, insert
 
 from kubnode.config import Routes
 from kubnode.jobs import audit
+from kubnode.jobs.commits import Write
 from kubnode.jobs.leases import JOBS
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import JobState, Now, instances, job_instances
+
+Row = dict[str, Any]
+
+_ADD_INSTANCE = insert(instances).returning(instances.c.id)
 
 
 @dataclass(frozen=True)
@@ -57,38 +61,40 @@ def queue_radiograph(
     store: Store, file: Path, instance: Instance, subject: Subject, routes: Routes, terms: Terms | None = None
 ) -> int:
     """Returns the job's number, once the file and its rows would survive a power cut."""
-    with keeping(store, file) as (connection, kept):
-        images = {
-            add_instance(connection, kept, instance): audit.party(instance.calling_ae, instance.address)
-        }
-        values = job_values(instance, subject, routes, terms or Terms())
+    values = job_values(instance, subject, routes, terms or Terms())
+
+    def add_rows(connection: Connection, row: Row) -> int:
+        images = {add_instance(connection, row): audit.party(instance.calling_ae, instance.address)}
         return add_job(connection, images, **values, lineage=instance.uid_digest)
 
+    return keep(store, file, instance, add_rows)
 
-@contextmanager
-def keeping(store: Store, file: Path) -> Iterator[tuple[Connection, Path]]:
-    """The transaction that names an image, and the image's lasting place."""
-    kept = store.spool.take_in(file)
-    may_be_named = False
+
+def keep(store: Store, file: Path, instance: Instance, add_rows: Callable[[Connection, Row], int]) -> int:
+    """Make the image durable in its lasting place, and then the rows that name it.
+
+    `add_rows` is given the image's own row. It may be called in another thread, and again after a rollback.
+    """
+    row = vars(instance) | {
+        "file": file.name,
+        "size_bytes": file.stat().st_size,
+        "uid_digest": instance.uid_digest,
+    }
+    kept, write = store.spool.take_in(file), Write(lambda connection: add_rows(connection, row))
     try:
-        with store.engine.begin() as connection:
-            yield connection, kept
-            # A commit whose answer is lost may still have happened. If it has not, the sweep takes the file.
-            may_be_named = True
+        return store.commits.run(write)
     finally:
-        if not may_be_named:
+        if not write.may_be_committed:  # otherwise the sweep takes the file, if no row names it
             kept.unlink(missing_ok=True)
 
 
-def add_instance(connection: Connection, file: Path, instance: Instance, **values: object) -> int:
-    row = {"file": file.name, "size_bytes": file.stat().st_size, "uid_digest": instance.uid_digest}
-    added = connection.execute(insert(instances).returning(instances.c.id), row | vars(instance) | values)
-    return int(added.scalar_one())
+def add_instance(connection: Connection, row: Row) -> int:
+    return int(connection.execute(_ADD_INSTANCE, row).scalar_one())
 
 
 def job_values(instance: Instance, subject: Subject, routes: Routes, terms: Terms) -> dict[str, Any]:
     origin = {"peer": instance.peer, "study_uid": instance.study_uid, "routes": routes}
-    return origin | asdict(subject) | asdict(terms)
+    return origin | vars(subject) | vars(terms)
 
 
 def add_job(connection: Connection, images: dict[int, str], *, skip: str | None, **values: Any) -> int:

@@ -53,9 +53,12 @@ class Spool:
 
     def take_in(self, file: Path) -> Path:
         """Move an image that has arrived whole to its lasting place, durably."""
-        _sync(file)
-        kept = file.rename(self.images / file.name)
-        _sync(self.images)
+        kept = file.rename(self.images / file.name)  # first, so that its passing name is never synced
+        try:
+            make_durable(kept)
+        except OSError:
+            kept.unlink(missing_ok=True)
+            raise
         return kept
 
 

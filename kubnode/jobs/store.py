@@ -25,6 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
 from kubnode.config import ConfigError, NodeSettings
+from kubnode.jobs.commits import Commits
 from kubnode.jobs.spool import Spool, make_private_folder
 from kubnode.jobs.tables import spools
 
@@ -57,6 +58,7 @@ class DatabaseAway(ConfigError):
 class Store:
     engine: Engine
     spool: Spool
+    commits: Commits
 
     def reading(self) -> Connection:
         """For a `with` block that only reads. It takes no lock, so it holds up no sender."""
@@ -79,7 +81,7 @@ def open_store(settings: NodeSettings) -> Iterator[Store]:
     except DBAPIError as error:
         raise unusable(settings, error) from error
     try:
-        yield Store(engine, spool)
+        yield Store(engine, spool, Commits(engine))
     finally:
         engine.dispose()
 

@@ -5,14 +5,36 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, case, delete, exists, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    bindparam,
+    case,
+    delete,
+    exists,
+    insert,
+    select,
+    update,
+)
 
 from kubnode.config import Routes
 from kubnode.jobs import audit
-from kubnode.jobs.arrivals import Instance, Subject, Terms, add_instance, job_values, keeping
+from kubnode.jobs.arrivals import Instance, Row, Subject, Terms, add_instance, job_values, keep
 from kubnode.jobs.processes import SILENCE_S
 from kubnode.jobs.store import Store, upsert
 from kubnode.jobs.tables import Now, carriers, instances, processes, studies
+
+# These run for every slice, and building a statement takes longer than running it.
+_TIMES = {
+    "last_image_at": Now(),
+    "due_at": Now() + bindparam("quiet_s", type_=Double),
+    "deadline_at": Now() + bindparam("longest_s", type_=Double),
+}
+_RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_TIMES).returning(studies.c.id)
+_IS_CARRIED = select(carriers.c.study_id).where(
+    carriers.c.association == bindparam("association"), carriers.c.study_id == bindparam("study_id")
+)
 
 
 @dataclass(frozen=True)
@@ -58,32 +80,25 @@ def gather(
 ) -> int:
     """Returns the study's number, once the file and its row would survive a power cut."""
     instance = image.instance
+    key = audit.digest(instance.peer, instance.study_uid, subject.filing)
     names = {
-        "key": audit.digest(instance.peer, instance.study_uid, subject.filing),
         "request": job_values(instance, subject, routes, terms),
         "peer": instance.peer,
         "study_uid": instance.study_uid,
         "patient_id": subject.patient_id,
         "accession_number": subject.accession_number,
     }
-    times = {
-        "last_image_at": Now(),
-        "due_at": Now() + patience.quiet_s,
-        "deadline_at": Now() + patience.longest_s,
-    }
-    with keeping(store, image.file) as (connection, kept):
-        # This also locks the study, so the image is either in its next jobs or starts the wait anew.
-        known = update(studies).where(studies.c.key == names["key"]).values(names | times)
-        if (study_id := connection.scalar(known.returning(studies.c.id))) is None:
-            new = upsert(connection, studies).values(names | times)
-            new = new.on_conflict_do_update(index_elements=["key"], set_=names | times)
-            study_id = connection.execute(new.returning(studies.c.id)).scalar_one()
-        add_instance(connection, kept, instance, study_id=study_id, description=image.description)
-        carrier = {"association": image.association, "study_id": study_id, "process": image.process}
-        noted = upsert(connection, carriers).on_conflict_do_nothing().returning(carriers.c.study_id)
-        if connection.scalar(noted, carrier) is not None:  # the sender has called again
+
+    def add_rows(connection: Connection, row: Row) -> int:
+        study_id = _renew(connection, key, names, patience)
+        add_instance(connection, row | {"study_id": study_id, "description": image.description})
+        carrier = {"association": image.association, "study_id": study_id}
+        if connection.scalar(_IS_CARRIED, carrier) is None:  # the sender has called again
+            connection.execute(insert(carriers), carrier | {"process": image.process})
             connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))
-    return int(study_id)
+        return study_id
+
+    return keep(store, image.file, instance, add_rows)
 
 
 def end_association(connection: Connection, association: str, patience: Patience, *, clean: bool) -> None:
@@ -127,6 +142,15 @@ def next_quiet_study(store: Store, patience: Patience) -> QuietStudy | None:
             for row in rows
         ]
     return QuietStudy(study.id, study.due_at, bool(study[2]), tuple(images))
+
+
+def _renew(connection: Connection, key: str, names: Row, patience: Patience) -> int:
+    """This also locks the study, so the image is either in its next jobs or starts the wait anew."""
+    if (study_id := connection.scalar(_RENEW, {"known_key": key} | names | vars(patience))) is None:
+        new = upsert(connection, studies).values(key=key, **names, **_TIMES)
+        new = new.on_conflict_do_update(index_elements=["key"], set_=names | _TIMES)
+        study_id = connection.execute(new.returning(studies.c.id), vars(patience)).scalar_one()
+    return int(study_id)
 
 
 def _postpone(connection: Connection, *where: ColumnElement[bool], **values: object) -> None:

@@ -1,6 +1,8 @@
 """What a Success stands for: the receiver with the real spool and database, and no worker."""
 
+import errno
 import os
+from unittest.mock import Mock
 
 import pydicom
 import pytest
@@ -39,6 +41,11 @@ def test_success_means_a_file_on_the_disk_and_a_job(node, monkeypatch):
         job = connection.execute(select(jobs)).one()
     assert (job.state, job.peer, job.study_uid) == ("queued", "pacs", source.StudyInstanceUID)
     assert (job.patient_name, job.patient_id, job.accession_number) == ("山田^太郎", "TEST-0001", "A0001")
+
+
+def test_a_file_that_cannot_be_synced_means_try_later(node, monkeypatch):
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+    assert (offer(node, film()).Status, node.jobs(), spooled(node)) == (0xA700, [], [])
 
 
 def test_our_own_capture_is_acknowledged_and_dropped(node):
