@@ -3,14 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from kubnode.datasets.layout import DICOM_SUFFIXES
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
+from kubnode.datasets.walk import walk
 from kubnode.imaging.ct.choose import Choice, choose
 from kubnode.imaging.ct.series import Part
 from kubnode.imaging.ct.slices import NOT_CT
@@ -20,7 +22,6 @@ from kubnode.pipeline.examination import quietly
 
 KEY_DIGITS = 12  # in the name of an output
 
-_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _OUTPUT_NAME = re.compile(
     rf".*-[0-9a-f]{{{KEY_DIGITS}}}\.(overlay\.png|(sc|seg|sr|gsps)\.dcm|sc-\d+\.(dcm|png))"
 )
@@ -57,27 +58,15 @@ def find_inputs(paths: Sequence[Path]) -> list[Path]:
     """Each named file, and the images under each named folder: once each, in a fixed order."""
     found: dict[str, Path] = {}
     for path in paths:
-        for file in _images_under(path) if path.is_dir() else [path]:
+        for file in filter(_is_input, walk(path, _raise)) if path.is_dir() else [path]:
             found.setdefault(os.path.realpath(file), file)
     return list(found.values())
 
 
-def _images_under(folder: Path) -> Iterator[Path]:
-    """Links to folders are followed, but never round in a circle."""
-    seen: set[str] = set()
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from filter(_is_input, (Path(parent, name) for name in sorted(names)))
-
-
 def _is_input(path: Path) -> bool:
-    if path.name.startswith(".") or path.name.upper() == "DICOMDIR" or _OUTPUT_NAME.fullmatch(path.name):
+    if _OUTPUT_NAME.fullmatch(path.name):
         return False
-    if is_picture(path) or is_nifti(path) or path.suffix.lower() in _DICOM_SUFFIXES:
+    if is_picture(path) or is_nifti(path) or path.suffix.lower() in DICOM_SUFFIXES:
         return True
     # A file that cannot be opened may be a film, so it is reported and not passed over.
     return path.is_file() and (not os.access(path, os.R_OK) or holds_dicom(path))

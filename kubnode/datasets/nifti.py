@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from kubnode.datasets.errors import DatasetError, reading
 from kubnode.findings import Volume
+from kubnode.imaging.limits import MAX_VOXELS
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
-MOST_VOXELS = 2**30  # 4,096 slices of 512 x 512
 
 _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 _LEAST_RANGE_HU = 100  # fat and muscle alone differ by more
@@ -47,8 +47,8 @@ def read_nifti(path: Path) -> Nifti:
         shape = image.shape[:3]
         if len(shape) < 3 or np.prod(image.shape[3:]) != 1 or image.get_data_dtype().kind not in "iuf":
             raise DatasetError.at(path, f"is {' x '.join(map(str, image.shape))}; save one grey 3D volume")
-        if (voxels := np.prod(shape, dtype=float)) > MOST_VOXELS:
-            raise DatasetError.at(path, f"has {voxels:,.0f} voxels; the most is {MOST_VOXELS:,}")
+        if (voxels := np.prod(shape, dtype=float)) > MAX_VOXELS:
+            raise DatasetError.at(path, f"has {voxels:,.0f} voxels; the most is {MAX_VOXELS:,}")
         affine: Any = _affine(path, image.header)
         turn: Any = orientations.ornt_transform(  # type: ignore[no-untyped-call]
             orientations.io_orientation(affine),  # type: ignore[no-untyped-call]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -19,12 +19,12 @@ from kubnode.datasets.masks import MaskPicture
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.seg import SEGMENTATION_CLASSES, read_seg
+from kubnode.datasets.walk import walk
 from kubnode.imaging import tags
 from kubnode.imaging.files import is_dicom
 from kubnode.imaging.syntaxes import RADIOGRAPH_CLASSES
 from kubnode.results.origin import is_own_result
 
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
 _UNREAD_FORMATS = (".gif", ".webp", ".heic", ".jp2", ".nrrd", ".mha", ".npy")
 
 
@@ -50,7 +50,7 @@ class Survey:
         self._masks: list[Path] = []
         self._segs: list[Path] = []
         self._json: list[Path] = []
-        for path in walk(root, self.strays):
+        for path in walk(root, self._note_unreadable):
             with self.strays.gathering():
                 self._sort(path)
 
@@ -137,6 +137,9 @@ class Survey:
         elif len(films) > 1:
             self.problems.add(outlines, f"fits {' and '.join(map(self.name, films))}; keep one of them")
 
+    def _note_unreadable(self, error: OSError) -> None:
+        self.strays.add(error.filename, f"cannot be read: {error.strerror}")
+
     def _sort(self, path: Path) -> None:
         name = self.name(path)
         parts = layout.folded(name).split("/")
@@ -175,25 +178,6 @@ class Survey:
         return Source(
             self.name(path), path, tags.text(header, "SOPInstanceUID"), tags.text(header, "PatientID")
         )
-
-
-def walk(root: Path, problems: Problems) -> Iterator[Path]:
-    def refused(error: OSError) -> None:
-        problems.add(error.filename, f"cannot be read: {error.strerror}")
-
-    seen = set()
-    for folder, folders, files in os.walk(root, onerror=refused, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(filter(_is_wanted, folders))
-        yield from (Path(folder, file) for file in sorted(filter(_is_wanted, files)))
-
-
-def _is_wanted(name: str) -> bool:
-    """Training keeps its copies of the films in OUT.work, which `--data .` would otherwise take in."""
-    return not (name.startswith((".", "~$")) or name.endswith(".work") or name.lower() in _LITTER)
 
 
 def _looks_like_dicom(path: Path) -> bool:

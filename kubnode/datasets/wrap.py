@@ -12,21 +12,21 @@ from kubnode.datasets.pictures import read_grey
 from kubnode.imaging.ct.write import ct_datasets
 
 
-def wrap_image(path: Path, spacing_mm: float | None = None, patient: str | None = None) -> Dataset:
+def wrap_image(path: Path, spacing_mm: float | None = None) -> Dataset:
     """A Secondary Capture of the picture, ready to save. Raises DatasetError if it cannot be read.
 
-    The same file and patient give the same UIDs. Nothing is claimed about which way the film lies.
+    The same file gives the same UIDs. Nothing is claimed about which way the film lies.
     """
     pixels = read_grey(path)
-    identity = [file_sha256(path), patient or ""]
+    digest = file_sha256(path)
     dataset = Dataset()
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID = SecondaryCaptureImageStorage
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
-        setattr(dataset, keyword, generate_uid(entropy_srcs=[keyword, *identity]))
+        setattr(dataset, keyword, generate_uid(entropy_srcs=[keyword, digest]))
     dataset.Modality = "DX"
     dataset.ConversionType = "WSD"
-    dataset.PatientID = patient or ""
+    dataset.PatientID = ""
     dataset.set_pixel_data(pixels, "MONOCHROME2", 8 * pixels.itemsize, generate_instance_uid=False)
     dataset.file_meta.MediaStorageSOPClassUID = dataset.SOPClassUID
     dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
@@ -36,10 +36,10 @@ def wrap_image(path: Path, spacing_mm: float | None = None, patient: str | None 
     return dataset
 
 
-def wrap_nifti(path: Path, patient: str | None = None) -> list[Dataset]:
+def wrap_nifti(path: Path) -> list[Dataset]:
     """An axial CT image for each slice, from the head down. Otherwise as `wrap_image`."""
     volume = read_volume(path)
-    return list(ct_datasets(volume, {"PatientID": patient or ""}, f"{file_sha256(path)} {patient or ''}"))
+    return list(ct_datasets(volume, {"PatientID": ""}, file_sha256(path)))
 
 
 def supply_spacing(dataset: Dataset, spacing_mm: float) -> None:

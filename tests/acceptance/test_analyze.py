@@ -87,6 +87,8 @@ def test_names_never_collide_or_leave_the_folder_and_a_rerun_adds_nothing(phanto
         save(source, tmp_path / patient / "IM 1\n;ü")
     (tmp_path / "notes.txt").write_text("not an image")
     (tmp_path / "one" / "._IM1.dcm").write_text("a Mac's resource fork")
+    (tmp_path / "one" / "@eaDir").mkdir()
+    (tmp_path / "one" / "@eaDir" / "THUMB.jpg").write_text("a file server's thumbnail")
     (tmp_path / "one" / "loop").symlink_to(tmp_path)
     run, entries = analyze(tmp_path, tmp_path / "one", out=tmp_path / "out")
     names = [name for entry in entries for name in entry["outputs"]]

@@ -1,6 +1,7 @@
 """From a folder, or a CSV index of one, to checked CT cases."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +29,8 @@ from kubnode.datasets.read import (
     list_films,
     notes_of,
 )
-from kubnode.datasets.survey import Source, read_header, walk
+from kubnode.datasets.survey import Source, read_header
+from kubnode.datasets.walk import walk
 from kubnode.findings import Site
 from kubnode.imaging import tags
 from kubnode.imaging.errors import NotJudged, Unreadable
@@ -69,20 +71,19 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
 
 def holds_only_ct(root: Path) -> bool:
     """There is a series, and no radiograph. A picture may be a film or a slice, and counts as a film."""
-    found, ignored = False, Problems()
-    for path in walk(dataset_folder(root), ignored):
-        with ignored.gathering():
-            modality = (
-                "CT"
-                if is_nifti(path)
-                else "DX"
-                if is_picture(path)
-                else tags.term(read_header(path), "Modality")
-            )
-            if modality in ("CR", "DX"):
+    found = False
+    for path in walk(dataset_folder(root), on_error=lambda error: None):  # reading the dataset reports it
+        with suppress(DatasetError):
+            if (modality := _modality(path)) in ("CR", "DX"):
                 return False
             found |= modality == "CT"
     return found
+
+
+def _modality(path: Path) -> str:
+    if is_nifti(path):
+        return "CT"
+    return "DX" if is_picture(path) else tags.term(read_header(path), "Modality")
 
 
 _Listed = list[tuple[Source, Entry, Site | None]]

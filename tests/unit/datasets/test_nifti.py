@@ -33,9 +33,10 @@ def test_wrapped_series_keeps_every_voxel_in_its_place(tmp_path, shear):
     assert volume.thickness_mm == pytest.approx(2)
 
 
-def test_the_same_file_and_patient_give_the_same_uids(tmp_path):
+def test_the_same_file_gives_the_same_uids(tmp_path):
     path = write_nifti(tmp_path / "a.nii", HU)
-    first, again, other = ({one.SOPInstanceUID for one in wrap_nifti(path, patient)} for patient in "aab")
+    paths = path, path, write_nifti(tmp_path / "b.nii", HU + 1)
+    first, again, other = ({one.SOPInstanceUID for one in wrap_nifti(each)} for each in paths)
     assert (len(first), again, first & other) == (len(HU), first, set())
 
 

@@ -70,12 +70,12 @@ def test_twelve_bits_saved_as_16_bit_colour_keep_their_depth(tmp_path):
 
 def test_wrapped_picture_can_be_saved_and_keeps_its_uids(tmp_path):
     path = write_picture(tmp_path / "film.png", GREY)
-    saved = films.reread(wrap_image(path, 0.1 + 0.2, "Müller 7"))
+    saved = films.reread(wrap_image(path, 0.1 + 0.2))
     film = read_film(saved)
     assert film.spacing_mm == pytest.approx((0.3, 0.3))
-    assert (film.size_basis, film.orientation, saved.PatientID) == (SizeBasis.DETECTOR, None, "Müller 7")
-    assert saved.SOPInstanceUID == wrap_image(path, 0.3, "Müller 7").SOPInstanceUID
-    assert saved.StudyInstanceUID != wrap_image(path, 0.3, "another").StudyInstanceUID
+    assert (film.size_basis, film.orientation) == (SizeBasis.DETECTOR, None)
+    assert saved.SOPInstanceUID == wrap_image(path, 0.3).SOPInstanceUID
+    assert saved.StudyInstanceUID != wrap_image(write_picture(tmp_path / "other.png", ~GREY)).StudyInstanceUID
     assert read_film(wrap_image(path)).spacing_mm is None
 
 
