@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import pickle
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -16,6 +14,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+
+from kubnode.workers import follow_parent
 
 Batch = tuple[Any, ...]
 Batches = Callable[[np.random.Generator], Batch]
@@ -122,16 +122,9 @@ _worker: tuple[Feed, list[Memory]]
 
 def _start_worker(receipt: _Receipt, shared: Memory, slots: list[Memory]) -> None:
     global _worker
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    follow_parent()
     cv2.setNumThreads(1)
     _worker = receipt.view(shared), slots
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _make(step: int, slot: int) -> _Receipt:

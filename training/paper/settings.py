@@ -16,7 +16,7 @@ SPACING_MM = 0.15
 
 # Stones in the paper's three sets; each set has as many crops again without one.
 TRAINING_STONES, VALIDATION_STONES, TEST_STONES = 388, 97, 185
-VALIDATION_SHARE = 0.2
+VALIDATION_SHARE = VALIDATION_STONES / (TRAINING_STONES + VALIDATION_STONES)
 
 PATIENCE = 5  # epochs without a better validation loss, after which the classifier's rate is halved
 
