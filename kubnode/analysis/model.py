@@ -67,7 +67,10 @@ def load_models(
         partial(load_model, kub, threshold=threshold, device=device),
         partial(load_ct_model, ct, threshold=ct_threshold, device=device),
     )
-    _ = kub and models.kub, ct and models.ct
+    if kub:
+        _ = models.kub
+    if ct:
+        _ = models.ct
     return models
 
 

@@ -1,5 +1,7 @@
 """The storage classes and transfer syntaxes in which a radiograph or a CT series may come."""
 
+from functools import cache
+
 from pydicom import uid
 from pydicom.pixels.decoders.base import get_decoder
 
@@ -42,6 +44,7 @@ def decodable_syntaxes() -> list[uid.UID]:
     return [syntax for syntax in _PREFERENCE if _decodable(syntax)]
 
 
+@cache
 def _decodable(syntax: uid.UID) -> bool:
     decoder = get_decoder(syntax)
     if syntax == uid.JPEGExtended12Bit:

@@ -5,14 +5,17 @@ import re
 import struct
 import zlib
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 from pydicom.tag import Tag
+from pydicom.valuerep import STR_VR
 
 # What pydicom raises on malformed bytes. It parses an element on first use, so any look-up may raise.
 MALFORMED = (
@@ -31,16 +34,19 @@ MALFORMED = (
 )
 
 _tag = cache(Tag)  # a look-up by keyword is several times slower, above all of what is absent
+_PLAIN_VRS = {*STR_VR, "US"}
+_PLAIN_BYTES = re.compile(rb"[^\x1b\x80-\xff]{1,128}")  # these read the same in every character set
 
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:
     try:
-        value = dataset[_tag(keyword)].value
+        if (raw := dataset.get_item(_tag(keyword))) is None:
+            return []
+        if isinstance(raw, RawDataElement) and _is_plain(raw):
+            return _listed(_parsed(keyword, raw.VR, raw.value, raw.is_little_endian))
+        return _listed(dataset[raw.tag].value)
     except MALFORMED:
         return []
-    if isinstance(value, MultiValue | Sequence | list):
-        return list(value)
-    return [] if value is None or value == "" else [value]
 
 
 def text(dataset: Dataset, keyword: str) -> str:
@@ -86,3 +92,21 @@ def day(dataset: Dataset, keyword: str) -> date | None:
         return date(*map(int, match.groups())) if match else None
     except ValueError:
         return None
+
+
+def _is_plain(raw: RawDataElement) -> bool:
+    """Its value depends on nothing else in the header."""
+    return (raw.VR or dictionary_VR(raw.tag)) in _PLAIN_VRS and bool(_PLAIN_BYTES.fullmatch(raw.value or b""))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(keyword: str, vr: str | None, content: bytes, is_little_endian: bool) -> Any:
+    """The slices of a series share nearly all their values."""
+    raw = RawDataElement(_tag(keyword), vr, len(content), content, 0, vr is None, is_little_endian)
+    return convert_raw_data_element(raw).value
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, MultiValue | Sequence | list):
+        return list(value)
+    return [] if value is None or value == "" else [value]

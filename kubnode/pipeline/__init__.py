@@ -43,7 +43,6 @@ __all__ = [
     "examine_series",
     "process",
     "process_dataset",
-    "process_datasets",
     "process_series",
     "reject",
     "skip",
@@ -82,16 +81,16 @@ def process(
         dataset = read_file(paths[0])
     except Unreadable as error:
         return reject(str(error), models)
-    return process_datasets([dataset], models, kinds, replaces)
+    return process_dataset(dataset, models, kinds, replaces)
 
 
 @quietly()
-def process_datasets(
-    datasets: Sequence[Dataset], models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+def process_dataset(
+    dataset: Dataset, models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
 ) -> Result:
-    if len(datasets) == 1 and not is_ct(datasets[0]):
-        return _conclude(examine(datasets[0], models.kub), kinds, replaces)
-    return process_series(datasets, models, kinds, replaces)
+    if is_ct(dataset):
+        return process_series([dataset], models, kinds, replaces)
+    return _conclude(examine(dataset, models.kub), kinds, replaces)
 
 
 @quietly()
@@ -99,10 +98,6 @@ def process_series(
     sources: Sequence[Source | Part], models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
 ) -> Result:
     return _conclude(examine_series(sources, models.ct), kinds, replaces)
-
-
-def process_dataset(dataset: Dataset, models: Models, kinds: Collection[str] = KINDS) -> Result:
-    return process_datasets([dataset], models, kinds)
 
 
 @quietly()

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING
 from kubnode.config import ModelSettings
 from kubnode.jobs.report import Earlier, Report
 from kubnode.jobs.spool import make_durable, make_private_folder, result_file
-from kubnode.service.logs import locate, silence_libraries
+from kubnode.service.logs import locate
+from kubnode.workers import silence_libraries
 
 if TYPE_CHECKING:
     from kubnode.analysis.model import Models

@@ -64,9 +64,8 @@ class Dispatch:
         for name in names - self._couriers.keys():
             courier = Courier(self._config, self._store, name, self._idle_s)
             loop = Loop(f"courier {name}", courier.step)
-            self._couriers = self._couriers | {
-                name: (courier, loop)
-            }  # a copy, for the threads that wake them
+            # A copy, for the threads that wake them.
+            self._couriers = self._couriers | {name: (courier, loop)}
             loop.start()
         self.wake()
         for name in peers_awaited(self._store) - names:

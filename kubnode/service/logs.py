@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import traceback
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
 import structlog
+
+from kubnode.workers import silence_libraries
 
 
 def configure_logging(*, as_json: bool = False) -> None:
@@ -35,12 +35,6 @@ class StandardError:
             os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 
     warning = error = info
-
-
-def silence_libraries() -> None:
-    """Their warnings and logs quote the values that they dislike, such as a name or a date of birth."""
-    warnings.simplefilter("ignore")
-    logging.disable()
 
 
 def locate(error: BaseException) -> str:

@@ -10,7 +10,7 @@ import pytest
 from kubnode.findings import CtStone, Stone
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import THREE_STONES, make_phantom
-from kubnode.pipeline import process_dataset, process_datasets
+from kubnode.pipeline import process_dataset, process_series
 from tests.support import films
 from tests.support.ohif import ohif
 from tests.support.orthanc import Orthanc
@@ -141,7 +141,7 @@ def test_a_ct_segment_is_drawn_on_its_stone_and_not_on_the_next_slice(viewer, tm
     phantom = make_ct_phantom(stones=THREE_STONES[:1], slice_mm=4, span_mm=(-130, -85))
     [truth], slices = phantom.stones, phantom.datasets()
     stone = CtStone(1, truth.side, truth.site, None, truth.long_axis_mm, 100, 800, 900, 0.9, truth.mask)
-    for instance in (*slices, process_datasets(slices, Dictated((stone,)), ["seg"]).objects["seg"]):
+    for instance in (*slices, process_series(slices, Dictated((stone,)), ["seg"]).objects["seg"]):
         orthanc.store(instance)
     page = open_study(slices[0].StudyInstanceUID)
     pane, stones = page.locator(PANE), truth.mask.on(phantom.hu.shape)

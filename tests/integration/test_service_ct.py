@@ -40,7 +40,7 @@ def results(pacs, datasets):
 
 def assert_gave_the_plain_result(pacs, datasets):
     """Result UIDs derive from the voxels and the slices, so equal UIDs are the same result."""
-    plain = pipeline.process_datasets(datasets, Thresholder(), ("sc", "seg", "sr")).objects
+    plain = pipeline.process_series(datasets, Thresholder(), ("sc", "seg", "sr")).objects
     assert plain.keys() == {"sc", "sc-1", "sc-2", "seg", "sr"}
     stored = [each.SOPInstanceUID for each in results(pacs, datasets)]
     assert sorted(stored) == sorted(each.SOPInstanceUID for each in plain.values())

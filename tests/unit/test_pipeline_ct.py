@@ -15,7 +15,7 @@ from kubnode.imaging.ct.series import read_series
 from kubnode.imaging.ct.slices import describe
 from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.files import read_file
-from kubnode.pipeline import abandon, examine_series, process, process_datasets, skip
+from kubnode.pipeline import abandon, examine_series, process, process_series, skip
 from kubnode.results.origin import is_own_result, is_unedited_segmentation
 from tests.support.encodings import TRANSCODINGS, as_htj2k
 from tests.support.films import changed, radiograph, reread, save
@@ -37,7 +37,7 @@ def comments(result):
 
 @pytest.fixture(scope="module")
 def first():
-    return process_datasets(SLICES, MODEL)
+    return process_series(SLICES, MODEL)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_other_kinds_of_series_give_valid_objects(sent, tmp_path):
 
 
 def test_a_negative_gets_no_segmentation(tmp_path):
-    result = process_datasets(ct_series(range(100, 70, -3), ContrastBolusAgent="APPLIED"), MODEL)
+    result = process_series(ct_series(range(100, 70, -3), ContrastBolusAgent="APPLIED"), MODEL)
     assert set(result.objects) == {"sc", "sr"}
     assert comments(result).startswith("No stone detected in this series. This does not exclude a stone.")
     assert "The header names contrast, but the model saw none." in comments(result)
@@ -118,7 +118,7 @@ def test_a_classifier_says_stone_present_shows_its_key_slices_and_outlines_nothi
     model = Thresholder(
         (("stones", ()), ("key_slices", (KeySlice(5, 0.9), KeySlice(14, 0.7))), ("score", 0.9))
     )
-    result = process_datasets(SLICES, model)
+    result = process_series(SLICES, model)
     assert set(result.objects) == {"sc", "sc-1", "sc-2", "sr"}
     assert result.objects["sr"].SeriesDescription == "AI research: stone present"
     assert "does not outline" in comments(result)
@@ -191,13 +191,13 @@ def test_signed_scaled_and_padded_values_all_come_out_in_hounsfield_units(slices
     ids=lambda correction: next(iter(correction)),
 )
 def test_a_corrected_series_makes_a_new_result(correction, first, slices):
-    assert process_datasets([changed(one, **correction) for one in slices], MODEL, ()).key != first.key
+    assert process_series([changed(one, **correction) for one in slices], MODEL, ()).key != first.key
 
 
 def test_late_slices_give_a_new_result_that_says_which_one_it_replaces(first, tmp_path):
-    early = process_datasets(SLICES[:12], MODEL, ["sr"])
+    early = process_series(SLICES[:12], MODEL, ["sr"])
     earlier = EarlierResult(early.key, NOON, "1.2.3", frozenset({"sr"}))
-    late = process_datasets(SLICES, MODEL, replaces=[earlier, replace(earlier, key=first.key)])
+    late = process_series(SLICES, MODEL, replaces=[earlier, replace(earlier, key=first.key)])
     assert (uids(late), late.replaces) == (uids(first), (earlier,))
     assert late.objects["sc"].SeriesDescription == "AI research: 2 stones (revised)"
     assert "Replaces the result of 2025-01-02 12:00." in comments(late)
@@ -220,7 +220,7 @@ def test_another_patients_result_is_replaced_only_by_the_same_pixels_and_a_failu
 def test_a_contrast_phase_that_the_tags_hide_does_not_lose_the_plain_acquisition(in_one_file):
     plain = ct_series(range(0, -54, -3), AcquisitionNumber=1)
     contrast = ct_series(tissue_hu=CONTRAST_HU, AcquisitionNumber=2 if in_one_file else 1)
-    result = process_datasets([enhanced(contrast + plain)] if in_one_file else contrast + plain, MODEL, ())
+    result = process_series([enhanced(contrast + plain)] if in_one_file else contrast + plain, MODEL, ())
     assert (result.analysis.outcome, result.summary()["slices"]) == (Outcome.STONES, 18)
 
 
@@ -268,7 +268,7 @@ ELSEWHERE = Thresholder(
 def test_an_unanalysed_abdomen_gets_one_capture_and_other_parts_get_nothing(
     sent, model, outcome, cause, gets_capture, tmp_path
 ):
-    result = process_datasets(sent(), model)
+    result = process_series(sent(), model)
     assert (result.analysis.outcome, cause in result.analysis.reason) == (outcome, True)
     assert list(result.objects) == (["sc"] if gets_capture else [])
     if gets_capture:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubnode.imaging.ct.series import read_series
-from kubnode.pipeline import process_datasets
+from kubnode.pipeline import process_series
 from kubnode.results.overlay import keys, overview, style
 from kubnode.results.overlay.page import GUTTER
 from tests.support.films import changed, reread, save
@@ -54,7 +54,7 @@ def test_segments_outlines_and_sides_are_those_of_the_source(lie, tilt, roll, he
         random.Random(seed).shuffle(slices)
         slices = [changed(one, InstanceNumber=number) for number, one in enumerate(slices, 1)]
     sent = [enhanced(slices)] if in_one_file else random.Random(seed).sample(slices, len(slices))
-    result = process_datasets(sent, Thresholder(), ["seg", "sr"])
+    result = process_series(sent, Thresholder(), ["seg", "sr"])
 
     def source_of(instance_uid, frame):
         if in_one_file:
@@ -111,7 +111,7 @@ def test_the_volume_is_the_same_however_the_slices_are_stored(lie):
 @pytest.mark.parametrize("lie", [LIES[0], LIES[3], LIES[5]])
 def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_front_up(lie):
     slices = ct_series(UNEVEN[::-1], orientation=lie)
-    result = process_datasets(slices, Thresholder(), ["sc"])
+    result = process_series(slices, Thresholder(), ["sc"])
 
     def marks(picture):
         return np.argwhere((picture == style.STONE).all(axis=2))
@@ -138,7 +138,7 @@ def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_fron
 @pytest.mark.parametrize("lie", [LIES[0], LIES[3], LIES[5]])
 def test_dcmqi_reads_each_segment_into_its_place(lie, in_one_file, tmp_path):
     slices = ct_series(orientation=lie)
-    result = process_datasets([enhanced(slices)] if in_one_file else slices, Thresholder(), ["seg"])
+    result = process_series([enhanced(slices)] if in_one_file else slices, Thresholder(), ["seg"])
     path = save(result.objects["seg"], tmp_path / "seg.dcm")
     run(DCMQI, "--inputDICOM", path, "--outputDirectory", tmp_path, "--outputType", "nii")
     places = {}
