@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
 
@@ -16,7 +18,7 @@ from kubnode.network.link import Request
 from kubnode.network.negotiation import Context
 
 MIB = 2**20
-ROOM_CHECK_BYTES = 4 * MIB
+STRETCH_BYTES = 4 * MIB  # after each, room is checked and the disk is set to work
 
 
 def receive(request: Request, context: Context, desk: Desk, limit_mib: int) -> Path:
@@ -35,7 +37,7 @@ def receive(request: Request, context: Context, desk: Desk, limit_mib: int) -> P
     try:
         with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(file_header(context.sop_class, request.command.sop_instance_uid, syntax))
-            file.writelines(_within_limits(pieces, desk, limit_mib))
+            _write(file, pieces, desk, limit_mib)
     except BaseException:
         path.unlink(missing_ok=True)
         raise
@@ -54,15 +56,24 @@ def _inflated(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
         raise BadObject("The deflated data set is corrupt") from error
 
 
-def _within_limits(
-    pieces: Iterable[bytes | memoryview], desk: Desk, limit_mib: int
-) -> Iterator[bytes | memoryview]:
-    size = checked_at = 0
+def _write(file: BinaryIO, pieces: Iterable[bytes | memoryview], desk: Desk, limit_mib: int) -> None:
+    start = stretch = end = file.tell()
     for piece in pieces:
-        size += len(piece)
-        if size > limit_mib * MIB:
+        end += len(piece)
+        if end - start > limit_mib * MIB:
             raise BadObject(f"The object is larger than {limit_mib} MiB")
-        if size - checked_at >= ROOM_CHECK_BYTES:
+        if end - stretch >= STRETCH_BYTES:
             desk.check_room()
-            checked_at = size
-        yield piece
+            stretch = _write_behind(file, stretch)
+        file.write(piece)
+    _write_behind(file, stretch)
+
+
+def _write_behind(file: BinaryIO, start: int) -> int:
+    """Start the bytes from there on their way to the disk, so the fsync waits less. Returns their end."""
+    file.flush()
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # it is only advice
+            # Linux begins to write such pages, and keeps them in its cache as they are not yet clean.
+            os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+    return file.tell()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import socket
 import threading
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from kubnode.config import Config, ConfigError
 from kubnode.network import tls
 from kubnode.network.desk import Desk
 from kubnode.network.link import Link
+from kubnode.network.listening import why_not_listening
 from kubnode.network.reception import Reception, surviving
 from kubnode.network.slots import Slots
 from kubnode.network.transport import prepare
@@ -42,10 +42,7 @@ class Receiver(ThreadingTCPServer):
             self.address_family = address.address_family
             super().__init__(address.as_tuple, BaseRequestHandler)
         except OSError as error:
-            key = "port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "host"
-            raise ConfigError(
-                f"node.{key}: cannot listen on {node.host}:{node.port}: {error.strerror}"
-            ) from error
+            raise ConfigError(why_not_listening("node", node.host, node.port, error)) from error
 
     def start(self) -> None:
         self._thread.start()

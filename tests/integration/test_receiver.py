@@ -334,5 +334,5 @@ def test_stopping_cuts_a_caller_that_outstays_the_grace_and_tells_the_desk(desk)
 
 
 def test_a_port_in_use_is_named(desk):
-    with pytest.raises(ConfigError, match=rf"node\.port: cannot listen on 127\.0\.0\.1:{desk.port}"):
+    with pytest.raises(ConfigError, match=rf"node\.port: another program is using {desk.port}"):
         Receiver(lambda: desk.config, desk)
