@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from kubnode.cli.output import print_table, printable
-from kubnode.jobs.wording import counted, local_time
+from kubnode.jobs.wording import counted, json_time, local_time, stone_size
 
 if TYPE_CHECKING:
     from kubnode.jobs.records import Arriving, Job, Story
@@ -63,6 +62,8 @@ def arriving_line(study: Arriving) -> str:
 
 
 def print_story(story: Story) -> None:
+    from kubnode.jobs.timeline import timeline
+
     job, summary = story.job, story.job.summary or {}
     callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in story.images)
     model = summary.get("model")
@@ -96,11 +97,15 @@ def print_story(story: Story) -> None:
         for each in job.deliveries
     ]
     _section(("TO", "RESULT", "STATE", "SOP INSTANCE UID", ""), deliveries)
-    names = {None: "job"} | {each.id: f"{each.kind} to {each.peer}" for each in job.deliveries}
     events = [
-        (local_time(each.at), names[each.delivery_id], each.state, each.reason or "") for each in story.events
+        (local_time(times[0]), step.subject, step.state, f"{_repeats(times)} {step.reason or ''}".strip())
+        for step, times in timeline(story)
     ]
     _section(("TIME", "WHAT", "BECAME", ""), events)
+
+
+def _repeats(times: Sequence[float]) -> str:
+    return f"{len(times)} times, until {local_time(times[-1])}." if times[1:] else ""
 
 
 def _section(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -131,7 +136,7 @@ def _size(stone: dict[str, Any]) -> str | None:
     volume = (
         f", {stone['volume_mm3']:.0f} mm3, up to {stone['max_hu']:.0f} HU" if stone.get("volume_mm3") else ""
     )
-    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:g} mm{volume}"
+    return stone_size(stone) + volume
 
 
 def _delivery(job: Job) -> str | None:
@@ -150,6 +155,4 @@ def _shortened(text: str | None) -> str | None:
 
 
 def _value(key: str, value: Any) -> Any:
-    if value is not None and (key == "at" or key.endswith("_at")):
-        return datetime.fromtimestamp(value, UTC).isoformat(timespec="milliseconds")
-    return value
+    return json_time(value) if key == "at" or key.endswith("_at") else value
