@@ -65,10 +65,8 @@ def root(
 
 
 def main() -> None:
-    if sys.argv[1:2] == [
-        "jobs"
-    ]:  # it holds no pixels, and a tenth of its time went to collecting its imports
-        gc.set_threshold(500_000)
+    if sys.argv[1:2] == ["jobs"]:
+        gc.set_threshold(500_000)  # it holds no pixels, and collecting its imports is a tenth of its time
     try:
         app(prog_name="kubnode")
     finally:

@@ -4,13 +4,19 @@ import os
 import signal
 import threading
 import time
-from typing import Annotated
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.settings import ConfigOption, load_settings
+from kubnode.cli.settings import ConfigOption, config_errors, load_settings
+from kubnode.service.loading import loading
 from kubnode.service.roles import Role
+
+if TYPE_CHECKING:
+    from kubnode.config import ModelSettings
+    from kubnode.service.analyst import Analyst
 
 RolesOption = Annotated[
     list[Role] | None,
@@ -25,19 +31,29 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
-    settings, roles = load_settings(config), role or list(Role)
-    from kubnode.config import ConfigError
-    from kubnode.service.logs import configure_logging
-    from kubnode.service.node import running_node
+    with config_errors(), ExitStack() as stack:
+        with loading():
+            settings, roles = load_settings(config), role or list(Role)
+            analyst = _spawn_analyst(stack, settings.model) if Role.WORKER in roles else None
+            # These are imported while the child loads the models.
+            from kubnode.service.logs import configure_logging
+            from kubnode.service.node import running_node
 
-    configure_logging(as_json=settings.node.log_format == "json")
-    try:
-        with running_node(settings, roles) as node:
-            from kubnode.console.server import serving  # only now, so that no caller waits for the import
+        configure_logging(as_json=settings.node.log_format == "json")
+        node = stack.enter_context(running_node(settings, roles, analyst))
+        from kubnode.console.server import serving  # only now, so that no caller waits for the import
 
-            with serving(node.config, node.store, pages=Role.CONSOLE in roles, faults=node.faults):
-                # A signal that another thread catches is handled only when this one wakes.
-                while not stop.is_set():
-                    time.sleep(0.1)
-    except ConfigError as error:
-        fail(str(error))
+        with serving(node.config, node.store, pages=Role.CONSOLE in roles, faults=node.faults):
+            # A signal that another thread catches is handled only when this one wakes.
+            while not stop.is_set():
+                time.sleep(0.1)
+
+
+def _spawn_analyst(stack: ExitStack, settings: "ModelSettings") -> "Analyst":
+    from kubnode.service.analyst import Analyst
+    from kubnode.service.child import load_configured
+
+    analyst = Analyst(partial(load_configured, settings), settings.device)
+    stack.callback(analyst.close)
+    analyst.spawn()
+    return analyst

@@ -16,7 +16,7 @@ from kubnode.jobs import processes
 from kubnode.jobs.store import DatabaseAway, Store, open_store, unusable
 from kubnode.network.receiver import Receiver
 from kubnode.service.analyst import Analyst
-from kubnode.service.child import NoModel, load_configured
+from kubnode.service.child import NoModel
 from kubnode.service.dispatch import Dispatch
 from kubnode.service.gathering import Gatherer
 from kubnode.service.housekeeping import housekeeping
@@ -67,16 +67,15 @@ class Node:
 
 
 @contextmanager
-def running_node(
-    config: Config, roles: Collection[Role] = tuple(Role), analyst: Analyst | None = None
-) -> Iterator[Node]:
-    """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot."""
+def running_node(config: Config, roles: Collection[Role], analyst: Analyst | None) -> Iterator[Node]:
+    """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot.
+
+    The worker's role needs the analyst, whose child may be loading already.
+    """
     with ExitStack() as stack:
-        analyst = analyst or Analyst(partial(load_configured, config.model), config.model.device)
         analyst = analyst if Role.WORKER in roles else None
         if analyst:
             stack.callback(analyst.close)
-            analyst.spawn()  # the models load while the rest is made ready
         store = _open_when_there(stack, config)
         node = Node(LiveConfig(config), store, _process(config, roles, store), analyst)
         try:
