@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kubnode.cli.errors import fail
+from kubnode.service.loading import loading
 
 
 def analyze(
@@ -23,11 +24,15 @@ def analyze(
     ] = None,
 ) -> None:
     """Find stones in files, with no server. Writes DICOM results, overlay pictures and findings.json."""
-    from kubnode.analysis.bundle import BundleError
-    from kubnode.analysis.model import load_models_with
-    from kubnode.cli.batch import FINDINGS, analyse_jobs
-    from kubnode.cli.inputs import find_inputs, plan_jobs
-    from kubnode.results.wording import RESEARCH_USE
+    with loading():
+        from kubnode.analysis.bundle import BundleError
+        from kubnode.analysis.model import load_models_with
+        from kubnode.cli.batch import FINDINGS, analyse_jobs
+        from kubnode.cli.inputs import find_inputs, plan_jobs
+        from kubnode.pipeline import warm_up
+        from kubnode.results.wording import RESEARCH_USE
+
+        warm_up()
 
     try:
         inputs = find_inputs(paths)
