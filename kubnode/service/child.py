@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from kubnode.config import ModelSettings
 from kubnode.jobs.report import Earlier, Report
 from kubnode.jobs.spool import make_durable, make_private_folder, result_file
+from kubnode.service.loading import loading
 from kubnode.service.logs import locate
 from kubnode.workers import silence_libraries
 
@@ -84,15 +85,16 @@ def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
         signal.signal(stop, signal.SIG_IGN)
     silence_libraries()
     with suppress(EOFError, ConnectionError):  # the parent has gone
-        try:
-            models = load()
-        except NoModel as error:
-            parent.send(error)
-            return
-        from kubnode.analysis.runtime import unused_gpu
-        from kubnode.pipeline import warm_up
+        with loading():
+            try:
+                models = load()
+            except NoModel as error:
+                parent.send(error)
+                return
+            from kubnode.analysis.runtime import unused_gpu
+            from kubnode.pipeline import warm_up
 
-        warm_up()
+            warm_up()
         names = {"kub": _named(models.kub.identity), "ct": _named(models.ct.identity)}
         parent.send(Ready(names, models.kub.device, unused_gpu(models.kub.device, device_setting)))
         while True:
