@@ -25,7 +25,7 @@ from kubnode.analysis.sliding_window import cut, prepare
 from kubnode.analysis.survey import Survey, survey
 from kubnode.imaging.radiograph import read_radiograph
 from kubnode.phantom.kub import make_phantom
-from kubnode.training.paper.settings import CLAHE_LIMIT, SPACING_MM, STRIDE_PX, WINDOW_PX
+from training.paper.settings import CLAHE_LIMIT, SPACING_MM, STRIDE_PX, WINDOW_PX
 
 CLASSIFIED, OUTLINED, BATCH = 1500, 12, 50
 PAPER = SlidingWindowSettings(
@@ -35,7 +35,7 @@ PAPER = SlidingWindowSettings(
 
 def paper_pipeline() -> Callable[[Survey], None]:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    from kubnode.training.paper import networks
+    from training.paper import networks
 
     classifier = networks.classifier("inception_resnet_v2", WINDOW_PX)
     segmenter = networks.segmenter("resnet34", WINDOW_PX)

@@ -17,13 +17,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.report import report
-from kubnode.training import labels
-from kubnode.training.feed import Batch, Batches
-from kubnode.training.fit import fit
-from kubnode.training.kub import corpus, networks, stages
-from kubnode.training.kub.samples import StoneBatches
-from kubnode.training.kub.settings import Settings
 from tests.support.public_phantoms import write_public_phantoms
+from training import labels
+from training.feed import Batch, Batches
+from training.fit import fit
+from training.kub import corpus, networks, stages
+from training.kub.samples import StoneBatches
+from training.kub.settings import Settings
 
 WARM_UP = 20
 FILMS = 20

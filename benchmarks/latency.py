@@ -114,7 +114,7 @@ def main() -> None:
         running_node(pacs.port, Path(folder) / "node.log") as node,
     ):
         plain, few = partial(plain_store, pacs), partial(films, options.compressed)
-        cases = [
+        cases: list[tuple[str, Iterable[Dataset], Callable[[Dataset], float]]] = [
             ("Uncompressed", films(options.films), plain),
             ("Uncompressed", films(options.films, SMALL_MM), plain),
             ("JPEG lossless", map(partial(by_dcmtk, "dcmcjpeg"), few()), decoder_alone),
