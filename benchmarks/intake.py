@@ -23,6 +23,7 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from benchmarks.ct import write_series
+from benchmarks.environment import forget_site_settings
 from benchmarks.report import report
 from kubnode.demo.run import save_series
 from kubnode.phantom.kub import make_phantom
@@ -81,6 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=3)
     runs = parser.parse_args().runs
+    forget_site_settings()
     os.environ["TCP_NODELAY"] = "1"
     timed = defaultdict(list)
     with TemporaryDirectory() as folder:

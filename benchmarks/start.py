@@ -12,11 +12,13 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
+from benchmarks.environment import forget_site_settings
 from benchmarks.report import report
 from kubnode.phantom.kub import make_phantom
 from tests.support.node import Node
@@ -55,12 +57,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=5)
     runs = parser.parse_args().runs
+    forget_site_settings()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     rows = []
     with TemporaryDirectory() as name:
         film = Path(name, "film.dcm")
         make_phantom(spacing_mm=0.1).dataset().save_as(film, enforce_file_format=True)
-        starts = {
+        starts: dict[str, Callable[[Path], float]] = {
             "`kubnode --help`": partial(to_its_end, ["--help"]),
             "`kubnode serve`, to its first C-ECHO": to_first_echo,
             "`kubnode analyze` of one film": partial(to_its_end, ["analyze", str(film), "--out", "out"]),
