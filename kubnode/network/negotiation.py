@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from pydicom import uid
 from pydicom.uid import UID
@@ -34,7 +34,6 @@ ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
 _CALLED, _CALLING, _FIRST_ITEM = slice(4, 20), slice(20, 36), 68
 _CONTEXT_ITEM = 0x20
 _UNPARSABLE = (*tags.MALFORMED, AssertionError)  # pynetdicom checks lengths with `assert`
-_decodable_syntaxes = cache(decodable_syntaxes)
 _one_at_a_time = threading.Lock()  # so that callers who come together share one answer
 
 
@@ -114,7 +113,7 @@ def _proposed(request: bytes) -> Iterator[PresentationContext]:
 def _answer(context: PresentationContext) -> PresentationContext:
     offered = context.transfer_syntax
     if context.abstract_syntax in KEPT_CLASSES:
-        offered = [syntax for syntax in offered if syntax in _decodable_syntaxes()]
+        offered = [syntax for syntax in offered if syntax in decodable_syntaxes()]
     if context.abstract_syntax is None or not _is_served(context.abstract_syntax):
         context.result = CLASS_NOT_SUPPORTED
     else:
