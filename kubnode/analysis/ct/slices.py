@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from kubnode.analysis.ct.view import CELL_PX, FRAME_PX, FRAME_SPACING_MM, Map, frame_centre, rescale
+from kubnode.analysis.ct.view import CELL_PX, FRAME_PX, FRAME_SPACING_MM, Map, brighten, frame_centre, rescale
 from kubnode.analysis.detector import Candidate, candidates
 from kubnode.analysis.filters import Image, as_image, resize
 
@@ -53,7 +53,7 @@ class SliceNetwork:
     def detect(self, pixels: NDArray[np.uint8], spacing_mm: float | None = None) -> list[Candidate]:
         """Everything that it outlines on one axial slice in an abdominal window, whatever the score."""
         spacing_mm = spacing_mm or USUAL_FIELD_MM / max(pixels.shape)
-        image = as_image(pixels / 255)
+        image = brighten(as_image(pixels / 255))
         coarse = rescale(image, (spacing_mm, spacing_mm))
         centre = np.array([frame_centre(coarse, FRAME_SPACING_MM)])
         places = read_anatomy(self.anatomy, coarse[None], centre)[0, ..., Map.STONE]

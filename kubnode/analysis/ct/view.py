@@ -17,6 +17,7 @@ FRAME_SPACING_MM = 2.0
 CELL_PX = 2  # the anatomy network's maps are this much coarser than its frame
 LEVEL_UNIT_MM = 100.0
 SOFT_TISSUE = 0.2  # a grey between fat and water in any abdominal window
+DARKEST_ORGANS = 0.33  # their grey in the darkest window that the networks know well
 BEHIND_MM = 12.0  # the urinary tract lies this far behind the middle of the body
 
 
@@ -35,6 +36,15 @@ class Map(IntEnum):
 def window(hu: NDArray[Any]) -> Image:
     low, high = WINDOW_HU
     return np.clip((as_image(hu) - low) / (high - low), 0, 1)
+
+
+def brighten(picture: Image) -> Image:
+    """For a slice that comes in a window of its own: lifts dark organs, and keeps black and white."""
+    tissue = picture[(picture > 0.04) & (picture < 0.9)]
+    organs = float(np.quantile(tissue, 0.7)) if len(tissue) else 1.0
+    if organs >= DARKEST_ORGANS:
+        return picture
+    return as_image(np.interp(picture, (0, organs, 1), (0, DARKEST_ORGANS, 1)))
 
 
 def frame_centre(image: Image, spacing_mm: float) -> tuple[float, float]:
