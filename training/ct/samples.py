@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 SHARES = (0.28, 0.10, 0.09, 0.14, 0.28, 0.11)
 KIDNEY_LEVEL_MM, KIDNEY_LEVEL_SLACK_MM, LEVEL_SLACK_MM = -110.0, 55.0, 4.0
 PATCH_PX = 32
+LARGE_STONE_PX = 30
 
 
 class AnatomyBatches:
@@ -142,6 +143,10 @@ class OutlineBatches:
         pair = np.dstack([pixels[rows, columns] / 255, np.unpackbits(packed[rows], axis=1)[:, columns]])
         pair = np.rot90(pair[:: rng.choice((-1, 1))], int(rng.integers(4)))
         image = as_image(pair[..., 0] ** np.exp(rng.normal(0, 0.12)))
+        # In a wide window a stone is grey. A small one would then look like a vessel, so it stays white.
+        if not 0 < pair[..., 1].sum() < LARGE_STONE_PX and rng.random() < 0.4:
+            mottle = resize(rng.standard_normal((6, 6), dtype=np.float32), (PATCH_PX, PATCH_PX))
+            image = as_image(np.clip(image * (rng.uniform(0.6, 1) + 0.06 * mottle), 0, 1))
         if rng.random() < 0.3:
             noise = blur(rng.standard_normal(image.shape, dtype=np.float32), 0.6) * rng.uniform(0, 0.16)
             image = np.clip(image + noise * (image < 0.95), 0, 1)
