@@ -19,7 +19,6 @@ PLACE_UNIT_MM = 100.0  # the network gives places in these
 LEAST_SURE_OF_UP = 0.4
 LEAST_SURE_TO_TURN = 0.65
 MOST_BENT_MM = 17.0
-SCOLIOSIS_ALLOWANCE = 1.0  # in logits
 
 
 class View(StrEnum):
@@ -31,6 +30,11 @@ class View(StrEnum):
     CONTRAST = "contrast"
     INFANT = "infant"
     INVERTED = "inverted"
+
+
+# In logits, for a film whose map is orderly. A twisted spine looks lateral too, but a true lateral view makes
+# no such map. A large staghorn looks like contrast, which is far commoner in training than among real films.
+ALLOWANCES = {View.LATERAL: 1.0, View.CONTRAST: 1.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +91,7 @@ def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> Anato
     doubtful = not (sure_of_up and orderly)
     logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
     if not doubtful:
-        # A twisted spine looks lateral too, but a true lateral view makes no such map.
-        logits[list(View).index(View.LATERAL)] -= SCOLIOSIS_ALLOWANCE
+        logits -= [ALLOWANCES.get(view, 0) for view in View]
     return Anatomy(list(View)[int(np.argmax(logits))], upright, plane + blur(bends, 1.0), doubtful)
 
 

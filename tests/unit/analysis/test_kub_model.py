@@ -159,12 +159,13 @@ def test_what_cannot_be_judged_is_skipped_with_a_reason(view):
 
 
 @pytest.mark.parametrize(("lead", "outcome"), [(0.5, Outcome.STONES), (3, Outcome.SKIPPED)])
-def test_a_twisted_spine_with_an_orderly_map_is_analysed_unless_it_is_plainly_lateral(lead, outcome):
-    def twisted(batch):
+@pytest.mark.parametrize("view", [View.LATERAL, View.CONTRAST])
+def test_a_film_with_an_orderly_map_is_analysed_unless_it_is_plainly_lateral_or_contrast(view, lead, outcome):
+    def leaning(batch):
         places, views, turns = DrawnAnatomy()(batch)
-        return [places, views + (9 + lead) * (np.array(list(View)) == View.LATERAL), turns]
+        return [places, views + (9 + lead) * (np.array(list(View)) == view), turns]
 
-    assert analyze(drawing((-80, -120)), twisted).outcome is outcome
+    assert analyze(drawing((-80, -120)), leaning).outcome is outcome
 
 
 def test_a_thumbnail_is_too_coarse_to_be_called_negative():
