@@ -161,4 +161,4 @@ def _open_series(draft: Draft[SeriesCase]) -> Checked[SeriesCase]:
         return Checked(case, None, [])
     sizes = [int(np.count_nonzero(stone.mask.voxels)) for stone in case.stones(volume)]
     case = replace(case, label=settled_label(draft, sizes), fingerprint=series_fingerprint(volume))
-    return Checked(case, hashlib.sha256(np.ascontiguousarray(volume.hu)).digest(), sizes)
+    return Checked(case, hashlib.sha256(np.ascontiguousarray(volume.hu).data).digest(), sizes)
