@@ -18,6 +18,8 @@ from .feed import Batch, Batches, Feed, open_feed
 if TYPE_CHECKING:
     import keras
 
+STEPS_BETWEEN_CHECKPOINTS = 250
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -84,6 +86,12 @@ def fit(
     model.optimizer = optimizer
     run.finish(history)
     return Fitted(run.weights, history)
+
+
+def in_epochs(steps: int) -> tuple[int, int]:
+    """For a run that is sized in steps: how many epochs, and the steps in each."""
+    epochs = max(1, round(steps / STEPS_BETWEEN_CHECKPOINTS))
+    return epochs, steps // epochs
 
 
 class Reused:

@@ -13,7 +13,7 @@ import numpy as np
 from kubnode.findings import Volume
 
 from ..feed import Batches
-from ..fit import fit
+from ..fit import fit, in_epochs
 from ..layers import optimiser
 from . import corpus, networks
 from .corpus import PublicSlice
@@ -22,7 +22,6 @@ from .settings import Settings
 
 RATE = 4e-3
 PHANTOMS = 4
-STEPS_PER_EPOCH = 250  # between checkpoints
 
 
 def train_anatomy(slices: list[PublicSlice], series: Volume, settings: Settings, work: Path) -> Path:
@@ -69,13 +68,13 @@ def _fit(
         model.compile(optimiser(RATE, steps, muon=True), loss)
         return model
 
-    epochs = max(1, round(steps / STEPS_PER_EPOCH))
+    epochs, steps_per_epoch = in_epochs(steps)
     names = hashlib.sha256(repr([item.name for item in slices]).encode()).hexdigest()[:12]
     return fit(
         build,
         batches,
         epochs=epochs,
-        steps_per_epoch=steps // epochs,
+        steps_per_epoch=steps_per_epoch,
         seed=settings.seed,
         work=work,
         workers=settings.workers,

@@ -13,7 +13,7 @@ from kubnode.analysis.bundle import DenseSettings
 from kubnode.analysis.dense import Dense
 
 from ..feed import Batches
-from ..fit import fit
+from ..fit import fit, in_epochs
 from . import views
 from .corpus import TrainingFilm
 from .decoys import with_decoys
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 DETECTOR = DenseSettings(spacing_mm=0.5, clahe_limit=2.0)
 ANATOMY_RATE = 1e-3
-STEPS_PER_EPOCH = 250  # between checkpoints
 
 
 def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path) -> Path:
@@ -100,13 +99,13 @@ def _fit(
     work: Path,
     parent: str | None = None,
 ) -> Path:
-    epochs = max(1, round(steps / STEPS_PER_EPOCH))
+    epochs, steps_per_epoch = in_epochs(steps)
     data = hashlib.sha256(repr([(film.fingerprint, film.shape, film.stones) for film in films]).encode())
     return fit(
         build,
         batches,
         epochs=epochs,
-        steps_per_epoch=steps // epochs,
+        steps_per_epoch=steps_per_epoch,
         seed=settings.seed,
         work=work,
         workers=settings.workers,
