@@ -1,6 +1,6 @@
 """How fast each page of the console, and `kubnode jobs list`, answers with a long history.
 
-    python benchmarks/console.py [--jobs 100000] [--database URL]
+    python -m benchmarks.console [--jobs 100000] [--database URL]
 
 The jobs span 30 days and none is purged. The older third are a silent trial; of the rest, 1% each have
 failed, been replaced or been refused, and the newest 1% wait for a peer that is down. Every job carries the
@@ -29,6 +29,7 @@ from urllib.parse import urlencode
 
 from sqlalchemy import Table, insert, text
 
+from benchmarks.environment import forget_site_settings
 from kubnode.analysis.model import load_models
 from kubnode.cli import app
 from kubnode.config import load_config
@@ -178,8 +179,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--database", metavar="URL", help="default: SQLite")
     asked = parser.parse_args()
-    for name in [name for name in os.environ if name.upper().startswith("KUBNODE_")]:
-        del os.environ[name]  # a site's own would point this at its database
+    forget_site_settings()
     with TemporaryDirectory() as folder:
         file = Path(folder) / "kubnode.toml"
         file.write_text(CONFIG + (f"database = {json.dumps(asked.database)}" if asked.database else ""))
