@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import islice
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -21,6 +22,7 @@ _META_GROUP, _TRANSFER_SYNTAX = 0x0002, 0x00020010
 _MOST_META_ELEMENTS = 1000
 _BULK_BYTES = 2**26  # a larger value stays on disk until it is used, and so until its size has been checked
 _LAZY_BYTES = 2**12
+_COPIED_BYTES = 2**20
 _PIXEL_GROUPS = (0x0028, 0x7FE0)
 
 
@@ -64,8 +66,10 @@ def read_file(path: Path, *, header_only: bool = False, defer_bytes: int = _BULK
         raise Unreadable(f"The file cannot be opened: {error.strerror}.") from error
     try:
         with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-            _check_limits(content, header_only)
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=header_only, defer_size=defer_bytes)
+            end = _check_limits(content, header_only)
+            # On a file pydicom makes a system call for each element, and at each the threads change places.
+            source = BytesIO(content[:end]) if end and end <= _COPIED_BYTES else path
+        dataset = pydicom.dcmread(source, force=True, stop_before_pixels=header_only, defer_size=defer_bytes)
         if not dataset:
             # pydicom drops all that it has read when compressed pixels end early. The header still says
             # whose film it was.
@@ -77,14 +81,16 @@ def read_file(path: Path, *, header_only: bool = False, defer_bytes: int = _BULK
     return dataset
 
 
-def _check_limits(content: Content, header_only: bool) -> None:
+def _check_limits(content: Content, header_only: bool) -> int | None:
+    """With `header_only`, returns where in the file the pixels start, if that is known."""
     if len(content) > MAX_FILE_BYTES:
         raise Unreadable(f"The file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
     start, syntax = _find_data_set(content)
     if syntax == uid.DeflatedExplicitVRLittleEndian:
-        content, start = _inflate(content, start), 0
+        check_structure(_inflate(content, start), 0, little_endian=True, header_only=header_only)
+        return None
     big_endian = syntax == uid.ExplicitVRBigEndian if syntax else content[start : start + 2] == b"\x00\x08"
-    check_structure(content, start, little_endian=not big_endian, header_only=header_only)
+    return check_structure(content, start, little_endian=not big_endian, header_only=header_only)
 
 
 def _find_data_set(content: Content) -> tuple[int, str]:

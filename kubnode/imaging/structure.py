@@ -40,11 +40,12 @@ class _Container(NamedTuple):
     opaque: bool = False  # its items are compressed pixels
 
 
-def check_structure(content: Content, start: int, *, little_endian: bool, header_only: bool) -> None:
+def check_structure(content: Content, start: int, *, little_endian: bool, header_only: bool) -> int | None:
+    """With `header_only` it stops at the pixels, and returns where they start."""
     items = 0
-    for count, (tag, _, length, depth) in enumerate(walk(content, start, little_endian=little_endian), 1):
+    for count, (tag, at, length, depth) in enumerate(walk(content, start, little_endian=little_endian), 1):
         if header_only and tag == PIXEL_DATA and not depth:
-            return
+            return at
         items += tag == _ITEM
         if depth > MAX_NESTING:
             raise Unreadable(f"The file's sequences are nested too deeply; the limit is {MAX_NESTING}.")
@@ -59,6 +60,7 @@ def check_structure(content: Content, start: int, *, little_endian: bool, header
         ):
             name = dictionary_keyword(tag)
             raise Unreadable(f"The file's {name} has {length:,} bytes; the limit is {MAX_TEXT_BYTES:,}.")
+    return None
 
 
 def walk(content: Content, at: int, *, little_endian: bool = True) -> Iterator[Element]:

@@ -46,7 +46,13 @@ def test_jobs_are_listed_by_any_name_and_in_bulk(kubnode, store, listed):
 
 def test_show_tells_the_whole_story(kubnode, store):
     printed = kubnode("jobs show ACC-2")
-    for fact in (SUBJECT.patient_name, "1 image from PACS at 127.0.0.1", "two.seg", "2 objects for pacs", "No room."):
+    for fact in (
+        SUBJECT.patient_name,
+        "1 image from PACS at 127.0.0.1",
+        "two.seg",
+        "2 objects for pacs",
+        "No room.",
+    ):
         assert fact in printed
     [story] = json.loads(kubnode("jobs show 2 --json"))
     assert story["events"][-1]["state"] == "refused" and story["images"][0]["calling_ae"] == "PACS"
