@@ -19,6 +19,8 @@ PLACE_UNIT_MM = 100.0  # the network gives places in these
 LEAST_SURE_OF_UP = 0.4
 LEAST_SURE_TO_TURN = 0.65
 MOST_BENT_MM = 17.0
+SCOLIOSIS_ALLOWANCE = 1.0  # in logits
+CONTRAST_ALLOWANCE = 1.5
 
 
 class View(StrEnum):
@@ -30,11 +32,6 @@ class View(StrEnum):
     CONTRAST = "contrast"
     INFANT = "infant"
     INVERTED = "inverted"
-
-
-# In logits, for a film whose map is orderly. A twisted spine looks lateral too, but a true lateral view makes
-# no such map. A large staghorn looks like contrast, which is far commoner in training than among real films.
-ALLOWANCES = {View.LATERAL: 1.0, View.CONTRAST: 1.5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +87,11 @@ def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> Anato
     orderly = np.median(np.linalg.norm(bends, axis=2)) <= MOST_BENT_MM
     doubtful = not (sure_of_up and orderly)
     logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
+    # Contrast is far commoner in training than among real films, and a staghorn or teeth can look like it.
+    logits[list(View).index(View.CONTRAST)] -= CONTRAST_ALLOWANCE
     if not doubtful:
-        logits -= [ALLOWANCES.get(view, 0) for view in View]
+        # A twisted spine looks lateral too, but a true lateral view makes no such map.
+        logits[list(View).index(View.LATERAL)] -= SCOLIOSIS_ALLOWANCE
     return Anatomy(list(View)[int(np.argmax(logits))], upright, plane + blur(bends, 1.0), doubtful)
 
 
