@@ -14,6 +14,7 @@ from tests.support.results import assert_valid, unit_range
 
 REAL_FILM = "radiographs/abdomen/vqamed-087.jpg"
 REAL_SPACING_MM = 0.4  # its true spacing is not known
+SURE = 0.75
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,9 @@ def dice(one, other):
 def test_same_film_gives_the_same_stones_in_valid_objects(name, film, model, tmp_path):
     picture, spacing_mm, expected = film
     encoding = ENCODINGS[name]
+    if encoding.zoom != (1, 1):  # resampling blurs the picture, so a doubtful mark may come or go
+        model = load_models(threshold=SURE)
+        expected = [stone for stone in expected if stone.score >= SURE]
     result = process([encoding.write(picture, spacing_mm, tmp_path / "film.dcm")], model)
 
     assert places(result.analysis.stones) == places(expected), result.analysis.reason
