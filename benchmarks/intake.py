@@ -80,7 +80,7 @@ def one_round(loads: dict[str, list[Path]], associations: int) -> Iterator[tuple
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     runs = parser.parse_args().runs
     forget_site_settings()
     os.environ["TCP_NODELAY"] = "1"
