@@ -63,6 +63,8 @@ def _in_a_pool(function: Callable[[Item], Made], items: Sequence[Item], workers:
 
 
 def _start_worker() -> None:
+    # The parent may ignore it, and a pool that has lost one worker ends the others with it.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     follow_parent()
     silence_libraries()
 

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 
 import pytest
 
@@ -46,6 +47,19 @@ def test_what_a_dead_worker_leaves_is_done_by_the_caller(eager):
     made = list(map_shared(signed_at_home_only, range(40)))
     assert [number for number, _ in made] == list(range(40))
     assert made[20][1] == os.getpid()
+
+
+def ignores_sigterm(_):
+    return signal.getsignal(signal.SIGTERM) is signal.SIG_IGN
+
+
+def test_workers_can_be_ended_although_their_parent_ignores_sigterm(eager):
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        first, *_, last = map_shared(ignores_sigterm, range(20))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert (first, last) == (True, False)
 
 
 def test_where_no_process_can_start_the_caller_does_it_all(eager, monkeypatch):
