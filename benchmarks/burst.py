@@ -33,7 +33,6 @@ def has_stored(pacs: Pacs, films: int) -> bool:
 
 def burst(files: list[Path], count: int, folder: Path) -> list[object]:
     with closing(Pacs(folder)) as pacs, running_node(pacs.port, folder / "node.log") as node:
-        node.wait_until(lambda: "model loaded" in node.log.read_text(), "load its models")
         address = ["-aet", AE_TITLE, "-aec", node.settings.ae_title, HOST, str(node.settings.port)]
         sent = [files[number % len(files)] for number in range(count)]
         started = time.perf_counter()

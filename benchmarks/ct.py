@@ -13,7 +13,6 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -24,6 +23,7 @@ from typing import Any, NamedTuple
 
 from pydicom import dcmread, uid
 
+from benchmarks.command import run_kubnode
 from benchmarks.memory import peak_mb
 from benchmarks.report import report
 from kubnode.demo.node import QUIET_S, running_node
@@ -58,20 +58,13 @@ def compress(syntax: str, file: Path) -> None:
 
 
 def through_analyze(series: Path, out: Path) -> Run:
-    command = [sys.executable, "-m", "kubnode", "analyze", str(series), "--out", str(out)]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=out.parent) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status:
-        raise SystemExit("kubnode analyze failed")
+    cost = run_kubnode(["analyze", str(series), "--out", str(out)], out.parent)
     [summary] = json.loads((out / "findings.json").read_text())
-    return Run(seconds, usage.ru_maxrss * 1024 / 1e6, stones_in(summary))
+    return Run(*cost, stones_in(summary))
 
 
 def through_the_node(files: list[Path], syntax: str, log: Path) -> Run:
     with running_pacs() as pacs, running_node(pacs.port, log) as node:
-        node.wait_until(lambda: "model loaded" in log.read_text(), "load its models")
         address = ["-aet", AE_TITLE, "-aec", node.settings.ae_title, HOST, str(node.settings.port)]
         command = [program("storescu"), "--required", SYNTAXES[syntax], *address, *files]
         subprocess.run(command, check=True, env=os.environ | {"TCP_NODELAY": "1"})

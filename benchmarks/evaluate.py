@@ -7,16 +7,13 @@ own patient.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 
+from benchmarks.command import run_kubnode
 from benchmarks.report import report
 from kubnode.phantom.kub import make_phantom
 
@@ -43,14 +40,8 @@ def write_dataset(count: int, folder: Path) -> None:
 def evaluate(count: int) -> list[object]:
     with TemporaryDirectory() as folder:
         write_dataset(count, Path(folder) / "films")
-        command = [sys.executable, "-m", "kubnode", "evaluate", "--data", "films", "--out", "report"]
-        started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    if status:
-        raise SystemExit("kubnode evaluate failed")
-    return [count, f"{seconds:.0f}", f"{1000 * seconds / count:.0f}", f"{usage.ru_maxrss * 1024 / 1e6:.0f}"]
+        seconds, peak_mb = run_kubnode(["evaluate", "--data", "films", "--out", "report"], Path(folder))
+    return [count, f"{seconds:.0f}", f"{1000 * seconds / count:.0f}", f"{peak_mb:.0f}"]
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ import argparse
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
+from benchmarks.command import run_kubnode
 from benchmarks.environment import forget_site_settings
 from benchmarks.report import report
 from kubnode.phantom.kub import make_phantom
@@ -27,11 +27,7 @@ POLL_S = 0.01
 
 
 def to_its_end(words: list[str], folder: Path) -> float:
-    started = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "kubnode", *words], check=True, stdout=subprocess.DEVNULL, cwd=folder
-    )
-    return time.perf_counter() - started
+    return run_kubnode(words, folder).seconds
 
 
 def to_first_echo(folder: Path) -> float:
