@@ -202,6 +202,7 @@ class Analysis:
     score: float | None = None  # a classifier's, for the whole series
     extent: Extent | None = None  # for CT; the pipeline sets this, and what it replaces
     replaces: tuple[EarlierResult, ...] = ()
+    size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
 
     @property
     def film_stones(self) -> tuple[Stone, ...]:
