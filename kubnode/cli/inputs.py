@@ -47,8 +47,8 @@ def plan_jobs(paths: Sequence[Path]) -> list[Job]:
         jobs.append(Job((path,)))
     for study in studies.values():
         for choice in choose(part.instance for part in study.values()):
-            uids = set(choice.uids)
-            parts = {path: part for path, part in study.items() if part.instance.uid in uids}
+            keys = set(choice.keys)
+            parts = {path: part for path, part in study.items() if part.instance.key in keys}
             jobs.append(Job(tuple(parts), choice, tuple(parts.values())))
     order = {path: at for at, path in enumerate(paths)}
     return sorted(jobs, key=lambda job: order[job.files[0]])

@@ -11,6 +11,7 @@ from pydicom import Dataset
 from kubnode.findings import Extent, SideBasis, SizeBasis
 from kubnode.imaging.ct.choose import Choice
 from kubnode.imaging.ct.series import Part, Parts, Source
+from kubnode.imaging.ct.slices import InstanceKey
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.scope import age_objection
@@ -51,22 +52,22 @@ def unseen_parts(
     choice = _foremost(parts)
     due = due and len(parts.owners) == 1
     if choice.stacks:
-        return _unseen(parts, choice.stacks[0].uids, _extent(choice.stacks[0]), error, model, due)
-    members = [parts.instances[uid] for uid in choice.uids]
+        return _unseen(parts, choice.stacks[0].keys, _extent(choice.stacks[0]), error, model, due)
+    members = [parts.instances[key] for key in choice.keys]
     slices = sum(member.frame_count for member in members)
     extent = Extent(members[0].series_number if members else None, slices)
-    return _unseen(parts, choice.uids, extent, error, model, due)
+    return _unseen(parts, choice.keys, extent, error, model, due)
 
 
 def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:
     try:
-        source = parts.header(stack.uids[0])
+        source = parts.header(stack.keys[0])
         _check(source)
         if objection := age_objection(source):
             raise NotJudged(objection)
         series = parts.read(stack)
     except (Unreadable, NotJudged) as error:
-        return _unseen(parts, stack.uids, _extent(stack), error, model, due=True)
+        return _unseen(parts, stack.keys, _extent(stack), error, model, due=True)
     analysis = replace(
         heed_body_part(model.analyze(series.volume), source),
         extent=_extent(stack),
@@ -78,7 +79,7 @@ def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:
 
 def _unseen(
     parts: Parts,
-    uids: tuple[str, ...],
+    keys: tuple[InstanceKey, ...],
     extent: Extent,
     error: Unreadable | NotJudged,
     model: CtModel,
@@ -86,11 +87,12 @@ def _unseen(
 ) -> Examination:
     source = Dataset()
     try:
-        source = parts.header(uids[0]) if uids else source
+        source = parts.header(keys[0]) if keys else source
         _check(source)
     except (Unreadable, NotJudged):
         due = False
-    abdominal = due and parts.instances[uids[0]].abdominal is not False
+    abdominal = due and parts.instances[keys[0]].abdominal is not False
+    uids = tuple(uid for _, uid in keys)
     return Examination(source, uids, replace(unseen(error, model.identity, abdominal), extent=extent))
 
 

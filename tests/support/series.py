@@ -117,6 +117,13 @@ def enhanced(datasets, sop_class=uid.EnhancedCTImageStorage):
     return whole
 
 
+def with_uids_of(first, second):
+    """`second`, under the SOP Instance UIDs of `first` as far as those go."""
+    for one, other in zip(first, second, strict=False):
+        other.SOPInstanceUID = one.SOPInstanceUID
+    return second
+
+
 def save_series(datasets, folder):
     folder.mkdir(parents=True, exist_ok=True)
     return [save(dataset, folder / f"{at:04}.dcm") for at, dataset in enumerate(datasets)]

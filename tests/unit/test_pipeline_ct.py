@@ -10,6 +10,7 @@ from pydicom import uid
 from pydicom.sr.codedict import codes
 
 from kubnode import workers
+from kubnode.cli.inputs import plan_jobs
 from kubnode.findings import EarlierResult, KeySlice, Outcome
 from kubnode.imaging.ct.series import read_series
 from kubnode.imaging.ct.slices import describe
@@ -20,7 +21,16 @@ from kubnode.results.origin import is_own_result, is_unedited_segmentation
 from tests.support.encodings import TRANSCODINGS, as_htj2k
 from tests.support.films import changed, radiograph, reread, save
 from tests.support.results import Dictated, assert_valid, picture, run
-from tests.support.series import CONTRAST_HU, LIES, Thresholder, ct_series, enhanced, save_series, turned
+from tests.support.series import (
+    CONTRAST_HU,
+    LIES,
+    Thresholder,
+    ct_series,
+    enhanced,
+    save_series,
+    turned,
+    with_uids_of,
+)
 
 SLICES = ct_series()
 MODEL = Thresholder()
@@ -222,6 +232,18 @@ def test_a_contrast_phase_that_the_tags_hide_does_not_lose_the_plain_acquisition
     contrast = ct_series(tissue_hu=CONTRAST_HU, AcquisitionNumber=2 if in_one_file else 1)
     result = process_series([enhanced(contrast + plain)] if in_one_file else contrast + plain, MODEL, ())
     assert (result.analysis.outcome, result.summary()["slices"]) == (Outcome.STONES, 18)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [{"orientation": (1, 0, 0, 0, 0, -1)}, {"AcquisitionNumber": 2, "ContrastBolusAgent": "APPLIED"}, {}],
+    ids=["coronal", "another phase", "tried first in the same job"],
+)
+def test_a_series_keeps_its_result_beside_one_that_reuses_its_instance_uids(tags, first, tmp_path):
+    second = with_uids_of(SLICES, ct_series(tissue_hu=CONTRAST_HU, SeriesNumber=1, **tags))
+    jobs = plan_jobs(save_series(SLICES + second, tmp_path))
+    results = [process(job.files, MODEL, ()) for job in jobs if job.choice.stacks]
+    assert [one.key for one in results if one.analysis.stones] == [first.key]
 
 
 def spoilt(at, **attributes):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kubnode.imaging.ct import traits
-from kubnode.imaging.ct.slices import NOT_CT, Instance
+from kubnode.imaging.ct.slices import NOT_CT, Instance, InstanceKey
 from kubnode.imaging.ct.stacks import MIN_SLICES, Stack, find_stacks
 from kubnode.imaging.limits import MAX_SLICES, MAX_VOXELS
 
@@ -25,14 +25,26 @@ _WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 
 @dataclass(frozen=True)
 class Choice:
-    """One job: stacks to analyse, or instances to skip."""
+    """One job: stacks to analyse, or instances to skip.
 
-    uids: tuple[str, ...]
+    Two series may share SOP Instance UIDs. So find its files by `keys` and `related_keys`, in a mapping from
+    `Instance.key` that is filled in order of arrival. `uids` and `related` do not tell such series apart.
+    """
+
+    keys: tuple[InstanceKey, ...]
     series_uid: str
     reason: str | None = None  # for skipping
     stacks: tuple[Stack, ...] = ()  # best first; a later one is read only if the pixels rule out those before
-    related: frozenset[str] = frozenset()  # the instances of every reconstruction of this acquisition
+    related_keys: frozenset[InstanceKey] = frozenset()  # of every reconstruction of this acquisition
     announce: bool = False  # skipped, and nothing else in the study would tell a reader so
+
+    @property
+    def uids(self) -> tuple[str, ...]:
+        return tuple(uid for _, uid in self.keys)
+
+    @property
+    def related(self) -> frozenset[str]:
+        return frozenset(uid for _, uid in self.related_keys)
 
     @property
     def has_gaps(self) -> bool:
@@ -40,31 +52,31 @@ class Choice:
 
 
 def choose(instances: Iterable[Instance], *, still_coming: bool = False) -> list[Choice]:
-    """Those to analyse come first, and every instance is in a choice. Of two with one UID, the last counts.
+    """Those to analyse come first, and every instance is in a choice. Of two with one key, the last counts.
 
     While slices are `still_coming`, a stack with gaps may be preferred to a whole one that is worse.
     """
-    latest = {instance.uid: instance for instance in instances}
+    latest = {instance.key: instance for instance in instances}
     series: dict[str, list[Instance]] = defaultdict(list)
     for instance in sorted(
         latest.values(), key=lambda one: (one.series_number or 0, one.series_uid, one.uid)
     ):
         series[instance.series_uid].append(instance)
     stacks = [stack for members in series.values() for stack in find_stacks(members)]
-    reasons = {uid: TOO_FEW for stack in stacks for uid in stack.uids}
+    reasons = {key: TOO_FEW for stack in stacks for key in stack.keys}
     chosen: list[Choice] = []
     for best, others in _acquisitions([one for one in stacks if len(one.frames) >= MIN_SLICES], still_coming):
-        reasons |= {uid: _passed_over(other, best) for other in others for uid in other.uids}
+        reasons |= {key: _passed_over(other, best) for other in others for key in other.keys}
         _add(chosen, best, others)
-    taken = {uid for choice in chosen for uid in choice.stacks[0].uids}
+    taken = {key for choice in chosen for key in choice.stacks[0].keys}
     skipped: dict[tuple[str, str], list[Instance]] = defaultdict(list)
-    for instance in (one for members in series.values() for one in members if one.uid not in taken):
-        reason = reasons.get(instance.uid) or instance.objection or DUPLICATES
+    for instance in (one for members in series.values() for one in members if one.key not in taken):
+        reason = reasons.get(instance.key) or instance.objection or DUPLICATES
         skipped[instance.series_uid, reason].append(instance)
     loudest = None if chosen else _to_announce(skipped)
     for (series_uid, reason), members in skipped.items():
-        uids = tuple(instance.uid for instance in members)
-        chosen.append(Choice(uids, series_uid, reason, (), frozenset(uids), (series_uid, reason) == loudest))
+        keys = tuple(instance.key for instance in members)
+        chosen.append(Choice(keys, series_uid, reason, (), frozenset(keys), (series_uid, reason) == loudest))
     return chosen
 
 
@@ -149,13 +161,15 @@ def _is_sure(best: Stack, other: Stack) -> bool:
 
 def _add(chosen: list[Choice], best: Stack, others: Sequence[Stack]) -> None:
     stacks = (best, *(other for other in others if not _is_sure(best, other)))
-    uids = tuple(dict.fromkeys(uid for stack in stacks for uid in stack.uids))
-    related = frozenset(uids).union(*(other.uids for other in others))
+    keys = tuple(dict.fromkeys(key for stack in stacks for key in stack.keys))
+    related = frozenset(keys).union(*(other.keys for other in others))
     for at, choice in enumerate(chosen):
-        if set(choice.uids) == set(uids):  # several acquisitions in one enhanced file
-            chosen[at] = replace(choice, stacks=choice.stacks + stacks, related=choice.related | related)
+        if set(choice.keys) == set(keys):  # several acquisitions in one enhanced file
+            chosen[at] = replace(
+                choice, stacks=choice.stacks + stacks, related_keys=choice.related_keys | related
+            )
             return
-    chosen.append(Choice(uids, best.series.series_uid, None, stacks, related))
+    chosen.append(Choice(keys, best.series.series_uid, None, stacks, related))
 
 
 def _passed_over(other: Stack, best: Stack) -> str:

@@ -17,7 +17,7 @@ from kubnode.geometry import Mask, Orientation, VoxelMask
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.choose import Choice, choose, size_objection
 from kubnode.imaging.ct.hu import Hu, fill
-from kubnode.imaging.ct.slices import Frame, Grid, Instance, describe, owner
+from kubnode.imaging.ct.slices import Frame, Grid, Instance, InstanceKey, describe, owner
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import Bookmark, read_file, read_lazily
@@ -70,8 +70,8 @@ class Parts:
     """The instances of one job, known by their headers alone."""
 
     def __init__(self, sources: Sequence[Source | Part]) -> None:
-        self._parts: dict[str, Part] = {}
-        self.instances: dict[str, Instance] = {}
+        self._parts: dict[InstanceKey, Part] = {}
+        self.instances: dict[InstanceKey, Instance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
         for source in sources:
@@ -80,15 +80,15 @@ class Parts:
             except Unreadable as error:
                 self.damage.append(error)
                 continue
-            self._parts[part.instance.uid], self.instances[part.instance.uid] = part, part.instance
+            self._parts[part.instance.key], self.instances[part.instance.key] = part, part.instance
             self.owners.add(part.owner)
 
     @cached_property
     def choices(self) -> list[Choice]:
         return choose(self.instances.values())
 
-    def header(self, uid: str) -> Dataset:
-        return _open(self._parts[uid].source, header_only=True)
+    def header(self, key: InstanceKey) -> Dataset:
+        return _open(self._parts[key].source, header_only=True)
 
     def check(self) -> None:
         if len(self.owners) > 1:
@@ -106,7 +106,8 @@ class Parts:
         grid = stack.frames[0].grid
         turn = _upright(grid)
         hu = np.empty((len(stack.frames), *(grid.shape[::-1] if turn.swaps_axes else grid.shape)), np.int16)
-        lossy = _decode(self._parts, stack.frames, [turn.inverse.apply(target) for target in hu])
+        parts = {uid: self._parts[series_uid, uid] for series_uid, uid in stack.keys}
+        lossy = _decode(parts, stack.frames, [turn.inverse.apply(target) for target in hu])
         if hu.min() > _LIGHTEST_TISSUE_HU:
             raise NotJudged(f"{traits.NOT_HU} Nothing in the images is as light as air.")
         return Series(_place(hu, stack, turn), stack, turn, lossy)

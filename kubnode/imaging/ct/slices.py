@@ -27,6 +27,9 @@ _PIXEL_MM = (0.05, 5)
 _THICKEST_MM = 20
 _FARTHEST_MM = 1e5
 
+# Series and SOP Instance UID. Some converters and de-identifiers reuse the second in every series.
+InstanceKey = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -86,6 +89,10 @@ class Instance:
     frame_count: int
     frames: tuple[Frame, ...]  # those that could be part of a volume
     objection: str | None  # to the first frame that could not
+
+    @property
+    def key(self) -> InstanceKey:
+        return self.series_uid, self.uid
 
     def to_json(self) -> str:
         return _JSON.dump_json(self).decode()

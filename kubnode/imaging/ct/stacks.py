@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from kubnode.imaging.ct.slices import Frame, Grid, Instance, dot
+from kubnode.imaging.ct.slices import Frame, Grid, Instance, InstanceKey, dot
 
 MIN_SLICES = 8
 
@@ -31,6 +31,10 @@ class Stack:
     @property
     def uids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(frame.uid for frame in self.frames))
+
+    @property
+    def keys(self) -> tuple[InstanceKey, ...]:
+        return tuple((self.series.series_uid, uid) for uid in self.uids)
 
     @cached_property
     def steps_mm(self) -> list[float]:

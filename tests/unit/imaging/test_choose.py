@@ -9,7 +9,7 @@ from kubnode.imaging.ct.choose import choose
 from kubnode.imaging.ct.slices import Instance, describe
 from kubnode.imaging.files import read_file
 from tests.support.films import changed, item
-from tests.support.series import ct_series, enhanced, turned
+from tests.support.series import ct_series, enhanced, turned, with_uids_of
 
 WHOLE = range(0, -200, -10)
 CORONAL = (1, 0, 0, 0, 0, -1)
@@ -90,6 +90,27 @@ def test_a_thinner_series_never_displaces_another_acquisition(difference):
 def test_a_longer_chest_never_stands_for_the_abdomen_of_the_same_scan():
     chest, abdomen = series(range(120, -120, -10)), series()
     assert analysed(chest, abdomen) == {uids(chest), uids(abdomen)}
+
+
+@pytest.mark.parametrize("count", [1, 12, 20])
+@pytest.mark.parametrize(
+    "tags", [{"orientation": CORONAL}, {"AcquisitionTime": "101500"}, {"ConvolutionKernel": "LUNG"}]
+)
+def test_a_series_that_reuses_instance_uids_displaces_no_slice_of_another(tags, count):
+    first = headers()
+    second = with_uids_of(first, headers(WHOLE[:count], SeriesNumber=3, **tags))
+    instances = [describe(header) for header in first + second]
+    choices = choose(instances)
+    assert (choices[0].reason, choices[0].series_uid) == (None, first[0].SeriesInstanceUID)
+    assert choices[0].keys == tuple(one.key for one in instances[:20])
+    assert sorted(key for one in choices for key in one.keys) == sorted(one.key for one in instances)
+
+
+def test_a_slice_that_comes_again_in_its_series_displaces_the_earlier_one():
+    sent = headers()
+    instances = [describe(header) for header in sent]
+    [choice] = choose([*instances, describe(changed(sent[4], InstanceNumber=99))])
+    assert [frame.instance_number for frame in choice.stacks[0].frames[3:6]] == [4, 99, 6]
 
 
 def test_a_scan_across_midnight_is_one_stack_though_its_date_stays():
