@@ -19,6 +19,10 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CUDA_OPTIONS = {
+    "cudnn_conv_algo_search": "HEURISTIC",  # the default would time every algorithm again for each film size
+    "use_tf32": "0",  # it rounds to 10 bits, so a GPU worker and a CPU worker could disagree on a stone
+}
 GPU_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*")  # what NVIDIA's driver makes for each
 TRIAL_SIDE = 128
 
@@ -81,8 +85,7 @@ def _on_gpu(path: Path) -> onnxruntime.InferenceSession:
     with redirect_stdout(sys.stderr):  # it prints what it misses
         onnxruntime.preload_dlls()  # CUDA and cuDNN from their wheels, which lie on no library path
     try:
-        # Films differ in size, and the default search would time every algorithm again for each.
-        session = _open(path, [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}), CPU])
+        session = _open(path, [(CUDA, CUDA_OPTIONS), CPU])
         if CUDA not in session.get_providers():
             raise NoGpu("CUDA cannot be loaded; install NVIDIA's driver and onnxruntime-gpu[cuda,cudnn]")
         _try_out(session)

@@ -97,12 +97,14 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
 @peers.command()
 def remove(name: Name, config: ConfigOption = None) -> None:
     """Remove a peer, and cancel the results that wait for it."""
+    from kubnode.config.edit import after_removal
     from kubnode.jobs.actions import remove_peer
 
     settings = load_settings(config)
     with opened_store(settings) as store:
         cancelled = remove_peer(store, settings, name, party())
-    typer.echo(f"Removed {name}, and cancelled {counted(cancelled, 'waiting result')}.")
+    still_to_do = after_removal(settings, name)
+    typer.echo(f"Removed {name}, and cancelled {counted(cancelled, 'waiting result')}.{still_to_do}")
 
 
 @peers.command()

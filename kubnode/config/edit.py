@@ -86,6 +86,12 @@ def why_needed(config: Config, name: str) -> str | None:
     return None
 
 
+def after_removal(config: Config, name: str) -> str:
+    """What the admin must still do, as a sentence to append."""
+    is_last = list(config.peers) == [name.lower()]
+    return " It was the last peer, so a running node keeps it until it is restarted." if is_last else ""
+
+
 def set_silent(file: Path | None, silent: bool) -> Config:
     def switch(document: TOMLDocument, config: Config) -> str:
         _set_node(document, "silent", silent)

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,9 @@ _DELIMITERS = ",;\t|"
 _BLANKS = frozenset({"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"})  # noqa: RUF001
 _THOUSANDS = re.compile(r"([1-9])[\s.,'](\d{3})(?:[.,]0+)?")
 _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d\d?)?)\s*(?:mm(?:/px)?)?")
+_FIGURE = re.compile(r"[-+]?[\d.,][\d.,'\s]*(?:[eE][-+]?\d+)?\D{0,8}")  # with its unit, if it has one
+_UNIT = re.compile(r"((units?|in|per|[cμu]?m|mm[23]?|px|pixels?|hu|text|id|name|path|number|years?)( |$))*")
+_TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|count|mean|average|median|min|max)( \d+| films?| images?)*")
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,8 @@ def read_text(path: Path) -> str:
 def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Problems) -> list[Row]:
     """The rows under the first line that has a `file` heading.
 
-    `headings` gives each column's other names, in plain words. Other columns are passed over.
+    `headings` gives each column's other names, in plain words. Other columns are passed over, and so are
+    a row of units under the headings and rows of totals at the end.
     """
     names = {name: column for column, others in headings.items() for name in (plain_words(column), *others)}
     text = read_text(path)
@@ -78,13 +83,25 @@ def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Pr
     columns = [names.get(plain_words(heading)) for heading in header]
     if twice := sorted({column for column in columns if column and columns.count(column) > 1}):
         raise DatasetError.at(path, f"has more than one column for {' and '.join(twice)}; keep one")
+    while body and _is_total(body[-1][1]):
+        del body[-1]
     rows = []
-    for number, cells in body:
+    for number, cells in dropwhile(lambda line: _is_units(line[1]), body):
         where = f"{path}, line {number}"
         if any(cells[len(header) :]):
             problems.add(where, "has more cells than there are headings; put quotes round a comma")
         rows.append(Row(where, {name: cell for name, cell in zip(columns, cells, strict=False) if name}))
     return rows
+
+
+def _is_units(cells: Sequence[str]) -> bool:
+    return all(_UNIT.fullmatch(plain_words(cell)) or cell.casefold() in _BLANKS for cell in cells)
+
+
+def _is_total(cells: Sequence[str]) -> bool:
+    """A word such as "Total", with nothing but figures beside it."""
+    words = [cell for cell in cells if cell.casefold() not in _BLANKS and not _FIGURE.fullmatch(cell)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(plain_words(words[0])))
 
 
 def _find_header(

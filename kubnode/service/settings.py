@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
+import tomllib
 from pathlib import Path
 
 import structlog
 
-from kubnode.config import Config, ConfigError, ConsoleSettings, ModelSettings, load_config
+from kubnode.config import Config, ConfigError, ConsoleSettings, ModelSettings
+from kubnode.config.file import read_text
+from kubnode.config.load import parse_config
 
 SETTLE_S = 0.1  # an editor may write the file in several steps
 
@@ -62,11 +65,11 @@ class LiveConfig:
         self._seen = stamp
 
     def _read(self, file: Path) -> Config:
-        config = load_config(file)
-        stamp = _stamp(file)
-        # An empty file is valid, and would end a trial and forget every peer. A full disk leaves one.
-        if stamp and not stamp[0] and config.model_dump() != self._config.model_dump():
-            raise ConfigError(f"{file} is empty")
+        text = read_text(file)
+        config = parse_config(text, file)
+        # A file with no key is valid, and would end a trial. A full disk or a slip in an editor leaves one.
+        if not any(tomllib.loads(text).values()) and config.model_dump() != self._config.model_dump():
+            raise ConfigError(f"{file} is empty, or holds only comments and headings")
         return config
 
 
@@ -79,6 +82,10 @@ def _stamp(file: Path) -> Stamp:
 
 
 def _keep_what_needs_a_restart(old: Config, new: Config) -> tuple[Config, list[str]]:
+    if old.peers and not new.peers:
+        # The file may have been cut short. Of all that it says, only the start of a trial can do no harm.
+        node = old.node.model_copy(update={"silent": old.node.silent or new.node.silent})
+        return old.model_copy(update={"node": node}), ["the removal of every peer"]
     tables, waiting = {}, []
     for name, keys in AT_START.items():
         before, after = getattr(old, name), getattr(new, name)

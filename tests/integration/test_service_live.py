@@ -83,7 +83,13 @@ def test_a_silent_trial_sends_nothing_and_its_end_sends_nothing_old(site):
 
 @pytest.mark.parametrize(
     ("text", "fault"),
-    [("[node\n", "not valid TOML"), ("", "is empty"), ("[node]\nsilnt = true", "did you mean silent?")],
+    [
+        ("[node\n", "not valid TOML"),
+        ("", "is empty"),
+        ("\n", "is empty"),
+        ("\ufeff# The settings\r\n[node]\r\n# silent = true\r\n", "only comments"),
+        ("[node]\nsilnt = true", "did you mean silent?"),
+    ],
 )
 def test_a_broken_edit_leaves_the_last_good_settings_in_force(site, text, fault):
     node, good = site.node, site.node.running.config()
@@ -94,6 +100,23 @@ def test_a_broken_edit_leaves_the_last_good_settings_in_force(site, text, fault)
     assert [fault in line["reason"] for line in logs if "settings" in line["event"]] == [True]
     node.running.report()
     assert fault in rows(node.store, processes)[0]["faults"][0]
+
+
+def test_an_edit_that_removes_every_peer_waits_for_a_restart_and_ends_no_trial(site):
+    node, source = site.node, film()
+    whole = node.file.read_text()
+    cut_short = whole[: whole.index("[peers")]
+    node.file.write_text(cut_short)
+    analysed(node, source)
+    node.settled(1)
+    assert site.pacs.modalities(source) == ALL
+    assert not node.sender("STRANGER").echo()
+    assert node.running.config.fault == "A restart is needed for the removal of every peer."
+
+    edit.set_silent(node.file, True)
+    assert node.running.config().node.silent
+    node.file.write_text(cut_short)
+    assert node.running.config().node.silent
 
 
 def test_a_setting_that_is_read_at_start_says_that_it_needs_a_restart(site):

@@ -17,6 +17,7 @@ def build(monkeypatch):
         class Session(onnxruntime.InferenceSession):
             def __init__(self, path, options, providers, **rest):
                 self.on_gpu = providers[0] != CPU and fault != "libraries"
+                self.asked_for = providers
                 super().__init__(path, options, providers=[CPU], **rest)
 
             def get_providers(self):
@@ -38,6 +39,12 @@ def build(monkeypatch):
 def test_a_gpu_that_works_is_used_unless_the_cpu_is_asked_for(build, path):
     build(None)
     assert [Network(path, device).device for device in ("auto", "cuda", "cpu")] == ["cuda", "cuda", "cpu"]
+
+
+def test_a_gpu_computes_in_full_precision_as_the_cpu_does(build, path):
+    build(None)
+    provider, options = Network(path, "cuda")._session.asked_for[0]
+    assert (provider, options["use_tf32"]) == (CUDA, "0")
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,10 @@ SAVED = {
     "typed cells": INDEX.replace(",,", ", N/A,").replace("0.143", "0.143 mm").replace("not_kub", "Not KUB"),
     "bare names": INDEX.replace("films/", "").replace(".png", "").replace("first", "FIRST"),
     "further columns": "".join(f'"a, b",{line},\n' for line in INDEX.splitlines()),
+    "total row": INDEX + "Total,,,0.486,4\n",
+    "rows of totals": INDEX + ",,,,\n,,Mean:,0.162 mm,\nTotal (4 films),,,,\n",
+    "units row": INDEX.replace("label\n", "label\n,,,(mm/px),\n"),
+    "named units row": INDEX.replace("label\n", "label\nUnit,-,ID,[mm per pixel],text\n"),
     "two sheets joined": INDEX.replace("films/c", INDEX.splitlines()[0] + "\nfilms/c"),
 }
 
@@ -47,6 +51,12 @@ def test_index_reads_the_same_however_it_was_saved(folder, form):
     (folder / "index.csv").write_bytes(SAVED[form].encode())
     cases = read(folder).values()
     assert [(c.name, c.patient, c.spacing_mm, c.label, len(c.stones())) for c in cases] == EXPECTED
+
+
+def test_a_film_called_total_is_no_row_of_totals(folder):
+    write_films(folder, "films/total.png")
+    (folder / "index.csv").write_text(INDEX + "total,,,0.2,normal\n", "utf-8")
+    assert read(folder)["films/total.png"].spacing_mm == 0.2
 
 
 def test_patients_stay_apart_in_a_legacy_encoding(folder):
