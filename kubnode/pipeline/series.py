@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from kubnode.findings import Extent, SideBasis, SizeBasis
+from kubnode.findings import Analysis, Extent, SideBasis, SizeBasis
 from kubnode.imaging.ct.choose import Choice
 from kubnode.imaging.ct.series import Part, Parts, Source
 from kubnode.imaging.ct.slices import InstanceKey
@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 @quietly()
 def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examination:
-    """The findings alone, of the first stack that can be judged. The slices may be in any order."""
+    """The findings alone, of the first stack that can be judged, unless a later one shows more of the tract.
+
+    The slices may be in any order.
+    """
     parts = Parts(sources)
     try:
         parts.check()
@@ -36,12 +39,21 @@ def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examinat
         choice = _foremost(parts)
         return unseen_parts(parts, NotJudged(choice.reason), model, due=choice.announce)
     refusals = []
-    for stack in stacks:
+    for at, stack in enumerate(stacks):
         examination = _examine(parts, stack, model)
-        if was_analysed(examination.analysis) or len(stacks) == 1:
+        if len(stacks) == 1 and not any(choice.announce for choice in parts.choices):
             return examination
+        if was_analysed(examination.analysis):
+            missed = _missed(examination.analysis)
+            longer = [other for other in stacks[at + 1 :] if other.reaches_past(stack)]
+            if not missed or not longer:
+                return examination
+            del examination
+            return _fuller(parts, longer, missed, model) or _examine(parts, stack, model)
         refusals.append(replace(examination, series=None))  # one volume at a time
         del examination
+    for choice in (choice for choice in parts.choices if choice.announce):
+        refusals.append(_unseen_choice(parts, choice, NotJudged(choice.reason), model, due=True))
     return max(refusals, key=lambda refusal: refusal.analysis.abdominal)
 
 
@@ -49,14 +61,38 @@ def unseen_parts(
     parts: Parts, error: Unreadable | NotJudged, model: CtModel, due: bool = True
 ) -> Examination:
     """`due` is False where no capture is to be made, even for an abdomen."""
-    choice = _foremost(parts)
-    due = due and len(parts.owners) == 1
+    return _unseen_choice(parts, _foremost(parts), error, model, due and len(parts.owners) == 1)
+
+
+def _unseen_choice(
+    parts: Parts, choice: Choice, error: Unreadable | NotJudged, model: CtModel, due: bool
+) -> Examination:
     if choice.stacks:
         return _unseen(parts, choice.stacks[0].keys, _extent(choice.stacks[0]), error, model, due)
     members = [parts.instances[key] for key in choice.keys]
     slices = sum(member.frame_count for member in members)
     extent = Extent(members[0].series_number if members else None, slices)
     return _unseen(parts, choice.keys, extent, error, model, due)
+
+
+def _fuller(parts: Parts, stacks: Sequence[Stack], missed: float, model: CtModel) -> Examination | None:
+    """Of the longest stack that misses less of the urinary tract."""
+    while stacks:
+        longest = max(stack.length_mm for stack in stacks)
+        tried = next(stack for stack in stacks if stack.length_mm >= longest - stack.thickness_mm)
+        examination = _examine(parts, tried, model)
+        if not was_analysed(examination.analysis):
+            stacks = [stack for stack in stacks if stack is not tried]
+        elif _missed(examination.analysis) < missed:
+            return examination
+        else:
+            stacks = [stack for stack in stacks if stack.reaches_past(tried)]
+        del examination
+    return None
+
+
+def _missed(analysis: Analysis) -> float:
+    return sum(0.5 if name.startswith("part") else 1 for name in analysis.not_assessed)
 
 
 def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:

@@ -246,6 +246,33 @@ def test_a_series_keeps_its_result_beside_one_that_reuses_its_instance_uids(tags
     assert [one.key for one in results if one.analysis.stones] == [first.key]
 
 
+class SeesBladderAt(Thresholder):
+    def analyze(self, volume):
+        covered = volume.corners_mm[:, 2].min() < -30
+        return replace(super().analyze(volume), not_assessed=() if covered else ("bladder",))
+
+
+@pytest.mark.parametrize(
+    ("bottom", "model", "number"), [(0, SeesBladderAt(), 3), (-60, SeesBladderAt(), 2), (0, MODEL, 2)]
+)
+def test_a_longer_reconstruction_gives_the_result_only_if_it_shows_more_of_the_tract(
+    bottom, model, number, tmp_path
+):
+    alike = {"AcquisitionTime": "101010", "SliceThickness": 6}
+    soft = ct_series(range(360, bottom, -6), **alike)
+    sharp = ct_series(range(360, -120, -6), SeriesNumber=3, ConvolutionKernel="BONE", **alike)
+    [job] = [job for job in plan_jobs(save_series(soft + sharp, tmp_path)) if job.choice.stacks]
+    expected = process_series(soft if number == 2 else sharp, model, ())
+    assert process(job.files, model, ()).key == expected.key
+
+
+def test_a_whole_reformat_gives_valid_objects_beside_an_original_of_the_upper_half(tmp_path):
+    whole = ct_series(range(60, -60, -3), ImageType=["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"])
+    result = process_series(ct_series(range(60, 0, -3)) + whole, MODEL)
+    assert [stone.side for stone in result.analysis.stones] == ["left", "right"]
+    assert_valid(result.objects, tmp_path)
+
+
 def spoilt(at, **attributes):
     return [
         changed(copy.deepcopy(one), **attributes) if index in at else one for index, one in enumerate(SLICES)
@@ -270,6 +297,13 @@ ELSEWHERE = Thresholder(
         ),
         (lambda: ct_series(tissue_hu=CONTRAST_HU), MODEL, "skipped", "contrast", True),
         (lambda: SLICES, ELSEWHERE, "skipped", "Chest", False),
+        (
+            lambda: SLICES + ct_series(range(-200, -260, -3), ImageType=["DERIVED", "SECONDARY", "MIP"]),
+            ELSEWHERE,
+            "skipped",
+            "MIP",
+            True,
+        ),
         (lambda: ct_series(BodyPartExamined="ABDOMEN"), ELSEWHERE, "skipped", "Chest", True),
         (lambda: ct_series(StudyDescription="CT Renal Stone"), ELSEWHERE, "skipped", "Chest", True),
         (

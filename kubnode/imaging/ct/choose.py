@@ -6,21 +6,19 @@ Every acquisition gets its turn, whatever its tags say of contrast or of the bod
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from kubnode.imaging.ct import traits
-from kubnode.imaging.ct.slices import NOT_CT, Instance, InstanceKey
-from kubnode.imaging.ct.stacks import MIN_SLICES, Stack, find_stacks
+from kubnode.imaging.ct.announce import Skipped, to_announce
+from kubnode.imaging.ct.slices import Instance, InstanceKey
+from kubnode.imaging.ct.stacks import DUPLICATES, MIN_SLICES, SAME_FIELD_MM, Stack, find_stacks
 from kubnode.imaging.limits import MAX_SLICES, MAX_VOXELS
 
-DUPLICATES = "These slices repeat positions that others of the series hold."
 TOO_FEW = f"Too few slices for a volume; {MIN_SLICES} is the least."
 
-_NEVER_READ = (traits.LOCALIZER, traits.DOSE_REPORT, NOT_CT, DUPLICATES)
 _SAME_TIME_S = 2
 _LOWER_MM = 30  # a stack that both starts and ends this much lower is of another region
-_WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
+_TRACT_MM = 330  # a stack this long may hold the whole urinary tract; only its pixels can tell
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,8 @@ class Choice:
     keys: tuple[InstanceKey, ...]
     series_uid: str
     reason: str | None = None  # for skipping
-    stacks: tuple[Stack, ...] = ()  # best first; a later one is read only if the pixels rule out those before
+    # Best first. A later one is read only if those before are ruled out, or miss part of the urinary tract.
+    stacks: tuple[Stack, ...] = ()
     related_keys: frozenset[InstanceKey] = frozenset()  # of every reconstruction of this acquisition
     announce: bool = False  # skipped, and nothing else in the study would tell a reader so
 
@@ -69,11 +68,13 @@ def choose(instances: Iterable[Instance], *, still_coming: bool = False) -> list
         reasons |= {key: _passed_over(other, best) for other in others for key in other.keys}
         _add(chosen, best, others)
     taken = {key for choice in chosen for key in choice.stacks[0].keys}
-    skipped: dict[tuple[str, str], list[Instance]] = defaultdict(list)
+    skipped: dict[Skipped, list[Instance]] = defaultdict(list)
     for instance in (one for members in series.values() for one in members if one.key not in taken):
         reason = reasons.get(instance.key) or instance.objection or DUPLICATES
         skipped[instance.series_uid, reason].append(instance)
-    loudest = None if chosen else _to_announce(skipped)
+    related = frozenset[InstanceKey]().union(*(choice.related_keys for choice in chosen))
+    unrelated = {name: members for name, members in skipped.items() if members[0].key not in related}
+    loudest = to_announce(unrelated, [stack for choice in chosen for stack in choice.stacks])
     for (series_uid, reason), members in skipped.items():
         keys = tuple(instance.key for instance in members)
         chosen.append(Choice(keys, series_uid, reason, (), frozenset(keys), (series_uid, reason) == loudest))
@@ -89,17 +90,27 @@ def size_objection(stack: Stack) -> str | None:
     return None
 
 
-def _acquisitions(stacks: list[Stack], still_coming: bool) -> Iterator[tuple[Stack, list[Stack]]]:
+def _acquisitions(stacks: list[Stack], still_coming: bool) -> list[tuple[Stack, list[Stack]]]:
     """The best stack of each, and its other reconstructions, best first."""
     ranked = []
     while stacks:
         ranked.append(_best(stacks, still_coming))
         stacks = [stack for stack in stacks if stack is not ranked[-1]]
+    found = []
     while ranked:
         best, *rest = ranked
         others = [stack for stack in rest if _stands_for(best, stack)]
         ranked = [stack for stack in rest if stack not in others]
-        yield best, others
+        found.append((best, others))
+    # A reformat may bear the time and the number of its making, so these do not show another acquisition.
+    scans = [(best, others) for best, others in found if not best.frames[0].reformat]
+    for reformat, copies in [one for one in found if one not in scans]:
+        sources = [(best, others) for best, others in scans if _may_be_source(best, reformat)]
+        if sources:
+            _, others = max(sources, key=lambda one: one[0].contrast_claimed == reformat.contrast_claimed)
+            others += [reformat, *copies]
+            found.remove((reformat, copies))
+    return found
 
 
 def _best(stacks: list[Stack], still_coming: bool) -> Stack:
@@ -107,8 +118,10 @@ def _best(stacks: list[Stack], still_coming: bool) -> Stack:
     merits: list[tuple[Callable[[Stack], float], float]] = [
         (lambda stack: not size_objection(stack), 0),
         (lambda stack: still_coming or not stack.gaps, 0),
+        (lambda stack: stack.field_mm, SAME_FIELD_MM),
+        (lambda stack: min(stack.length_mm, _TRACT_MM), _LOWER_MM),
+        (lambda stack: not stack.frames[0].reformat, 0),
         (lambda stack: not stack.frames[0].derived, 0),
-        (lambda stack: min(_field_mm(stack), _WHOLE_BODY_MM), 50),
         (lambda stack: not stack.frames[0].sharp, 0),
         (lambda stack: stack.length_mm, 10),
         (lambda stack: -stack.thickness_mm, 0.01),
@@ -121,14 +134,29 @@ def _best(stacks: list[Stack], still_coming: bool) -> Stack:
 
 
 def _stands_for(best: Stack, other: Stack) -> bool:
-    """`best` covers most of `other`, and nothing says that they are two acquisitions."""
-    shared_mm = min(best.span_mm[1], other.span_mm[1]) - max(best.span_mm[0], other.span_mm[0])
-    if shared_mm < other.length_mm / 2 or _at_one_time(best, other) is False:
-        return False
+    return _same_region(best, other) and not _acquired_apart(best, other)
+
+
+def _may_be_source(scan: Stack, reformat: Stack) -> bool:
+    places = ((one.frames[0].grid.frame_of_reference, one.frames[0].grid.posture) for one in (scan, reformat))
+    differ = any(ours and theirs and ours != theirs for ours, theirs in zip(*places, strict=True))
+    return not differ and _same_region(scan, reformat)
+
+
+def _same_region(best: Stack, other: Stack) -> bool:
+    """`best` covers most of `other` or lies within it, and `other` is not the next region down."""
     if all(ours - theirs > _LOWER_MM for ours, theirs in zip(best.span_mm, other.span_mm, strict=True)):
         return False
-    marks = zip(_marks(best), _marks(other), strict=True)
-    return not any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in marks)
+    shared_mm = min(best.span_mm[1], other.span_mm[1]) - max(best.span_mm[0], other.span_mm[0])
+    return shared_mm >= other.length_mm / 2 or shared_mm >= max(
+        best.length_mm - _LOWER_MM, best.length_mm / 2
+    )
+
+
+def _acquired_apart(one: Stack, other: Stack) -> bool:
+    marks = zip(_marks(one), _marks(other), strict=True)
+    differ = any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in marks)
+    return differ or _at_one_time(one, other) is False
 
 
 def _marks(stack: Stack) -> list[set[object]]:
@@ -156,11 +184,16 @@ def _at_one_time(one: Stack, other: Stack) -> bool | None:
 def _is_sure(best: Stack, other: Stack) -> bool:
     """That they are one acquisition. Nobody reconstructs twice alike, so there the times may be made up."""
     alike = (best.thickness_mm, best.frames[0].kernel) == (other.thickness_mm, other.frames[0].kernel)
-    return bool(_at_one_time(best, other)) and not alike
+    return bool(_at_one_time(best, other)) and not alike and not _acquired_apart(best, other)
+
+
+def _is_kept(best: Stack, other: Stack) -> bool:
+    """In the job of `best`, to be read if that one will not do."""
+    return other.reaches_past(best) or not _is_sure(best, other)
 
 
 def _add(chosen: list[Choice], best: Stack, others: Sequence[Stack]) -> None:
-    stacks = (best, *(other for other in others if not _is_sure(best, other)))
+    stacks = (best, *(other for other in others if _is_kept(best, other)))
     keys = tuple(dict.fromkeys(key for stack in stacks for key in stack.keys))
     related = frozenset(keys).union(*(other.keys for other in others))
     for at, choice in enumerate(chosen):
@@ -177,23 +210,6 @@ def _passed_over(other: Stack, best: Stack) -> str:
     name = "Another series" if number is None else f"Series {number}"
     if other.series.series_uid == best.series.series_uid:
         name = "Another stack of this series"
-    if _is_sure(best, other):
+    if not _is_kept(best, other):
         return f"{name} is a better reconstruction of the same acquisition."
     return f"{name} seems to be the same acquisition, and is tried first."
-
-
-def _to_announce(skipped: dict[tuple[str, str], list[Instance]]) -> tuple[str, str] | None:
-    """The largest series that a reader may take for analysed. A lone picture must name the abdomen."""
-    due = {
-        (series_uid, reason): size
-        for (series_uid, reason), members in skipped.items()
-        if (size := sum(member.frame_count for member in members))
-        and reason not in _NEVER_READ
-        and (members[0].abdominal or (members[0].abdominal is None and size >= MIN_SLICES))
-    }
-    return max(due, key=due.__getitem__, default=None)
-
-
-def _field_mm(stack: Stack) -> float:
-    grid = stack.frames[0].grid
-    return max(size * mm for size, mm in zip(grid.shape, grid.spacing_mm, strict=True))

@@ -17,10 +17,11 @@ from kubnode.geometry import Mask, Orientation, VoxelMask
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.choose import Choice, choose, size_objection
 from kubnode.imaging.ct.hu import Hu, fill
-from kubnode.imaging.ct.slices import Frame, Grid, Instance, InstanceKey, describe, owner
+from kubnode.imaging.ct.slices import Frame, Grid, Instance, InstanceKey, describe
 from kubnode.imaging.ct.stacks import Stack
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import Bookmark, read_file, read_lazily
+from kubnode.imaging.identity import owner
 from kubnode.workers import map_shared
 
 _LIGHTEST_TISSUE_HU = -500

@@ -16,10 +16,11 @@ from kubnode.imaging import tags
 from kubnode.imaging.ct import traits
 from kubnode.imaging.ct.groups import frame_headers
 from kubnode.imaging.limits import MAX_SLICES
-from kubnode.imaging.scope import ct_says_abdominal, is_ct
+from kubnode.imaging.scope import ct_meant_for_abdomen, ct_says_abdominal, is_ct
 
 NOT_CT = "Not a CT image, such as a dose report."
 NOT_AXIAL = "The slices are not axial."
+REFORMAT_NOT_AXIAL = "A reformat whose slices are not axial."
 NO_GEOMETRY = "The header does not say where the slices lie, or how large a pixel is."
 
 _MOST_TILTED = math.cos(math.radians(32))  # a gantry tilts by up to 30 degrees
@@ -48,6 +49,13 @@ class Grid:
         normal = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
         return tuple(-part if normal[2] > 0 else part for part in normal)
 
+    @property
+    def corner_rises_mm(self) -> tuple[float, ...]:
+        """How far each corner of a slice lies above its first pixel. The last is the opposite corner."""
+        down = self.shape[0] * self.spacing_mm[0] * self.orientation[5]
+        along = self.shape[1] * self.spacing_mm[1] * self.orientation[2]
+        return 0, down, along, down + along
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -67,6 +75,7 @@ class Frame:
     acquisition: str  # its Acquisition Number
     irradiation: str  # its Irradiation Event UID
     time_s: float | None
+    reformat: bool = False
 
     @property
     def enhanced(self) -> bool:
@@ -80,7 +89,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Instance:
-    """It holds no patient detail."""
+    """It holds no patient detail. Its JSON is stored, so a new field, here or in `Frame`, needs a default."""
 
     uid: str
     series_uid: str
@@ -89,6 +98,8 @@ class Instance:
     frame_count: int
     frames: tuple[Frame, ...]  # those that could be part of a volume
     objection: str | None  # to the first frame that could not
+    span_mm: tuple[float, float] | None = None  # the lowest and the highest that it shows, in whatever plane
+    names_other_part: bool = False  # as does the chest series of a study of chest and abdomen
 
     @property
     def key(self) -> InstanceKey:
@@ -109,21 +120,29 @@ def describe(header: Dataset) -> Instance:
     """Never raises: a header that is damaged, or no CT's, gives an instance with an objection."""
     instance_uid, count = _name(header, "SOPInstanceUID"), min(tags.frame_count(header), 2**31)
     found: list[Frame | str]
+    heights: list[float] = []
     if not is_ct(header):
         found = [NOT_CT]
     elif count > MAX_SLICES:
         found = [f"The image has {count:,} slices; the limit is {MAX_SLICES:,}."]
     else:
-        found = [_frame(one, instance_uid, number) for number, one in enumerate(frame_headers(header), 1)]
+        found = []
+        for number, one in enumerate(frame_headers(header), 1):
+            grid, position = _grid(one), _position(one)
+            found.append(_frame(one, grid, position, instance_uid, number))
+            heights += [position[2] + rise for rise in grid.corner_rises_mm] if grid and position else []
         found = found if len(found) == count else [NO_GEOMETRY]
+    abdominal = ct_says_abdominal(header)
     return Instance(
         instance_uid,
         _name(header, "SeriesInstanceUID"),
         _integer(header, "SeriesNumber"),
-        ct_says_abdominal(header),
+        abdominal,
         count,
         tuple(frame for frame in found if isinstance(frame, Frame)),
         next((objection for objection in found if isinstance(objection, str)), None),
+        (min(heights), max(heights)) if heights else None,
+        abdominal is not None and not ct_meant_for_abdomen(header),
     )
 
 
@@ -133,16 +152,20 @@ def owner(header: Dataset) -> tuple[str, ...]:
     return tuple(tags.text(header, keyword).rstrip("^= ") for keyword in keywords)
 
 
-def _frame(header: Dataset, instance_uid: str, number: int) -> Frame | str:
+def _frame(
+    header: Dataset, grid: Grid | None, position: tuple[float, ...] | None, instance_uid: str, number: int
+) -> Frame | str:
     if objection := traits.kind_objection(header):
         return objection
-    grid, position = _grid(header), tuple(tags.numbers(header, "ImagePositionPatient"))
-    if grid is None or len(position) != 3 or max(map(abs, position)) > _FARTHEST_MM:
+    if grid is None or position is None:
         return NO_GEOMETRY
+    reformat = traits.is_reformat(header)
     leftward = max(abs(grid.orientation[0]), abs(grid.orientation[3]))
     if min(-grid.footward[2], leftward) < _MOST_TILTED:
-        return NOT_AXIAL
+        return REFORMAT_NOT_AXIAL if reformat else NOT_AXIAL
     thickness = tags.number(header, "SliceThickness") or 0
+    if reformat and thickness > _THICKEST_MM:
+        return traits.PROJECTION
     return Frame(
         instance_uid,
         number,
@@ -158,7 +181,13 @@ def _frame(header: Dataset, instance_uid: str, number: int) -> Frame | str:
         _name(header, "FrameAcquisitionNumber") or _name(header, "AcquisitionNumber"),
         _name(header, "IrradiationEventUID"),
         _time_s(header),
+        reformat,
     )
+
+
+def _position(header: Dataset) -> tuple[float, ...] | None:
+    position = tuple(tags.numbers(header, "ImagePositionPatient"))
+    return position if len(position) == 3 and max(map(abs, position)) <= _FARTHEST_MM else None
 
 
 def _grid(header: Dataset) -> Grid | None:

@@ -13,6 +13,8 @@ from statistics import median
 from kubnode.imaging.ct.slices import Frame, Grid, Instance, InstanceKey, dot
 
 MIN_SLICES = 8
+SAME_FIELD_MM = 50
+DUPLICATES = "These slices repeat positions that others of the series hold."
 
 _SAME_PLACE_MM = 0.05
 _WIDE_STEP = 1.5  # times the step that was to be expected
@@ -21,6 +23,8 @@ _LONGEST_BREATH_S = 60  # between the runs of one stack
 _MOST_OVERLAP_MM = 10  # of the runs of one stack
 _LONG_RUN_MM = 100
 _DAY_S = 86400
+_SAME_REACH_MM = 10
+_WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +77,20 @@ class Stack:
     @property
     def length_mm(self) -> float:
         return self.span_mm[1] - self.span_mm[0]
+
+    @property
+    def field_mm(self) -> float:
+        """The width of its field of view, as far as that matters."""
+        grid = self.frames[0].grid
+        return min(
+            max(size * mm for size, mm in zip(grid.shape, grid.spacing_mm, strict=True)), _WHOLE_BODY_MM
+        )
+
+    def reaches_past(self, other: Stack) -> bool:
+        """It shows some of the patient that `other` does not."""
+        (bottom, top), (their_bottom, their_top) = self.span_mm, other.span_mm
+        longer = max(their_bottom - bottom, top - their_top) > _SAME_REACH_MM
+        return longer or self.field_mm - other.field_mm > SAME_FIELD_MM
 
 
 def find_stacks(series: Sequence[Instance]) -> list[Stack]:
@@ -205,11 +223,7 @@ def _depths(frames: Sequence[Frame], grid: Grid | None = None) -> list[float]:
 
 
 def _centre_height(frame: Frame) -> float:
-    (rows, columns), grid = frame.grid.shape, frame.grid
-    rise = (
-        rows * grid.spacing_mm[0] * grid.orientation[5] + columns * grid.spacing_mm[1] * grid.orientation[2]
-    )
-    return frame.position_mm[2] + rise / 2
+    return frame.position_mm[2] + frame.grid.corner_rises_mm[-1] / 2
 
 
 def _seconds(earlier: Frame, later: Frame) -> float:

@@ -8,7 +8,7 @@ from kubnode.imaging import tags
 
 LOCALIZER = "A localizer."
 DOSE_REPORT = "A dose report or a screen capture."
-REFORMAT = "A reformat; only original axial slices are analysed."
+PROJECTION = "A projection or a curved reformat, such as a MIP; only plain axial slices are analysed."
 MAP = "A dual-energy map, which is not in true Hounsfield units."
 NOT_HU = "The values are not Hounsfield units."
 
@@ -16,7 +16,14 @@ _CONVENTIONAL_KEV = (60, 80)  # a single energy in this range gives the usual at
 
 _LOCALIZER = re.compile(r"\b(LOCALIZER|SCOUT|TOPOGRAM)\b")
 _DOSE_REPORT = re.compile(r"\b(SCREEN SAVE|DOSE ?(INFO|REPORT)|PROT)\b")
-_REFORMAT = re.compile(r"\b(REFORMAT\w*|MPR|CPR|MIP|MINIP|VRT|PROJECTION|MAXIMUM|MINIMUM)\b")
+_REFORMAT = re.compile(r"\b(REFORMAT\w*|(CSA)?MPR)\b")
+_PROJECTION = re.compile(
+    r"\b((AX|CSA|SLAB|THICK|THIN)?(MIPS?|M(AX|IN) ?IP)(\d\w*)?|M(AX|IN)\w* INTENSITY|CPR|CURVED"
+    r"|VRT|SSD|VOLREN|(VOLUME|SURFACE) RENDER\w*)\b"
+)
+_PROJECTION_TYPE = re.compile(r"\b(PROJECTION|MAXIMUM|MINIMUM)\b")  # in a description they may mean anything
+_ARITHMETIC = re.compile(r"\b(SUBTRACT\w*|STD DEVIATION|DIVISION|MULTIPLICATION)\b")
+_MATERIAL = re.compile(r"\b(IODINE|CALCIUM|HAP|RHO|SUB|FUSED|FUSION)\b")  # a map, in a reformat's name
 _MAP = re.compile(
     r"\b(VNC|VUE|VNCA|VIRTUAL (NON|UN)\w*|MAT (SPECIFIC|REMOVED|FRACTIONAL|VALUE|MODIFIED)|GSI MD"
     r"|EFF ATOMIC|Z ?EFF\w*|EFF\w* Z|ELECTRON DENSITY|URIC ACID|IODINE (MAP|DENSITY|NO WATER|OVERLAY|WATER)"
@@ -36,7 +43,7 @@ _PLAIN = re.compile(r"\b(NON?|PRE|UN|WITHOUT|WO|W O) ?(IV )?(CONTRAST|ENHANCED)\
 
 
 def kind_objection(header: Dataset) -> str | None:
-    """Why this is no original slice in Hounsfield units, whatever way it lies."""
+    """Why this is no plain slice in Hounsfield units, whatever way it lies."""
     kind, description = _kind(header), _words(header, "SeriesDescription")
     if _LOCALIZER.search(kind):
         return LOCALIZER
@@ -46,10 +53,19 @@ def kind_objection(header: Dataset) -> str | None:
         header, f"{kind} {description}"
     ):
         return MAP
-    if _REFORMAT.search(kind):
-        return REFORMAT
+    # Many workstations type all that they make alike, and only a description tells a MIP or a map.
+    made = f"{kind} / {_words(header, 'VolumeBasedCalculationTechnique')}"
+    if is_reformat(header) or "DERIVED" in kind:
+        made += f" / {description}"
+    if is_reformat(header):
+        made += f" / {_words(header, 'DerivationDescription')}"
+    if _PROJECTION.search(made) or _PROJECTION_TYPE.search(kind):
+        return PROJECTION
+    if is_reformat(header) and _MATERIAL.search(made):
+        return MAP
     if (
-        not _HOUNSFIELD.fullmatch(tags.term(header, "RescaleType"))
+        _ARITHMETIC.search(made)
+        or not _HOUNSFIELD.fullmatch(tags.term(header, "RescaleType"))
         or not tags.term(header, "PhotometricInterpretation").startswith("MONOCHROME")
         or (tags.number(header, "BitsStored") or 16) <= 8
     ):
@@ -61,6 +77,11 @@ def is_derived(header: Dataset) -> bool:
     """Made from other images, by a converter, a lossy archive or a dual-energy workstation."""
     kind = _kind(header)
     return "DERIVED" in kind or bool(_SINGLE_ENERGY.search(f"{kind} {_words(header, 'SeriesDescription')}"))
+
+
+def is_reformat(header: Dataset) -> bool:
+    """Resampled from other slices, in whatever plane."""
+    return bool(_REFORMAT.search(_kind(header)))
 
 
 def is_sharp(header: Dataset) -> bool:

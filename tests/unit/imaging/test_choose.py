@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -13,6 +14,10 @@ from tests.support.series import ct_series, enhanced, turned, with_uids_of
 
 WHOLE = range(0, -200, -10)
 CORONAL = (1, 0, 0, 0, 0, -1)
+MPR = ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"]
+MIP = ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MIP"]
+DERIVED = ["DERIVED", "SECONDARY", "AXIAL"]
+CHEST = range(300, -20, -10)
 
 
 def headers(heights=WHOLE, **attributes):
@@ -44,7 +49,13 @@ def analysed(*lists, **options):
     [
         ({"ConvolutionKernel": "B70f"}, {"ImageType": ["DERIVED", "SECONDARY", "AXIAL"]}),
         ({}, {"SeriesDescription": "MonoE 70keV", "SliceThickness": 8}),
-        ({"heights": WHOLE[:15]}, {"ConvolutionKernel": "B70f", "SliceThickness": 8}),
+        ({"ConvolutionKernel": "B70f"}, {"ImageType": MPR, "SliceThickness": 8}),
+        ({"ImageType": DERIVED}, {"ImageType": MPR, "SliceThickness": 8}),
+        *(
+            (whole | {"SliceThickness": 8}, {"heights": half})
+            for whole in ({"ImageType": DERIVED}, {"ImageType": MPR}, {"ConvolutionKernel": "B70f"})
+            for half in (WHOLE[:10], WHOLE[10:], WHOLE[:15], WHOLE[6:14])
+        ),
         *(({}, {"ConvolutionKernel": kernel}) for kernel in ("BONEPLUS", ["Br59d", "3"], "FC52", "YB")),
         ({}, {"heights": range(0, -150, -5), "SliceThickness": 5}),
         ({"heights": range(0, -195, -5), "SliceThickness": 5}, {}),
@@ -61,9 +72,10 @@ def test_one_reconstruction_of_an_acquisition_is_chosen(better, worse):
     assert skipped.reason == "Series 3 is a better reconstruction of the same acquisition."
 
 
-def test_a_narrow_field_around_the_spine_loses_to_thicker_slices_of_the_whole_body():
+@pytest.mark.parametrize("tags", [{}, {"ImageType": DERIVED}])
+def test_a_narrow_field_around_the_spine_loses_to_thicker_slices_of_the_whole_body(tags):
     spine = [changed(one, Rows=512, PixelSpacing=[0.3, 0.3]) for one in headers(SliceThickness=8)]
-    body = [describe(changed(one, Rows=512, PixelSpacing=[0.8, 0.8])) for one in headers()]
+    body = [describe(changed(one, Rows=512, PixelSpacing=[0.8, 0.8])) for one in headers(**tags)]
     assert analysed(map(describe, spine), body) == {uids(body)}
 
 
@@ -154,7 +166,16 @@ def test_a_claim_of_contrast_is_read_as_people_type_it(tags, claimed):
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localizer", False),
         ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "dose report", False),
         ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "Not a CT image", False),
-        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"]}, "reformat", True),
+        ({"ImageType": MIP}, "projection", True),
+        ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "MIN IP"]}, "projection", True),
+        ({"ImageType": MPR, "SeriesDescription": "Abd ax MIP10"}, "projection", True),
+        ({"ImageType": MPR, "VolumeBasedCalculationTechnique": "MAX_IP"}, "projection", True),
+        ({"ImageType": MPR, "SliceThickness": 50}, "projection", True),
+        ({"ImageType": MPR, "SeriesDescription": "DE Iodine 3.0"}, "dual-energy", True),
+        ({"ImageType": [*MPR, "VNC"]}, "dual-energy", True),
+        ({"ImageType": [*MPR, "SUBTRACTION"]}, "not Hounsfield", True),
+        ({"ImageType": MPR, "RescaleType": "MGML"}, "not Hounsfield", True),
+        ({"ImageType": MPR, "orientation": CORONAL}, "not axial", True),
         ({"orientation": CORONAL}, "not axial", True),
         ({"orientation": CORONAL, "StudyDescription": "CT HEAD"}, "not axial", False),
         ({"orientation": turned((1, 0, 0, 0, 1, 0), roll_degrees=45)}, "not axial", True),
@@ -183,6 +204,82 @@ def test_other_series_are_skipped_and_announced_only_when_nothing_else_is_analys
     assert [choice.announce for choice in alone].count(True) == announced
     assert analysed(other, good) == {uids(good)}
     assert not any(choice.announce for choice in choose(other + good))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        MPR,
+        ["DERIVED", "SECONDARY", "MPR"],
+        ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"],
+        ["DERIVED", "SECONDARY", "AXIAL", "CSA MPR THICK"],
+    ],
+)
+def test_an_axial_reformat_is_analysed_alone_and_beside_a_chest(kind):
+    reformat, chest = series(ImageType=kind, SeriesDescription="Hemipelvis"), series(CHEST)
+    assert analysed(reformat) == {uids(reformat)}
+    assert analysed(reformat, chest) == {uids(reformat), uids(chest)}
+
+
+@pytest.mark.parametrize("marks", [{"AcquisitionTime": "103000"}, {"AcquisitionNumber": 7}])
+def test_a_reformat_with_marks_of_its_own_waits_behind_its_source(marks):
+    contrast = series(AcquisitionTime="101500", ContrastBolusAgent="APPLIED", SeriesNumber=1)
+    plain, reformat = series(AcquisitionNumber=1), series(ImageType=MPR, SliceThickness=8, **marks)
+    assert [[stack.uids for stack in choice.stacks] for choice in choose(contrast + plain + reformat)] == [
+        [uids(contrast)],
+        [uids(plain), uids(reformat)],
+        [],
+    ]
+
+
+@pytest.mark.parametrize("bottom", [-500, -900])
+def test_a_longer_reconstruction_waits_behind_a_better_one_that_may_hold_the_tract(bottom):
+    soft, sharp = series(range(0, -400, -10)), series(range(0, bottom, -10), ConvolutionKernel="BONE")
+    chosen, skipped = choose(soft + sharp)
+    assert [stack.uids for stack in chosen.stacks] == [uids(soft), uids(sharp)]
+    assert not skipped.announce
+
+
+@pytest.mark.parametrize("kind", [{"ImageType": MIP}, {"orientation": CORONAL}, {"RescaleType": "MGML"}])
+@pytest.mark.parametrize(
+    ("stack", "other", "announced"),
+    [
+        ({"heights": CHEST}, {}, True),
+        ({"heights": CHEST, "StudyDescription": "CT CAP"}, {"StudyDescription": "CT CAP"}, True),
+        ({"BodyPartExamined": "CHEST"}, {"BodyPartExamined": "ABDOMEN"}, True),
+        (
+            {"heights": CHEST, "StudyDescription": "CT CAP", "SeriesDescription": "Thorax"},
+            {"StudyDescription": "CT CAP", "ImagePositionPatient": None},
+            True,
+        ),
+        ({"heights": CHEST}, {"BodyPartExamined": "KNEE"}, False),
+        ({"StudyDescription": "CT CAP"}, {"heights": CHEST, "StudyDescription": "CT CAP"}, False),
+        (
+            {"StudyDescription": "CT CAP", "BodyPartExamined": "CHEST"},
+            {"SeriesDescription": "Abdomen"},
+            False,
+        ),
+    ],
+)
+def test_a_skipped_abdomen_is_announced_beside_a_stack_of_another_region(stack, other, announced, kind):
+    chosen, skipped = choose(series(**stack) + series(**other | kind))
+    assert (chosen.reason, skipped.announce) == (None, announced)
+
+
+def test_a_square_coronal_picture_of_a_short_stack_is_not_announced():
+    coronal = [
+        describe(changed(one, Rows=512, PixelSpacing=[1, 1], ImagePositionPatient=[0, at, 156]))
+        for at, one in enumerate(headers(orientation=CORONAL, BodyPartExamined="ABDOMEN"))
+    ]
+    assert [choice.announce for choice in choose(series() + coronal)] == [False, False]
+
+
+def test_descriptions_that_an_earlier_release_stored_are_still_read():
+    instances = series()
+    stored = [json.loads(one.to_json()) for one in instances]
+    for one in stored:
+        del one["span_mm"], one["names_other_part"], one["frames"][0]["reformat"]
+    assert analysed([Instance.from_json(json.dumps(one)) for one in stored]) == {uids(instances)}
 
 
 def test_a_localizer_and_repeated_positions_inside_a_series_are_left_out():
