@@ -246,6 +246,17 @@ def test_a_series_keeps_its_result_beside_one_that_reuses_its_instance_uids(tags
     assert [one.key for one in results if one.analysis.stones] == [first.key]
 
 
+@pytest.mark.parametrize("sent", [lambda one: one, lambda one: [enhanced(one)]], ids=["classic", "enhanced"])
+def test_patients_whose_ids_differ_only_in_undecodable_bytes_share_no_job(sent, slices, tmp_path):
+    datasets = [changed(one, SpecificCharacterSet="ISO_IR 192") for one in sent(slices)]
+    paths = []
+    for name, patient_id in (("a", b"TEST-\xd5\xc5\xc8\xfd"), ("b", b"TEST-\xd5\xc5\xc8\xfe")):
+        for path in save_series(datasets, tmp_path / name):
+            path.write_bytes(path.read_bytes().replace(b"TEST-0001", patient_id))
+            paths.append(path)
+    assert [{file.parent.name for file in job.files} for job in plan_jobs(paths)] == [{"a"}, {"b"}]
+
+
 class SeesBladderAt(Thresholder):
     def analyze(self, volume):
         covered = volume.corners_mm[:, 2].min() < -30

@@ -18,11 +18,13 @@ from kubnode.datasets.survey import Source, Survey, read_header
 from kubnode.imaging import tags
 from kubnode.imaging.ct.choose import choose
 from kubnode.imaging.ct.slices import Instance, describe
+from kubnode.imaging.identity import exact_text
 from kubnode.imaging.syntaxes import CT_CLASSES
 
 
 @dataclass(frozen=True)
 class _Study:
+    exact_patient_id: str  # tells apart IDs that differ only in bytes that cannot be decoded
     patient_id: str
     uid: str
 
@@ -125,7 +127,8 @@ class CtSurvey(Survey):
         if sop_class in SEGMENTATION_CLASSES:
             self._series_segs.append(path)
         elif sop_class in CT_CLASSES:
-            study = _Study(tags.text(header, "PatientID"), tags.text(header, "StudyInstanceUID"))
+            exact_id = exact_text(header, "PatientID")
+            study = _Study(exact_id, tags.text(header, "PatientID"), tags.text(header, "StudyInstanceUID"))
             self._studies[study][path] = describe(header)
 
     def _gather(self, study: _Study, instances: dict[Path, Instance]) -> None:
