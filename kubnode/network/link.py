@@ -44,6 +44,7 @@ class Request:
 class Link:
     def __init__(self, connection: socket.socket, address: str) -> None:
         self.connection, self.address = connection, address
+        self.why_cut: str | None = None
 
     def peek(self) -> int | None:
         """The first byte, if the caller sends one."""
@@ -104,7 +105,8 @@ class Link:
             self.connection.settimeout(LINGER_S)
             self.connection.recv(1)
 
-    def cut(self) -> None:
+    def cut(self, reason: str | None = None) -> None:
+        self.why_cut = reason
         cut(self.connection)
 
     def _read(self, count: int) -> bytearray:

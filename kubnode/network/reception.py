@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from uuid import uuid4
 
 import structlog
@@ -17,7 +17,7 @@ from kubnode.network.desk import Arrival, BadObject, Desk, Ending, Rejection, Vi
 from kubnode.network.incoming import receive
 from kubnode.network.link import ASSOCIATE_RQ, Broken, Link, Request, pass_over
 from kubnode.network.negotiation import KEPT_CLASSES, Context, Terms, negotiate, read_titles
-from kubnode.network.slots import Slots
+from kubnode.network.slots import Slot, Slots
 from kubnode.network.transport import SILENCE_S, VERIFICATION
 
 C_STORE, C_ECHO = 0x0001, 0x0030
@@ -67,8 +67,9 @@ class Reception:
             visit = Visit(uuid4().hex, admit(self._admitted_by, self._call))
             terms = negotiate(request)
             if terms.allow_storage:
-                with self._slots.seated(self._link, self._admitted_by.limits.associations):
-                    self._host(visit, terms)
+                peer = visit.caller.peer or visit.caller.ae_title
+                with self._slots.seated(self._link, peer, self._admitted_by.limits.associations) as slot:
+                    self._host(visit, terms, slot)
             else:
                 self._serve(visit, terms)
         except Rejected as rejection:
@@ -80,17 +81,17 @@ class Reception:
         else:
             self._link.send(A_RELEASE_RP().encode())
 
-    def _host(self, visit: Visit, terms: Terms) -> None:
+    def _host(self, visit: Visit, terms: Terms, slot: Slot) -> None:
         self._desk.opened(visit)
         ending = Ending.ABORTED
         try:
-            self._serve(visit, terms)
+            self._serve(visit, terms, slot)
             ending = Ending.RELEASED
         finally:
             with surviving():
                 self._desk.closed(visit, Ending.REFUSED if self._has_refused else ending)
 
-    def _serve(self, visit: Visit, terms: Terms) -> None:
+    def _serve(self, visit: Visit, terms: Terms, slot: Slot | None = None) -> None:
         """Returns when the caller asks for a release."""
         self._link.connection.settimeout(SILENCE_S)
         self._link.send(terms.acceptance)
@@ -98,10 +99,12 @@ class Reception:
             for request in self._link.requests():
                 if (context := terms.contexts.get(request.context_id)) is None:
                     raise Broken("A request came on a context that was not accepted")
-                self._link.answer(request, *self._perform(visit, request, context))
+                with slot.storing() if slot and request.command.operation == C_STORE else nullcontext():
+                    self._link.answer(request, *self._perform(visit, request, context))
         except Broken as error:
             if terms.allow_storage:
-                log.warning("association lost", calling_ae=visit.caller.ae_title, reason=str(error))
+                reason = self._link.why_cut or str(error)
+                log.warning("association lost", calling_ae=visit.caller.ae_title, reason=reason)
             self._link.abort()
             raise
 
