@@ -8,9 +8,14 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 
-from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
+from pydicom.uid import UID
 
+from kubnode import __version__
 from kubnode.imaging.structure import walk
+
+# How the node names its software to a peer and in a file: PS3.7 D.3.3.2. The UID never changes.
+IMPLEMENTATION_CLASS_UID = UID("2.25.100086113477792573500768685603593823052")
+IMPLEMENTATION_VERSION_NAME = f"KUBNODE_{__version__}"[:16]
 
 # A command's elements, all in group 0000: PS3.7 E.1.
 _GROUP_LENGTH, _SOP_CLASS, _OPERATION, _MESSAGE_ID, _RESPONDED_TO = 0x0000, 0x0002, 0x0100, 0x0110, 0x0120
@@ -69,8 +74,8 @@ def file_header(sop_class_uid: str, sop_instance_uid: str, syntax: str) -> bytes
         + _meta_element(0x0002, b"UI", _padded(sop_class_uid))
         + _meta_element(0x0003, b"UI", _padded(sop_instance_uid))
         + _meta_element(0x0010, b"UI", _padded(syntax))
-        + _meta_element(0x0012, b"UI", _padded(PYNETDICOM_IMPLEMENTATION_UID))
-        + _meta_element(0x0013, b"SH", _padded(PYNETDICOM_IMPLEMENTATION_VERSION, " "))
+        + _meta_element(0x0012, b"UI", _padded(IMPLEMENTATION_CLASS_UID))
+        + _meta_element(0x0013, b"SH", _padded(IMPLEMENTATION_VERSION_NAME, " "))
     )
     return _PREAMBLE + _meta_element(_GROUP_LENGTH, b"UL", _UL.pack(len(body))) + body
 

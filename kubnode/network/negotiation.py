@@ -1,18 +1,22 @@
-"""What a caller may send: the answer to its A-ASSOCIATE-RQ (PS3.8 9.3.2 and 9.3.3)."""
+"""Our answer to a caller's A-ASSOCIATE-RQ, and a peer's answer to ours (PS3.8 9.3.2 and 9.3.3).
+
+Of either, only what the node needs is parsed. pynetdicom would refuse a device for a flaw in any other field,
+such as its version's name.
+"""
 
 from __future__ import annotations
 
+import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from pydicom import uid
 from pydicom.uid import UID
-from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.pdu import A_ASSOCIATE_AC
 from pynetdicom.pdu_items import PresentationContextItemRQ
-from pynetdicom.pdu_primitives import A_ASSOCIATE
+from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationVersionNameNotification
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
@@ -20,6 +24,7 @@ from pynetdicom.sop_class import uid_to_service_class
 from kubnode.imaging import tags
 from kubnode.imaging.syntaxes import CT_CLASSES, RADIOGRAPH_CLASSES, decodable_syntaxes
 from kubnode.network.admission import NO_REASON_GIVEN, Rejected
+from kubnode.network.elements import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from kubnode.network.transport import MAX_PDU_BYTES, VERIFICATION
 
 KEPT_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
@@ -32,9 +37,10 @@ ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
 
 # Places in the request, counted from the end of its type and length.
 _CALLED, _CALLING, _FIRST_ITEM = slice(4, 20), slice(20, 36), 68
-_CONTEXT_ITEM = 0x20
+_APPLICATION_ITEM, _CONTEXT_ITEM, _RESULT_ITEM, _SYNTAX_ITEM = 0x10, 0x20, 0x21, 0x40
+_USER_ITEM, _MAXIMUM_LENGTH_ITEM = 0x50, 0x51
+_USUAL_PDU_BYTES = 16384  # for a peer that states no usable maximum
 _UNPARSABLE = (*tags.MALFORMED, AssertionError)  # pynetdicom checks lengths with `assert`
-_one_at_a_time = threading.Lock()  # so that callers who come together share one answer
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,14 @@ def read_titles(request: bytes) -> tuple[str, str]:
 
 def negotiate(request: bytes) -> Terms:
     """Raises Rejected if the request makes no sense."""
-    with _one_at_a_time:
+    with _lock_for(request):
         return _terms(request)
+
+
+@lru_cache(maxsize=16)
+def _lock_for(request: bytes) -> threading.Lock:
+    """Callers who come together with one request share one answer, and delay no caller with another."""
+    return threading.Lock()
 
 
 @lru_cache(maxsize=16)
@@ -78,6 +90,37 @@ def _terms(request: bytes) -> Terms:
         if answer.result == ACCEPTANCE and answer.context_id and answer.abstract_syntax
     }
     return Terms(acceptance, contexts)
+
+
+def plain_acceptance(pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
+    """A peer's A-ASSOCIATE-AC with only its contexts' results and its largest PDU, for pynetdicom to read.
+
+    `proposed` has our first syntax for each context's ID. Raises ValueError if it answers none of them.
+    """
+    body, results = pdu[6:], b""
+    for item in _items(body, _FIRST_ITEM, _RESULT_ITEM):
+        if len(item) >= 8 and item[4] in proposed:
+            named = next(_items(item, 8, _SYNTAX_ITEM), b"")[4:].strip(b" \0")
+            syntax = named if named and item[6] == ACCEPTANCE else proposed[item[4]].encode()
+            results += _item(_RESULT_ITEM, item[4:8] + _item(_SYNTAX_ITEM, syntax))
+    if not results:
+        raise ValueError("It answers no presentation context")
+    user = _item(_USER_ITEM, _item(_MAXIMUM_LENGTH_ITEM, _largest_pdu(body).to_bytes(4)))
+    fixed = b"\0\1".ljust(_FIRST_ITEM, b"\0")
+    body = fixed + _item(_APPLICATION_ITEM, APPLICATION_CONTEXT.encode()) + results + user
+    return pdu[:2] + len(body).to_bytes(4) + body
+
+
+def _largest_pdu(acceptance: bytes) -> int:
+    """Never more than our own, as pynetdicom holds each in memory. Zero means that the peer has no limit."""
+    user = next(_items(acceptance, _FIRST_ITEM, _USER_ITEM), b"")
+    field = next(_items(user, 4, _MAXIMUM_LENGTH_ITEM), b"")[4:]
+    stated = int.from_bytes(field) or MAX_PDU_BYTES
+    return min(stated - stated % 2, MAX_PDU_BYTES) if field and stated >= 8 else _USUAL_PDU_BYTES
+
+
+def _item(kind: int, content: bytes) -> bytes:
+    return struct.pack(">BxH", kind, len(content)) + content
 
 
 def choose_syntax(offered: Sequence[UID]) -> UID:
@@ -99,14 +142,18 @@ def _title(field: bytes) -> str:
 
 
 def _proposed(request: bytes) -> Iterator[PresentationContext]:
-    """Only these items are parsed. pynetdicom would refuse a device for a flaw in its version's name."""
-    start = _FIRST_ITEM
-    while start < len(request):
-        end = start + 4 + int.from_bytes(request[start + 2 : start + 4])
-        if request[start] == _CONTEXT_ITEM:
-            item = PresentationContextItemRQ()
-            item.decode(request[start:end])
-            yield item.to_primitive()
+    for content in _items(request, _FIRST_ITEM, _CONTEXT_ITEM):
+        item = PresentationContextItemRQ()
+        item.decode(content)
+        yield item.to_primitive()
+
+
+def _items(content: bytes, start: int, kind: int) -> Iterator[bytes]:
+    """Those of one type, each with its header."""
+    while start < len(content):
+        end = start + 4 + int.from_bytes(content[start + 2 : start + 4])
+        if content[start] == kind:
+            yield content[start:end]
         start = end
 
 
@@ -138,5 +185,8 @@ def _acceptance(request: bytes, answers: list[PresentationContext]) -> bytes:
     reply.calling_ae_title, reply.called_ae_title = read_titles(request)
     reply.presentation_context_definition_results_list = answers
     reply.maximum_length_received = MAX_PDU_BYTES
-    reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
+    reply.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    version = ImplementationVersionNameNotification()
+    version.implementation_version_name = IMPLEMENTATION_VERSION_NAME
+    reply.user_information.append(version)
     return A_ASSOCIATE_AC(reply).encode()

@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from pydicom import dcmread, uid
-from pydicom.dataset import Dataset
+from pydicom import uid
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import build_context
+from pynetdicom import _config, build_context
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from kubnode.config import Config, ConfigError, ResultKind
 from kubnode.network.dialer import Dialer, Secured, Unreachable
+from kubnode.network.outgoing import Outgoing
 from kubnode.network.transport import VERIFICATION
+
+_config.STORE_SEND_CHUNKED_DATASET = True  # given a path, pynetdicom then sends the file's bytes as they are
 
 RESULT_CLASSES: dict[ResultKind, UID] = {
     "sc": uid.SecondaryCaptureImageStorage,
@@ -103,12 +105,12 @@ class Sender:
     def store(self, files: Sequence[Path]) -> list[Answer]:
         """Sends them in order, on one association."""
         answers: dict[int, Answer] = {}
-        objects: dict[int, Dataset] = {}
+        objects: dict[int, Outgoing] = {}
         for index, file in enumerate(files):
             try:
-                objects[index] = dcmread(file)
-            except (FileNotFoundError, InvalidDicomError):
-                answers[index] = Answer(Verdict.REFUSED, "Its file is missing or damaged.")
+                objects[index] = Outgoing.read(file)
+            except Exception as fault:  # noqa: BLE001 - it must hold up no other object
+                answers[index] = own_fault(fault)
         if objects:
             answers |= zip(objects, self._store_all(list(objects.values())), strict=True)
         return [answers[index] for index in range(len(files))]
@@ -117,20 +119,49 @@ class Sender:
         """From another thread: end a `store` that is under way, and any later one."""
         self._dialer.cut()
 
-    def _store_all(self, objects: list[Dataset]) -> list[Answer]:
+    def _store_all(self, objects: list[Outgoing]) -> list[Answer]:
         answers: list[Answer] = []
         try:
             with self._dialer.association(_contexts(objects)) as association:
-                for dataset in objects:
-                    answers.append(_store(association, dataset))
-                    if answers[-1] is LOST:
+                was_established = association.is_established
+                for each in objects:
+                    try:
+                        answers.append(self._store(association, each))
+                    except Exception as fault:  # noqa: BLE001 - it must hold up no other object
+                        answers.append(own_fault(fault))
+                    if answers[-1] is LOST or (was_established and not association.is_established):
                         break
         except Unreachable as error:
             return [Answer(Verdict.UNREACHABLE, str(error))] * len(objects)
         return answers + [Answer(Verdict.UNTRIED, LOST.detail)] * (len(objects) - len(answers))
 
+    def _store(self, association: Association, outgoing: Outgoing) -> Answer:
+        accepted = {(each.abstract_syntax, each.transfer_syntax[0]) for each in association.accepted_contexts}
+        syntax = next((each for each in outgoing.syntaxes if (outgoing.sop_class, each) in accepted), None)
+        if syntax is None:
+            return Answer(Verdict.REFUSED, f"The peer does not accept {outgoing.sop_class.name}.")
+        with outgoing.encoded(syntax) as file:
+            try:
+                response = association.send_c_store(file)
+            except BaseException as fault:
+                self._dialer.hang_up(association)  # nothing can follow half a message
+                if isinstance(fault, RuntimeError | ConnectionError):  # the association had ended
+                    return LOST
+                raise
+        return read_status(response.Status) if "Status" in response else LOST
+
 
 LOST = Answer(Verdict.LATER, "The association was lost before the peer answered.")
+
+
+def own_fault(fault: Exception) -> Answer:
+    """For an object that failed on this side. A message might quote a header, so only the type is given."""
+    if isinstance(fault, FileNotFoundError | InvalidDicomError):
+        return Answer(Verdict.REFUSED, "Its file is missing or damaged.")
+    if isinstance(fault, MemoryError):
+        return Answer(Verdict.LATER, "This node had too little memory to send it.")
+    cause = fault.strerror if isinstance(fault, OSError) else None
+    return Answer(Verdict.LATER, f"This node could not send it: {cause or type(fault).__name__}.")
 
 
 def read_status(status: int) -> Answer:
@@ -145,10 +176,9 @@ def read_status(status: int) -> Answer:
     return Answer(Verdict.REFUSED, detail)
 
 
-def _contexts(objects: list[Dataset]) -> list[PresentationContext]:
+def _contexts(objects: list[Outgoing]) -> list[PresentationContext]:
     """One for each syntax: given both in one, some peers choose Implicit VR."""
-    pairs = [(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID) for dataset in objects]
-    pairs += [(each, ImplicitVRLittleEndian) for each, syntax in pairs if syntax == ExplicitVRLittleEndian]
+    pairs = [(each.sop_class, syntax) for each in objects for syntax in each.syntaxes]
     return [build_context(*pair) for pair in dict.fromkeys(pairs)]
 
 
@@ -166,13 +196,3 @@ def _echo(association: Association) -> str | None:
     if status is None:
         return f"{LOST.detail} Check that it knows this node's AE title."
     return f"The peer answered the C-ECHO with {status:04X}." if status else None
-
-
-def _store(association: Association, dataset: Dataset) -> Answer:
-    if not _accepts(association, dataset.SOPClassUID):
-        return Answer(Verdict.REFUSED, f"The peer does not accept {dataset.SOPClassUID.name}.")
-    try:
-        response = association.send_c_store(dataset)
-    except RuntimeError:  # the association has ended since the last object
-        return LOST
-    return read_status(response.Status) if "Status" in response else LOST

@@ -1,19 +1,22 @@
-"""Association requests as older devices write them."""
+"""Association requests and answers as older devices write them."""
 
 import struct
 
+import pydicom
 import pytest
+from pydicom import uid
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
+from kubnode import __version__
+from kubnode.network.sender import Answer, Sender, Verdict
 from tests.support import wire
 from tests.support.desk import receiving
-from tests.support.wire import Wire, data_pdu, value
+from tests.support.films import CR, save
+from tests.support.node import Archive, film
+from tests.support.wire import Wire, acceptance, answering, data_pdu, item, result, user_items, value
 
 REQUEST = wire.association_request()
 USER_INFORMATION = REQUEST.index(b"\x51\x00\x00\x04") - 4
-
-
-def item(kind, content):
-    return struct.pack(">BxH", kind, len(content)) + content
 
 
 def ending_with(items):
@@ -43,3 +46,73 @@ def test_what_the_node_has_no_use_for_keeps_no_peer_out(tmp_path, name):
         caller.send(data_pdu(value(b"ab")))
         assert caller.response().Status == 0
     assert desk.arrivals[0].caller.ae_title == "PACS"
+
+
+EXPLICIT = uid.ExplicitVRLittleEndian.encode()
+ACCEPTANCES = {
+    "long version name": acceptance(user=user_items(more=item(0x55, b"ACME ARCHIVE SERVER 4.2.1"))),
+    "version name that is no text": acceptance(user=user_items(more=item(0x55, b"\xc4CME\\\n\0"))),
+    "empty version name": acceptance(user=user_items(more=item(0x55, b""))),
+    "long class UID": acceptance(user=user_items(class_uid=b"1." * 40)),
+    "padded class UID": acceptance(user=user_items(class_uid=b"1.2.3 \0\0")),
+    "class UID that is no UID": acceptance(user=user_items(class_uid=b"\xffACME")),
+    "empty class UID": acceptance(user=user_items(class_uid=b"")),
+    "blank titles": acceptance(titles=b" " * 32),
+    "titles that are no text": acceptance(titles=b"\0\xe9\\\n" * 8),
+    "unknown user item": acceptance(user=user_items(more=item(0x7F, b"ab"))),
+    "user item cut short": acceptance(user=user_items(more=b"\x54\0\0\x40ab")),
+    "unknown item": acceptance(user=item(0x60, b"ab") + user_items()),
+    "no user information": acceptance(user=b""),
+    "no largest PDU": acceptance(user=item(0x50, item(0x52, b"1.2.3"))),
+    "largest PDU of one byte": acceptance(user=user_items(1)),
+    "padded syntax": acceptance(result(1, EXPLICIT + b" \0")),
+    "no syntax": acceptance(result(1, None)),
+    "refusal with rubbish for a syntax": acceptance(result(1, EXPLICIT) + result(3, b"\xff" * 70, 4)),
+    "context that was not proposed": acceptance(result(1, EXPLICIT) + result(0, b"", 3)),
+}
+
+
+def store_one(tmp_path, port):
+    sender = Sender(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=port)
+    return sender.store([save(film(), tmp_path / "film.dcm")])[0]
+
+
+@pytest.mark.parametrize("name", ACCEPTANCES)
+def test_what_the_node_has_no_use_for_keeps_no_result_back(tmp_path, name):
+    received = bytearray()
+    with answering(ACCEPTANCES[name], received.extend) as port:
+        assert store_one(tmp_path, port) == Answer(Verdict.STORED)
+    assert received.endswith(film().PixelData) and (tmp_path / "film.dcm").read_bytes().endswith(received)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (acceptance(results=b""), "A-ASSOCIATE-AC is malformed"),
+        (b"\x03\0\0\0\0\x04\0\x01\x01\x63", "rejected the association: source 1, reason 99"),
+        (b"\x07\0\0\0\0\x04\0\0\0\0", "aborted the association"),
+        (b"\x07\0\0\0\0\x04\0\0\x02\x63", "aborted the association"),
+    ],
+    ids=["no contexts", "unknown rejection", "abort", "unknown abort"],
+)
+def test_a_peer_that_answers_in_dicom_never_has_its_port_blamed(tmp_path, reply, cause):
+    with answering(reply) as port:
+        answer = store_one(tmp_path, port)
+    assert answer.verdict is Verdict.UNREACHABLE
+    assert cause in answer.detail and "port" not in answer.detail
+
+
+def test_the_node_names_its_own_software_when_called_when_calling_and_in_the_spool(tmp_path):
+    with receiving(tmp_path) as desk:
+        association = desk.associate((CR,))
+        association.send_c_store(film())
+        association.release()
+    with Archive() as archive:
+        store_one(tmp_path, archive.port)
+    meta = pydicom.dcmread(desk.arrivals[0].file).file_meta
+    class_uid = meta.ImplementationClassUID
+    assert class_uid.is_valid and class_uid.startswith("2.25.") and class_uid != PYNETDICOM_IMPLEMENTATION_UID
+    assert meta.ImplementationVersionName == f"KUBNODE_{__version__}"
+    for node in (association.acceptor, archive.associations[0].assoc.requestor):
+        assert node.implementation_class_uid == class_uid
+        assert node.implementation_version_name == meta.ImplementationVersionName

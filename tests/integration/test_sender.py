@@ -3,16 +3,22 @@
 import socket
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pydicom import uid
+from pydicom import Dataset, dcmread, uid
 from pynetdicom.association import Association
+from pynetdicom.dimse_messages import DIMSEMessage
 
 from kubnode.network.sender import Probe, Sender, Verdict
 from kubnode.network.transport import VERIFICATION
-from tests.support.films import CR, DX, SC, save
+from tests.support import wire
+from tests.support.films import CR, DX, SC, changed, save
 from tests.support.node import Archive, film
+
+MIB = 2**20
+IMPLICIT_ONLY = wire.result(1, None, 4) + wire.result(3, uid.ImplicitVRLittleEndian.encode())
 
 
 @pytest.fixture
@@ -22,6 +28,10 @@ def files(tmp_path):
 
 def sender_to(archive):
     return Sender(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=archive.port)
+
+
+def store_at(port, files):
+    return Sender(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=port).store(files)
 
 
 def verdicts(archive, files):
@@ -117,3 +127,73 @@ def test_a_probe_tells_a_closed_port_from_one_that_speaks_no_dicom():
     with socket.create_server(("127.0.0.1", archive.port)) as listener, ThreadPoolExecutor() as pool:
         pool.submit(lambda: listener.accept()[0].close())
         assert sender_to(archive).probe().fault.startswith("No DICOM answer")
+
+
+@pytest.mark.parametrize(
+    ("reply", "pause_s"),
+    [
+        (wire.acceptance(user=wire.user_items(0)), 0),
+        (wire.acceptance(IMPLICIT_ONLY, wire.user_items(MIB)), 0),
+        (wire.acceptance(user=wire.user_items(MIB)), 0.01),
+    ],
+    ids=["no largest PDU", "implicit VR", "slow"],
+)
+def test_a_large_object_is_never_held_in_memory(tmp_path, reply, pause_s):
+    file, sizes = save(changed(film(), PixelData=bytes(48 * MIB)), tmp_path / "large.dcm"), []
+    with wire.answering(reply, lambda piece: sizes.append(len(piece)) or time.sleep(pause_s)) as port:
+        tracemalloc.start()
+        try:
+            (answer,) = store_at(port, [file])
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert (answer.verdict, list(tmp_path.iterdir())) == (Verdict.STORED, [file])
+    assert peak < 24 * MIB and sum(sizes) > 48 * MIB
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_undefined_length", [False, True])
+def test_implicit_vr_changes_no_value_not_even_a_name_in_the_wrong_character_set(
+    tmp_path, is_undefined_length
+):
+    source, inner, outer = film(), Dataset(), Dataset()
+    inner.CodeValue, outer.ConceptNameCodeSequence, outer.TextValue = "1", [inner, Dataset()], "text"
+    source.update({"SpecificCharacterSet": "ISO_IR 192", "PatientID": "WXYZ", "ContentSequence": [outer]})
+    source.ReferencedStudySequence = []
+    source["ContentSequence"].is_undefined_length = is_undefined_length
+    outer.is_undefined_length_sequence_item = is_undefined_length
+    file = save(source, tmp_path / "film.dcm")
+    file.write_bytes(file.read_bytes().replace(b"WXYZ", "王五".encode("gb18030")))
+    with Archive(syntaxes=[uid.ImplicitVRLittleEndian]) as archive:
+        sender_to(archive).store([file])
+    assert archive.stored[0].get_item("PatientID").value == "王五".encode("gb18030")
+    assert list(archive.stored[0]) == list(dcmread(file))
+
+
+def test_a_peer_that_hangs_up_in_the_middle_of_a_large_object_ends_the_call(tmp_path, files):
+    large = save(changed(film(), PixelData=bytes(48 * MIB)), tmp_path / "large.dcm")
+    with wire.answering(wire.acceptance(), lambda piece: 1 / 0) as port:
+        answers = store_at(port, [large, files[0]])
+    assert [answer.verdict for answer in answers] == [Verdict.LATER, Verdict.UNTRIED]
+
+
+def test_a_file_that_cannot_be_read_holds_up_no_other(files):
+    files[0].unlink()
+    files[0].mkdir()
+    files[1].write_bytes(files[1].read_bytes()[:150])
+    assert verdicts(Archive(), files) == [Verdict.LATER, Verdict.REFUSED, Verdict.STORED]
+
+
+def test_too_little_memory_halfway_through_an_object_is_named_and_is_that_objects_alone(files, monkeypatch):
+    def fail_after_the_command(message, *arguments):
+        yield next(encode(message, *arguments))
+        if message.command_set.CommandField == 1 and message.command_set.AffectedSOPClassUID == DX:
+            raise MemoryError
+        yield from list(encode(message, *arguments))[1:]
+
+    encode = DIMSEMessage.encode_msg
+    monkeypatch.setattr(DIMSEMessage, "encode_msg", fail_after_the_command)
+    with Archive() as archive:
+        answers = sender_to(archive).store(files)
+    assert [answer.verdict for answer in answers] == [Verdict.STORED, Verdict.LATER, Verdict.UNTRIED]
+    assert "too little memory" in answers[1].detail

@@ -4,7 +4,12 @@ import pytest
 from pydicom import Dataset, uid
 from pynetdicom.dsutils import create_file_meta, encode, encode_file_meta
 
-from kubnode.network.elements import Command, file_header
+from kubnode.network.elements import (
+    IMPLEMENTATION_CLASS_UID,
+    IMPLEMENTATION_VERSION_NAME,
+    Command,
+    file_header,
+)
 from tests.support.wire import store_command
 
 
@@ -12,6 +17,8 @@ from tests.support.wire import store_command
 def test_a_files_header(instance_uid):
     uids = uid.CTImageStorage, instance_uid, uid.JPEGLSLossless
     meta = create_file_meta(sop_class_uid=uids[0], sop_instance_uid=uids[1], transfer_syntax=uids[2])
+    meta.ImplementationClassUID = IMPLEMENTATION_CLASS_UID
+    meta.ImplementationVersionName = IMPLEMENTATION_VERSION_NAME
     assert file_header(*uids) == bytes(128) + b"DICM" + encode_file_meta(meta)
 
 
