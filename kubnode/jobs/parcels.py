@@ -14,6 +14,8 @@ from kubnode.jobs.tables import UNFINISHED, UNSENT, DeliveryState, Now, deliveri
 
 _PENDING = deliveries.c.state == DeliveryState.PENDING
 _ANY_DUE = DELIVERIES.any_due(deliveries.c.peer == bindparam("peer"))
+_NEVER_FAILED = deliveries.c.failures == 0
+_ANY_NEW = _ANY_DUE.where(_NEVER_FAILED)
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,16 @@ class Parcel:
     deliveries: tuple[Delivery, ...]
 
 
-def claim_parcel(store: Store, peer: str) -> Parcel | None:
+def claim_parcel(store: Store, peer: str, *, retries: bool = True) -> Parcel | None:
+    """Results that have never failed go first. Without `retries`, only they do."""
     with store.reading() as connection:
-        if connection.scalar(_ANY_DUE, {"peer": peer}) is None:
+        if connection.scalar(_ANY_DUE if retries else _ANY_NEW, {"peer": peer}) is None:
             return None
     with store.engine.begin() as connection:
-        if (lease := DELIVERIES.claim(connection, deliveries.c.peer == peer)) is None:
+        lease = DELIVERIES.claim(connection, deliveries.c.peer == peer, _NEVER_FAILED)
+        if lease is None and retries:
+            lease = DELIVERIES.claim(connection, deliveries.c.peer == peer)
+        if lease is None:
             return None
         job_id = lease.rows[0]["job_id"]
         name = connection.execute(select(jobs.c.folder).where(jobs.c.id == job_id)).scalar_one()

@@ -20,31 +20,56 @@ from kubnode.jobs.parcels import Delivery, Parcel, claim_parcel, hasten
 from kubnode.jobs.spool import make_durable, make_private_folder
 from kubnode.jobs.store import Store
 from kubnode.jobs.tables import DeliveryState, deliveries
-from kubnode.network.sender import LOST, Answer, Sender, Verdict
+from kubnode.network.sender import LOST, Answer, Sender, Verdict, own_fault
+from kubnode.service.logs import locate
 from kubnode.service.loop import renewing
 
 FINAL = {Verdict.STORED: DeliveryState.SENT, Verdict.REFUSED: DeliveryState.REFUSED}
 CHECK_S = 300.0  # after which a peer that has had no call gets a C-ECHO
 UNREACHABLE = Backoff()
-BUSY = Backoff(first_s=0.1, longest_s=5)  # short, as it may be only some results that the peer cannot take
+BUSY = Backoff(first_s=0.1, longest_s=5)  # between retries; results that have never failed do not wait
+LONG_CALL_S = 3.0  # after which other jobs' results go on a second association
 
 log = structlog.get_logger()
 
 
 class Courier:
-    def __init__(self, config: Callable[[], Config], store: Store, peer: str, idle_s: float) -> None:
+    """One that is made `beside` another works only while the other is in a long call, and makes no retries.
+
+    So a peer usually sees one association at a time, and yet an object that it stalls on delays no other job.
+    """
+
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        store: Store,
+        peer: str,
+        idle_s: float,
+        beside: Courier | None = None,
+    ) -> None:
         self._config, self._store, self._peer, self._idle_s = config, store, peer, idle_s
         self._sender: Sender | None = None
         self._addressed: object = None  # the settings that the sender was made from
-        self._setbacks = 0  # calls in a row that delivered nothing
-        self._called_at = monotonic()
+        self._misses = 0  # calls in a row that got no association
+        self._setbacks = 0  # calls in a row that got one, and delivered nothing
+        self._called_at = self._retries_at = monotonic()
+        self._beside = beside
+        self._calling_since: float | None = None
+
+    @property
+    def is_in_a_long_call(self) -> bool:
+        since = self._calling_since
+        return since is not None and monotonic() - since >= LONG_CALL_S
 
     def step(self) -> float:
         """Deliver one job's results, if any are due. Returns the seconds until it is worth asking again."""
+        if self._beside and not self._beside.is_in_a_long_call:
+            return self._idle_s
         if (config := self._config()).node.silent or not self._follow(config):
             return self._idle_s
         self._store.spool.check_mounted()
-        if (parcel := claim_parcel(self._store, self._peer)) is None:
+        retries = not self._beside and monotonic() >= self._retries_at
+        if (parcel := claim_parcel(self._store, self._peer, retries=retries)) is None:
             self._check_on_the_peer()
             return self._idle_s
         with renewing(parcel.lease, self._store.engine):
@@ -66,26 +91,37 @@ class Courier:
         if peer is None or peer.port is None:
             return False
         if (addressed := (peer, config.tls, config.node.ae_title)) != self._addressed:
-            hasten(self._store, self._peer)
-            self._sender, self._addressed, self._setbacks = Sender.for_peer(config, self._peer), addressed, 0
+            if not self._beside:
+                hasten(self._store, self._peer)
+                self._retries_at = monotonic()
+            self._sender, self._addressed = Sender.for_peer(config, self._peer), addressed
+            self._misses = self._setbacks = 0
         return not peer.paused
 
     def _hand_over(self, parcel: Parcel, config: Config) -> list[Answer]:
-        if self._sender:
-            return self._sender.store([delivery.file for delivery in parcel.deliveries])
-        folder = config.node.data_dir / "results" / f"job-{parcel.job_id}"
-        return [_copy(delivery, folder) for delivery in parcel.deliveries]
+        self._calling_since = monotonic()
+        try:
+            if self._sender:
+                return self._sender.store([delivery.file for delivery in parcel.deliveries])
+            folder = config.node.data_dir / "results" / f"job-{parcel.job_id}"
+            return [_copy(delivery, folder) for delivery in parcel.deliveries]
+        except Exception as fault:  # noqa: BLE001 - these results are to wait, and not the courier
+            log.error("unexpected fault", task=f"courier {self._peer}", error=locate(fault))
+            return [Answer(Verdict.LATER, own_fault(fault).detail)] * len(parcel.deliveries)
+        finally:
+            self._calling_since = None
 
     def _pause(self, verdicts: set[Verdict]) -> float:
         """While a peer is down it gets one call in each pause, however many results are waiting."""
-        if verdicts & FINAL.keys() and Verdict.UNREACHABLE not in verdicts:
-            self._setbacks = 0
-            return 0
-        self._setbacks += 1
-        return (UNREACHABLE if Verdict.UNREACHABLE in verdicts else BUSY).after(self._setbacks)
+        if Verdict.UNREACHABLE in verdicts:
+            self._misses += 1
+            return UNREACHABLE.after(self._misses)
+        self._misses, self._setbacks = 0, 0 if verdicts & FINAL.keys() else self._setbacks + 1
+        self._retries_at = monotonic() + (BUSY.after(self._setbacks) if self._setbacks else 0)
+        return 0
 
     def _check_on_the_peer(self) -> None:
-        if self._sender and monotonic() > self._called_at + CHECK_S:
+        if self._sender and not self._beside and monotonic() > self._called_at + CHECK_S:
             self._called_at = monotonic()
             fault = self._sender.probe().obstacle
             with self._store.engine.begin() as connection:

@@ -1,4 +1,4 @@
-"""Keeps a courier running for each destination in the settings, as they change."""
+"""Keeps couriers running for each destination in the settings, as they change."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ log = structlog.get_logger()
 class Dispatch:
     def __init__(self, config: Callable[[], Config], store: Store, idle_s: float) -> None:
         self._config, self._store, self._idle_s = config, store, idle_s
-        self._couriers: dict[str, tuple[Courier, Loop]] = {}
+        self._couriers: list[tuple[Courier, Loop]] = []
+        self._names: set[str] = set()  # the destinations that have them
         self._followed: Config | None = None
         self._silent_since: float | None = None
         self._loop = Loop("dispatch", self._step)
@@ -33,7 +34,7 @@ class Dispatch:
         self._loop.start()
 
     def wake(self) -> None:
-        for _, loop in self._couriers.values():
+        for _, loop in self._couriers:
             loop.wake()
 
     def drain(self, grace_s: float, put_back_s: float) -> None:
@@ -42,7 +43,7 @@ class Dispatch:
         self._loop.join(put_back_s)
         self._stop_all(grace_s, when_idle=True)
         self._stop_all(0, when_idle=False)
-        for courier, _ in self._couriers.values():
+        for courier, _ in self._couriers:
             courier.cut()
         self._stop_all(put_back_s, when_idle=False)
 
@@ -61,19 +62,21 @@ class Dispatch:
     def _follow(self, config: Config) -> None:
         """The courier of a peer that is gone stays, idle: it may be in the middle of a call."""
         names = {RESULTS_FOLDER, *(name for name, peer in config.peers.items() if peer.port)}
-        for name in names - self._couriers.keys():
-            courier = Courier(self._config, self._store, name, self._idle_s)
-            loop = Loop(f"courier {name}", courier.step)
-            # A copy, for the threads that wake them.
-            self._couriers = self._couriers | {name: (courier, loop)}
-            loop.start()
+        for name in names - self._names:
+            self._names.add(name)
+            first = Courier(self._config, self._store, name, self._idle_s)
+            for courier in (first, Courier(self._config, self._store, name, self._idle_s, beside=first)):
+                loop = Loop(f"courier {name}", courier.step)
+                # A copy, for the threads that wake them.
+                self._couriers = [*self._couriers, (courier, loop)]
+                loop.start()
         self.wake()
         for name in peers_awaited(self._store) - names:
             log.warning("results are waiting for a peer that the config no longer has", peer=name)
 
     def _stop_all(self, timeout_s: float, *, when_idle: bool) -> None:
         deadline = monotonic() + timeout_s
-        for _, loop in self._couriers.values():
+        for _, loop in self._couriers:
             loop.stop(when_idle=when_idle)
-        for _, loop in self._couriers.values():
+        for _, loop in self._couriers:
             loop.join(deadline - monotonic())

@@ -1,15 +1,20 @@
 """What a courier records of its calls. It is stepped by hand, against a real peer."""
 
+import threading
+
 import pytest
 
 from kubnode.config import Config, NodeSettings
 from kubnode.jobs.replaced import count_stale
 from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import contacts
+from kubnode.jobs.tables import contacts, deliveries
+from kubnode.network.sender import Sender
 from kubnode.service import courier
+from kubnode.service.dispatch import Dispatch
 from tests.support.films import save
-from tests.support.jobs import analyse, rows
+from tests.support.jobs import analyse, let_time_pass, rows
 from tests.support.node import Archive, film
+from tests.support.programs import wait_until
 
 
 @pytest.fixture
@@ -44,3 +49,57 @@ def test_a_replaced_result_is_listed_for_removal_unless_the_peer_said_no(store, 
     analyse(store, "second", uid="1.2.3", pacs=["sc"])
     with store.reading() as connection:
         assert count_stale(connection) == listed
+
+
+def add_result(store, patient):
+    analyse(store, patient, pacs=["sc"])
+    (file,) = (each for each in store.spool.attempts.glob("*/sc.dcm") if b"DICM" not in each.read_bytes())
+    save(film(PatientID=patient), file)
+
+
+def patients(archive):
+    return [each.PatientID for each in archive.stored]
+
+
+def test_an_object_that_the_peer_keeps_hanging_up_on_delays_no_other_job(store):
+    add_result(store, "bad")
+    with Archive(
+        answer=lambda event: (event.dataset.PatientID == "bad" and event.assoc.abort()) or 0
+    ) as pacs:
+        config = Config(peers={"pacs": pacs.peer})
+        one = courier.Courier(lambda: config, store, "pacs", 0)
+        assert one.step() == 0
+        let_time_pass(store, 600, deliveries)
+        add_result(store, "good")
+        one.step()
+    assert patients(pacs) == ["good"]
+
+
+def test_a_fault_of_our_own_puts_that_result_back_with_its_cause(store, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    add_result(store, "bad")
+    monkeypatch.setattr(Sender, "store", fail)
+    step(store, Archive())
+    (row,) = rows(store, deliveries)
+    assert (row["state"], row["failures"], "too little memory" in row["reason"]) == ("pending", 1, True)
+
+
+def test_an_object_that_the_peer_stalls_on_delays_no_other_job(store, monkeypatch):
+    monkeypatch.setattr(courier, "LONG_CALL_S", 0.1)
+    freed = threading.Event()
+    add_result(store, "bad")
+    add_result(store, "good")
+    with Archive(
+        answer=lambda event: (event.dataset.PatientID == "bad" and not freed.wait(100)) or 0
+    ) as pacs:
+        config = Config(peers={"pacs": pacs.peer})
+        dispatch = Dispatch(lambda: config, store, 0.05)
+        dispatch.start()
+        try:
+            wait_until(lambda: patients(pacs) == ["good"], "the other job's result")
+        finally:
+            freed.set()
+            dispatch.drain(30, 1)
+    assert patients(pacs) == ["good", "bad"]
