@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -59,6 +59,11 @@ class Film:
     orientation: Orientation | None = None  # set when, and only when, side_basis is TAG
     side_basis: SideBasis = SideBasis.ASSUMED
     pixel_aspect: float = 1.0  # a pixel's height over its width; counts only without a spacing
+    magnification: float = 1.0  # the spacing at the detector, over `spacing_mm`
+    conflicting_width_mm: float | None = (
+        None  # of a pixel, by a second spacing that no magnification explains
+    )
+    age_years: float | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -68,6 +73,10 @@ class Film:
     def pixel_size(self) -> tuple[float, float]:
         """A pixel's height and width: in millimetres with a spacing, else in pixel widths."""
         return self.spacing_mm or (self.pixel_aspect, 1.0)
+
+    def without_spacing(self) -> Film:
+        height, width = self.pixel_size
+        return replace(self, spacing_mm=None, size_basis=None, pixel_aspect=height / width)
 
 
 @dataclass(frozen=True, eq=False)

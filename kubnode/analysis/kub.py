@@ -55,6 +55,7 @@ class KubModel:
                 name_sides=seen.side_basis is not SideBasis.UNKNOWN,
             ),
             size_basis=film.size_basis if seen.measurable else None,
+            size_objection=seen.size_objection,
             side_basis=seen.side_basis,
             orientation=seen.orientation,
         )

@@ -11,6 +11,7 @@ from kubnode.analysis.anatomy import INPUT_PX, Anatomy, View, read_anatomy
 from kubnode.analysis.coverage import shows_urinary_tract
 from kubnode.analysis.field import Box, exposed_field
 from kubnode.analysis.filters import Image, resize
+from kubnode.analysis.scale import size_objection
 from kubnode.analysis.working import WorkingFilm
 from kubnode.findings import Film, SideBasis
 from kubnode.geometry import Orientation
@@ -24,8 +25,6 @@ REASONS = {
 }
 COARSEST_MM = 1.5
 LONGEST_FIELD_MM = 1200.0
-# A patient's size against the atlas's. Outside this range the header's spacing cannot be true.
-PLAUSIBLE_BUILD = (0.35, 1.7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,11 @@ class Survey:
     orientation: Orientation
     side_basis: SideBasis
     width_mm: float  # of a source pixel
-    measurable: bool  # whether that is the header's, and so fit to give sizes
+    size_objection: str | None  # why that is not the header's, though the header gives one
+
+    @property
+    def measurable(self) -> bool:
+        return self.film.spacing_mm is not None and self.size_objection is None
 
     @property
     def reason_to_skip(self) -> str | None:
@@ -75,10 +78,6 @@ def survey(film: Film, network: Callable[[Image], list[Image]]) -> Survey:
     height, width = film.pixel_size
     size = pixels.shape[0] * height / width, float(pixels.shape[1])
     by_anatomy = anatomy.atlas_mm_per_unit(*(size[::-1] if orientation.swaps_axes else size))
-    measurable = (
-        film.spacing_mm is not None
-        and PLAUSIBLE_BUILD[0] * by_anatomy < width < PLAUSIBLE_BUILD[1] * by_anatomy
-    )
-    return Survey(
-        film, field, anatomy, orientation, side_basis, width if measurable else by_anatomy, measurable
-    )
+    objection = size_objection(film, by_anatomy)
+    width_mm = width if film.spacing_mm and not objection else by_anatomy
+    return Survey(film, field, anatomy, orientation, side_basis, width_mm, objection)

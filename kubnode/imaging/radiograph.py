@@ -9,7 +9,7 @@ from kubnode.imaging.errors import NotJudged
 from kubnode.imaging.greys import Greys, read_greys
 from kubnode.imaging.orientation import read_orientation
 from kubnode.imaging.pixels import Stored, decode, is_colour, one_channel
-from kubnode.imaging.scope import check_radiograph, header_objection
+from kubnode.imaging.scope import age_years, check_radiograph, header_objection
 from kubnode.imaging.spacing import read_pixel_aspect, read_spacing
 
 MIN_SIDE_PX = 64
@@ -37,9 +37,15 @@ def read_radiograph(dataset: Dataset) -> Radiograph:
     frame = decode(dataset)
     greys = read_greys(dataset, one_channel(frame))
     _check_picture(greys)
-    spacing_mm, size_basis = read_spacing(dataset)
     orientation, side_basis = read_orientation(dataset)
-    film = Film(greys.pixels, spacing_mm, size_basis, orientation, side_basis, read_pixel_aspect(dataset))
+    film = Film(
+        greys.pixels,
+        orientation=orientation,
+        side_basis=side_basis,
+        pixel_aspect=read_pixel_aspect(dataset),
+        age_years=age_years(dataset),
+        **read_spacing(dataset)._asdict(),
+    )
     objection = header_objection(dataset) or _colour_objection(frame)
     return Radiograph(film, greys.value_range, frame.ndim == 3, objection)
 

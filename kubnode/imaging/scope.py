@@ -13,6 +13,7 @@ YOUNGEST_YEARS = 2
 
 _FILM_MODALITIES = {"", "CR", "DR", "DX", "OT", "RG", "SC", "XR"}
 _DAYS = {"D": 1, "W": 7, "M": 365 / 12, "Y": 365}
+_IMAGE_DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
 _ABDOMINAL = re.compile(r"ABD|KUB|KIDNEY|RENAL|URETER|URINARY|(?<!GALL)BLADDER|PELV")
 _ABDOMINAL_CT = re.compile(r"LIVER|PANCREA|STONE|UROGRA|FLANK|WHOLE ?BODY|\bCAP\b")
 _ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|SINUS|NECK|CHEST|THORA|LUNG|CARDIAC|SPINE|KNEE|SHOULDER|EXTREMIT")
@@ -50,8 +51,7 @@ def header_objection(dataset: Dataset) -> str | None:
 
 
 def age_objection(dataset: Dataset) -> str | None:
-    # An age of exactly zero is what de-identification leaves, so there the pixels decide.
-    if 0 < _age_days(dataset) < YOUNGEST_YEARS * _DAYS["Y"]:
+    if (age := age_years(dataset)) is not None and age < YOUNGEST_YEARS:
         return f"The model cannot judge children under {YOUNGEST_YEARS} years of age."
     return None
 
@@ -81,10 +81,11 @@ def ct_says_abdominal(dataset: Dataset) -> bool | None:
     return False if _ELSEWHERE.search(words) else says_abdominal(dataset)
 
 
-def _age_days(dataset: Dataset) -> float:
-    """Zero where it is not known."""
+def age_years(dataset: Dataset) -> float | None:
+    """None where it is not known. An age of exactly zero is what de-identification leaves."""
     match = re.fullmatch(r"(\d{1,3})([DWMY])", tags.term(dataset, "PatientAge"))
     if match and int(match[1]):
-        return int(match[1]) * _DAYS[match[2]]
-    born, seen = tags.day(dataset, "PatientBirthDate"), tags.day(dataset, "StudyDate")
-    return (seen - born).days if born and seen else 0
+        return int(match[1]) * _DAYS[match[2]] / _DAYS["Y"]
+    born = tags.day(dataset, "PatientBirthDate")
+    seen = next(filter(None, (tags.day(dataset, keyword) for keyword in _IMAGE_DATES)), None)
+    return (seen - born).days / _DAYS["Y"] if born and seen and seen > born else None

@@ -1,32 +1,63 @@
 """The size of a pixel, and what that size rests on (PS3.3 10.7)."""
 
 import math
+from typing import NamedTuple
 
 from pydicom import Dataset
 
 from kubnode.findings import SizeBasis
 from kubnode.imaging import tags
+from kubnode.imaging.syntaxes import CAPTURE_CLASSES
 
 Spacing = tuple[float, float]  # between rows, between columns
 
 _FINEST_MM = 0.01
 _LONGEST_FILM_MM = 1500  # converters write 1\1 for "unknown", which would make a film metres long
 _MOST_UNEQUAL = 4
-_MOST_MAGNIFIED = 3
+# With the tube at 1 m, 1.4 puts the kidneys 29 cm above the detector.
+_MOST_CALIBRATED = 1.4
+_MOST_MAGNIFIED = 1.5  # where the device states the factor itself
+_USUAL_MAGNIFICATION = 1.15
+_ROUNDING = 0.005
+_COARSE_ROUNDING = 0.04  # 0.125 written as 0.13
+_CONVERTER_DPI = (72, 96, 150, 300)
 
 
-def read_spacing(dataset: Dataset) -> tuple[Spacing, SizeBasis] | tuple[None, None]:
+class HeaderSpacing(NamedTuple):
+    """As the fields of `Film`."""
+
+    spacing_mm: Spacing | None = None
+    size_basis: SizeBasis | None = None
+    magnification: float = 1.0
+    conflicting_width_mm: float | None = None
+
+
+def read_spacing(dataset: Dataset) -> HeaderSpacing:
     stated = _spacing(dataset, "PixelSpacing")
-    detector = _spacing(dataset, "ImagerPixelSpacing") or _spacing(dataset, "NominalScannedPixelSpacing")
-    if stated and (tags.text(dataset, "PixelSpacingCalibrationType") or _differ(stated, detector or stated)):
-        return stated, SizeBasis.CALIBRATED
-    spacing = stated or detector
-    if spacing is None:
-        return None, None
+    detector = _spacing(dataset, "ImagerPixelSpacing")
+    # Only a capture defines this attribute, so in another class it never contradicts Pixel Spacing.
+    if stated is None or tags.text(dataset, "SOPClassUID") in CAPTURE_CLASSES:
+        detector = detector or _spacing(dataset, "NominalScannedPixelSpacing")
+    declared = bool(tags.text(dataset, "PixelSpacingCalibrationType"))
     factor = tags.number(dataset, "EstimatedRadiographicMagnificationFactor") or 1
-    if 1 < factor <= _MOST_MAGNIFIED:
-        return (spacing[0] / factor, spacing[1] / factor), SizeBasis.MAGNIFICATION_CORRECTED
-    return spacing, SizeBasis.DETECTOR
+    factor = factor if 1 < factor <= _MOST_MAGNIFIED else 1
+    if stated is None:
+        return _corrected(detector, factor) if detector else HeaderSpacing()
+    if detector is None:
+        if declared:
+            return HeaderSpacing(stated, SizeBasis.CALIBRATED, _USUAL_MAGNIFICATION)
+        return _corrected(stated, factor)
+
+    least, most = sorted(at_detector / size for at_detector, size in zip(detector, stated, strict=True))
+    if not declared and _is_one(least, most, within=_ROUNDING):
+        return _corrected(stated, factor)
+    if not declared and _is_from_a_converter(stated):
+        return _corrected(detector, factor)
+    if least >= 1 - _ROUNDING and most <= max(_MOST_CALIBRATED, factor) + _ROUNDING and _is_one(most / least):
+        return HeaderSpacing(stated, SizeBasis.CALIBRATED, most)
+    # Pixel Spacing is no calibration. It is false, or the film was resized and it alone was kept true.
+    conflicting_width_mm = None if _is_one(least, most) else stated[1]
+    return _corrected(detector, factor)._replace(conflicting_width_mm=conflicting_width_mm)
 
 
 def read_pixel_aspect(dataset: Dataset) -> float:
@@ -50,6 +81,15 @@ def _pair(dataset: Dataset, keyword: str) -> Spacing | None:
     return found[0], found[-1]
 
 
-def _differ(one: Spacing, other: Spacing) -> bool:
-    """By more than rounding."""
-    return not all(math.isclose(a, b, rel_tol=0.005) for a, b in zip(one, other, strict=True))
+def _corrected(detector: Spacing, factor: float) -> HeaderSpacing:
+    basis = SizeBasis.MAGNIFICATION_CORRECTED if factor > 1 else SizeBasis.DETECTOR
+    return HeaderSpacing((detector[0] / factor, detector[1] / factor), basis, factor)
+
+
+def _is_one(*ratios: float, within: float = _COARSE_ROUNDING) -> bool:
+    return all(math.isclose(ratio, 1, rel_tol=within) for ratio in ratios)
+
+
+def _is_from_a_converter(spacing: Spacing) -> bool:
+    """Picture software writes the dots of a screen or a printer."""
+    return any(_is_one(*(size * dpi / 25.4 for size in spacing), within=0.0005) for dpi in _CONVERTER_DPI)

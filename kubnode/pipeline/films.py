@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydicom import Dataset
@@ -35,6 +36,8 @@ def examine(dataset: Dataset, model: Model) -> Examination:
             orientation=analysis.orientation,
             abdominal=analysis.abdominal,
         )
+    if analysis.size_objection:  # so that no result object passes the spacing on, and their UIDs differ
+        radiograph = replace(radiograph, film=radiograph.film.without_spacing())
     return Examination(dataset, _uids(dataset), heed_body_part(analysis, dataset), radiograph)
 
 

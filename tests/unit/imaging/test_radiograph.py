@@ -101,15 +101,25 @@ def test_lossy_jpeg_is_read(name, tmp_path):
             (0.2, 0.2),
             SizeBasis.DETECTOR,
         ),
-        ({"PixelSpacing": [0.1, 0.1], "ImagerPixelSpacing": [0.2, 0.2]}, (0.1, 0.1), SizeBasis.CALIBRATED),
+        ({"PixelSpacing": [0.16, 0.16], "ImagerPixelSpacing": [0.2, 0.2]}, (0.16, 0.16), "calibrated"),
+        ({"PixelSpacing": [0.1, 0.1], "ImagerPixelSpacing": [0.2, 0.2]}, (0.2, 0.2), SizeBasis.DETECTOR),
+        ({"PixelSpacing": [0.25, 0.25], "ImagerPixelSpacing": [0.2, 0.2]}, (0.2, 0.2), SizeBasis.DETECTOR),
+        ({"PixelSpacing": [0.15, 0.2], "ImagerPixelSpacing": [0.2, 0.2]}, (0.2, 0.2), SizeBasis.DETECTOR),
+        ({"PixelSpacing": [0.2646, 0.2646], "ImagerPixelSpacing": [0.3, 0.3]}, (0.3, 0.3), "detector"),
+        ({"PixelSpacing": [0.2, 0.2], "NominalScannedPixelSpacing": [0.5, 0.5]}, (0.2, 0.2), "detector"),
+        (
+            {"ImagerPixelSpacing": [0.2, 0.2], "EstimatedRadiographicMagnificationFactor": 2},
+            (0.2, 0.2),
+            SizeBasis.DETECTOR,
+        ),
         ({"PixelSpacing": [0.2, 0.2], "PixelSpacingCalibrationType": "GEOMETRY"}, (0.2, 0.2), "calibrated"),
         (
             {
                 "PixelSpacing": [0.2, 0.2],
                 "ImagerPixelSpacing": [0.2, 0.2],
-                "EstimatedRadiographicMagnificationFactor": 2,
+                "EstimatedRadiographicMagnificationFactor": 1.25,
             },
-            (0.1, 0.1),
+            (0.16, 0.16),
             SizeBasis.MAGNIFICATION_CORRECTED,
         ),
         (
@@ -144,8 +154,8 @@ def test_aspect_ratio_gives_the_shape_of_a_pixel_without_a_spacing():
 @pytest.mark.parametrize(
     ("name", "size", "basis"),
     [
-        ("spacing-103", 0.25, SizeBasis.CALIBRATED),
-        ("spacing-104", 0.25, SizeBasis.CALIBRATED),
+        ("spacing-103", 0.5 / 1.5, SizeBasis.MAGNIFICATION_CORRECTED),  # its calibration claims a factor of 2
+        ("spacing-104", 0.5 / 1.5, SizeBasis.MAGNIFICATION_CORRECTED),
         ("spacing-203", 0.5 / 1.5, SizeBasis.MAGNIFICATION_CORRECTED),
         ("spacing-204", 0.5 / 1.5, SizeBasis.MAGNIFICATION_CORRECTED),
         ("cr-modality-lut", 0.15, SizeBasis.DETECTOR),
