@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -33,8 +33,8 @@ def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Itera
     done, workers = len(costs_s), min(os.cpu_count() or 1, MOST_WORKERS)
     typical_s = sorted(costs_s)[done // 2] if done else 0
     if workers > 1 and typical_s * (len(items) - done) > WORTH_SHARING_S:
-        # Where processes cannot start, or one dies, the rest is done here.
-        with suppress(OSError, NotImplementedError, BrokenExecutor):
+        # Where processes cannot start, or one dies or lacks memory, the rest is done here.
+        with suppress(OSError, RuntimeError, MemoryError):
             for made in _in_a_pool(function, items[done:], workers):
                 done += 1
                 yield made

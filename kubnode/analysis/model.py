@@ -20,7 +20,7 @@ from kubnode.analysis.bundle import (
 from kubnode.analysis.dense import Dense
 from kubnode.analysis.detector import Detector
 from kubnode.analysis.kub import KubModel
-from kubnode.analysis.runtime import Network
+from kubnode.analysis.runtime import Network, claim_blas_memory
 from kubnode.analysis.sliding_window import SlidingWindow
 from kubnode.findings import Analysis, Film, ModelIdentity
 
@@ -105,6 +105,7 @@ def load_network(bundle: Bundle, name: str, device: str = "auto") -> Network:
 
 
 def _open(folder: Path | None, kind: Kind) -> Bundle:
+    claim_blas_memory()
     bundle = open_bundle(folder or shipped_folder(kind))
     if (found := bundle.manifest.kind) != kind:
         raise BundleError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ CUDA_OPTIONS = {
 }
 GPU_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*")  # what NVIDIA's driver makes for each
 TRIAL_SIDE = 128
+BLAS_BYTES = 36 * 2**20
 
 _BAD_GRAPH = (errors.Fail, errors.InvalidGraph, errors.InvalidProtobuf, errors.NotImplemented)
 _BAD_GPU = (*_BAD_GRAPH, errors.EPFail, errors.RuntimeException, RuntimeError)
@@ -57,6 +59,13 @@ class Network:
         return list(self._session.run(None, feed))
 
 
+@cache
+def claim_blas_memory() -> None:
+    """Before any image: OpenBLAS takes its buffer on first use, and ends the process if there is no room."""
+    np.empty(BLAS_BYTES, np.uint8)  # raises where it would end
+    np.matmul(np.ones((256, 256)), np.ones((256, 256)))
+
+
 def unused_gpu(device_in_use: str, setting: str, root: Path = Path("/")) -> str | None:
     """What to tell the admin of a machine whose GPU stands idle."""
     if device_in_use == "cuda" or not any(any(root.glob(pattern)) for pattern in GPU_FILES):
@@ -72,7 +81,7 @@ def unused_gpu(device_in_use: str, setting: str, root: Path = Path("/")) -> str 
 
 def _open(path: Path, providers: list[object]) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # it raises its errors, and would also print them among the log's lines
     # Idle threads would spin on the cores that the receiver and the next network need.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Its fallback would move to the CPU on any fault of the GPU, and tell only standard output.

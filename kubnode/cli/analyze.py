@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kubnode.cli.errors import fail
+from kubnode.imaging.memory import OUT_OF_MEMORY, is_lack_of_memory, raise_if_lack_of_memory
 from kubnode.service.loading import loading
 
 
@@ -24,6 +25,17 @@ def analyze(
     ] = None,
 ) -> None:
     """Find stones in files, with no server. Writes DICOM results, overlay pictures and findings.json."""
+    try:
+        _analyze(paths, out, model, spacing_mm)
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if is_lack_of_memory(error):
+            fail(f"the analysis {OUT_OF_MEMORY}")
+        raise
+
+
+def _analyze(paths: list[Path], out: Path, model: Path | None, spacing_mm: float | None) -> None:
     with loading():
         from kubnode.analysis.bundle import BundleError
         from kubnode.analysis.model import load_models_with
@@ -41,8 +53,10 @@ def analyze(
         models, jobs = load_models_with(model), plan_jobs(inputs)
         failed = analyse_jobs(jobs, models, out, spacing_mm)
     except BundleError as error:
+        raise_if_lack_of_memory(error)
         fail(str(error))
     except OSError as error:
+        raise_if_lack_of_memory(error)
         fail(f"{error.filename or out}: {error.strerror}")
     typer.echo(f"Wrote {out / FINDINGS}. {RESEARCH_USE}")
     if failed:

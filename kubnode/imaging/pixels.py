@@ -16,6 +16,7 @@ from kubnode.imaging import tags
 from kubnode.imaging.codestream import check_codestream, check_runs
 from kubnode.imaging.errors import Unreadable
 from kubnode.imaging.limits import MAX_PIXELS
+from kubnode.imaging.memory import raise_if_lack_of_memory, require_memory
 from kubnode.imaging.syntaxes import decodable_syntaxes
 
 Stored = NDArray[np.integer[Any]]
@@ -26,6 +27,10 @@ _PLUGINS = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
     uid.JPEGBaseline8Bit: "pillow",
 }
+_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+_MOST_OVERSHOOT = 1 / 16  # of the range of Bits Stored
+_CODEC_BYTES_PER_SAMPLE = 16  # at most: OpenJPEG holds the stream, its blocks, and two copies in 32 bits
+_CODEC_SPARE_BYTES = 2**23
 _TINT = 16  # levels of 255 between a pixel's channels, above JPEG's colour noise
 _TINTED_SHARE = 0.02  # a coloured marker or arrow does not make a colour image
 
@@ -54,6 +59,7 @@ def decode_frames(dataset: Dataset, count: int) -> Iterator[Stored]:
                 frame = (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
             yield frame
     except tags.MALFORMED as error:
+        raise_if_lack_of_memory(error)
         detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:120].rstrip(".")
         raise Unreadable(
             f"The pixel data are damaged or wrongly described, and cannot be decoded ({detail})."
@@ -77,15 +83,40 @@ def _frames(dataset: Dataset, syntax: uid.UID, count: int) -> Iterator[Stored]:
     shift = high_bit + 1 - bits if bits <= high_bit < dataset.BitsAllocated else 0
     options: dict[str, Any] = {"decoding_plugin": _PLUGINS.get(syntax, ""), "bits_stored": bits + shift}
     decoder = get_decoder(syntax)
-    # To find a compressed frame by its index, pydicom walks over all those before it.
-    decoded = (
-        decoder.iter_array(dataset, **options)
-        if count > 1
-        else [decoder.as_array(dataset, index=0, **options)]
-    )
-    for frame, _ in islice(decoded, count):
-        native: Stored = frame.astype(frame.dtype.newbyteorder("="), copy=False)
-        yield native >> shift if shift else native
+    samples = int(dataset.Rows) * int(dataset.Columns) * int(dataset.SamplesPerPixel)
+    codec_bytes = samples * _CODEC_BYTES_PER_SAMPLE + _CODEC_SPARE_BYTES
+    if syntax in uid.JPEGTransferSyntaxes and syntax not in _PLUGINS:
+        require_memory(codec_bytes)  # GDCM would abort the process
+    lossy = syntax in _LOSSY and tags.text(dataset, "LossyImageCompression") != "00"
+    try:
+        # To find a compressed frame by its index, pydicom walks over all those before it.
+        decoded = (
+            decoder.iter_array(dataset, **options)
+            if count > 1
+            else [decoder.as_array(dataset, index=0, **options)]
+        )
+        for frame, _ in islice(decoded, count):
+            native = _low_bits(frame.astype(frame.dtype.newbyteorder("="), copy=False), bits + shift, lossy)
+            yield native >> shift if shift else native
+    except RuntimeError:
+        # pydicom keeps only the text of a codec's error, and that is the same for damage as for no memory.
+        require_memory(codec_bytes)
+        raise
+
+
+def _low_bits(frame: Stored, bits: int, lossy: bool) -> Stored:
+    """A codestream may be deeper than Bits Stored. The bits above are no part of a value (PS3.5 8.1.1)."""
+    unused = 8 * frame.itemsize - bits
+    if unused <= 0:
+        return frame
+    lowest = -(2 ** (bits - 1)) if frame.dtype.kind == "i" else 0
+    highest = lowest + 2**bits - 1
+    beyond = max(lowest - int(frame.min()), int(frame.max()) - highest)
+    if beyond <= 0:
+        return frame
+    if lossy and beyond <= _MOST_OVERSHOOT * 2**bits:  # ringing at an edge: masking would turn white to black
+        return np.clip(frame, lowest, highest)
+    return frame << unused >> unused
 
 
 def _check_syntax(dataset: Dataset, syntax: uid.UID) -> None:

@@ -17,6 +17,8 @@ from pydicom.sequence import Sequence
 from pydicom.tag import Tag
 from pydicom.valuerep import STR_VR
 
+from kubnode.imaging.memory import raise_if_lack_of_memory
+
 # What pydicom raises on malformed bytes. It parses an element on first use, so any look-up may raise.
 MALFORMED = (
     AttributeError,
@@ -45,7 +47,8 @@ def values(dataset: Dataset, keyword: str) -> list[Any]:
         if isinstance(raw, RawDataElement) and _is_plain(raw):
             return _listed(_parsed(keyword, raw.VR, raw.value, raw.is_little_endian))
         return _listed(dataset[raw.tag].value)
-    except MALFORMED:
+    except MALFORMED as error:
+        raise_if_lack_of_memory(error)
         return []
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kubnode.config import ModelSettings
+from kubnode.imaging.memory import OUT_OF_MEMORY, is_lack_of_memory
 from kubnode.jobs.report import Earlier, Report
 from kubnode.jobs.spool import make_durable, make_private_folder, result_file
 from kubnode.service.loading import loading
@@ -85,16 +86,21 @@ def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
         signal.signal(stop, signal.SIG_IGN)
     silence_libraries()
     with suppress(EOFError, ConnectionError):  # the parent has gone
-        with loading():
-            try:
+        try:
+            with loading():
                 models = load()
-            except NoModel as error:
-                parent.send(error)
-                return
-            from kubnode.analysis.runtime import unused_gpu
-            from kubnode.pipeline import warm_up
+                from kubnode.analysis.runtime import unused_gpu
+                from kubnode.pipeline import warm_up
 
-            warm_up()
+                warm_up()
+        except Exception as error:
+            if is_lack_of_memory(error):
+                parent.send(Crash(OUT_OF_MEMORY))
+            elif isinstance(error, NoModel):
+                parent.send(error)
+            else:
+                raise
+            return
         names = {"kub": _named(models.kub.identity), "ct": _named(models.ct.identity)}
         parent.send(Ready(names, models.kub.device, unused_gpu(models.kub.device, device_setting)))
         while True:
@@ -114,7 +120,7 @@ def _attempt(task: Task, models: Models) -> Report | Crash | Outage:
     try:
         return _save(_process(task, models), task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
-        return Crash("met an internal error", locate(error))
+        return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))
 
 
 def _process(task: Task, models: Models) -> Result:
@@ -146,7 +152,7 @@ def _save(result: Result, folder: Path) -> Report | Outage:
             make_durable(result_file(folder, name))
     except OSError as error:
         # pydicom raises a new error around one that struck in the middle of an element.
-        if (fault := _system_fault(error)) is None:
+        if (fault := _system_fault(error)) is None or is_lack_of_memory(error):
             raise
         return Outage(f"The results could not be written: {fault}.")
     return Report(
