@@ -82,6 +82,7 @@ def _print(job: Job, analysis: Analysis) -> None:
         typer.echo(f"{name}: {analysis.outcome.capitalize()}. {analysis.reason}")
         return
     said = [wording.headline(analysis), *wording.burden(analysis), *wording.limits(analysis)]
+    said += [analysis.size_objection] if analysis.size_objection and analysis.stones else []
     typer.echo(f"{name}: {' '.join(said)}")
     for stone in analysis.stones:
         size, score = wording.describe_measures(stone), wording.describe_score(stone)
