@@ -25,9 +25,11 @@ _EVEN_MM = 0.02  # steps that differ by less are one spacing, rounded
 
 
 class Section(NamedTuple):
-    number: int  # the stone's
-    slice_index: int  # in the volume
-    mask: Mask  # on the source's pixels
+    """One frame of a Segmentation."""
+
+    number: int  # the segment's
+    slice_index: int  # in the volume; 0 on a film
+    masks: Sequence[Mask]  # on the source's pixels
 
 
 def place_frames(segmentation: Dataset, series: Series, sections: Sequence[Section]) -> None:

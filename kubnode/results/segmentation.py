@@ -1,6 +1,11 @@
-"""The Segmentation: binary, uncompressed, on the source's grid, with one segment for each stone."""
+"""The Segmentation: binary, uncompressed, on the source's grid.
 
-from collections.abc import Sequence
+Each stone is a segment, and each segment takes a whole frame on each slice that it touches. Where that would
+be too large, the stones of one place share a segment, and failing that they all do.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 import highdicom as hd
 import numpy as np
@@ -16,44 +21,69 @@ from kubnode.results.origin import masks_seal, result_uid
 from kubnode.results.planes import Section, place_frames
 
 COLOUR = hd.color.CIELabColor.from_rgb(255, 176, 0)
+MOST_PIXEL_BYTES = 32 * 2**20  # 18 frames of 4240 x 3480, or 1,024 of 512 x 512
+
+Segment = Sequence[AnyStone]
+Masks = Mapping[int, Mapping[int, Mask]]  # by the stone's number, then by the slice's index
+
+_GROUPINGS: tuple[Callable[[AnyStone], object], ...] = (
+    lambda stone: stone.number,
+    lambda stone: (stone.site, codes.laterality(stone)),
+    lambda _: None,
+)
 
 
 def encode_film_segmentation(header: Header, film: Film) -> Dataset:
-    masks = [stone.source_mask for stone in header.analysis.film_stones]
-    segmentation = _encode(header, [(0, mask) for mask in masks], film.shape)
+    masks = {stone.number: {0: stone.source_mask} for stone in header.analysis.film_stones}
+    segmentation = _encode(header, *_divide(header.analysis.stones, masks, film.shape), film.shape)
     segmentation.PatientOrientation = ""
-    _suit_viewers(segmentation, film)
+    _suit_viewers(segmentation, None if header.analysis.size_objection else film.spacing_mm)
     return header.finish(segmentation)
 
 
 def encode_series_segmentation(header: Header, series: Series) -> Dataset:
-    """A frame for each stone on each slice that it touches, and no other."""
-    sections = [
-        Section(stone.number, index, mask)
-        for stone in header.analysis.ct_stones
-        for index, mask in reversed(series.source_masks(stone.mask).items())
-    ]
+    masks = {stone.number: series.source_masks(stone.mask) for stone in header.analysis.ct_stones}
     shape = series.frames[0].grid.shape
-    segmentation = _encode(header, [(section.slice_index, section.mask) for section in sections], shape)
+    segments, sections = _divide(header.analysis.stones, masks, shape)
+    segmentation = _encode(header, segments, sections, shape)
     place_frames(segmentation, series, sections)
     return header.finish(segmentation)
 
 
-def _encode(header: Header, frames: Sequence[tuple[int, Mask]], shape: Shape) -> Dataset:
-    """Each frame is a mask on the source slice of that index."""
-    stones = header.analysis.stones
-    bits = pack_masks([mask for _, mask in frames], shape)
+def _divide(stones: Sequence[AnyStone], masks: Masks, shape: Shape) -> tuple[list[Segment], list[Section]]:
+    """The finest segments that fit, and their frames."""
+    for grouping in _GROUPINGS:
+        groups = defaultdict(list)
+        for stone in stones:
+            groups[grouping(stone)].append(stone)
+        segments: list[Segment] = list(groups.values())
+        sections = [one for at, segment in enumerate(segments, 1) for one in _sections(at, segment, masks)]
+        if len(sections) * shape[0] * shape[1] <= 8 * MOST_PIXEL_BYTES:
+            break
+    return segments, sections
+
+
+def _sections(number: int, segment: Segment, masks: Masks) -> list[Section]:
+    by_slice = defaultdict(list)
+    for stone in segment:
+        for index, mask in masks[stone.number].items():
+            by_slice[index].append(mask)
+    return [Section(number, index, by_slice[index]) for index in sorted(by_slice, reverse=True)]
+
+
+def _encode(header: Header, segments: Sequence[Segment], frames: Sequence[Section], shape: Shape) -> Dataset:
+    bits = pack_masks([frame.masks for frame in frames], shape)
     seal = masks_seal(bits)
-    # highdicom would make several passes over the whole source for each stone. It lays out the frames for a
-    # film of one pixel to a stone, and the real bits are put in afterwards.
-    film = header.stand_in(8, len(stones))
+    # highdicom would make several passes over the whole source for each segment. It lays out the frames for a
+    # film of one pixel to a segment, and the real bits are put in afterwards.
+    film = header.stand_in(8, len(segments))
     if header.series:  # whose own references are written with its frames
         film.SOPClassUID = SecondaryCaptureImageStorage
     segmentation = hd.seg.Segmentation(
         [film],
-        np.tile(np.array([stone.number for stone in stones], dtype=np.uint16), (8, 1)),
+        np.tile(np.arange(1, len(segments) + 1, dtype=np.uint16), (8, 1)),
         "BINARY",
-        [_describe(header, stone, seal) for stone in stones],
+        [_describe(header, number, segment, seal) for number, segment in enumerate(segments, 1)],
         content_label="STONES",
         content_description=wording.RESEARCH_USE,
         **header.arguments("seg"),
@@ -68,61 +98,65 @@ def _encode(header: Header, frames: Sequence[tuple[int, Mask]], shape: Shape) ->
     return segmentation
 
 
-def pack_masks(masks: Sequence[Mask], shape: Shape) -> bytes:
-    """One frame for each mask, at one bit a pixel, with no gap between frames (PS3.5 8.1.1)."""
+def pack_masks(frames: Sequence[Mask | Sequence[Mask]], shape: Shape) -> bytes:
+    """The mask or masks of each frame, at one bit a pixel, with no gap between frames (PS3.5 8.1.1)."""
     rows, columns = shape
-    packed = np.zeros(2 * -(-len(masks) * rows * columns // 16), dtype=np.uint8)
-    for frame, mask in enumerate(masks):
-        band = Mask(0, mask.left, mask.pixels).on((mask.bottom - mask.top, columns))
-        start, spare_bits = divmod((frame * rows + mask.top) * columns, 8)
-        band_bytes = np.packbits(np.pad(band.ravel(), (spare_bits, 0)), bitorder="little")
-        packed[start : start + band_bytes.size] |= band_bytes
+    packed = np.zeros(2 * -(-len(frames) * rows * columns // 16), dtype=np.uint8)
+    for at, frame in enumerate(frames):
+        for mask in [frame] if isinstance(frame, Mask) else frame:
+            band = Mask(0, mask.left, mask.pixels).on((mask.bottom - mask.top, columns))
+            start, spare_bits = divmod((at * rows + mask.top) * columns, 8)
+            band_bytes = np.packbits(np.pad(band.ravel(), (spare_bits, 0)), bitorder="little")
+            packed[start : start + band_bytes.size] |= band_bytes
     return packed.tobytes()
 
 
-def _overlap(frames: Sequence[tuple[int, Mask]]) -> bool:
-    places = [
-        index << 32 | (np.argwhere(mask.pixels) + np.array([mask.top, mask.left])) @ [1 << 16, 1]
-        for index, mask in frames
-    ]
-    flat = np.sort(np.concatenate(places))
-    return bool(np.any(flat[1:] == flat[:-1]))
+def _overlap(frames: Sequence[Section]) -> bool:
+    places, numbers = [], []
+    for number, index, masks in frames:
+        for mask in masks:
+            pixels = np.argwhere(mask.pixels) + np.array([mask.top, mask.left])
+            places.append(index << 32 | pixels @ [1 << 16, 1])
+            numbers.append(np.full(len(pixels), number))
+    flat = np.concatenate(places)
+    order = np.argsort(flat)
+    return bool(np.any((np.diff(flat[order]) == 0) & (np.diff(np.concatenate(numbers)[order]) != 0)))
 
 
-def _describe(header: Header, stone: AnyStone, seal: str) -> hd.seg.SegmentDescription:
-    model = header.analysis.model
-    name, tracking_uid = header.tracking(stone.number)
+def _describe(header: Header, number: int, stones: Segment, seal: str) -> hd.seg.SegmentDescription:
+    model, first = header.analysis.model, stones[0]
     algorithm = hd.AlgorithmIdentificationSequence(model.name, codes.ARTIFICIAL_INTELLIGENCE, model.version)
     algorithm[0].AlgorithmParameters = seal
+    one_place = len({(stone.site, codes.laterality(stone)) for stone in stones}) == 1
+    name, tracking_uid = header.tracking(first.number) if len(stones) == 1 else (None, None)
     segment = hd.seg.SegmentDescription(
-        stone.number,
-        f"{name}: {wording.describe_site(stone)}",
+        number,
+        f"{name}: {wording.describe_site(first)}" if name else wording.describe_group(stones, one_place),
         codes.ABNORMAL_STRUCTURE,
         codes.CALCULUS,
         "AUTOMATIC",
         algorithm,
         tracking_uid=tracking_uid,
         tracking_id=name,
-        anatomic_regions=[codes.SITES[stone.site]],
+        anatomic_regions=[codes.SITES[first.site]] if one_place else None,
         display_color=COLOUR,
     )
-    if side := codes.laterality(stone):
+    if one_place and (side := codes.laterality(first)):
         segment.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [
             hd.sr.CodedConcept.from_code(side)
         ]
-    segment.SegmentDescription = (
-        f"Size {wording.describe_measures(stone)}, score {wording.describe_score(stone)}."
-    )
+    measures = f"Size {wording.describe_measures(first)}, score {wording.describe_score(first)}."
+    segment.SegmentDescription = measures if name else wording.SHARED_SEGMENT
     return segment
 
 
-def _suit_viewers(segmentation: Dataset, film: Film) -> None:
+def _suit_viewers(segmentation: Dataset, spacing_mm: tuple[float, float] | None) -> None:
     shared = segmentation.SharedFunctionalGroupsSequence[0]
     # OHIF and dcmqi load no Segmentation without an orientation, though a radiograph has none.
     shared.PlaneOrientationSequence = hd.PlaneOrientationSequence("PATIENT", (1, 0, 0, 0, 1, 0))
-    if film.spacing_mm:
+    if spacing_mm:
         # A projection has no thickness, but highdicom cannot read back a spacing that comes without one.
-        shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(film.spacing_mm, slice_thickness=1)
+        shared.PixelMeasuresSequence = hd.PixelMeasuresSequence(spacing_mm, slice_thickness=1)
     # Weasis and OHIF look for these only in the per-frame groups, from which highdicom lifts what is common.
     for keyword in ("SegmentIdentificationSequence", "DerivationImageSequence"):
         if common := shared.pop(keyword, None):

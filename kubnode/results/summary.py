@@ -24,6 +24,7 @@ def summarise(
         "reason": analysis.reason,
         "not_assessed": list(analysis.not_assessed),
         "size_basis": analysis.size_basis.value if analysis.size_basis else None,
+        "size_objection": analysis.size_objection,
         "side_basis": analysis.side_basis.value if wording.was_analysed(analysis) else None,
         "stones": [_film_stone(stone) for stone in analysis.film_stones],
         "model": asdict(analysis.model),

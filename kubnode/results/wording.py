@@ -1,6 +1,7 @@
 """Every claim that a result makes, worded once for the picture, the report and the other objects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kubnode.findings import (
     Analysis,
@@ -20,6 +21,7 @@ NOT_ANALYSED = "Not analysed"
 NO_OBSTRUCTION = "Obstruction is not assessed."
 NO_OUTLINE = "This model does not outline, count or measure stones."
 THE_SCORE = "The score is the model's score, not the chance of a stone."
+SHARED_SEGMENT = "These stones share a segment to keep the file small. The report lists each one."
 
 _SIZE_BASES = {
     SizeBasis.CALIBRATED: "Sizes are calibrated.",
@@ -39,7 +41,9 @@ def was_analysed(analysis: Analysis) -> bool:
 
 def series_description(analysis: Analysis) -> str:
     """The outcome, as it shows in a viewer's list of series."""
-    outcome = {Outcome.STONES: _count(analysis), Outcome.NO_STONE_DETECTED: "no stone detected"}
+    # The limit comes first, since a narrow list cuts off the end.
+    negative = f"{'part of tract only, ' if analysis.not_assessed else ''}no stone detected"
+    outcome = {Outcome.STONES: _count(analysis), Outcome.NO_STONE_DETECTED: negative}
     revised = " (revised)" if analysis.replaces else ""
     return f"AI research: {outcome.get(analysis.outcome, NOT_ANALYSED.lower())}{revised}"
 
@@ -82,7 +86,7 @@ def notes(analysis: Analysis) -> list[str]:
     """What the result and its figures rest on."""
     lines = [describe_extent(analysis.extent)] if analysis.extent else []
     if analysis.film_stones:
-        lines.append(_SIZE_BASES[analysis.size_basis])
+        lines.append(analysis.size_objection or _SIZE_BASES[analysis.size_basis])
     return [*lines, THE_SCORE] if analysis.outcome is Outcome.STONES else lines
 
 
@@ -126,6 +130,12 @@ def place_name(stone: AnyStone) -> str:
 def describe_site(stone: AnyStone) -> str:
     """A film has no depth, so a stone only "projects over the left lower ureter"."""
     return f"{'in' if isinstance(stone, CtStone) else 'projects over'} the {place_name(stone)}"
+
+
+def describe_group(stones: Sequence[AnyStone], one_place: bool) -> str:
+    """Of stones that share a segment: "12 stones: project over the left ureter"."""
+    first, count = replace(stones[0], level=None), f"{len(stones)} stones"
+    return f"{count}: {describe_site(first).replace('projects', 'project')}" if one_place else count
 
 
 def describe_size(stone: AnyStone) -> str:

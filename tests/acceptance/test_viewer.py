@@ -11,6 +11,7 @@ from kubnode.findings import CtStone, Stone
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import THREE_STONES, make_phantom
 from kubnode.pipeline import process_dataset, process_series
+from kubnode.results import segmentation
 from tests.support import films
 from tests.support.ohif import ohif
 from tests.support.orthanc import Orthanc
@@ -134,6 +135,15 @@ def test_a_single_segment_is_drawn_on_a_full_size_inverted_film(viewer, tmp_path
     phantom = make_phantom(seed=1, stones=THREE_STONES[:1], spacing_mm=0.1)
     study = Study(viewer, phantom, films.full_size_cr(phantom.pixels, 0.1))
     assert_segments_lie_on_the_stones(study, tmp_path / "seg.png")
+
+
+def test_stones_that_share_a_segment_are_all_drawn(viewer, tmp_path, monkeypatch):
+    monkeypatch.setattr(segmentation, "MOST_PIXEL_BYTES", 0)
+    phantom = make_phantom(shape=(1061, 871))
+    study = Study(viewer, phantom, phantom.dataset())
+    assert len(study.result.objects["seg"].SegmentSequence) == 1
+    assert_segments_lie_on_the_stones(study, tmp_path / "seg.png")
+    study.page.close()
 
 
 def test_a_ct_segment_is_drawn_on_its_stone_and_not_on_the_next_slice(viewer, tmp_path):

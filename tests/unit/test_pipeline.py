@@ -81,6 +81,7 @@ def test_summary_has_the_documented_keys_and_no_patient_detail(first):
         "reason": None,
         "not_assessed": ["bladder"],
         "size_basis": "detector",
+        "size_objection": None,
     }
     assert summary.items() >= expected.items()
     stone = {"number": 1, "side": "right", "site": "kidney", "long_axis_mm": 8.1, "score": 0.97}

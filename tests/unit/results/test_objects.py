@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import highdicom as hd
@@ -8,6 +9,7 @@ import pytest
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
+from kubnode.findings import Film
 from kubnode.geometry import Mask
 from kubnode.imaging.files import read_file
 from kubnode.pipeline import process, process_dataset
@@ -27,7 +29,14 @@ def results(source, stones=STONES):
 
 @pytest.fixture(scope="module")
 def source():
-    return radiograph(PICTURE, (0.4, 0.3), inverted=True, SeriesNumber=1001, PatientName="Müller^Jürg")
+    return radiograph(
+        PICTURE,
+        (0.4, 0.3),
+        inverted=True,
+        SeriesNumber=1001,
+        PatientName="Müller^Jürg",
+        SpecificCharacterSet="ISO_IR 100",
+    )
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +149,18 @@ def test_no_spacing_gives_no_millimetres(tmp_path):
     for one in found.values():
         assert not any(element.keyword == "PixelSpacing" for element in one.iterall())
         assert not re.search(r"\bmm\b", str(one))
+
+
+def test_every_object_says_why_a_spacing_gave_no_sizes(source):
+    why, unsized = "No sizes: the pixel spacing cannot be true.", Dictated().analyze(Film(PICTURE, None))
+    analysis = replace(unsized, size_objection=why)
+    model = SimpleNamespace(identity=analysis.model, analyze=lambda _: analysis)
+    result = process_dataset(source, SimpleNamespace(kub=model))
+    assert result.summary()["size_objection"] == why
+    assert len(result.objects) == 4
+    for one in result.objects.values():
+        assert any(why in element.value for element in one.iterall() if element.VR in ("LT", "ST", "UT"))
+        assert not any(element.keyword == "PixelSpacing" for element in one.iterall())
 
 
 def test_outline_of_one_pixel_is_its_square():

@@ -10,6 +10,7 @@ from kubnode.results import wording
 MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
 STONE = Stone(1, Side.LEFT, Site.URETER, Level.LOWER, 8.14, 5.0, 0.97, Mask(0, 0, np.ones((1, 1), bool)))
 POSITIVE = Analysis(Outcome.STONES, MODEL, (STONE,), side_basis=SideBasis.TAG)
+PARTIAL = Analysis(Outcome.NO_STONE_DETECTED, MODEL, not_assessed=("bladder",))
 
 
 def test_a_negative_says_what_it_cannot_exclude():
@@ -25,6 +26,7 @@ def test_a_negative_says_what_it_cannot_exclude():
         (POSITIVE, "AI research: 1 stone"),
         (replace(POSITIVE, stones=(STONE, STONE)), "AI research: 2 stones"),
         (Analysis(Outcome.NO_STONE_DETECTED, MODEL), "AI research: no stone detected"),
+        (PARTIAL, "AI research: part of tract only, no stone detected"),
         (Analysis(Outcome.SKIPPED, MODEL, reason="A lateral view."), "AI research: not analysed"),
         (Analysis(Outcome.FAILED, MODEL, reason="Cut short."), "AI research: not analysed"),
     ],
@@ -35,6 +37,12 @@ def test_every_outcome_is_described_with_the_model_and_the_research_line(analysi
         "Model: kub 1.2, threshold 0.5.",
         "Research use. Not for diagnosis.",
     ]
+
+
+def test_a_revised_negative_over_part_of_the_tract_fits_a_series_description():
+    description = wording.series_description(replace(PARTIAL, replaces=("an earlier result",)))
+    assert description.endswith("part of tract only, no stone detected (revised)")
+    assert len(description) <= 64
 
 
 def test_each_size_basis_reads_differently():
