@@ -28,13 +28,18 @@ def exact_text(dataset: Dataset, keyword: str) -> str:
     content = stored_bytes(dataset, keyword)
     if content is None:
         return tags.text(dataset, keyword)
-    if content.isascii() and b"\x1b" not in content:
-        return content.decode().lstrip(" ")
+    if is_plain(text := content.decode("latin-1")):
+        return text.lstrip(" ")
     try:
-        text = decode_bytes(content, encodings(dataset), TEXT_VR_DELIMS)
+        text = decode_bytes(content, _encodings(dataset), TEXT_VR_DELIMS)
     except tags.MALFORMED:
         text = REPLACEMENT
     return (content.decode("ascii", "surrogateescape") if REPLACEMENT in text else text).strip(" ")
+
+
+def is_plain(text: str) -> bool:
+    """It has the same bytes in every character set."""
+    return text.isascii() and "\x1b" not in text
 
 
 def stored_bytes(dataset: Dataset, keyword: str) -> bytes | None:
@@ -46,7 +51,7 @@ def stored_bytes(dataset: Dataset, keyword: str) -> bytes | None:
     return (element.value or b"").rstrip(b" \0") if isinstance(element, RawDataElement) else None
 
 
-def encodings(dataset: Dataset) -> list[str]:
+def _encodings(dataset: Dataset) -> list[str]:
     """Python's names for the character set of a dataset, or of an item that was read as part of one."""
     found = dataset.original_character_set or convert_encodings(character_set(dataset))
     return [found] if isinstance(found, str) else list(found)

@@ -21,6 +21,7 @@ from kubnode.findings import Analysis, EarlierResult, Outcome
 from kubnode.imaging.ct.series import Part, Parts, Source
 from kubnode.imaging.errors import NotJudged, Unreadable
 from kubnode.imaging.files import read_file
+from kubnode.imaging.overlay_planes import read_overlay_planes
 from kubnode.imaging.scope import is_ct
 from kubnode.pipeline.examination import Examination, quietly
 from kubnode.pipeline.films import examine, unseen_film
@@ -146,16 +147,18 @@ def _conclude(examination: Examination, kinds: Collection[str], replaces: Earlie
         examination.series,
     )
     pixels = pixels_digest(series.volume.hu) if series else pixels_digest(film.pixels) if film else None
+    planes = read_overlay_planes(source, film.shape) if film else None
     if analysis.extent:
         key = series_key(source, examination.uids, series, pixels, analysis)
     else:
-        key = film_key(source, film, analysis)
+        key = film_key(source, film, analysis, planes)
     if analysis.outcome is not Outcome.FAILED:  # a damaged resend must not withdraw a good result
         replaced = (one for one in replaces if one.key != key and one.only_if_pixels in (None, pixels))
         analysis = replace(analysis, replaces=tuple(replaced))
     entry = summarise(source, examination.uids, analysis, series)
     if not analysis.abdominal:
         return Result(analysis, key, pixels, {}, None, entry)
-    overlay = draw_overview(series, analysis) if series else draw_overlay(film, analysis)
-    objects = encode_results(Header(source, analysis, key, series), examination.radiograph, overlay, kinds)
+    overlay = draw_overview(series, analysis) if series else draw_overlay(film, analysis, planes)
+    header = Header(source, analysis, key, series, planes)
+    objects = encode_results(header, examination.radiograph, overlay, kinds)
     return Result(analysis, key, pixels, objects, overlay, entry)

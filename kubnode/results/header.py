@@ -14,8 +14,9 @@ from kubnode.findings import Analysis
 from kubnode.imaging import tags
 from kubnode.imaging.ct.series import Series
 from kubnode.imaging.errors import Unreadable
+from kubnode.imaging.overlay_planes import OverlayPlanes
 from kubnode.results import wording
-from kubnode.results.identity import character_set, clean_identity, referenced_requests
+from kubnode.results.identity import clean_identity, referenced_requests
 from kubnode.results.origin import DEVICE, MANUFACTURER, result_uid
 
 KINDS = ("sc", "seg", "sr", "gsps")  # in the order in which their series sort
@@ -43,6 +44,7 @@ class Header:
     analysis: Analysis
     key: str
     series: Series | None = None  # for a CT stack that was decoded
+    overlay_planes: OverlayPlanes | None = None  # of a film that was decoded
 
     def stand_in(self, rows: int = 1, columns: int = 1) -> Dataset:
         """The source as highdicom may see it: its UIDs, and nothing that its sender typed."""
@@ -84,12 +86,13 @@ class Header:
             if kind in earlier.kinds
         ]
         named = [f"Replaced series: {', '.join(replaced)}."] if replaced else []
-        return " ".join([*wording.statements(self.analysis), *named])
+        words = " ".join([*wording.statements(self.analysis), *named])
+        return words.encode("ascii", "replace").decode()  # all that every character set has
 
     def finish(self, result: Dataset) -> Dataset:
         identity, requests = clean_identity(self.source), referenced_requests(self.source)
+        result.pop("SpecificCharacterSet", None)
         result.update(identity)
-        result.SpecificCharacterSet = character_set(identity, *requests)
         result.SeriesDate, result.SeriesTime = result.InstanceCreationDate, result.InstanceCreationTime
         result.ContentQualification = "RESEARCH"
         if result.Modality == "SR":

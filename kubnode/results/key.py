@@ -12,18 +12,23 @@ from pydicom import Dataset
 from kubnode.findings import Analysis, Film
 from kubnode.imaging import tags
 from kubnode.imaging.ct.series import Series
-from kubnode.results.identity import FILED_BY, clean_identity
+from kubnode.imaging.overlay_planes import OverlayPlanes
+from kubnode.results.identity import filed_by
 
 # Raise this whenever the same image and model would give different objects.
 RESULT_VERSION = 2
 
 
-def film_key(source: Dataset, film: Film | None, analysis: Analysis) -> str:
+def film_key(
+    source: Dataset, film: Film | None, analysis: Analysis, planes: OverlayPlanes | None = None
+) -> str:
     """Equal for a resend, even one transcoded without loss; new for a corrected image or another model."""
     facts = [*_facts(source, analysis), _geometry(film) if film else None]
     digest = hashlib.sha256(json.dumps(facts).encode())
     if film:
         digest.update(_little_endian(film.pixels))
+    if planes and planes.pixels.any():  # a marker may be all that was corrected
+        digest.update(planes.pixels.data)
     return digest.hexdigest()
 
 
@@ -46,13 +51,13 @@ def pixels_digest(pixels: NDArray[np.integer[Any]]) -> str:
 
 
 def _facts(source: Dataset, analysis: Analysis) -> list[object]:
-    identity = clean_identity(source)
     return [
         RESULT_VERSION,
         [tags.text(source, keyword) for keyword in ("SeriesInstanceUID", "SOPInstanceUID")],
-        [tags.text(identity, keyword) for keyword in FILED_BY],
+        filed_by(source),
         [analysis.model.digest, analysis.model.threshold],
         analysis.reason,  # a corrected age or view changes the outcome and nothing else here
+        *filter(None, [analysis.size_objection]),
     ]
 
 

@@ -16,12 +16,16 @@ from kubnode.results.outline import outline
 from kubnode.results.segmentation import COLOUR
 
 _LINE_HEIGHT = 0.025  # of the display
+_PLANES_LAYER = "OVERLAYS"
+_ACTIVATION_LAYER = 0x1001
 
 
 def encode_presentation_state(header: Header, radiograph: Radiograph) -> Dataset:
     film, stones = radiograph.film, header.analysis.film_stones
     source = header.stand_in(*film.shape)
-    layer = pr.GraphicLayer("STONES", 1, wording.RESEARCH_USE, COLOUR)
+    planes = header.overlay_planes
+    beneath = [pr.GraphicLayer(_PLANES_LAYER, 1, "The overlay planes of the image")] if planes else []
+    layer = pr.GraphicLayer("STONES", 1 + len(beneath), wording.RESEARCH_USE, COLOUR)
     annotation = pr.GraphicAnnotation(
         [source],
         layer,
@@ -34,11 +38,14 @@ def encode_presentation_state(header: Header, radiograph: Radiograph) -> Dataset
         [source],
         content_label="STONES",
         content_description=wording.RESEARCH_USE,
-        graphic_layers=[layer],
+        graphic_layers=[*beneath, layer],
         graphic_annotations=[annotation],
         **header.arguments("gsps"),
     )
     state.ContentCreatorName = ""
+    # A presentation state hides each overlay plane of the image that it does not activate (PS3.3 C.11.7).
+    for group in planes.groups if planes else ():
+        state.add_new((group, _ACTIVATION_LAYER), "CS", _PLANES_LAYER)
     _keep_shape(state.DisplayedAreaSelectionSequence[0], film)
     _keep_greys(state, read_transform(header.source), radiograph.value_range)
     return header.finish(state)

@@ -29,6 +29,15 @@ class View:
         self.grey = orientation.apply(_to_grey(small, *self._window))
         self.shape: Shape = (self.grey.shape[0], self.grey.shape[1])
 
+    def show_graphics(self, source_pixels: NDArray[np.uint8]) -> None:
+        """White with a dark edge, so that they read on any part of the film."""
+        rows, columns = self.shape[::-1] if self.orientation.swaps_axes else self.shape
+        small = cv2.resize(source_pixels, (columns, rows), interpolation=cv2.INTER_AREA)
+        gain = max(len(source_pixels) / rows, 1)  # a line of one source pixel stays white
+        opacity = np.minimum(self.orientation.apply(small) * (gain / 255), 1)
+        edge = cv2.dilate(np.ascontiguousarray(opacity), np.ones((3, 3), np.uint8))
+        self.grey = np.rint(self.grey * (1 - edge) + 255 * opacity).astype(np.uint8)
+
     def rim(self, source_mask: Mask) -> list[NDArray[np.float64]]:
         """The mask's outer contours, as x and y in the view, whose first pixel spans 0 to 1."""
         mask = self.orientation.apply_to_mask(source_mask, self.film.shape)
