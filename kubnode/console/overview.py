@@ -60,6 +60,7 @@ class Overview:
     processes: Sequence[RowMapping]
     callers_rejected: int  # in the last hour
     stale_results: int
+    possibly_misfiled: int
 
     @classmethod
     def read(cls, connection: Connection, config: Config, *, latency_over_s: float) -> "Overview":
@@ -74,6 +75,7 @@ class Overview:
             stats.live_processes(connection),
             stats.callers_rejected(connection, now - HOUR_S),
             count_stale(connection),
+            count_stale(connection, possibly_misfiled=True),
         )
 
     def serving(self, role: str) -> int:

@@ -60,6 +60,7 @@ def retry(store: Store, config: Config, number: int, party: str) -> None:
             routes={peer: routes[peer] for peer in routes.keys() - strangers if _reachable(config, peer)},
             failures=0,
             lapses=0,
+            skip_reason=None,
             due_at=Now(),
             finished_at=None,
         )
@@ -229,5 +230,6 @@ def _send_again(connection: Connection, delivery: Delivery, party: str) -> bool:
         failures=0,
         due_at=Now(),
         finished_at=None,
+        removed_at=None,
     )
     return bool(changed)

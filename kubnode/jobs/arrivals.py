@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection, insert, select
 
 from kubnode.config import Routes
 from kubnode.jobs import audit
 from kubnode.jobs.commits import Write
 from kubnode.jobs.leases import JOBS
 from kubnode.jobs.store import Store
-from kubnode.jobs.tables import JobState, Now, instances, job_instances
+from kubnode.jobs.tables import JobState, Now, instances, job_instances, jobs
 
 Row = dict[str, Any]
 
@@ -98,15 +98,26 @@ def job_values(instance: Instance, subject: Subject, routes: Routes, terms: Term
 
 
 def add_job(connection: Connection, images: dict[int, str], *, skip: str | None, **values: Any) -> int:
-    """`images` gives the caller of each instance. With a reason to `skip`, the job ends at once."""
-    job_id = JOBS.add(connection, **values)
+    """`images` gives the caller of each instance. With a reason to `skip`, the job is not analysed.
+
+    It ends at once, unless it may be a correction: a worker then reads its pixels, to compare them.
+    """
+    is_compared = skip is not None and _may_correct(connection, values)
+    job_id = JOBS.add(connection, **values, skip_reason=skip if is_compared else None)
     connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
     for caller, count in Counter(images.values()).items():
         detail = "1 image" if count == 1 else f"{count} images"
         audit.record(connection, "received", caller, peer=values["peer"], job_id=job_id, detail=detail)
-    if skip:
+    if skip and not is_compared:
         skip_jobs(connection, [job_id], skip)
     return job_id
+
+
+def _may_correct(connection: Connection, job: Row) -> bool:
+    if job.get("study_id") is not None and job.get("related") is None:
+        return False  # a CT series that the node would not choose has no result to correct
+    could_be = jobs.c.filing.is_distinct_from(job["filing"]) | (jobs.c.lineage == job["lineage"])
+    return connection.scalar(select(jobs.c.id).where(could_be).limit(1)) is not None
 
 
 def skip_jobs(connection: Connection, ids: Sequence[int], reason: str, **values: object) -> None:

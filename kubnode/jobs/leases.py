@@ -150,7 +150,9 @@ def cancel_deliveries(connection: Connection, reason: str, *where: ColumnElement
     return len(DELIVERIES.change(connection, *where, **values, unanswered=unanswered))
 
 
-def cancel_replaced(connection: Connection, *where: ColumnElement[bool]) -> None:
+def cancel_replaced(
+    connection: Connection, *where: ColumnElement[bool], reason: str = "A newer job replaces it."
+) -> None:
     """A replaced result that is on the wire is left to arrive. If it comes back unsent, it ends here."""
     stale = (deliveries.c.state == DeliveryState.PENDING, deliveries.c.replaced_by.is_not(None))
-    cancel_deliveries(connection, "A newer result replaces it.", *stale, *where)
+    cancel_deliveries(connection, reason, *stale, *where)

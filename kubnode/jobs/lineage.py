@@ -26,15 +26,17 @@ def has_its_turn() -> ColumnElement[bool]:
 @dataclass(frozen=True)
 class Lineage:
     job: RowMapping
+    family: tuple[RowMapping, ...]  # every job of the lineage, oldest first
     rivals: tuple[RowMapping, ...]  # the jobs whose results stand where this one's will go
 
     @classmethod
     def of(cls, connection: Connection, job: RowMapping) -> Lineage:
         if job["lineage"] is None:
-            return cls(job, ())
+            return cls(job, (), ())
         # Sifted here: given more to go by, SQLite may choose an index that leads through every job.
-        family = select(jobs).where(jobs.c.lineage == job["lineage"]).order_by(jobs.c.id)
-        rivals = [row for row in connection.execute(family).mappings() if _are_rivals(job, row)]
+        everyone = select(jobs).where(jobs.c.lineage == job["lineage"]).order_by(jobs.c.id)
+        family = tuple(connection.execute(everyone).mappings())
+        rivals = [row for row in family if _are_rivals(job, row)]
         # One that was replaced at other peers may still stand at this job's.
         replaced = [row["id"] for row in rivals if row["replaced_by"]]
         theirs = select(deliveries.c.job_id, deliveries.c.peer, STANDS).where(
@@ -42,13 +44,19 @@ class Lineage:
         )
         sent = connection.execute(theirs).all() if replaced else []
         standing = {job_id for job_id, peer, stands in sent if stands and peer in job["routes"]}
-        return cls(job, tuple(row for row in rivals if not row["replaced_by"] or row["id"] in standing))
+        rivals = [row for row in rivals if not row["replaced_by"] or row["id"] in standing]
+        return cls(job, family, tuple(rivals))
+
+    def without_digest(self) -> list[int]:
+        """The jobs with results from 0.1.0, which kept no digest of the pixels."""
+        old = (row for row in self.family if row["filing"] is None and row["pixels_digest"] is None)
+        return [row["id"] for row in old if row["objects"] and row["id"] < self.job["id"]]
 
     def earlier(self) -> tuple[Earlier, ...]:
         """Under another patient the same UID is a correction only if the pixels are the same too."""
         found: dict[str, Earlier] = {}
         for row in self.rivals:
-            same_patient = _are_filed_alike(self.job, row)
+            same_patient = are_filed_alike(self.job, row)
             if same_patient or row["pixels_digest"]:
                 pixels = None if same_patient else row["pixels_digest"]
                 kinds = frozenset(map(kind_of, row["objects"]))
@@ -82,7 +90,7 @@ class Lineage:
         cancel_replaced(connection, deliveries.c.job_id.in_([*ids, job_id]))
 
 
-def _are_filed_alike(job: RowMapping, other: RowMapping) -> bool:
+def are_filed_alike(job: RowMapping, other: RowMapping) -> bool:
     """A job from before the second migration has no digest of its filing."""
     keys = ("filing",) if job["filing"] and other["filing"] else ("patient_id", "patient_name", "study_uid")
     return all(job[key] == other[key] for key in keys)
@@ -94,6 +102,11 @@ def _are_rivals(job: RowMapping, other: RowMapping) -> bool:
     # Two archives may each hold the same image under a patient of their own.
     if job["peer"] != other["peer"] and job["routes"].keys().isdisjoint(other["routes"]):
         return False
+    return are_related(job, other)
+
+
+def are_related(job: RowMapping, other: RowMapping) -> bool:
+    """Of one lineage's jobs: a film's all are, and a CT's are if they are of one acquisition."""
     if job["related"] is None or job["id"] == other["id"]:
         return True
     return other["id"] in job["related"] or job["id"] in (other["related"] or ())

@@ -32,8 +32,9 @@ from kubnode.jobs.tables import spools
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
 
-REVISION = "2"  # the latest migration
+REVISION = "3"  # the latest migration
 MIGRATION_LOCK = 0x6B75626E  # any number that all nodes agree on
+OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -148,6 +149,13 @@ def _connect(settings: NodeSettings) -> Engine:
 
 
 def _connect_sqlite(path: Path) -> Engine:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        found, needed = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, OLDEST_SQLITE))
+        raise ConfigError(
+            f"node.database: this Python has SQLite {found}, and kubnode needs {needed} or later. "
+            "Install kubnode on a Python with a newer SQLite, use the container image, "
+            "or set node.database to a Postgres database."
+        )
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its journal the same mode
     url = URL.create("sqlite", database=str(path))

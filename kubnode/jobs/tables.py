@@ -162,6 +162,7 @@ jobs = Table(
     Column("study_id", BigInteger, index=True),  # for CT
     Column("slices", Integer),  # for CT
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
+    Column("skip_reason", Text),  # a prior's: a worker only compares its pixels with earlier images
     Column("lapses", Integer, nullable=False, server_default="0"),  # attempts whose process was killed
     _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
     Column("review", Text),  # a reader's verdict on the result
@@ -173,7 +174,7 @@ jobs = Table(
     Column("filing", Text),  # the patient and study that the images came under
     Column("pixels_digest", Text),
     Column("result_key", Text),
-    Column("replaced_by", BigInteger),  # the job whose result stands in place of this one's
+    Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
     Index(None, "state", "priority", "due_at"),
     Index(None, "purged_at", "finished_at"),
     Index(None, "cleared_at", "finished_at"),
@@ -183,6 +184,7 @@ jobs = Table(
     Index(None, "peer", "id"),
     Index(None, "silent", "id"),
     Index(None, "outcome", "id"),
+    Index(None, "pixels_digest", "id"),
 )
 
 job_instances = Table(
@@ -194,6 +196,7 @@ job_instances = Table(
 
 # The migrations give Postgres the same. Saying so here would import its dialect into every command.
 _REPLACED = text("replaced_by IS NOT NULL")
+_REFILED = text("refiled_by IS NOT NULL")
 _LIVE = text("state IN ('pending', 'sending', 'sent') AND replaced_by IS NULL")
 
 deliveries = Table(
@@ -206,12 +209,15 @@ deliveries = Table(
     Column("kind", Text, nullable=False),  # the object's name: its kind, and for a CT key image "sc-1"
     Column("result_key", Text, nullable=False, index=True),  # a digest, so it may outlive retention
     Column("sop_instance_uid", Text, nullable=False, index=True),  # the result's own
-    Column("replaced_by", BigInteger),  # the job whose result this peer is to keep instead
+    Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
+    Column("refiled_by", BigInteger),  # the job that may be of the same image, under another patient or study
+    Column("kept_at", Double),  # when an admin said that it is rightly filed all the same
     Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
     _flag("unanswered"),  # it once went on the wire and no answer was recorded, so the peer may hold it
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
     Index(None, "replaced_by", sqlite_where=_REPLACED),
+    Index(None, "refiled_by", sqlite_where=_REFILED),
     Index(None, "finished_at"),
     Index(None, "result_key", "peer", "kind", unique=True, sqlite_where=_LIVE),
 )

@@ -119,7 +119,11 @@ def test_paused_peer_is_sent_nothing_until_it_is_resumed(node):
 
 
 def test_replaced_results_are_listed_until_they_are_marked_as_removed(node):
-    old = node.analysed(film := study())
+    with node.store.engine.begin() as connection:  # the other tests' films all have the same pixels
+        connection.execute(update(tables.deliveries).values(refiled_by=None))
+    film = study()
+    film.PixelData = film.PixelData[2:] + film.PixelData[:2]
+    old = node.analysed(film)
     stale = [each.SOPInstanceUID for each in node.pacs.stored[-3:]]
     wrong_patient, film.PatientID = film.PatientID, "THE-RIGHT-ONE"
     node.analysed(film)
@@ -130,6 +134,17 @@ def test_replaced_results_are_listed_until_they_are_marked_as_removed(node):
     assert "nothing to remove" in words_of(node.web.submit("/replaced/removed", job=old.id, peer="pacs"))
     assert "Marked as removed at the peer" in node.web.read(f"/jobs/{old.id}")
     assert list(audit.trail(node.store, job_id=old.id))[-1].party == "console from 127.0.0.1"
+
+
+def test_a_possibly_misfiled_result_is_listed_until_it_is_marked(node):
+    first, second, _ = (node.analysed(study()) for _ in range(3))  # the same pixels
+    assert re.search(r"possibly misfiled results to check", node.web.read("/"))
+    assert f"#{first.id} possibly misfiled Came again as #{second.id}" in node.web.read("/replaced")
+    for job, path in ((first, "/replaced/kept"), (second, "/replaced/removed")):
+        uid = job.deliveries[0].sop_instance_uid
+        assert uid in node.web.read("/replaced")
+        assert uid not in words_of(node.web.submit(path, job=job.id, peer="pacs", possibly_misfiled="True"))
+    assert list(audit.trail(node.store, job_id=first.id))[-1].action == "marked as rightly filed"
 
 
 def test_failed_job_is_flagged_with_its_reason_until_it_is_purged(node):

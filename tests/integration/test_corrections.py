@@ -1,6 +1,9 @@
-"""One SOP Instance UID that comes again: a resend, a correction, or another patient's image."""
+"""An image that comes again: a resend, a correction, a copy, or another patient's under the same UID."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+
+import pytest
 
 from kubnode.config import Config
 from kubnode.jobs import actions
@@ -8,7 +11,7 @@ from kubnode.jobs.arrivals import Terms
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.leases import expire_leases
 from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.replaced import list_stale
+from kubnode.jobs.replaced import list_stale, note_kept, note_removed
 from kubnode.jobs.retention import DAY_S, purge
 from kubnode.jobs.tables import deliveries, jobs
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
@@ -16,6 +19,14 @@ from tests.support.node import peer
 
 IMAGE = {"uid": "1.2.3", "pacs": ["sc"]}
 MOVED = IMAGE | {"subject": replace(SUBJECT, filing="second patient")}
+PRIOR = Terms(skip="A prior.")
+# The ways in which a job sends nothing to the peer of the first result.
+UNSENT_THERE = {
+    "prior": {"terms": PRIOR, "pacs": ["sc"]},
+    "trial": {"terms": Terms(silent=True), "pacs": ["sc"]},
+    "prior in a trial": {"terms": replace(PRIOR, silent=True), "pacs": ["sc"]},
+    "other peers": {"viewer": ["sc"]},
+}
 
 
 def fates(store):
@@ -24,7 +35,19 @@ def fates(store):
 
 def to_remove(store):
     with store.reading() as connection:
-        return [row["result_key"] for stale in list_stale(connection, 10) for row in stale.objects]
+        replaced = [stale for stale in list_stale(connection) if not stale.possibly_misfiled]
+    return [row["result_key"] for stale in replaced for row in stale.objects]
+
+
+def to_check(store):
+    with store.reading() as connection:
+        listed = list_stale(connection)
+    return [(each.job["id"], each.peer, each.later_job) for each in listed if each.possibly_misfiled]
+
+
+def filed_under(patient, **arrival):
+    """With a UID of its own."""
+    return {"subject": replace(SUBJECT, filing=patient), "pacs": ["sc"]} | arrival
 
 
 def test_a_correction_cancels_what_waits_and_lists_what_was_sent_even_after_retention(store):
@@ -60,12 +83,12 @@ def test_what_is_no_correction_replaces_nothing(store):
     assert [row["replaced_by"] for row in rows(store, jobs)] == [None] * 4
 
 
-def test_a_correction_from_the_archive_replaces_the_modalitys_result_there_alone(store):
+def test_a_correction_from_the_archive_replaces_the_modalitys_result_at_every_peer(store):
     analyse(store, "first", sender="room", viewer=["sc"], **IMAGE)
     analyse(store, "second", **MOVED)
     assert {(row["peer"], row["state"]) for row in rows(store, deliveries, deliveries.c.job_id == 1)} == {
         ("pacs", "cancelled"),
-        ("viewer", "pending"),
+        ("viewer", "cancelled"),
     }
 
 
@@ -104,3 +127,136 @@ def test_a_trial_knows_a_resend_and_its_images_get_their_results_if_sent_again_a
     assert fates(store) == []
     assert analyse(store, **IMAGE)[0] == "done"
     assert fates(store) == [("key", "pending", None)]
+
+
+def first_result(store, fate):
+    analyse(store, "first", **IMAGE)
+    if fate != "waiting":
+        deliver(store)
+    if fate == "purged":
+        let_time_pass(store, 8 * DAY_S)
+        assert purge(store, WEEK) == 1
+
+
+@pytest.mark.parametrize("fate", ["waiting", "purged"])
+@pytest.mark.parametrize("way", UNSENT_THERE)
+def test_a_correction_that_sends_nothing_there_still_cancels_or_lists_the_first_result(store, way, fate):
+    first_result(store, fate)
+    analyse(store, "second", uid=IMAGE["uid"], subject=MOVED["subject"], **UNSENT_THERE[way])
+    first, *others = fates(store)
+    assert first == ("first", "cancelled" if fate == "waiting" else "sent", 2)
+    assert others == [("second", "pending", None)] * (way == "other peers")
+    assert (to_remove(store), to_check(store)) == (["first"] * (fate != "waiting"), [])
+
+
+@pytest.mark.parametrize("fate", ["waiting", "purged"])
+@pytest.mark.parametrize("way", [*UNSENT_THERE, "plain"])
+def test_the_same_pixels_under_new_uids_and_another_patient_are_listed_and_hold_nothing_back(
+    store, way, fate
+):
+    first_result(store, fate)
+    analyse(store, "second", subject=MOVED["subject"], **UNSENT_THERE.get(way, {"pacs": ["sc"]}))
+    first, *others = fates(store)
+    assert first == ("first", "pending" if fate == "waiting" else "sent", None)
+    assert others == [("second", "pending", None)] * (way in ("plain", "other peers"))
+    assert (to_remove(store), to_check(store)) == ([], [(1, "pacs", 2)])
+
+
+@pytest.mark.parametrize("way", UNSENT_THERE)
+def test_a_resend_under_another_model_that_sends_nothing_there_leaves_the_first_result(store, way):
+    first_result(store, "waiting")
+    analyse(store, "another model's", uid=IMAGE["uid"], **UNSENT_THERE[way])
+    analyse(store, "a duplicate in the same study", **UNSENT_THERE[way])
+    analyse(
+        store,
+        "another picture",
+        pixels="other",
+        uid=IMAGE["uid"],
+        subject=MOVED["subject"],
+        **UNSENT_THERE[way],
+    )
+    assert (fates(store)[0], to_check(store)) == (("first", "pending", None), [])
+
+
+def test_a_film_whose_pixels_are_corrected_as_a_prior_is_listed(store):
+    first_result(store, "sent")
+    assert analyse(store, "flipped", pixels="other", terms=PRIOR, **IMAGE) == ("skipped", "A prior.")
+    assert to_remove(store) == ["first"]
+
+
+@pytest.mark.parametrize(("terms", "shared"), [(None, {}), (PRIOR, {}), (PRIOR, {"viewer": ["sc"]})])
+def test_two_archives_with_the_same_image_under_patients_of_their_own_cancel_nothing(store, terms, shared):
+    analyse(store, "first", **IMAGE, **shared)
+    analyse(
+        store,
+        "second",
+        uid="1.2.3",
+        sender="vna",
+        subject=MOVED["subject"],
+        terms=terms,
+        vna=["sc"],
+        **shared,
+    )
+    assert {fate[1:] for fate in fates(store)} == {("pending", None)}
+    assert to_check(store) == [(1, peer, 2) for peer in ("pacs", *shared)]
+
+
+def test_a_prior_that_was_compared_keeps_no_result_and_is_analysed_when_it_is_retried(store):
+    first_result(store, "sent")
+    analyse(store, "second", terms=PRIOR, **MOVED)
+    prior = rows(store, jobs)[1]
+    assert [prior[key] for key in ("outcome", "summary", "objects", "folder")] == [
+        "skipped",
+        None,
+        None,
+        None,
+    ]
+    actions.retry(store, Config(peers={"pacs": peer("PACS", 104)}), 2, "admin")
+    assert commit(store, claim_job(store), "second") == ("done", None)
+    assert fates(store) == [("first", "sent", 2), ("second", "pending", None)]
+
+
+def test_an_old_job_that_is_retried_does_not_undo_a_correction_that_was_a_prior(store):
+    for arrival in (IMAGE, MOVED):
+        queue(store, terms=PRIOR, **arrival)
+    commit(store, claim_job(store))
+    actions.retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
+    assert commit(store, claim_job(store), "wrong patient")[0] == "skipped"
+    assert fates(store) == []
+
+
+def test_a_not_analysed_capture_under_a_corrected_patient_is_listed(store):
+    analyse(store, "first", "skipped", pixels=None, **IMAGE)
+    analyse(store, "second", "skipped", pixels=None, **MOVED)
+    assert to_check(store) == [(1, "pacs", 2)]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_copy_that_finishes_first_or_at_the_same_time_lists_the_earlier_result(store, workers):
+    queue(store, **filed_under("wrong")), queue(store, **filed_under("right"))
+    attempts = [claim_job(store), claim_job(store)][::-1]
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(lambda attempt: commit(store, attempt, f"key {attempt.job_id}"), attempts))
+    assert to_check(store) == [(1, "pacs", 2)]
+
+
+def test_a_result_marked_as_rightly_filed_is_listed_again_only_for_a_new_patient_or_study(store):
+    analyse(store, "first", **filed_under("first"))
+    copy = filed_under("anonymous", uid="1.2.4")
+    analyse(store, "copy", **copy)
+    assert note_kept(store, 1, "pacs", "admin") == 1
+    analyse(store, "copy", **copy)
+    assert to_check(store) == []
+    analyse(store, "third", **filed_under("third"))
+    assert to_check(store) == [(2, "pacs", 4), (1, "pacs", 4)]
+
+
+def test_a_possibly_misfiled_result_cannot_be_marked_as_removed_before_it_is_sent(store):
+    analyse(store, "first", **filed_under("wrong"))
+    analyse(store, "second", **filed_under("right"))
+    assert note_removed(store, 1, "pacs", "admin", possibly_misfiled=True) == 0
+    deliver(store)
+    assert note_removed(store, 1, "pacs", "admin", possibly_misfiled=True) == 1
+    assert to_check(store) == []
+    actions.resend(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
+    assert to_check(store) == [(1, "pacs", 2)]

@@ -166,6 +166,8 @@ class Node(RuleBasedStateMachine):
             image, patient, sender = self.arrivals[job["id"]]
             if sender and job["outcome"] == "stones":
                 latest[image, sender] = f"{image}-{patient}-stones"
+            elif job["outcome"] == "stones":  # the trial's image is the PACS's, under another patient
+                latest.pop((image, "pacs"), None)
         offered = {(row["result_key"], row["peer"]) for row in sent if not row["replaced_by"]}
         assert {(key, sender) for (_, sender), key in latest.items()} <= offered
         self.check_the_events(finished, sent)

@@ -1,5 +1,7 @@
 """A database of an earlier release opens whole, and one of a later release is left alone."""
 
+import sqlite3
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -8,16 +10,17 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from kubnode.config import ConfigError
+from kubnode.config import ConfigError, NodeSettings
 from kubnode.jobs import audit, migrations
 from kubnode.jobs import store as stores
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.leases import expire_leases
 from kubnode.jobs.parcels import claim_parcel
+from kubnode.jobs.replaced import list_stale
 from kubnode.jobs.retention import purge
 from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import jobs, metadata
-from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, rows
+from kubnode.jobs.tables import deliveries, jobs, metadata
+from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, queue, rows
 
 # As the first release left them: a job that is delivered in part, one that is purged, and one cut short.
 FIRST_RELEASE = """
@@ -40,6 +43,17 @@ VALUES ('sent', 11, 11, 0, 12, 1, 'pacs', 'sc', 'one', '2.25.1'),
 """
 
 
+@contextmanager
+def released(settings, monkeypatch, revision, statements):
+    with monkeypatch.context() as release:
+        release.setattr(stores, "REVISION", revision)
+        with open_store(settings) as store, store.engine.begin() as connection:
+            for statement in statements.split(";"):
+                connection.exec_driver_sql(statement)
+            connection.exec_driver_sql(f"UPDATE jobs SET study_uid = '{STUDY_UID}' WHERE id = 1")
+            yield store
+
+
 def test_the_migrations_make_the_tables_that_the_code_declares(store):
     with store.engine.begin() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
@@ -47,14 +61,9 @@ def test_the_migrations_make_the_tables_that_the_code_declares(store):
 
 
 def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(settings, monkeypatch):
-    with monkeypatch.context() as first_release:
-        first_release.setattr(stores, "REVISION", "1")
-        with open_store(settings) as store, store.engine.begin() as connection:
-            for statement in FIRST_RELEASE.split(";"):
-                connection.exec_driver_sql(statement)
-            connection.exec_driver_sql(f"UPDATE jobs SET study_uid = '{STUDY_UID}' WHERE id = 1")
-            store.spool.incoming.rmdir()
-            (store.spool.images / "c.dcm").write_text("waiting")
+    with released(settings, monkeypatch, "1", FIRST_RELEASE) as store:
+        store.spool.incoming.rmdir()
+        (store.spool.images / "c.dcm").write_text("waiting")
 
     with open_store(settings) as store:
         assert purge(store, WEEK) == 0
@@ -77,8 +86,46 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
 
         for patient_id, replaced_by in (("ANOTHER", None), ("ID-1", 6)):
             subject = replace(SUBJECT, patient_id=patient_id, patient_name=None, filing=patient_id)
-            analyse(store, patient_id, pixels=patient_id, uid="1.2.1", subject=subject)
+            queue(store, uid="1.2.1", subject=subject)
+            while attempt := claim_job(store):
+                commit(store, attempt, patient_id, pixels="old" if attempt.reads_for else patient_id)
             assert rows(store, jobs)[0]["replaced_by"] == replaced_by
+
+
+def test_a_result_that_waited_under_the_first_release_is_cancelled_by_a_correction(settings, monkeypatch):
+    with released(settings, monkeypatch, "1", FIRST_RELEASE):
+        pass
+    with open_store(settings) as store:
+        queue(store, uid="1.2.1")
+        reading = claim_job(store)
+        assert reading.images == (store.spool.images / "a.dcm",)
+        assert commit(store, reading)[0] == "queued"
+        assert commit(store, claim_job(store), "corrected") == ("done", None)
+        old = rows(store, deliveries, deliveries.c.job_id == 1)
+        assert [(row["state"], row["replaced_by"]) for row in old] == [("sent", 4), ("cancelled", 4)]
+
+
+def test_a_copy_that_came_under_the_second_release_lists_the_result_before_it(settings, monkeypatch):
+    second_release = """
+    INSERT INTO jobs (state, due_at, created_at, failures, priority, routes, filing, pixels_digest)
+    VALUES ('done', 1, 1, 0, 0, '{}', 'wrong', 'same'), ('done', 1, 1, 0, 0, '{}', 'right', 'same');
+    INSERT INTO deliveries (state, due_at, created_at, failures, job_id, peer, kind, result_key,
+                            sop_instance_uid)
+    VALUES ('pending', 1, 1, 0, 1, 'pacs', 'sc', 'one', '2.25.1'),
+           ('pending', 1, 1, 0, 2, 'pacs', 'sc', 'two', '2.25.2')
+    """
+    with released(settings, monkeypatch, "2", second_release):
+        pass
+    with open_store(settings) as store, store.reading() as connection:
+        (stale,) = list_stale(connection)
+    assert (stale.job["id"], stale.possibly_misfiled, stale.later_job) == (1, True, 2)
+
+
+def test_a_sqlite_that_is_too_old_is_refused_at_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    refusal = pytest.raises(ConfigError, match=r"SQLite 3\.34\.1, and kubnode needs 3\.35 or later\. Install")
+    with refusal, open_store(NodeSettings(data_dir=tmp_path)):
+        pass
 
 
 def test_a_database_of_a_newer_release_is_left_alone(store, settings):

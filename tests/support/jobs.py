@@ -49,7 +49,8 @@ def commit(store, attempt, key="key", outcome="stones", pixels="pixels"):
 
 def analyse(store, key="key", outcome="stones", pixels="pixels", **arrival):
     queue(store, **arrival)
-    return commit(store, claim_job(store), key, outcome, pixels)
+    attempt = claim_job(store)  # None for a prior that can correct nothing
+    return attempt and commit(store, attempt, key, outcome, pixels)
 
 
 def deliver(store, state="sent", peer="pacs", reason=None):

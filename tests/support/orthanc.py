@@ -63,6 +63,9 @@ class Orthanc:
     def get(self, path):
         return json.loads(self.request(path))
 
+    def post(self, path, **body):
+        return json.loads(self.request(path, json.dumps(body).encode()))
+
     def store(self, dataset):
         file = io.BytesIO()
         dataset.save_as(file, enforce_file_format=True)

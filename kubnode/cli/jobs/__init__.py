@@ -129,6 +129,19 @@ def delete(
 
 
 @jobs.command()
+def replaced(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Objects to remove at a peer, and those that are possibly misfiled, with their UIDs."""
+    from kubnode.jobs.replaced import list_stale
+
+    with opened_store(load_settings(config)) as store, store.reading() as connection:
+        stale = list_stale(connection)
+    if as_json:
+        print_json([views.stale_json(each) for each in stale])
+    else:
+        views.print_stale(stale)
+
+
+@jobs.command()
 def audit(
     job: Annotated[int | None, typer.Option(min=1, max=2**62, metavar="N", help="A job's number.")] = None,
     uid: Annotated[

@@ -14,9 +14,15 @@ from kubnode.jobs.wording import counted, json_time, local_time, stone_size
 
 if TYPE_CHECKING:
     from kubnode.jobs.records import Arriving, Job, Story
+    from kubnode.jobs.replaced import Stale
 
 INNER = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 REASON_WIDTH = 60
+STALE_HEADINGS = {
+    False: "Replaced. Remove these at the peer, and then mark them in the console:",
+    True: "Possibly misfiled. The same image seems to have come again under another patient or study.\n"
+    "Check these at the peer, and then mark them in the console:",
+}
 
 
 def as_json(record: Any) -> dict[str, Any]:
@@ -34,6 +40,38 @@ def job_json(job: Job) -> dict[str, Any]:
 def story_json(story: Story) -> dict[str, Any]:
     images, events = ([as_json(each) for each in part] for part in (story.images, story.events))
     return job_json(story.job) | {"images": images, "events": events}
+
+
+def stale_json(stale: Stale) -> dict[str, Any]:
+    return {
+        "job_id": stale.job["id"],
+        "status": "possibly_misfiled" if stale.possibly_misfiled else "replaced",
+        "later_job_id": stale.later_job,
+        "peer": stale.peer,
+        **{key: stale.job[key] for key in ("patient_id", "patient_name", "accession_number", "study_uid")},
+        "objects": [
+            {key: each[key] for key in ("kind", "state", "sop_instance_uid")} for each in stale.objects
+        ],
+    }
+
+
+def print_stale(stale: Sequence[Stale]) -> None:
+    heading = ("JOB", "LATER JOB", "PEER", "ACCESSION", "PATIENT ID", "RESULT", "STATE", "SOP INSTANCE UID")
+    if not stale:
+        typer.echo("There is nothing to remove.")
+    for index, unsure in enumerate(sorted({each.possibly_misfiled for each in stale})):
+        rows = [
+            (
+                *(each.job["id"], each.later_job, each.peer),
+                *(each.job["accession_number"], each.job["patient_id"]),
+                *(one["kind"], one["state"], one["sop_instance_uid"]),
+            )
+            for each in stale
+            if each.possibly_misfiled == unsure
+            for one in each.objects
+        ]
+        typer.echo("\n" * index + STALE_HEADINGS[unsure])
+        _section(heading, rows)
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:

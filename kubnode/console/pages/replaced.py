@@ -1,16 +1,19 @@
-"""Replaced results that a peer already has, for an admin to remove there."""
+"""Results at a peer that an admin has to remove there, or to check."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
 from kubnode.console.viewer import LoggedIn
-from kubnode.jobs.replaced import list_stale, note_removed
+from kubnode.jobs.replaced import list_stale, note_kept, note_removed
 from kubnode.jobs.search import LARGEST_ID
 
 PAGE = 50
 
 router = APIRouter(prefix="/replaced")
+
+JobNumber = Annotated[int, Form(ge=1, le=LARGEST_ID)]
+PeerName = Annotated[str, Form(pattern=r"^[\w()-]+$")]
 
 
 @router.get("")
@@ -25,9 +28,14 @@ def replaced(viewer: LoggedIn, before: int | None = None) -> Response:
 
 @router.post("/removed")
 def removed(
-    viewer: LoggedIn,
-    job: Annotated[int, Form(ge=1, le=LARGEST_ID)],
-    peer: Annotated[str, Form(pattern=r"^[\w()-]+$")],
+    viewer: LoggedIn, job: JobNumber, peer: PeerName, possibly_misfiled: Annotated[bool, Form()] = False
 ) -> Response:
-    note_removed(viewer.store, job, peer, viewer.actor)
+    if not note_removed(viewer.store, job, peer, viewer.actor, possibly_misfiled=possibly_misfiled):
+        return viewer.send_to("/replaced", f"Nothing was marked: {peer} holds no listed result of job {job}.")
     return viewer.send_to("/replaced", f"The results of job {job} are marked as removed from {peer}.")
+
+
+@router.post("/kept")
+def kept(viewer: LoggedIn, job: JobNumber, peer: PeerName) -> Response:
+    note_kept(viewer.store, job, peer, viewer.actor)
+    return viewer.send_to("/replaced", f"The results of job {job} are marked as rightly filed at {peer}.")

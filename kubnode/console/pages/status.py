@@ -59,6 +59,8 @@ def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
         yield Concern(f"{counted(node.callers_rejected, 'caller')} rejected in the last hour.", "/callers")
     if node.stale_results:
         yield Concern(f"{counted(node.stale_results, 'replaced result')} to remove from a PACS.", "/replaced")
+    if node.possibly_misfiled:
+        yield Concern(f"{counted(node.possibly_misfiled, 'possibly misfiled result')} to check.", "/replaced")
 
 
 def _about_peer(peer: PeerStatus) -> Iterator[Concern]:

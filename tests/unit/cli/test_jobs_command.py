@@ -108,3 +108,21 @@ def test_times_are_read_one_way_or_refused(kubnode):
     assert read_time("--until", "2027-01-31 00:00", end_of_day=True) == day
     assert read_time("--since", "1970-01-01T02:00+01:00") == 3600
     assert "--since: '01/02/2027' is not a time" in kubnode("jobs list --since 01/02/2027", 1)
+
+
+def test_replaced_lists_what_to_remove_apart_from_what_to_check(kubnode, store):
+    assert (kubnode("jobs replaced"), kubnode("jobs replaced --json")) == (
+        "There is nothing to remove.\n",
+        "[]\n",
+    )
+    for key, uid in (("wrong", "1.2.3"), ("right", "1.2.3"), ("copy", "1.2.4")):
+        subject = replace(SUBJECT, patient_id=key.upper(), filing=key)
+        analyse(store, key, pixels="moved", uid=uid, subject=subject, pacs=["sc"])
+        deliver(store)
+    to_check, to_remove = json.loads(kubnode("jobs replaced --json"))
+    facts = ("job_id", "status", "later_job_id", "peer", "patient_id")
+    assert [to_remove[key] for key in facts] == [4, "replaced", 5, "pacs", "WRONG"]
+    assert [to_check[key] for key in facts] == [5, "possibly_misfiled", 6, "pacs", "RIGHT"]
+    assert to_check["objects"] == [{"kind": "sc", "state": "sent", "sop_instance_uid": "right.sc"}]
+    above, below = kubnode("jobs replaced").split("Possibly misfiled")
+    assert (above.split()[-1], below.split()[-1]) == ("wrong.sc", "right.sc")

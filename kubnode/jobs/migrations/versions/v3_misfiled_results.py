@@ -1,0 +1,26 @@
+"""Results that are possibly misfiled, and priors that wait to be compared with earlier images."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "3"
+down_revision = "2"
+
+
+def upgrade() -> None:
+    op.add_column("jobs", sa.Column("skip_reason", sa.Text))
+    op.add_column("deliveries", sa.Column("refiled_by", sa.BigInteger))
+    op.add_column("deliveries", sa.Column("kept_at", sa.Double))
+    op.create_index("ix_jobs_pixels_digest_id", "jobs", ["pixels_digest", "id"])
+    some = sa.text("refiled_by IS NOT NULL")
+    op.create_index(
+        "ix_deliveries_refiled_by", "deliveries", ["refiled_by"], sqlite_where=some, postgresql_where=some
+    )
+    copy = (
+        "FROM jobs AS own JOIN jobs AS later ON later.pixels_digest = own.pixels_digest "
+        "WHERE own.id = deliveries.job_id AND later.id > own.id AND later.filing <> own.filing"
+    )
+    op.execute(
+        f"UPDATE deliveries SET refiled_by = (SELECT min(later.id) {copy}) "
+        f"WHERE replaced_by IS NULL AND EXISTS (SELECT 1 {copy})"
+    )
