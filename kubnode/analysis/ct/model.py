@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kubnode.analysis.bundle import Bundle, SliceClassifierSettings, SliceNetworkSettings
-from kubnode.analysis.ct import gate
+from kubnode.analysis.ct import gate, position
 from kubnode.analysis.ct.classifier import SliceClassifier
 from kubnode.analysis.ct.slices import Run, SliceNetwork
 from kubnode.analysis.ct.stones import find_stones
@@ -59,7 +59,7 @@ class CtModel:
         if refused := gate.impossible_size(volume):
             return refused
         seen = survey(volume, self.anatomy)
-        return gate.refusal(seen) or seen
+        return position.refusal(seen, self.anatomy) or gate.refusal(seen) or seen
 
     def _classify(self, seen: Survey, classifier: SliceClassifier) -> Analysis:
         slices, depths_mm = _spaced(seen), seen.volume.depths_mm

@@ -61,11 +61,7 @@ class Survey:
     @cached_property
     def seen_levels_mm(self) -> Floats:
         """The level of each slab, judged alone."""
-        levels = [
-            level[~np.isnan(level).all(axis=1)][:, ~np.isnan(level).all(axis=0)]
-            for level in self.maps[..., Map.LEVEL]
-        ]
-        return np.array([_middle(level).mean() * LEVEL_UNIT_MM for level in levels], dtype=np.float64)
+        return np.array([middle_levels_mm(maps).mean() for maps in self.maps], dtype=np.float64)
 
     @cached_property
     def levels_mm(self) -> Floats:
@@ -169,9 +165,14 @@ def survey(volume: Volume, anatomy: Run) -> Survey:
     )
 
 
-def _middle(image: Image) -> Image:
-    rows, columns = image.shape
-    return image[rows // 4 : rows - rows // 4, columns // 4 : columns - columns // 4]
+def middle_levels_mm(maps: Image) -> Image:
+    """Of one slab, by cell. The network has learnt the level only in the middle of its frame."""
+    outside = np.isnan(maps[..., Map.LEVEL])
+    framed = maps[..., Map.LEVEL][~outside.all(axis=1)][:, ~outside.all(axis=0)]
+    rows, columns = framed.shape
+    return as_image(
+        framed[rows // 4 : rows - rows // 4, columns // 4 : columns - columns // 4] * LEVEL_UNIT_MM
+    )
 
 
 def _agreed_line(levels_mm: Floats, depths_mm: Floats) -> Floats:
