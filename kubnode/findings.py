@@ -59,7 +59,6 @@ class Film:
     orientation: Orientation | None = None  # set when, and only when, side_basis is TAG
     side_basis: SideBasis = SideBasis.ASSUMED
     pixel_aspect: float = 1.0  # a pixel's height over its width; counts only without a spacing
-    magnification: float = 1.0  # the spacing at the detector, over `spacing_mm`
     conflicting_width_mm: float | None = (
         None  # of a pixel, by a second spacing that no magnification explains
     )

@@ -5,7 +5,7 @@ A build is the size of the anatomy at the detector, over that of the average adu
 
 import numpy as np
 
-from kubnode.findings import Film
+from kubnode.findings import Film, SizeBasis
 
 # Each range takes in the small and the large of that age, and leaves out half and twice their builds.
 AGES_YEARS = (2, 5, 10, 16)
@@ -13,6 +13,8 @@ LEAST_BUILDS = (0.35, 0.4, 0.5, 0.67)
 MOST_BUILDS = (0.8, 0.95, 1.2, 1.4)
 # A small child has the build of a large adult whose film was halved. Only an age tells them apart.
 LEAST_BUILD_WITHOUT_AGE = 0.6
+# A corrected spacing leaves out the magnification that the atlas has, which is taken to lie between these.
+ATLAS_MAGNIFICATIONS = (1.05, 1.15)
 
 
 def size_objection(film: Film, width_by_anatomy_mm: float) -> str | None:
@@ -20,12 +22,13 @@ def size_objection(film: Film, width_by_anatomy_mm: float) -> str | None:
     if film.spacing_mm is None:
         return None
     least, most = _builds(film.age_years)
-    build = film.spacing_mm[1] * film.magnification / width_by_anatomy_mm
-    if not least <= build <= most:
+    low, high = (1, 1) if film.size_basis is SizeBasis.DETECTOR else ATLAS_MAGNIFICATIONS
+    build = film.spacing_mm[1] / width_by_anatomy_mm
+    if (too_small := build * high < least) or build * low > most:
         patient = "a patient of this age"
         if film.age_years is None:
-            patient = "an adult, and the header gives no age" if build < least else "any patient"
-        fault = "small" if build < least else "large"
+            patient = "an adult, and the header gives no age" if too_small else "any patient"
+        fault = "small" if too_small else "large"
         return f"No sizes: the pixel spacing makes the anatomy too {fault} for {patient}."
     if film.conflicting_width_mm and least <= film.conflicting_width_mm / width_by_anatomy_mm <= most:
         return "No sizes: the header gives two pixel spacings that disagree, and either could be true."

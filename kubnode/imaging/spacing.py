@@ -17,7 +17,6 @@ _MOST_UNEQUAL = 4
 # With the tube at 1 m, 1.4 puts the kidneys 29 cm above the detector.
 _MOST_CALIBRATED = 1.4
 _MOST_MAGNIFIED = 1.5  # where the device states the factor itself
-_USUAL_MAGNIFICATION = 1.15
 _ROUNDING = 0.005
 _COARSE_ROUNDING = 0.04  # 0.125 written as 0.13
 _CONVERTER_DPI = (72, 96, 150, 300)
@@ -28,7 +27,6 @@ class HeaderSpacing(NamedTuple):
 
     spacing_mm: Spacing | None = None
     size_basis: SizeBasis | None = None
-    magnification: float = 1.0
     conflicting_width_mm: float | None = None
 
 
@@ -45,7 +43,7 @@ def read_spacing(dataset: Dataset) -> HeaderSpacing:
         return _corrected(detector, factor) if detector else HeaderSpacing()
     if detector is None:
         if declared:
-            return HeaderSpacing(stated, SizeBasis.CALIBRATED, _USUAL_MAGNIFICATION)
+            return HeaderSpacing(stated, SizeBasis.CALIBRATED)
         return _corrected(stated, factor)
 
     least, most = sorted(at_detector / size for at_detector, size in zip(detector, stated, strict=True))
@@ -54,7 +52,7 @@ def read_spacing(dataset: Dataset) -> HeaderSpacing:
     if not declared and _is_from_a_converter(stated):
         return _corrected(detector, factor)
     if least >= 1 - _ROUNDING and most <= max(_MOST_CALIBRATED, factor) + _ROUNDING and _is_one(most / least):
-        return HeaderSpacing(stated, SizeBasis.CALIBRATED, most)
+        return HeaderSpacing(stated, SizeBasis.CALIBRATED)
     # Pixel Spacing is no calibration. It is false, or the film was resized and it alone was kept true.
     conflicting_width_mm = None if _is_one(least, most) else stated[1]
     return _corrected(detector, factor)._replace(conflicting_width_mm=conflicting_width_mm)
@@ -83,7 +81,7 @@ def _pair(dataset: Dataset, keyword: str) -> Spacing | None:
 
 def _corrected(detector: Spacing, factor: float) -> HeaderSpacing:
     basis = SizeBasis.MAGNIFICATION_CORRECTED if factor > 1 else SizeBasis.DETECTOR
-    return HeaderSpacing((detector[0] / factor, detector[1] / factor), basis, factor)
+    return HeaderSpacing((detector[0] / factor, detector[1] / factor), basis)
 
 
 def _is_one(*ratios: float, within: float = _COARSE_ROUNDING) -> bool:

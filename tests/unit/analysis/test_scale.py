@@ -45,6 +45,7 @@ def assert_unsized(examination, cause):
         (0.4, {"PatientAge": "010Y"}, "too small"),
         (1.58, ADULT, "too large for a patient of this age"),
         (1.58, NO_AGE, "too large for any patient"),
+        (1.58, ADULT | {"EstimatedRadiographicMagnificationFactor": "1.15"}, "too large"),
         (1.06, {"PatientAge": "036M"}, "too large"),
         (None, ADULT | FIDUCIAL | {"PixelSpacing": [0.45, 0.45]}, "too small"),
         (0.5, ADULT | FIDUCIAL | {"PixelSpacing": [0.4, 0.4]}, "too small"),
@@ -80,9 +81,10 @@ def test_an_impossible_calibration_gives_way_to_the_detector(stated_mm, declared
     assert_sized(examine(film, MODEL).analysis, 1, SizeBasis.DETECTOR)
 
 
-def test_a_small_adult_keeps_a_calibration_at_a_high_magnification():
-    film = source(0.8, PixelSpacing=[0.6, 0.6], **ADULT)
-    assert_sized(examine(film, MODEL).analysis, 0.6, SizeBasis.CALIBRATED)
+@pytest.mark.parametrize(("detector_mm", "stated_mm"), [(0.8, 0.6), (1.5, 1.1)])
+def test_a_small_or_large_adult_keeps_a_calibration_at_a_high_magnification(detector_mm, stated_mm):
+    film = source(detector_mm, PixelSpacing=[stated_mm] * 2, **ADULT)
+    assert_sized(examine(film, MODEL).analysis, stated_mm, SizeBasis.CALIBRATED)
 
 
 def test_a_corrected_age_that_brings_the_sizes_back_makes_a_new_result():
