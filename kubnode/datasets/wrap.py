@@ -10,6 +10,7 @@ from kubnode.analysis.bundle import file_sha256
 from kubnode.datasets.nifti import read_volume
 from kubnode.datasets.pictures import read_grey
 from kubnode.imaging.ct.write import ct_datasets
+from kubnode.imaging.spacing import read_spacing
 
 
 def wrap_image(path: Path, spacing_mm: float | None = None) -> Dataset:
@@ -43,6 +44,6 @@ def wrap_nifti(path: Path) -> list[Dataset]:
 
 
 def supply_spacing(dataset: Dataset, spacing_mm: float) -> None:
-    """State a spacing in the attribute that counts last, so that a film's own spacing still wins."""
-    if not dataset.get("NominalScannedPixelSpacing"):
+    """A film's own spacing wins."""
+    if read_spacing(dataset).spacing_mm is None:
         dataset.NominalScannedPixelSpacing = [format_number_as_ds(float(spacing_mm))] * 2

@@ -6,6 +6,7 @@ from pydicom import Dataset, uid
 
 from kubnode.imaging import tags
 from kubnode.imaging.errors import NotJudged, Unreadable
+from kubnode.imaging.identity import exact_text
 from kubnode.imaging.orientation import is_frontal
 from kubnode.imaging.syntaxes import CAPTURE_CLASSES, CT_CLASSES, FOR_PROCESSING_CLASS, RADIOGRAPH_CLASSES
 
@@ -73,7 +74,7 @@ def ct_meant_for_abdomen(dataset: Dataset) -> bool:
 def ct_says_abdominal(dataset: Dataset) -> bool | None:
     """One scan often runs from the neck to the pelvis under one part's name, so every description counts."""
     words = " ".join(
-        tags.term(dataset, keyword)
+        exact_text(dataset, keyword).upper()
         for keyword in ("BodyPartExamined", "SeriesDescription", "ProtocolName", "StudyDescription")
     )
     if _ABDOMINAL.search(words) or _ABDOMINAL_CT.search(words):

@@ -29,7 +29,7 @@ def test_a_folder_of_ct_studies_gives_an_entry_for_each_series_and_mixes_no_pati
         "scout": ct_series([0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]),
         "stranger": [changed(enhanced(plain), PatientID="OTHER")],
         "reformat alone": ct_series(
-            StudyInstanceUID="1.9", ImageType=["DERIVED", "SECONDARY", "REFORMATTED"]
+            StudyInstanceUID="1.9", ImageType=["DERIVED", "SECONDARY", "REFORMATTED", "MIP"]
         ),
     }
     for name, datasets in study.items():

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from kubnode.checks.peers import judge
 from kubnode.checks.verdict import Grade
 from kubnode.config import ConfigError, Peer
-from kubnode.config.edit import add_peer, update_peer, why_needed
+from kubnode.config.edit import add_peer, after_removal, update_peer, why_needed
 from kubnode.console.overview import read_peers
 from kubnode.console.pages.peer_form import ITSELF, PeerForm
 from kubnode.console.render import link
@@ -131,7 +131,8 @@ def remove(viewer: LoggedIn, name: str) -> Response:
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
-    return viewer.send_to(where, f"Peer {name} is removed, and {counted(count, 'waiting object')} cancelled.")
+    done = f"Peer {name} is removed, and {counted(count, 'waiting object')} cancelled."
+    return viewer.send_to(where, done + after_removal(viewer.config, name))
 
 
 def _waiting(viewer: Viewer, name: str) -> int:

@@ -146,12 +146,6 @@ def describe(header: Dataset) -> Instance:
     )
 
 
-def owner(header: Dataset) -> tuple[str, ...]:
-    """Slices that differ in this are never put together."""
-    keywords = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
-    return tuple(tags.text(header, keyword).rstrip("^= ") for keyword in keywords)
-
-
 def _frame(
     header: Dataset, grid: Grid | None, position: tuple[float, ...] | None, instance_uid: str, number: int
 ) -> Frame | str:
