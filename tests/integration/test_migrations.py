@@ -8,9 +8,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from pydicom.uid import JPEGLSLossless
 from sqlalchemy import text
 
-from kubnode.config import ConfigError, NodeSettings
+from kubnode.config import ConfigError, NodeSettings, load_config
 from kubnode.jobs import audit, migrations
 from kubnode.jobs import store as stores
 from kubnode.jobs.attempts import claim_job
@@ -21,6 +22,8 @@ from kubnode.jobs.retention import purge
 from kubnode.jobs.store import open_store
 from kubnode.jobs.tables import deliveries, jobs, metadata
 from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, queue, rows
+from tests.support.node import Archive, Node, film
+from tests.support.programs import wait_until
 
 # As the first release left them: a job that is delivered in part, one that is purged, and one cut short.
 FIRST_RELEASE = """
@@ -103,6 +106,19 @@ def test_a_result_that_waited_under_the_first_release_is_cancelled_by_a_correcti
         assert commit(store, claim_job(store), "corrected") == ("done", None)
         old = rows(store, deliveries, deliveries.c.job_id == 1)
         assert [(row["state"], row["replaced_by"]) for row in old] == [("sent", 4), ("cancelled", 4)]
+
+
+def test_a_node_knows_the_first_releases_image_again_by_its_pixels_even_transcoded(tmp_path, monkeypatch):
+    image = film(SOPInstanceUID="1.2.1", PatientID="ID-1")
+    node = Node(tmp_path, pacs=Archive().peer | {"paused": True})
+    with released(load_config(node.file).node, monkeypatch, "1", FIRST_RELEASE) as store:
+        image.save_as(store.spool.images / "a.dcm", enforce_file_format=True)
+    image.PatientID = "RIGHT"
+    image.compress(JPEGLSLossless, generate_instance_uid=False)
+    with node.scripted():
+        node.send(image)
+        wait_until(lambda: node.jobs()[-1].state == "done", "the correction's result")
+        assert [each.state for each in node.jobs()[0].deliveries] == ["sent", "cancelled"]
 
 
 def test_a_copy_that_came_under_the_second_release_lists_the_result_before_it(settings, monkeypatch):
