@@ -70,9 +70,7 @@ def commit_job(store: Store, attempt: Attempt, report: Report) -> tuple[JobState
     if skip_reason := lineage.job["skip_reason"]:
         report = Report(JobState.SKIPPED, skip_reason, pixels_digest=pixels)
         remove(attempt.folder)
-    elif later := lineage.later_with(report.replaces) or later_correction(
-        lineage.job, lineage.family, pixels
-    ):
+    elif later := lineage.later_with(report.replaces) or later_correction(lineage, pixels):
         report = Report(JobState.SKIPPED, f"Job {later} has a later version of the image.")
         remove(attempt.folder)
     try:
@@ -145,7 +143,7 @@ def _commit(connection: Connection, attempt: Attempt, report: Report) -> tuple[J
     for peer, name in new:
         result = {"result_key": report.key, "kind": name, "sop_instance_uid": report.objects[name]}
         DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **result)
-    note_corrections(connection, finished, lineage.family)
+    note_corrections(connection, replace(lineage, job=finished))
     return state, reason
 
 

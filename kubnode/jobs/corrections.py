@@ -7,12 +7,10 @@ listed as possibly misfiled, and is still sent.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, select, update
 
 from kubnode.jobs.leases import cancel_replaced
-from kubnode.jobs.lineage import are_filed_alike, are_related
+from kubnode.jobs.lineage import Lineage, are_filed_alike, are_related
 from kubnode.jobs.tables import JobState, deliveries, jobs
 
 
@@ -25,18 +23,20 @@ def lock_pixels(connection: Connection, digest: str | None) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(digest))))
 
 
-def later_correction(job: RowMapping, family: Sequence[RowMapping], pixels: str | None) -> int | None:
-    """A job that has corrected this one's images since. Only an old job that is retried can have one."""
-    later = (row for row in family if row["id"] > job["id"] and are_related(job, row))
+def later_correction(lineage: Lineage, pixels: str | None) -> int | None:
+    """A job that has corrected this one's images since. This one was then retried, or waited for slices."""
+    job = lineage.job
+    later = (row for row in lineage.family if lineage.came_before(job, row) and are_related(job, row))
     corrections = (row for row in later if _is_correction(row, job, row["pixels_digest"], pixels))
     return next((row["id"] for row in corrections if _peers_corrected(row, job) is None), None)
 
 
-def note_corrections(connection: Connection, job: RowMapping, family: Sequence[RowMapping]) -> None:
-    """`job` has just finished, and `family` is its lineage."""
-    for earlier in family:
+def note_corrections(connection: Connection, lineage: Lineage) -> None:
+    """The lineage's job has just finished."""
+    job = lineage.job
+    for earlier in lineage.family:
         has_results = earlier["objects"] and not earlier["silent"]
-        is_another = earlier["id"] < job["id"] and earlier["result_key"] != job["result_key"]
+        is_another = lineage.came_before(earlier, job) and earlier["result_key"] != job["result_key"]
         patient_is_known = earlier["filing"] or earlier["purged_at"] is None  # 0.1.0 kept no digest of it
         if has_results and is_another and patient_is_known and are_related(job, earlier):
             _compare(connection, job, earlier)

@@ -66,6 +66,16 @@ class Lineage:
                 )
         return tuple(found.values())
 
+    def came_before(self, job: RowMapping, other: RowMapping) -> bool:
+        return (self._first_number(job), job["id"]) < (self._first_number(other), other["id"])
+
+    def _first_number(self, job: RowMapping) -> int:
+        """A CT job that waits for slices may go on under a new number. It keeps its time of arrival."""
+        if job["study_id"] is None:
+            return int(job["id"])
+        arrival = job["study_id"], job["created_at"]
+        return int(min(row["id"] for row in self.family if (row["study_id"], row["created_at"]) == arrival))
+
     def first_with(self, key: str) -> int | None:
         """The job that made this very result before."""
         others = (row for row in self.rivals if row["id"] != self.job["id"])
@@ -73,7 +83,7 @@ class Lineage:
 
     def later_with(self, keys: Collection[str]) -> int | None:
         """An old job that is tried again must not replace the result of a correction that came since."""
-        later = (row for row in self.rivals if row["id"] > self.job["id"])
+        later = (row for row in self.rivals if self.came_before(self.job, row))
         return next((row["id"] for row in later if row["result_key"] in keys), None)
 
     def replace(self, connection: Connection, keys: Collection[str], new_key: str) -> None:

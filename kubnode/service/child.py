@@ -34,7 +34,7 @@ ModelLoader = Callable[[], "Models"]  # picklable
 @dataclass(frozen=True)
 class Task:
     images: tuple[Path, ...]
-    kinds: frozenset[str]
+    kinds: frozenset[str]  # with none, nothing is analysed, and only the pixels' digest is reported
     folder: Path
     slices: int = 0
     earlier: tuple[Earlier, ...] = ()
@@ -118,9 +118,18 @@ def _named(identity: ModelIdentity) -> dict[str, str | float]:
 
 def _attempt(task: Task, models: Models) -> Report | Crash | Outage:
     try:
+        if not task.kinds:
+            return _read_pixels(task, models)
         return _save(_process(task, models), task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
         return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))
+
+
+def _read_pixels(task: Task, models: Models) -> Report:
+    from kubnode.pipeline.pixels import read_pixels_digest
+
+    digest = None if task.abandon or task.skip else read_pixels_digest(task.images, models)
+    return Report("skipped", pixels_digest=digest)
 
 
 def _process(task: Task, models: Models) -> Result:

@@ -238,3 +238,13 @@ def test_the_receiving_process_imports_no_pixel_stack():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert not {"cv2", "highdicom", "onnxruntime", "kubnode.pipeline"} & set(modules.split())
+
+
+def test_a_prior_is_compared_with_earlier_images_and_never_shown_to_the_model(tmp_path):
+    node = Node(tmp_path, node={"max_study_age_days": 30})
+    with node.scripted():
+        serve(node, film(StudyDate=None))
+        prior = serve(node, film("crash", StudyDate="20010101", PatientID="OTHER"))
+        (row,) = rows(node.store, jobs, jobs.c.id == prior.id)
+    assert (prior.state, prior.deliveries, row["failures"]) == ("skipped", (), 0)
+    assert row["pixels_digest"]
