@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, update
 
+from kubnode.jobs.audit import digest
 from kubnode.jobs.scrub import scrub
 from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
@@ -57,6 +58,7 @@ def purge(store: Store, retention: Retention) -> int:
         jobs.c.finished_at <= Now() - min(retention.days, retention.failed_days) * DAY_S,  # for the index
         (troubled & quiet_for(retention.failed_days)) | (~troubled & quiet_for(retention.days)),
         ~_has_unfinished_sibling(),
+        ~_has_study(studies.c.interrupted, studies.c.deadline_at > Now()),
     )
     under_review = jobs.c.silent & (jobs.c.finished_at > Now() - retention.trial_days * DAY_S)
     count = 0
@@ -76,14 +78,18 @@ def forget(store: Store, ids: Sequence[int]) -> list[int]:
     return purged
 
 
-def make_room(store: Store, wanted_mib: float) -> int:
-    """Remove the files of delivered jobs, oldest first, until so much is free. Returns how many jobs."""
+def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> int:
+    """Remove the files of delivered jobs, oldest first, until so much is free. Returns how many jobs.
+
+    Without its files, a partial CT and the rest of it would each get a result.
+    """
+    awaited = studies.c.deadline_at > Now()
     delivered = (
         jobs.c.cleared_at.is_(None),
         ~jobs.c.silent,
         ~_is_troubled(DeliveryState.REFUSED, DeliveryState.CANCELLED),
         ~_has_unfinished_sibling(),
-        ~exists().where(studies.c.id == jobs.c.study_id, studies.c.deadline_at > Now()),
+        ~_has_study(awaited if partial_too else awaited | studies.c.interrupted),
     )
     count = 0
     while store.spool.free_mib() < wanted_mib:
@@ -95,6 +101,10 @@ def make_room(store: Store, wanted_mib: float) -> int:
                 remove(file)
         count += len(ids)
     return count
+
+
+def _has_study(*where: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(studies.c.id == jobs.c.study_id, *where)
 
 
 def _has_delivery(*where: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -142,7 +152,7 @@ def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> li
     settled = (
         jobs.c.finished_at.is_not(None),
         ~_has_delivery(_in_state(*UNSENT)),
-        ~exists().where(studies.c.id == jobs.c.study_id, studies.c.due_at.is_not(None)),
+        ~_has_study(studies.c.due_at.is_not(None)),
     )
     oldest = select(jobs.c.id).where(*settled, *where).order_by(jobs.c.finished_at).limit(limit)
     if not (ids := connection.scalars(oldest.with_for_update(skip_locked=True)).all()):
@@ -166,8 +176,8 @@ def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
 def _clear_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     cleared_at = func.coalesce(jobs.c.cleared_at, Now())
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(cleared_at=cleared_at))
-    unused = _only_of(ids, jobs.c.cleared_at)
-    files = connection.scalars(select(instances.c.file).where(unused, instances.c.file.is_not(None))).all()
+    unused = _only_of(ids, jobs.c.cleared_at) & instances.c.file.is_not(None)
+    files = connection.scalars(select(instances.c.file).where(unused)).all()
     connection.execute(update(instances).where(unused).values(file=None, description=None))
     return [store.spool.images / name for name in files]
 
@@ -178,6 +188,10 @@ def _blank(connection: Connection, ids: list[int]) -> None:
     for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
     unused = _only_of(ids, jobs.c.purged_at)
+    slices = unused & instances.c.study_id.is_not(None) & instances.c.sop_instance_uid.is_not(None)
+    for uid in connection.scalars(select(instances.c.series_uid).where(slices).distinct()).all():
+        series = update(instances).where(slices, instances.c.series_uid.is_not_distinct_from(uid))
+        connection.execute(series.values(description=digest(uid or "")))  # by which a resend is known
     connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
 
 

@@ -1,19 +1,23 @@
-"""Turns what was chosen of a quiet CT study into jobs, in one transaction, and only what is new."""
+"""Turns what was chosen of a quiet CT study into jobs, only what is new, and lets a partial one wait."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, select, update
+from sqlalchemy import Connection, RowMapping, insert, literal, select, update
 
 from kubnode.jobs import audit
 from kubnode.jobs.arrivals import add_job, skip_jobs
+from kubnode.jobs.attempts import Attempt
+from kubnode.jobs.leases import JOBS
+from kubnode.jobs.partial import WAITING, has_slices_elsewhere, is_partial_negative
+from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
-from kubnode.jobs.studies import Image, QuietStudy
-from kubnode.jobs.tables import JobState, instances, job_instances, jobs, studies
+from kubnode.jobs.studies import Image, ImageKey, Patience, QuietStudy, expect_more, image_key
+from kubnode.jobs.tables import UNFINISHED, JobState, Now, instances, job_instances, jobs, studies
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Series:
 
     images: tuple[Image, ...]
     slices: int
-    related: frozenset[str] = frozenset()  # the UID digests of every reconstruction of this acquisition
+    related: frozenset[ImageKey] = frozenset()  # of every reconstruction of this acquisition
     reason: str | None = None  # for skipping it
     announce: bool = False  # it is skipped, and the study is to say so
 
@@ -35,15 +39,26 @@ class Series:
         return {image.id for image in self.images}
 
     @property
-    def digests(self) -> set[str]:
-        return {image.uid_digest for image in self.images}
+    def keys(self) -> set[ImageKey]:
+        return {image.key for image in self.images}
 
 
 @dataclass(frozen=True)
 class EarlierJob:
     row: RowMapping
     ids: set[int]
-    digests: set[str]
+    keys: set[ImageKey]
+
+    def held(self, keys: Set[ImageKey], filing: str | None) -> set[ImageKey]:
+        """Those of them that it had. A series that is moved to another patient may get a new UID."""
+        if filing == self.row["filing"] and all(series for series, _ in self.keys):
+            return self.keys & set(keys)
+        uids = {uid for _, uid in self.keys}
+        return {key for key in keys if key[1] in uids}
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.row["state"] == JobState.QUEUED and self.row["reason"] == WAITING)
 
 
 def close_study(
@@ -54,22 +69,90 @@ def close_study(
     Nothing happens if an image has come since the study was read, or another receiver was quicker.
     """
     unchanged = update(studies).where(studies.c.id == study.id, studies.c.due_at == study.due_at)
-    closing = unchanged.values(due_at=studies.c.deadline_at if gaps else None).returning(studies.c.request)
+    closing = (
+        unchanged.values(due_at=studies.c.deadline_at)
+        if gaps
+        else unchanged.values(due_at=None, interrupted=False)
+    )
     added = []
     with store.engine.begin() as connection:
-        if (request := connection.scalar(closing)) is None:
+        if (request := connection.scalar(closing.returning(studies.c.request))) is None:
             return []
         lineage = _known_lineage(connection, study.id) or audit.digest("study", request["study_uid"])
         values = request | {"study_id": study.id, "lineage": lineage}
         earlier = _earlier_jobs(connection, lineage)
         own = [job for job in earlier if job.row["study_id"] == study.id]
+        announced = {key for series in chosen if series.announce for key in series.keys}
         for series in chosen:
             if series.needs_a_worker and (first := _resent_part_of(series, earlier, values)):
                 reason = f"A resend of part of a study that job {first} has analysed."
                 series = replace(series, reason=reason, announce=False)
             if _is_new(series, own):
-                added.append(_add(connection, series, earlier, values))
+                added.append(_add(connection, series, earlier, announced, values))
+        if added:
+            _revise_negatives(connection, [job for job in earlier if job.row["study_id"] != study.id])
+            _make_way(connection, lineage)
     return added
+
+
+def wait_for_the_rest(store: Store, attempt: Attempt, patience: Patience) -> bool:
+    """Put back the job of a partial series, unless its time is up. Returns whether it was put back."""
+    job = attempt.lineage.job
+    with store.engine.begin() as connection:
+        if not (wait_s := expect_more(connection, job["study_id"], patience)):
+            return False
+        attempt.lease.put_back(connection, attempt.job_id, WAITING, wait_s, failed=False)
+        _make_way(connection, job["lineage"])
+    remove(attempt.folder)
+    return True
+
+
+def _revise_negatives(connection: Connection, others: list[EarlierJob]) -> None:
+    """A negative over part of a series is made again once more of it has come under other patient details."""
+    for row in (job.row for job in others):
+        stands = row["state"] == JobState.DONE and not row["replaced_by"] and not row["cleared_at"]
+        if stands and is_partial_negative(row["summary"]) and has_slices_elsewhere(connection, row["id"]):
+            again = {"state": JobState.QUEUED, "due_at": Now(), "finished_at": None}
+            reason = "More of its series came under other patient details."
+            JOBS.change(connection, jobs.c.id == row["id"], reason=reason, **again)
+
+
+def _make_way(connection: Connection, lineage: str) -> None:
+    """The jobs of a lineage run in order, and one that waits for slices must hold up no other."""
+    if WAITING not in connection.scalars(select(jobs.c.reason).where(jobs.c.lineage == lineage)).all():
+        return
+    family = _earlier_jobs(connection, lineage)
+    for job in (job for job in family if job.is_waiting):
+        later = [other for other in family if other.row["id"] > job.row["id"]]
+        if whole := next((other for other in later if _overtakes(other, job)), None):
+            _give_way(connection, [job.row["id"]], whole.row["id"])
+        elif any(other.row["state"] in UNFINISHED and not other.is_waiting for other in later):
+            _move_behind(connection, job.row, [other.row for other in later])
+
+
+def _overtakes(later: EarlierJob, job: EarlierJob) -> bool:
+    """With more slices of the same study, or with the series sent again after the name was corrected."""
+    if job.row["id"] not in (later.row["related"] or ()) or later.row["state"] == JobState.SKIPPED:
+        return False
+    alike = all(later.row[key] == job.row[key] for key in ("peer", "study_uid", "patient_id"))
+    resent = alike and bool(job.row["patient_id"]) and job.keys < later.keys
+    return resent or bool(later.row["study_id"] == job.row["study_id"])
+
+
+def _give_way(connection: Connection, ids: list[int], job_id: int) -> None:
+    skip_jobs(connection, ids, f"More images came, and job {job_id} takes its place.", replaced_by=job_id)
+
+
+def _move_behind(connection: Connection, job: RowMapping, later: list[RowMapping]) -> None:
+    related = [
+        *job["related"],
+        job["id"],
+        *(row["id"] for row in later if job["id"] in (row["related"] or ())),
+    ]
+    job_id = JOBS.add(connection, **{key: job[key] for key in job if key != "id"} | {"related": related})
+    images = select(literal(job_id), job_instances.c.instance_id).where(job_instances.c.job_id == job["id"])
+    connection.execute(insert(job_instances).from_select(["job_id", "instance_id"], images))
+    skip_jobs(connection, [job["id"]], f"It waits for more slices as job {job_id}.", replaced_by=job_id)
 
 
 def _known_lineage(connection: Connection, study_id: int) -> str | None:
@@ -84,15 +167,13 @@ def _known_lineage(connection: Connection, study_id: int) -> str | None:
 
 def _earlier_jobs(connection: Connection, lineage: str) -> list[EarlierJob]:
     ids: dict[int, set[int]] = defaultdict(set)
-    digests: dict[int, set[str]] = defaultdict(set)
-    members = select(jobs.c.id, instances.c.id, instances.c.uid_digest).select_from(
-        jobs.join(job_instances).join(instances)
-    )
-    for job_id, instance_id, uid_digest in connection.execute(members.where(jobs.c.lineage == lineage)):
-        ids[job_id].add(instance_id)
-        digests[job_id].add(uid_digest)
+    keys: dict[int, set[ImageKey]] = defaultdict(set)
+    members = select(job_instances.c.job_id, instances).select_from(jobs.join(job_instances).join(instances))
+    for member in connection.execute(members.where(jobs.c.lineage == lineage)):
+        ids[member.job_id].add(member.id)
+        keys[member.job_id].add(image_key(member))
     rows = connection.execute(select(jobs).where(jobs.c.lineage == lineage).order_by(jobs.c.id)).mappings()
-    return [EarlierJob(row, ids[row["id"]], digests[row["id"]]) for row in rows]
+    return [EarlierJob(row, ids[row["id"]], keys[row["id"]]) for row in rows]
 
 
 def _is_new(series: Series, own: list[EarlierJob]) -> bool:
@@ -104,24 +185,31 @@ def _is_new(series: Series, own: list[EarlierJob]) -> bool:
     return not any(job.ids == series.ids and job.row["id"] not in overtaken for job in analysed)
 
 
-def _add(connection: Connection, series: Series, earlier: list[EarlierJob], values: dict[str, Any]) -> int:
+def _add(
+    connection: Connection,
+    series: Series,
+    earlier: list[EarlierJob],
+    announced: set[ImageKey],
+    values: dict[str, Any],
+) -> int:
     images = {image.id: image.caller for image in series.images}
     values = values | {"slices": series.slices}
     if not series.needs_a_worker:
         return add_job(connection, images, **values | {"skip": series.reason})
-    # A "Not analysed" for the whole study gives way to whatever comes after it.
+    # A "Not analysed" for the whole study gives way to what comes after it, unless it is still due.
     related = [
         job.row
         for job in earlier
-        if job.row["related"] is not None and (job.digests & series.related or job.row["objection"])
+        if job.row["related"] is not None
+        and (
+            job.held(series.related, values["filing"]) or (job.row["objection"] and not job.keys & announced)
+        )
     ]
     ids = [row["id"] for row in related]
     job_id = add_job(connection, images, **values, related=ids, objection=series.reason)
     if not values["skip"]:
         overtaken = [row["id"] for row in related if row["study_id"] == values["study_id"]]
-        skip_jobs(
-            connection, overtaken, f"More images came, and job {job_id} takes its place.", replaced_by=job_id
-        )
+        _give_way(connection, overtaken, job_id)
     return job_id
 
 
@@ -135,8 +223,9 @@ def _resent_part_of(series: Series, earlier: list[EarlierJob], values: dict[str,
         and values["routes"].keys() <= job.row["routes"].keys()
     ]
     standing = [job for job in before if job.row["related"] is not None and not job.row["replaced_by"]]
-    if any(job.digests == series.digests for job in standing):
+    held = {job.row["id"]: job.held(series.keys, values["filing"]) for job in before}
+    if any(len(job.keys) == len(held[job.row["id"]]) == len(series.keys) for job in standing):
         return None  # only its pixels can tell a resend from a correction
-    if not series.digests <= set[str]().union(*(job.digests for job in before)):
+    if not series.keys <= set[ImageKey]().union(*held.values()):
         return None
     return next((job.row["id"] for job in standing if job.row["state"] == JobState.DONE), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
@@ -17,13 +18,17 @@ from sqlalchemy import (
     select,
     update,
 )
+from sqlalchemy import Row as DatabaseRow
 
 from kubnode.config import Routes
 from kubnode.jobs import audit
 from kubnode.jobs.arrivals import Instance, Row, Subject, Terms, add_instance, job_values, keep
 from kubnode.jobs.processes import SILENCE_S
 from kubnode.jobs.store import Store, upsert
-from kubnode.jobs.tables import Now, carriers, instances, processes, studies
+from kubnode.jobs.tables import UNFINISHED, Now, carriers, instances, jobs, processes, studies
+
+# The digests of its series' UID and of its own: two series may use the same SOP Instance UIDs.
+ImageKey = tuple[str | None, str]
 
 # These run for every slice, and building a statement takes longer than running it.
 _TIMES = {
@@ -35,6 +40,10 @@ _RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_
 _IS_CARRIED = select(carriers.c.study_id).where(
     carriers.c.association == bindparam("association"), carriers.c.study_id == bindparam("study_id")
 )
+_IS_GATHERING = studies.c.due_at.is_not(None)
+_IS_UNJUDGED = _IS_GATHERING | studies.c.id.in_(select(jobs.c.study_id).where(jobs.c.state.in_(UNFINISHED)))
+_IS_RECENT = studies.c.deadline_at > Now()
+_HELD_S = 5.0  # far longer than a receiver takes to look at the disk again
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,11 @@ class Patience:
     def after_trouble_s(self) -> float:
         """A sender that was cut off or turned away pauses before it tries again."""
         return 6 * self.quiet_s
+
+    @property
+    def partial_s(self) -> float:
+        """From a study's last image, for the rest of a series that does not cover the urinary tract."""
+        return max(min(60 * self.quiet_s, self.longest_s), self.after_trouble_s)
 
 
 @dataclass(frozen=True)
@@ -63,7 +77,7 @@ class Slice:
 class Image:
     id: int
     caller: str
-    uid_digest: str
+    key: ImageKey
     description: str
 
 
@@ -107,20 +121,49 @@ def end_association(connection: Connection, association: str, patience: Patience
     interrupted = studies.c.interrupted if clean else True
     wait_s = patience.after_trouble_s
     due_at = Now() + (case((studies.c.interrupted, wait_s), else_=patience.quiet_s) if clean else wait_s)
-    _postpone(connection, studies.c.id.in_(carried), due_at=due_at, interrupted=interrupted)
+    _postpone(connection, _IS_GATHERING, studies.c.id.in_(carried), due_at=due_at, interrupted=interrupted)
     connection.execute(delete(carriers).where(carriers.c.association == association))
 
 
 def note_refusal(connection: Connection, peer: str | None, patience: Patience) -> None:
     """The image that was refused may belong to any study that this peer is sending."""
-    theirs = studies.c.peer.is_not_distinct_from(peer) & (studies.c.deadline_at > Now())
-    _postpone(connection, theirs, due_at=Now() + patience.after_trouble_s, interrupted=True)
+    theirs = studies.c.peer.is_not_distinct_from(peer) & _IS_RECENT & (_IS_UNJUDGED | studies.c.interrupted)
+    # A busy sender may be refused a slot all day. That must not keep its whole series from the worker.
+    fresh = _IS_GATHERING & (studies.c.last_image_at > Now() - patience.longest_s)
+    due_at = case((fresh, Now() + patience.after_trouble_s), else_=studies.c.due_at)
+    _postpone(connection, theirs, due_at=due_at, deadline_at=Now() + patience.longest_s, interrupted=True)
+
+
+def hold_interrupted(store: Store, patience: Patience) -> None:
+    """While the disk is too full for any image, no time passes for a study of which more is expected."""
+    carried = _IS_GATHERING & studies.c.id.in_(select(carriers.c.study_id))
+    expected = carried | (studies.c.interrupted & (_IS_RECENT | _IS_UNJUDGED))
+    with store.engine.begin() as connection:
+        _wait_again(connection, expected, max(patience.after_trouble_s, _HELD_S), patience)
 
 
 def resume(store: Store, patience: Patience) -> None:
     """After a time in which no image could be received. That was no quiet of the senders' choosing."""
     with store.engine.begin() as connection:
-        _postpone(connection, due_at=Now() + patience.after_trouble_s, deadline_at=Now() + patience.longest_s)
+        _wait_again(connection, _IS_UNJUDGED, patience.after_trouble_s, patience)
+
+
+def restart_waits(connection: Connection, patience: Patience, skipped_s: float) -> None:
+    """After a step of the clock, for each study that had not reached its deadline `skipped_s` ago."""
+    quiet_s = case((studies.c.interrupted, patience.after_trouble_s), else_=patience.quiet_s)
+    _wait_again(connection, _IS_GATHERING | (studies.c.deadline_at > Now() - skipped_s), quiet_s, patience)
+
+
+def expect_more(connection: Connection, study_id: int, patience: Patience) -> float:
+    """A series of this study is partial. Returns the seconds for which the rest is still waited for."""
+    left_s = studies.c.deadline_at - patience.longest_s + patience.partial_s - Now()
+    interrupted = studies.c.interrupted | ~_IS_GATHERING  # unless the rest is arriving now
+    study = update(studies).where(studies.c.id == study_id).values(interrupted=interrupted)
+    wait_s, due_at = connection.execute(study.returning(left_s, studies.c.due_at)).one()
+    receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
+    if due_at is not None or not connection.scalar(select(receiving)):
+        wait_s = max(wait_s, patience.after_trouble_s)
+    return float(min(max(wait_s, 0), patience.partial_s))
 
 
 def next_quiet_study(store: Store, patience: Patience) -> QuietStudy | None:
@@ -138,10 +181,16 @@ def next_quiet_study(store: Store, patience: Patience) -> QuietStudy | None:
             select(instances).where(instances.c.study_id == study.id).order_by(instances.c.id)
         )
         images = [
-            Image(row.id, audit.party(row.calling_ae, row.address), row.uid_digest, row.description)
+            Image(row.id, audit.party(row.calling_ae, row.address), image_key(row), row.description)
             for row in rows
         ]
     return QuietStudy(study.id, study.due_at, bool(study[2]), tuple(images))
+
+
+def image_key(instance: DatabaseRow[Any]) -> ImageKey:
+    """Retention leaves the series' digest as the description. In 0.2.0 it left nothing."""
+    is_purged = instance.sop_instance_uid is None
+    return instance.description if is_purged else audit.digest(instance.series_uid or ""), instance.uid_digest
 
 
 def _renew(connection: Connection, key: str, names: Row, patience: Patience) -> int:
@@ -153,8 +202,18 @@ def _renew(connection: Connection, key: str, names: Row, patience: Patience) -> 
     return int(study_id)
 
 
+def _wait_again(
+    connection: Connection,
+    which: ColumnElement[bool],
+    quiet_s: float | ColumnElement[float],
+    patience: Patience,
+) -> None:
+    due_at = case((_IS_GATHERING, Now() + quiet_s))
+    _postpone(connection, which, due_at=due_at, deadline_at=Now() + patience.longest_s)
+
+
 def _postpone(connection: Connection, *where: ColumnElement[bool], **values: object) -> None:
     # Locked in order, or two receivers that each postpone several could deadlock.
-    waiting = select(studies.c.id).where(studies.c.due_at.is_not(None), *where).order_by(studies.c.id)
+    waiting = select(studies.c.id).where(*where).order_by(studies.c.id)
     if ids := connection.scalars(waiting.with_for_update(key_share=True)).all():
         connection.execute(update(studies).where(studies.c.id.in_(ids)).values(values))

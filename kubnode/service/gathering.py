@@ -10,9 +10,11 @@ import structlog
 from kubnode.config import Config
 from kubnode.imaging.ct.choose import choose
 from kubnode.imaging.ct.slices import Instance
+from kubnode.jobs.clock import Clock
 from kubnode.jobs.series import Series, close_study
 from kubnode.jobs.store import Store
-from kubnode.jobs.studies import Patience, QuietStudy, next_quiet_study, resume
+from kubnode.jobs.studies import Patience, QuietStudy, hold_interrupted, next_quiet_study, resume
+from kubnode.service.intake import lack_of_room
 from kubnode.service.ledger import Ledger
 from kubnode.service.logs import locate
 
@@ -26,6 +28,7 @@ class Gatherer:
     config: Callable[[], Config]
     store: Store
     ledger: Ledger
+    clock: Clock
     on_queued: Callable[[], None]
     _in_step: bool = False  # false at start, and after the database has been away
 
@@ -33,7 +36,10 @@ class Gatherer:
         """Bring the studies' clocks up to date."""
         patience = Patience(self.config().node.quiet_s)
         in_step, self._in_step = self._in_step, False
+        self.clock.check()
         self.ledger.write(patience)
+        if lack_of_room(self.store.spool, self.config()):
+            hold_interrupted(self.store, patience)
         if not in_step:
             resume(self.store, patience)
         self._in_step = True
@@ -43,6 +49,7 @@ class Gatherer:
         patience = self.catch_up()
         self._in_step = False
         if study := next_quiet_study(self.store, patience):
+            self.clock.check()  # a step since the last check changes the study, which then stays open
             self._close(study)
         self._in_step = True
         return 0 if study else TICK_S
@@ -53,8 +60,8 @@ class Gatherer:
         except Exception as error:  # noqa: BLE001 - one study must not hold up those behind it
             log.error("unexpected fault", task="choosing", study=study.id, error=locate(error))
             # The worker's child chooses again. If it fails too, the job is set aside and says so.
-            digests = frozenset(image.uid_digest for image in study.images)
-            chosen, gaps = [Series(study.images, len(study.images), digests)], False
+            keys = frozenset(image.key for image in study.images)
+            chosen, gaps = [Series(study.images, len(study.images), keys)], False
         added = close_study(self.store, study, chosen, gaps=gaps)
         if gaps:
             log.warning("CT has gaps; waiting for more slices", study=study.id)
@@ -66,17 +73,17 @@ class Gatherer:
 def plan(study: QuietStudy) -> tuple[list[Series], bool]:
     """What can be decided now, and whether a series is still waiting for slices."""
     described = [Instance.from_json(image.description) for image in study.images]
-    images = {instance.uid: image for instance, image in zip(described, study.images, strict=True)}
-    frames = {instance.uid: len(instance.frames) for instance in described}
+    images = {instance.key: image for instance, image in zip(described, study.images, strict=True)}
+    frames = {instance.key: len(instance.frames) for instance in described}
     choices = choose(described, still_coming=not study.overdue)
     gaps = not study.overdue and any(choice.has_gaps for choice in choices)
     if gaps:  # why the others are skipped may depend on how that one ends
         choices = [choice for choice in choices if choice.reason is None and not choice.has_gaps]
     return [
         Series(
-            tuple(images[uid] for uid in choice.uids),
-            sum(frames[uid] for uid in choice.uids),
-            frozenset(images[uid].uid_digest for uid in choice.related),
+            tuple(images[key] for key in choice.keys),
+            sum(frames[key] for key in choice.keys),
+            frozenset(images[key].key for key in choice.related_keys),
             choice.reason,
             choice.announce,
         )

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from functools import partial
 
 import structlog
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from kubnode.config import Config
+from kubnode.jobs.clock import Clock
 from kubnode.jobs.leases import expire_leases
 from kubnode.jobs.retention import Retention, make_room, purge
 from kubnode.jobs.store import Store
-from kubnode.jobs.sweep import sweep
-from kubnode.service.loop import surviving
+from kubnode.jobs.sweep import STALLED_S, sweep
+from kubnode.service.loop import Loop, surviving
 
 LEASE_CHECK_S = 2
 DISK_CHECK_S = 2
 RETENTION_CHECK_S = 60
 SWEEP_S = 600
+FINISH_S = 60  # at shutdown, for a chore that is under way
 
 log = structlog.get_logger()
 
@@ -27,36 +28,44 @@ Chore = Callable[[Config, Store], None]
 
 
 @contextmanager
-def housekeeping(config: Callable[[], Config], store: Store) -> Iterator[None]:
+def housekeeping(config: Callable[[], Config], store: Store, clock: Clock) -> Iterator[None]:
     """Any number of processes may do these at once."""
 
-    def do(task: str, chore: Chore) -> None:
+    def do(task: str, seconds: float, chore: Chore) -> float:
         with surviving(task):
             chore(config(), store)
+        return seconds
 
-    scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
-    for task, seconds, chore in (
-        ("lease expiry", LEASE_CHECK_S, _expire_leases),
-        ("making room", DISK_CHECK_S, _make_room),
-        ("retention", RETENTION_CHECK_S, _purge),
-        ("sweep", SWEEP_S, _sweep),
-    ):
-        scheduler.add_job(do, "interval", (task, chore), seconds=seconds, next_run_time=datetime.now(UTC))
-    scheduler.start()
+    loops = [
+        Loop(task, partial(do, task, seconds, chore))
+        for task, seconds, chore in (
+            ("lease expiry", LEASE_CHECK_S, partial(_expire_leases, clock)),
+            ("making room", DISK_CHECK_S, _make_room),
+            ("retention", RETENTION_CHECK_S, _purge),
+            ("sweep", SWEEP_S, partial(_sweep, clock)),
+        )
+    ]
+    for loop in loops:
+        loop.start()
     try:
         yield
     finally:
-        scheduler.shutdown()
+        for loop in loops:
+            loop.stop()
+        for loop in loops:
+            loop.join(FINISH_S)
 
 
-def _expire_leases(config: Config, store: Store) -> None:
+def _expire_leases(clock: Clock, config: Config, store: Store) -> None:
+    clock.check()
     if count := expire_leases(store.engine):
         log.warning("work taken back from a process that went silent", count=count)
 
 
 def _make_room(config: Config, store: Store) -> None:
     # From twice the reserve on, so that as a rule no image has to be refused.
-    if count := make_room(store, 2 * config.limits.free_disk_mib):
+    reserve_mib = config.limits.free_disk_mib
+    if count := make_room(store, 2 * reserve_mib) + make_room(store, reserve_mib, partial_too=True):
         log.warning("disk nearly full; the files of delivered jobs were removed early", jobs=count)
 
 
@@ -66,6 +75,7 @@ def _purge(config: Config, store: Store) -> None:
         log.info("purged", jobs=count)
 
 
-def _sweep(config: Config, store: Store) -> None:
-    if count := sweep(store):
+def _sweep(clock: Clock, config: Config, store: Store) -> None:
+    # Just after a step of the clock, a file that is being written may look old.
+    if clock.steady_s() > STALLED_S and (count := sweep(store)):
         log.info("purged", orphaned_files=count)

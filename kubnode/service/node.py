@@ -13,7 +13,9 @@ from sqlalchemy.exc import DBAPIError
 
 from kubnode.config import Config, ConfigError
 from kubnode.jobs import processes
+from kubnode.jobs.clock import Clock
 from kubnode.jobs.store import DatabaseAway, Store, open_store, unusable
+from kubnode.jobs.studies import Patience
 from kubnode.network.receiver import Receiver
 from kubnode.service.analyst import Analyst
 from kubnode.service.child import NoModel
@@ -93,7 +95,10 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     # Work from this process wakes the next step at once. Work from another has to be looked for.
     dispatch = Dispatch(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
     idle_s = IDLE_S if Role.RECEIVER in roles else POLL_S
-    worker = analyst and Loop("worker", Worker(config, store, analyst, dispatch.wake, idle_s).step)
+    clock = Clock(store, lambda: Patience(config().node.quiet_s))
+    worker = analyst and Loop(
+        "worker", Worker(config, store, analyst, dispatch.wake, idle_s, clock.check).step
+    )
     on_queued = worker.wake if worker else lambda: None
     ledger = Ledger(store)
     receiver = None
@@ -110,8 +115,11 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     node.report()
     stack.callback(_surviving, "leaving", partial(processes.leave, store, node.process))
     _keep_running(stack, Loop("report", node.report))
+    gatherer = Gatherer(config, store, ledger, clock, on_queued)
+    if receiver:  # before any work is judged or purged by a time that ran out while the node was down
+        _surviving("gathering", gatherer.catch_up)
     if set(roles) - {Role.CONSOLE}:
-        stack.enter_context(housekeeping(config, store))
+        stack.enter_context(housekeeping(config, store, clock))
     if Role.SENDER in roles:
         stack.callback(dispatch.drain, GRACE_S, PUT_BACK_S)
         dispatch.start()
@@ -119,11 +127,10 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(_drain_worker, worker, analyst)
         worker.start()
     if receiver:
-        _receive(stack, receiver, Gatherer(config, store, ledger, on_queued))
+        _receive(stack, receiver, gatherer)
 
 
 def _receive(stack: ExitStack, receiver: Receiver, gatherer: Gatherer) -> None:
-    _surviving("gathering", gatherer.catch_up)
     loop = Loop("gathering", gatherer.step)
     stack.callback(_surviving, "gathering", gatherer.catch_up)
     stack.callback(receiver.stop, GRACE_S)

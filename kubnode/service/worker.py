@@ -11,9 +11,12 @@ import structlog
 from kubnode.config import Config
 from kubnode.jobs.attempts import Attempt, claim_job, commit_job, put_job_back
 from kubnode.jobs.backoff import Backoff
+from kubnode.jobs.partial import SPLIT, WAITING, is_partial, is_partial_negative, is_split
 from kubnode.jobs.report import Report
+from kubnode.jobs.series import wait_for_the_rest
 from kubnode.jobs.spool import remove
 from kubnode.jobs.store import Store
+from kubnode.jobs.studies import Patience
 from kubnode.jobs.tables import JobState
 from kubnode.service.analyst import Analyst
 from kubnode.service.child import Crash, Killed, NoModel, Outage, Task
@@ -33,6 +36,7 @@ class Worker:
     analyst: Analyst
     on_results: Callable[[], None]
     idle_s: float
+    check_clock: Callable[[], None] = lambda: None
 
     def step(self) -> float:
         """Do one job, if one is due. Returns the seconds until it is worth asking again."""
@@ -61,12 +65,25 @@ class Worker:
             put_job_back(self.store, attempt, reason, wait_s=wait_s, failed=not killed, lapsed=killed)
             return 0
         self.store.spool.check_mounted()  # or the image would fail for good, as a file that is missing
+        if self._waits(attempt, report):
+            log.info("job put back", job=attempt.job_id, reason=WAITING)
+            return 0
         state, reason_given = commit_job(self.store, attempt, report)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)
         say(f"job {state}", job=attempt.job_id, outcome=report.outcome, reason=reason_given, seconds=seconds)
         return 0
+
+    def _waits(self, attempt: Attempt, report: Report) -> bool:
+        """Only the pixels show that a CT is partial. A job that has had a result before has had its wait."""
+        job = attempt.lineage.job
+        if job["study_id"] is None or job["result_key"] or not report.objects:
+            return False
+        if not is_partial(report.summary) and report.reason != SPLIT:
+            return False
+        self.check_clock()
+        return wait_for_the_rest(self.store, attempt, Patience(self.config().node.quiet_s))
 
     def _analyse(self, attempt: Attempt) -> Report:
         earlier = attempt.lineage.earlier()
@@ -79,7 +96,15 @@ class Worker:
                 else Report(JobState.FAILED, reason)
             )
         try:
-            return self.analyst.run(task)
+            report = self.analyst.run(task)
+            if (
+                attempt.slices
+                and is_partial_negative(report.summary)
+                and is_split(self.store, attempt.job_id)
+            ):
+                remove(task.folder)
+                return self.analyst.run(replace(task, skip=SPLIT))
+            return report
         except Crash as crash:
             count = attempt.failures + 1
             log.warning("attempt failed", job=attempt.job_id, attempt=count, reason=": ".join(crash.args))

@@ -6,16 +6,21 @@ from dataclasses import replace
 import pytest
 
 from kubnode.config import Config
+from kubnode.imaging.ct.slices import describe
 from kubnode.jobs import actions
-from kubnode.jobs.arrivals import Terms
+from kubnode.jobs.arrivals import Instance, Terms
 from kubnode.jobs.attempts import claim_job
 from kubnode.jobs.leases import expire_leases
 from kubnode.jobs.parcels import claim_parcel
 from kubnode.jobs.replaced import list_stale, note_kept, note_removed
 from kubnode.jobs.retention import DAY_S, purge
+from kubnode.jobs.series import close_study, wait_for_the_rest
+from kubnode.jobs.studies import Patience, Slice, gather, next_quiet_study
 from kubnode.jobs.tables import deliveries, jobs
+from kubnode.service.gathering import plan
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
 from tests.support.node import peer
+from tests.support.series import ct_series
 
 IMAGE = {"uid": "1.2.3", "pacs": ["sc"]}
 MOVED = IMAGE | {"subject": replace(SUBJECT, filing="second patient")}
@@ -260,3 +265,27 @@ def test_a_possibly_misfiled_result_cannot_be_marked_as_removed_before_it_is_sen
     assert to_check(store) == []
     actions.resend(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
     assert to_check(store) == [(1, "pacs", 2)]
+
+
+@pytest.mark.parametrize("terms", [Terms(), PRIOR])
+def test_a_ct_that_is_corrected_while_it_waits_for_slices_sends_nothing_under_the_first_patient(store, terms):
+    patience = Patience(quiet_s=100, longest_s=6000)
+
+    def receive(datasets, subject, terms):
+        for dataset in datasets:
+            (file := store.spool.new_image()).touch()
+            uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
+            instance = Instance("pacs", "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
+            image = Slice(file, instance, describe(dataset).to_json(), "association", "process")
+            gather(store, image, subject, {"pacs": ["sc"]}, terms, patience)
+        let_time_pass(store, 101)
+        study = next_quiet_study(store, patience)
+        close_study(store, study, plan(study)[0])
+
+    receive(datasets := ct_series(), SUBJECT, Terms())
+    assert wait_for_the_rest(store, claim_job(store), patience)
+    receive(datasets, replace(SUBJECT, patient_id="RIGHT", filing="right"), terms)
+    let_time_pass(store, DAY_S)
+    while attempt := claim_job(store):
+        commit(store, attempt, attempt.lineage.job["patient_id"])
+    assert fates(store) == [("RIGHT", "pending", None)] * (terms.skip is None)

@@ -9,6 +9,7 @@ from kubnode.imaging.ct.slices import describe
 from kubnode.jobs import processes
 from kubnode.jobs.arrivals import Instance, Terms
 from kubnode.jobs.attempts import claim_job
+from kubnode.jobs.audit import digest
 from kubnode.jobs.retention import DAY_S, make_room, purge
 from kubnode.jobs.series import close_study
 from kubnode.jobs.store import Store
@@ -190,7 +191,8 @@ def test_after_retention_a_resend_of_all_or_of_part_makes_no_second_result(recei
     assert make_room(store, float("inf")) == 0  # late slices would still need the others
     let_time_pass(store, 8 * DAY_S)
     assert purge(store, WEEK) == 3
-    assert not any(row["file"] or row["description"] for row in rows(store, instances))
+    left = {(row["file"], row["description"]) for row in rows(store, instances)}
+    assert left == {(None, digest(series[0].SeriesInstanceUID)) for series in (THICK, THIN, LOCALIZER)}
     for detail in ("Quimby", "ID-73519", THIN[0].SeriesInstanceUID, THIN[0].SOPInstanceUID):
         assert detail.encode() not in bytes_under(settings.data_dir)
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -32,6 +33,7 @@ from tests.support.jobs import list_jobs
 from tests.support.programs import free_port, wait_until
 from tests.support.series import Thresholder
 
+LONG_BODY_HU = 41
 ROWS = {"stone": 200, "negative": 201, "crash": 202, "hang": 203, "raise": 204, "kill": 205}
 
 
@@ -61,8 +63,18 @@ class ScriptedModel:
         return Analysis(Outcome.STONES, self.identity, (stone,), **basis)
 
 
+class ScriptedCtModel(Thresholder):
+    """A body of `LONG_BODY_HU` has a urinary tract that needs 30 slices."""
+
+    def analyze(self, volume):
+        analysis = super().analyze(volume)
+        if (volume.hu == LONG_BODY_HU).any() and len(volume.hu) < 30:
+            return replace(analysis, not_assessed=("lower ureters", "bladder"))
+        return analysis
+
+
 def scripted_models():
-    return Models(ScriptedModel, Thresholder)
+    return Models(ScriptedModel, ScriptedCtModel)
 
 
 def peer(ae_title, port, **keys):
@@ -94,10 +106,10 @@ class Node:
             yield self
 
     @contextmanager
-    def process(self, *roles):
+    def process(self, *roles, env=None):
         command = [*self.command, *(f"--role={role}" for role in roles)]
         with (self.folder / "log").open("w") as log, (self.folder / "output").open("w") as output:
-            self.popen = subprocess.Popen(command, stderr=log, stdout=output, start_new_session=True)
+            self.popen = subprocess.Popen(command, stderr=log, stdout=output, env=env, start_new_session=True)
         try:
             wait_until(lambda: "url" in self.log() or self.popen.poll() is not None, "the node", 120)
             assert self.popen.poll() is None, self.log()
