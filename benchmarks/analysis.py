@@ -18,14 +18,14 @@ from statistics import median
 import numpy as np
 
 from benchmarks.report import report
-from kubnode.analysis.bundle import SlidingWindowSettings
-from kubnode.analysis.kub import KubModel
-from kubnode.analysis.model import load_model
-from kubnode.analysis.sliding_window import cut, prepare
-from kubnode.analysis.survey import Survey, survey
-from kubnode.imaging.radiograph import read_radiograph
+from kubnode.dicom.read.film import read_radiograph
+from kubnode.inference.bundle import SlidingWindowSettings
+from kubnode.kub.anatomy import FilmAnatomy, find_anatomy
+from kubnode.kub.model import KubModel
+from kubnode.kub.sliding_window import cut, prepare
 from kubnode.phantom.kub import make_phantom
-from training.paper.settings import CLAHE_LIMIT, SPACING_MM, STRIDE_PX, WINDOW_PX
+from kubnode.pipeline.models import load_kub_model
+from training.papers.kub.settings import CLAHE_LIMIT, SPACING_MM, STRIDE_PX, WINDOW_PX
 
 CLASSIFIED, OUTLINED, BATCH = 1500, 12, 50
 PAPER = SlidingWindowSettings(
@@ -33,16 +33,16 @@ PAPER = SlidingWindowSettings(
 )
 
 
-def paper_pipeline() -> Callable[[Survey], None]:
+def paper_pipeline() -> Callable[[FilmAnatomy], None]:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    from training.paper import networks
+    from training.papers.kub import networks
 
     classifier = networks.classifier("inception_resnet_v2", WINDOW_PX)
     segmenter = networks.segmenter("resnet34", WINDOW_PX)
     classifier.predict_on_batch(np.zeros((BATCH, WINDOW_PX, WINDOW_PX, 1), np.float32))
     segmenter.predict_on_batch(np.zeros((OUTLINED, WINDOW_PX, WINDOW_PX, 1), np.float32))
 
-    def run(seen: Survey) -> None:
+    def run(seen: FilmAnatomy) -> None:
         working = seen.working(SPACING_MM)
         regions = prepare(working.image, seen.anatomy.places_on(working.shape), PAPER)
         corners = islice(cycle(regions.corners), CLASSIFIED)
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--films", type=int, default=3)
     count = parser.parse_args().films
-    model, paper, rows = load_model(device="cpu"), paper_pipeline(), []
+    model, paper, rows = load_kub_model(device="cpu"), paper_pipeline(), []
     assert isinstance(model, KubModel)
     for spacing_mm in (0.1, 0.4):
         ours, theirs, found = [], [], 0
@@ -72,7 +72,7 @@ def main() -> None:
             film = read_radiograph(make_phantom(seed, spacing_mm=spacing_mm).dataset()).film
             found += len(model.analyze(film).stones)
             ours += [seconds(partial(model.analyze, film)) for _ in range(5)]
-            theirs.append(seconds(partial(paper, survey(film, model.anatomy_network))))
+            theirs.append(seconds(partial(paper, find_anatomy(film, model.anatomy_network))))
         times = f"{median(ours):.3f}", f"{median(theirs):.1f}", f"{median(theirs) / median(ours):.0f}"
         rows.append(["{} x {}".format(*film.shape), *times, f"{found} for {3 * count}"])
     header = ["Pixels", "kubnode, s", "The paper, s", "Times as fast", "Marks for stones"]

@@ -16,10 +16,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.memory import peak_mb
-from benchmarks.pacs import Pacs
+from benchmarks.pacs import TimingPacs
 from benchmarks.report import report
-from kubnode.demo.node import running_node
-from kubnode.demo.pacs import AE_TITLE, HOST, KINDS
+from kubnode.demo.servers import AE_TITLE, HOST, KINDS, running_node
 from kubnode.phantom.kub import make_phantom
 from tests.support.programs import program
 
@@ -27,12 +26,12 @@ PHANTOMS = 10
 NEW_STUDY_EACH = ["--invent-instance", "--invent-series", "1", "--invent-study", "1"]
 
 
-def has_stored(pacs: Pacs, films: int) -> bool:
+def has_stored(pacs: TimingPacs, films: int) -> bool:
     return all(pacs.stored[kind] >= films for kind in KINDS.values())
 
 
 def burst(files: list[Path], count: int, folder: Path) -> list[object]:
-    with closing(Pacs(folder)) as pacs, running_node(pacs.port, folder / "node.log") as node:
+    with closing(TimingPacs(folder)) as pacs, running_node(pacs.port, folder / "node.log") as node:
         address = ["-aet", AE_TITLE, "-aec", node.settings.ae_title, HOST, str(node.settings.port)]
         sent = [files[number % len(files)] for number in range(count)]
         started = time.perf_counter()

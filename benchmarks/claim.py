@@ -19,12 +19,11 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from kubnode.config import NodeSettings
-from kubnode.jobs.arrivals import Instance, Subject, queue_radiograph
-from kubnode.jobs.attempts import claim_job, commit_job
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.report import Report
-from kubnode.jobs.store import Store, open_store
-from kubnode.jobs.tables import DeliveryState
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
+from kubnode.queue.report import Report
+from kubnode.store.database import Store, open_store
+from kubnode.store.tables import DeliveryState
 from tests.support.postgres import postgres
 
 FEW = 1000
@@ -66,10 +65,14 @@ def serve_one(store: Store, name: str, job_ms: list[float], parcel_ms: list[floa
     file = store.spool.new_image()
     file.touch()
     queue_radiograph(
-        store, file, Instance("pacs", "PACS", "192.0.2.1", "1.2", name), Subject(), {"pacs": ["sc"]}
+        store,
+        file,
+        InstanceRecord("pacs", "PACS", "192.0.2.1", "1.2", name),
+        PatientStudy(),
+        {"pacs": ["sc"]},
     )
     commit_job(store, timed(partial(claim_job, store), job_ms), Report("stones", None, name, {"sc": name}))
-    parcel = timed(partial(claim_parcel, store, "pacs"), parcel_ms)
+    parcel = timed(partial(claim_batch, store, "pacs"), parcel_ms)
     with store.engine.begin() as connection:
         parcel.lease.finish(connection, parcel.deliveries[0].id, DeliveryState.SENT)
 

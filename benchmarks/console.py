@@ -30,15 +30,15 @@ from urllib.parse import urlencode
 from sqlalchemy import Table, insert, text
 
 from benchmarks.environment import forget_site_settings
-from kubnode.analysis.model import load_models
+from kubnode.admin.password import reset_password
 from kubnode.cli import app
 from kubnode.config import load_config
-from kubnode.console.password import reset_password
-from kubnode.jobs import audit, tables
-from kubnode.jobs.spool import make_private_folder, result_file
-from kubnode.jobs.store import Store, open_store
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import process_dataset
+from kubnode.pipeline.models import load_models
+from kubnode.store import audit, tables
+from kubnode.store.database import Store, open_store
+from kubnode.store.spool import make_private_folder, result_file
 
 TARGET_S = 0.3
 TOKEN = "the-benchmark's-own-token"

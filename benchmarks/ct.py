@@ -26,9 +26,8 @@ from pydicom import dcmread, uid
 from benchmarks.command import run_kubnode
 from benchmarks.memory import peak_mb
 from benchmarks.report import report
-from kubnode.demo.node import QUIET_S, running_node
-from kubnode.demo.pacs import AE_TITLE, HOST, running_pacs
 from kubnode.demo.run import save_series
+from kubnode.demo.servers import AE_TITLE, HOST, QUIET_S, running_node, running_pacs
 from kubnode.phantom.ct import WHOLE_SPAN_MM, make_ct_phantom
 from tests.support.programs import program
 
@@ -36,7 +35,7 @@ from tests.support.programs import program
 SYNTAXES = {"uncompressed": "-xe", "jpeg-lossless": "-xs", "jpeg-ls": "-xt", "jpeg-2000": "-xv"}
 
 
-class Run(NamedTuple):
+class CtRun(NamedTuple):
     seconds: float
     peak_mb: float
     stones: int
@@ -57,13 +56,13 @@ def compress(syntax: str, file: Path) -> None:
     dataset.save_as(file)
 
 
-def through_analyze(series: Path, out: Path) -> Run:
+def through_analyze(series: Path, out: Path) -> CtRun:
     cost = run_kubnode(["analyze", str(series), "--out", str(out)], out.parent)
     [summary] = json.loads((out / "findings.json").read_text())
-    return Run(*cost, stones_in(summary))
+    return CtRun(*cost, stones_in(summary))
 
 
-def through_the_node(files: list[Path], syntax: str, log: Path) -> Run:
+def through_the_node(files: list[Path], syntax: str, log: Path) -> CtRun:
     with running_pacs() as pacs, running_node(pacs.port, log) as node:
         address = ["-aet", AE_TITLE, "-aec", node.settings.ae_title, HOST, str(node.settings.port)]
         command = [program("storescu"), "--required", SYNTAXES[syntax], *address, *files]
@@ -71,7 +70,7 @@ def through_the_node(files: list[Path], syntax: str, log: Path) -> Run:
         sent = time.perf_counter()
         summary = node.settled_job().summary
         seconds = time.perf_counter() - sent - QUIET_S
-        return Run(seconds, peak_mb(node.process.pid), stones_in(summary))
+        return CtRun(seconds, peak_mb(node.process.pid), stones_in(summary))
 
 
 def stones_in(summary: dict[str, Any] | None) -> int:
@@ -81,7 +80,7 @@ def stones_in(summary: dict[str, Any] | None) -> int:
     return len(summary["stones"])
 
 
-def both_ways(seed: int, slices: int, syntax: str) -> tuple[Run, Run]:
+def both_ways(seed: int, slices: int, syntax: str) -> tuple[CtRun, CtRun]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         # A child starts with its parent's peak memory, so this process never holds a series.

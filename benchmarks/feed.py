@@ -18,12 +18,12 @@ import numpy as np
 
 from benchmarks.report import report
 from tests.support.public_phantoms import write_public_phantoms
-from training import labels
-from training.feed import Batch, Batches
-from training.fit import fit
+from training.common.feed import Batch, Batches
+from training.common.fit import fit
+from training.data import kub
 from training.kub import corpus, networks, stages
 from training.kub.samples import StoneBatches
-from training.kub.settings import Settings
+from training.kub.settings import KubRecipeSettings
 
 WARM_UP = 20
 FILMS = 20
@@ -36,7 +36,7 @@ def steps_a_second(batches: Batches, steps: int) -> float:
         asked.append(time.perf_counter())
         return batches(rng)
 
-    build = partial(stages.compile_stones, networks.stone_network, Settings())
+    build = partial(stages.compile_stones, networks.stone_network, KubRecipeSettings())
     with TemporaryDirectory() as work, redirect_stdout(io.StringIO()):
         fit(build, clocked, epochs=1, steps_per_epoch=WARM_UP + steps, seed=0, work=Path(work))
     return steps / (asked[WARM_UP + steps] - asked[WARM_UP])
@@ -47,9 +47,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150)
     steps = parser.parse_args().steps
     with TemporaryDirectory() as name:
-        folder = write_public_phantoms(Path(name), [labels.ALWAYS_TRAINED] * FILMS)
+        folder = write_public_phantoms(Path(name), [kub.ALWAYS_TRAINED] * FILMS)
         films = corpus.cache_public(corpus.public_films(folder, folder), stages.DETECTOR.spacing_mm, folder)
-        batches = StoneBatches(films, Settings.scene_px, Settings.batch_size, stages.DETECTOR.clahe_limit)
+        batches = StoneBatches(
+            films, KubRecipeSettings.scene_px, KubRecipeSettings.batch_size, stages.DETECTOR.clahe_limit
+        )
         one = batches(np.random.default_rng(0))
         alone, fed = steps_a_second(lambda _: one, steps), steps_a_second(batches, steps)
     row = f"{alone:.1f}", f"{fed:.1f}", f"{fed / alone:.0%}"

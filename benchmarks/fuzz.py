@@ -26,13 +26,13 @@ from pydicom import uid
 from structlog.testing import capture_logs
 
 from kubnode.config import Config
-from kubnode.network.desk import Arrival, Ending, Rejection, Visit
-from kubnode.network.link import Link
-from kubnode.network.reception import Reception
-from kubnode.network.slots import Slots
-from kubnode.network.transport import VERIFICATION
+from kubnode.dicom.net.ingest import AssociationEnd, AssociationInfo, ReceivedInstance, Rejection
+from kubnode.dicom.net.scp.association import Association
+from kubnode.dicom.net.scp.pdu import PduStream
+from kubnode.dicom.net.scp.slots import Slots
+from kubnode.dicom.net.sockets import VERIFICATION
+from kubnode.parallel import silence_libraries
 from kubnode.service.logs import locate
-from kubnode.workers import silence_libraries
 from tests.support.wire import RELEASE, association_request, data_pdu, store_command, value
 
 HANG_S = 10
@@ -59,11 +59,11 @@ class Recording(BytesIO):
     sendall = settimeout = setsockopt = _ignore
 
 
-class CountingDesk:
+class CountingIngest:
     def __init__(self, file: Path) -> None:
         self.file, self.counts = file, Counter[str]()
 
-    def opened(self, visit: Visit) -> None:
+    def opened(self, visit: AssociationInfo) -> None:
         self.counts["accepted"] += 1
 
     def check_room(self) -> None:
@@ -72,14 +72,14 @@ class CountingDesk:
     def new_path(self) -> Path:
         return self.file
 
-    def keep(self, arrival: Arrival) -> None:
+    def keep(self, arrival: ReceivedInstance) -> None:
         self.counts["stored"] += 1
         arrival.file.unlink()
 
-    def dropped(self, visit: Visit, sop_class_uid: str) -> None:
+    def dropped(self, visit: AssociationInfo, sop_class_uid: str) -> None:
         self.counts["dropped"] += 1
 
-    def closed(self, visit: Visit, ending: Ending) -> None:
+    def closed(self, visit: AssociationInfo, ending: AssociationEnd) -> None:
         self.counts["closed"] += 1
 
     def rejected(self, rejection: Rejection) -> None:
@@ -135,11 +135,11 @@ def make_input(request: bytes, command: bytes, data: bytes, random: Random) -> b
     return maybe("all", request[:2] + len(body).to_bytes(4) + body + messages)
 
 
-def find_fault(content: bytes, desk: CountingDesk) -> str | None:
+def find_fault(content: bytes, desk: CountingIngest) -> str | None:
     connection: Any = Recording(content)
     try:
         with capture_logs() as logs:
-            Reception(Link(connection, "127.0.0.1"), lambda: CONFIG, desk, Slots()).run()
+            Association(PduStream(connection, "127.0.0.1"), lambda: CONFIG, desk, Slots()).run()
     except (Exception, Hang) as error:  # noqa: BLE001 - any is a finding
         return locate(error)
     for line in logs:
@@ -167,7 +167,10 @@ def main() -> None:
     start = time.monotonic()
     with TemporaryDirectory() as folder:
         while time.monotonic() < start + options.seconds:
-            content, desk = make_input(*random.choice(sources), random), CountingDesk(Path(folder, "object"))
+            content, desk = (
+                make_input(*random.choice(sources), random),
+                CountingIngest(Path(folder, "object")),
+            )
             signal.setitimer(signal.ITIMER_PROF, HANG_S)
             if fault := find_fault(content, desk):
                 desk.file.unlink(missing_ok=True)

@@ -22,13 +22,12 @@ from pydicom.uid import JPEG2000Lossless
 from pynetdicom import AE, evt
 from pynetdicom.pdu import P_DATA_TF
 
-from benchmarks.pacs import Pacs
+from benchmarks.pacs import TimingPacs
 from benchmarks.report import report
-from kubnode.demo.node import running_node
-from kubnode.demo.pacs import AE_TITLE, HOST, KINDS
-from kubnode.imaging.pixels import decode
-from kubnode.network.sender import Sender, Verdict
-from kubnode.network.transport import tune
+from kubnode.demo.servers import AE_TITLE, HOST, KINDS, running_node
+from kubnode.dicom.net.scu import StorageScu, StoreOutcome
+from kubnode.dicom.net.sockets import tune
+from kubnode.dicom.read.pixels import decode
 from kubnode.phantom.kub import make_phantom
 
 LARGE_MM, SMALL_MM = 0.1, 0.4
@@ -52,7 +51,7 @@ def send(film: Dataset, called_ae: str, port: int) -> float:
     return times[-1]
 
 
-def through_the_node(film: Dataset, port: int, pacs: Pacs) -> float:
+def through_the_node(film: Dataset, port: int, pacs: TimingPacs) -> float:
     pacs.files.clear()
     pacs.released.clear()
     last_byte = send(film, "KUBNODE", port)
@@ -61,11 +60,11 @@ def through_the_node(film: Dataset, port: int, pacs: Pacs) -> float:
     return pacs.last_stored - last_byte
 
 
-def plain_store(pacs: Pacs, film: Dataset) -> float:
+def plain_store(pacs: TimingPacs, film: Dataset) -> float:
     results = list(pacs.files.values())
     last_byte = send(film, AE_TITLE, pacs.port)
-    answers = Sender(calling_ae="KUBNODE", called_ae=AE_TITLE, host=HOST, port=pacs.port).store(results)
-    if any(answer.verdict is not Verdict.STORED for answer in answers):
+    answers = StorageScu(calling_ae="KUBNODE", called_ae=AE_TITLE, host=HOST, port=pacs.port).store(results)
+    if any(answer.verdict is not StoreOutcome.STORED for answer in answers):
         raise SystemExit("The PACS did not store the results")
     return pacs.last_stored - last_byte
 
@@ -93,7 +92,7 @@ def films(count: int, spacing_mm: float = LARGE_MM) -> Iterable[Dataset]:
 
 
 def measure(
-    films: Iterable[Dataset], baseline: Callable[[Dataset], float], port: int, pacs: Pacs
+    films: Iterable[Dataset], baseline: Callable[[Dataset], float], port: int, pacs: TimingPacs
 ) -> list[str]:
     node_s, baseline_s = [], []
     for film in films:
@@ -110,7 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     with (
         TemporaryDirectory() as folder,
-        closing(Pacs(Path(folder))) as pacs,
+        closing(TimingPacs(Path(folder))) as pacs,
         running_node(pacs.port, Path(folder) / "node.log") as node,
     ):
         plain, few = partial(plain_store, pacs), partial(films, options.compressed)

@@ -8,12 +8,12 @@ from pathlib import Path
 from pydicom.uid import AllTransferSyntaxes, ComputedRadiographyImageStorage, ExplicitVRLittleEndian
 from pynetdicom import AE, evt
 
-from kubnode.demo.pacs import AE_TITLE, HOST, KINDS
-from kubnode.jobs.spool import make_durable
-from kubnode.network.transport import tune
+from kubnode.demo.servers import AE_TITLE, HOST, KINDS
+from kubnode.dicom.net.sockets import tune
+from kubnode.store.spool import make_durable
 
 
-class Pacs:
+class TimingPacs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.files: dict[str, Path] = {}  # the latest of each kind

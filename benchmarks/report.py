@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from training.tables import markdown_table
+from training.common.tables import markdown_table
 
 
 def report(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from kubnode.geometry import Mask, Orientation, VoxelMask
 
+WHOLE = 0.93  # of an organ in view, for it to count as assessed
+NONE = 0.3
+
 
 class Outcome(StrEnum):
     STONES = "stones"
@@ -125,7 +128,7 @@ class Volume:
 
 
 @dataclass(frozen=True)
-class Stone:
+class FilmStone:
     """A stone on a film."""
 
     number: int  # from 1; also the Segmentation's segment number
@@ -154,7 +157,7 @@ class CtStone:
     cut_by_edge: bool = False  # so its size is "at least"
 
 
-AnyStone = Stone | CtStone
+Stone = FilmStone | CtStone
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class EarlierResult:
 class Analysis:
     outcome: Outcome
     model: ModelIdentity
-    stones: tuple[AnyStone, ...] = ()
+    stones: tuple[Stone, ...] = ()
     reason: str | None = None  # for SKIPPED and FAILED: one sentence for a radiologist
     not_assessed: tuple[str, ...] = ()  # such as "bladder", "left kidney", "part of the kidneys"
     size_basis: SizeBasis | None = None  # for CT, the pipeline sets this and side_basis
@@ -213,8 +216,8 @@ class Analysis:
     size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
 
     @property
-    def film_stones(self) -> tuple[Stone, ...]:
-        return tuple(stone for stone in self.stones if isinstance(stone, Stone))
+    def film_stones(self) -> tuple[FilmStone, ...]:
+        return tuple(stone for stone in self.stones if isinstance(stone, FilmStone))
 
     @property
     def ct_stones(self) -> tuple[CtStone, ...]:
@@ -224,3 +227,11 @@ class Analysis:
     def burden_mm3(self) -> float:
         """The volume of all the stones of a CT series."""
         return sum(stone.volume_mm3 for stone in self.ct_stones)
+
+
+def partly(organ: str, share_seen: float) -> str:
+    return organ if share_seen < NONE else f"part of the {organ}"
+
+
+def was_analysed(analysis: Analysis) -> bool:
+    return analysis.outcome in (Outcome.STONES, Outcome.NO_STONE_DETECTED)

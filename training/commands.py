@@ -10,13 +10,13 @@ from typing import Any
 
 import typer
 
-from kubnode.cli.errors import fail
+from kubnode.cli.common import fail
 
-from .ct.command import ct_exam, train_ct
-from .ct_paper.command import experiment_ct_paper, train_ct_paper
-from .errors import TrainingError
-from .kub.command import kub_exam, kub_folds, train_kub
-from .paper.command import experiment_kub_paper, train_kub_paper
+from .common.errors import TrainingError
+from .ct.command import ct_test_set, train_ct
+from .kub.command import kub_folds, kub_test_set, train_kub
+from .papers.ct.command import experiment_ct_paper, train_ct_paper
+from .papers.kub.command import experiment_kub_paper, train_kub_paper
 
 EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib", "sklearn")
 
@@ -29,8 +29,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
-        from kubnode.analysis.bundle import BundleError
         from kubnode.datasets import DatasetError
+        from kubnode.inference.bundle import BundleError
 
         if missing := [name for name in EXTRA if find_spec(name) is None]:
             fail(f"training needs {', '.join(missing)}; install kubnode's extra: pip install '.[train]'")
@@ -48,7 +48,7 @@ train.command("kub-paper")(_guarded(train_kub_paper))
 train.command("ct")(_guarded(train_ct))
 train.command("ct-paper")(_guarded(train_ct_paper))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
-experiment.command("kub-test-set")(_guarded(kub_exam))
+experiment.command("kub-test-set")(_guarded(kub_test_set))
 experiment.command("kub-folds")(_guarded(kub_folds))
 experiment.command("ct-paper")(_guarded(experiment_ct_paper))
-experiment.command("ct-test-set")(_guarded(ct_exam))
+experiment.command("ct-test-set")(_guarded(ct_test_set))

@@ -16,9 +16,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .databases import DATABASES
-from .plan import TARGETS, Mood, make_plan
-from .run import Run
+from benchmarks.faults.databases import DATABASES
+from benchmarks.faults.plan import TARGETS, PacsFault, make_plan
+from benchmarks.faults.run import FaultRun
 
 
 def main() -> None:
@@ -39,14 +39,14 @@ def main() -> None:
     with ExitStack() as stack:
         folder = options.out or Path(stack.enter_context(TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        run = Run(stack, folder.absolute(), options.database, options.seed)
+        run = FaultRun(stack, folder.absolute(), options.database, options.seed)
         for step in plan:
             run.play(step)
         tally = run.finish()
 
     machine = f"{os.cpu_count()} cores, {platform.machine()}"
     print(f"{options.database}, seed {options.seed}: {time.monotonic() - started:.0f} s on {machine}")
-    moods = Counter(step.pacs for step in plan if step.pacs is not Mood.WELL)
+    moods = Counter(step.pacs for step in plan if step.pacs is not PacsFault.WELL)
     print("PACS outages:", "; ".join(f"{count} {mood}" for mood, count in sorted(moods.items())))
     outages_s = [step.database_outage_s for step in plan if step.database_outage_s]
     print(f"database outages: {len(outages_s)}, the longest of {max(outages_s):.0f} s")

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE, evt
 
-from kubnode.network.sender import RESULT_CLASSES
-from kubnode.network.transport import tune
-
-from .plan import Mood
+from benchmarks.faults.plan import PacsFault
+from kubnode.dicom.net.scu import RESULT_CLASSES
+from kubnode.dicom.net.sockets import tune
 
 
 class Stored(NamedTuple):
@@ -25,11 +24,11 @@ class Stored(NamedTuple):
     digest: str
 
 
-class Pacs:
+class FaultyPacs:
     def __init__(self, port: int, log: Path) -> None:
         self.port, self._log = port, log
-        self.shown = Counter[Mood]()  # how often the node met each mood; a closed port cannot count
-        self._mood = Mood.DOWN
+        self.shown = Counter[PacsFault]()  # how often the node met each mood; a closed port cannot count
+        self._mood = PacsFault.DOWN
         self._lock = threading.Lock()
         self._entity = AE("PACS")
         self._entity.maximum_pdu_size = 2**20
@@ -37,14 +36,14 @@ class Pacs:
             self._entity.add_supported_context(sop_class, ExplicitVRLittleEndian)
         log.touch()
 
-    def behave(self, mood: Mood) -> None:
-        self._entity.require_calling_aet = ["ANOTHER" if mood is Mood.REJECTING else "KUBNODE"]
-        if mood is Mood.DOWN:
+    def behave(self, mood: PacsFault) -> None:
+        self._entity.require_calling_aet = ["ANOTHER" if mood is PacsFault.REJECTING else "KUBNODE"]
+        if mood is PacsFault.DOWN:
             self._entity.shutdown()
-        elif self._mood is Mood.DOWN:
+        elif self._mood is PacsFault.DOWN:
             handlers: list[evt.EventHandlerType] = [
                 (evt.EVT_CONN_OPEN, tune),
-                (evt.EVT_REJECTED, lambda _: self.shown.update([Mood.REJECTING])),
+                (evt.EVT_REJECTED, lambda _: self.shown.update([PacsFault.REJECTING])),
                 (evt.EVT_C_STORE, self._store),
             ]
             self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
@@ -57,15 +56,15 @@ class Pacs:
     def _store(self, event: evt.Event) -> int:
         mood = self._mood
         self.shown[mood] += 1
-        if mood is Mood.FULL:
+        if mood is PacsFault.FULL:
             return 0xA700
-        if mood is Mood.SLOW:
+        if mood is PacsFault.SLOW:
             time.sleep(0.5)
-        if mood is not Mood.ABORTING:
+        if mood is not PacsFault.ABORTING:
             result, digest = event.dataset, hashlib.sha256(event.encoded_dataset()).hexdigest()
             row = result.StudyInstanceUID, result.PatientID, result.SOPClassUID, result.SOPInstanceUID, digest
             with self._lock, self._log.open("a", newline="") as file:
                 csv.writer(file).writerow(row)
-        if mood in (Mood.ABORTING, Mood.FORGETFUL):
+        if mood in (PacsFault.ABORTING, PacsFault.FORGETFUL):
             event.assoc.abort()
         return 0

@@ -12,7 +12,7 @@ LONG_OUTAGE_S = 35.0  # outlasts a lease, and SQLite's wait for its lock
 Item = TypeVar("Item")
 
 
-class Mood(StrEnum):
+class PacsFault(StrEnum):
     WELL = "well"
     DOWN = "down"
     FULL = "answering A700"
@@ -30,15 +30,15 @@ class Step:
     delay_s: float
     target: str
     while_starting: bool  # the kill does not wait for the target to be up again
-    pacs: Mood
+    pacs: PacsFault
     database_outage_s: float
 
 
 def make_plan(seed: int, films: int, kills: int) -> list[Step]:
     rng = random.Random(seed)
     targets = _scattered(rng, list(islice(cycle(TARGETS), kills)), kills, "")
-    troubles: list[Mood] = [mood for mood in Mood if mood is not Mood.WELL]
-    moods = _scattered(rng, list(islice(cycle(troubles), max(kills // 5, 2))), kills, Mood.WELL)
+    troubles: list[PacsFault] = [mood for mood in PacsFault if mood is not PacsFault.WELL]
+    moods = _scattered(rng, list(islice(cycle(troubles), max(kills // 5, 2))), kills, PacsFault.WELL)
     outages_s = [rng.uniform(1, 4) for _ in range(max(kills // 15, 1))] + [LONG_OUTAGE_S] * (kills // 50)
     outages_s = _scattered(rng, outages_s, kills, 0.0)
     return [

@@ -15,36 +15,35 @@ from pathlib import Path
 import tomlkit
 from sqlalchemy import ColumnElement, distinct, func, select
 
+from benchmarks.faults.databases import DATABASES
+from benchmarks.faults.modalities import TITLES, Modalities
+from benchmarks.faults.pacs import FaultyPacs
+from benchmarks.faults.plan import PacsFault, Step
+from benchmarks.faults.processes import Serve, Usage, usage
+from benchmarks.faults.tally import KINDS, Tally
 from kubnode.config import load_config
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import UNFINISHED, UNSENT, JobState, deliveries, events, jobs
+from kubnode.store.database import open_store
+from kubnode.store.tables import UNFINISHED, UNSENT, JobState, deliveries, events, jobs
 from tests.support.programs import free_port
-
-from .databases import DATABASES
-from .pacs import Pacs
-from .plan import Mood, Step
-from .processes import Serve, Usage, usage
-from .rooms import TITLES, Rooms
-from .tally import KINDS, Tally
 
 BACKLOG = 12  # the films that may still be waiting when more are sent
 PATIENCE_S = 400.0
 
 
-class Run:
+class FaultRun:
     def __init__(self, stack: ExitStack, folder: Path, database: str, seed: int) -> None:
         self.kills = Counter[str]()
         self.usage: dict[str, list[Usage]] = {"node": [], "its child": []}
         self.database = stack.enter_context(DATABASES[database](folder / "kubnode-data"))
-        self.pacs = Pacs(free_port(), folder / "stores.csv")
-        stack.callback(self.pacs.behave, Mood.DOWN)
+        self.pacs = FaultyPacs(free_port(), folder / "stores.csv")
+        stack.callback(self.pacs.behave, PacsFault.DOWN)
         config = self._write_config(folder / "kubnode.toml")
         self.processes: dict[str, Serve] = {}
         for role in (None, "receiver", "worker", "sender"):
             name = role or "node"
             self.processes[name] = Serve(config, folder / f"{name}.log", role, free_port())
             stack.callback(self.processes[name].close)
-        self.rooms = Rooms(folder, [self.processes[name].port for name in ("receiver", "node")], seed)
+        self.rooms = Modalities(folder, [self.processes[name].port for name in ("receiver", "node")], seed)
         stack.callback(self.rooms.close)
         self._wait("the start", lambda: all(each.is_up() for each in self.processes.values()))
         self.store = stack.enter_context(open_store(load_config(config).node))
@@ -65,11 +64,11 @@ class Run:
         if step.database_outage_s:
             self.database.go_away(step.database_outage_s)
         self._wait("the rooms", self.rooms.have_finished)
-        if step.pacs is Mood.DOWN:
+        if step.pacs is PacsFault.DOWN:
             self._wait("a call to the PACS", lambda: self._count(deliveries.c.reason.like("Cannot connect%")))
-        elif step.pacs is not Mood.WELL:
+        elif step.pacs is not PacsFault.WELL:
             self._wait("a call to the PACS", lambda: self.pacs.shown[step.pacs] > shown)
-        self.pacs.behave(Mood.WELL)
+        self.pacs.behave(PacsFault.WELL)
 
     def finish(self) -> Tally:
         for process in self.processes.values():

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from benchmarks.faults.pacs import Stored
+from benchmarks.faults.processes import Usage
 from kubnode.config import ResultKind
-from kubnode.network.sender import RESULT_CLASSES
-
-from .pacs import Stored
-from .processes import Usage
+from kubnode.dicom.net.scu import RESULT_CLASSES
 
 KINDS: tuple[ResultKind, ...] = ("sc", "seg", "sr")
 FEWEST_SAMPLES = 20  # to speak of a trend

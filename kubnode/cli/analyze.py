@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.imaging.memory import OUT_OF_MEMORY, is_lack_of_memory, raise_if_lack_of_memory
+from kubnode.cli.common import fail
+from kubnode.dicom.memory import OUT_OF_MEMORY, is_lack_of_memory, raise_if_lack_of_memory
 from kubnode.service.loading import loading
 
 
@@ -37,12 +37,11 @@ def analyze(
 
 def _analyze(paths: list[Path], out: Path, model: Path | None, spacing_mm: float | None) -> None:
     with loading():
-        from kubnode.analysis.bundle import BundleError
-        from kubnode.analysis.model import load_models_with
-        from kubnode.cli.batch import FINDINGS, analyse_jobs
-        from kubnode.cli.inputs import find_inputs, plan_jobs
+        from kubnode.cli.batch import FINDINGS, analyse_jobs, find_inputs, plan_jobs
+        from kubnode.inference.bundle import BundleError
         from kubnode.pipeline import warm_up
-        from kubnode.results.wording import RESEARCH_USE
+        from kubnode.pipeline.models import load_models_with
+        from kubnode.report.text import RESEARCH_USE
 
         warm_up()
 

@@ -1,32 +1,101 @@
-"""The jobs of `kubnode analyze`: running each, printing its result and writing its files."""
+"""The work of `kubnode analyze`: grouping its files into jobs, running each, and writing its results."""
 
 import json
+import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 from PIL import Image
 
-from kubnode.analysis.bundle import BundleError
-from kubnode.analysis.model import Models
-from kubnode.cli.inputs import KEY_DIGITS, Job, holds_dicom
 from kubnode.datasets.errors import DatasetError
+from kubnode.datasets.layout import DICOM_SUFFIXES, walk
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.wrap import wrap_image, wrap_nifti
+from kubnode.dicom.memory import OUT_OF_MEMORY, is_lack_of_memory, raise_if_lack_of_memory
+from kubnode.dicom.read.ct.choose import Choice, choose
+from kubnode.dicom.read.ct.series import InstanceFile
+from kubnode.dicom.read.ct.slices import NOT_CT
+from kubnode.dicom.read.errors import Unreadable
+from kubnode.dicom.read.files import is_dicom
 from kubnode.findings import Analysis, Outcome
-from kubnode.imaging.memory import OUT_OF_MEMORY, is_lack_of_memory, raise_if_lack_of_memory
+from kubnode.inference.bundle import BundleError
 from kubnode.pipeline import Result, abandon, process, process_dataset, process_series, reject, skip
-from kubnode.results import wording
+from kubnode.pipeline.examination import quietly
+from kubnode.pipeline.models import Models
+from kubnode.report import text
 from kubnode.service.logs import locate
+
+KEY_DIGITS = 12  # in the name of an output
+
+_OUTPUT_NAME = re.compile(
+    rf".*-[0-9a-f]{{{KEY_DIGITS}}}\.(overlay\.png|(sc|seg|sr|gsps)\.dcm|sc-\d+\.(dcm|png))"
+)
 
 FINDINGS = "findings.json"
 
 
-def analyse_jobs(jobs: Sequence[Job], models: Models, out: Path, spacing_mm: float | None) -> int:
+@dataclass(frozen=True)
+class InputJob:
+    files: tuple[Path, ...]
+    choice: Choice | None = None  # for CT in DICOM
+    parts: tuple[InstanceFile, ...] = ()  # its files, so that no header is parsed again
+
+
+@quietly()
+def plan_jobs(paths: Sequence[Path]) -> list[InputJob]:
+    """One for each file, but for CT those that the node would make. In the order of their first files."""
+    jobs = []
+    studies: dict[tuple[str, ...], dict[Path, InstanceFile]] = defaultdict(dict)
+    for path in paths:
+        with suppress(Unreadable):  # its job will say why
+            if holds_dicom(path) and (part := InstanceFile.of(path)).instance.objection != NOT_CT:
+                studies[part.owner][path] = part
+                continue
+        jobs.append(InputJob((path,)))
+    for study in studies.values():
+        for choice in choose(part.instance for part in study.values()):
+            keys = set(choice.keys)
+            parts = {path: part for path, part in study.items() if part.instance.key in keys}
+            jobs.append(InputJob(tuple(parts), choice, tuple(parts.values())))
+    order = {path: at for at, path in enumerate(paths)}
+    return sorted(jobs, key=lambda job: order[job.files[0]])
+
+
+def find_inputs(paths: Sequence[Path]) -> list[Path]:
+    """Each named file, and the images under each named folder: once each, in a fixed order."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        for file in filter(_is_input, walk(path, _raise)) if path.is_dir() else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _is_input(path: Path) -> bool:
+    if _OUTPUT_NAME.fullmatch(path.name):
+        return False
+    if is_picture(path) or is_nifti(path) or path.suffix.lower() in DICOM_SUFFIXES:
+        return True
+    # A file that cannot be opened may be a film, so it is reported and not passed over.
+    return path.is_file() and (not os.access(path, os.R_OK) or holds_dicom(path))
+
+
+def holds_dicom(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and is_dicom(path)
+
+
+def _raise(error: OSError) -> NoReturn:
+    raise error
+
+
+def analyse_jobs(jobs: Sequence[InputJob], models: Models, out: Path, spacing_mm: float | None) -> int:
     """Write and print the result of each. Returns how many failed."""
     out.mkdir(parents=True, exist_ok=True)
     entries: list[dict[str, Any]] = []
@@ -41,7 +110,7 @@ def analyse_jobs(jobs: Sequence[Job], models: Models, out: Path, spacing_mm: flo
     return sum(entry["outcome"] == Outcome.FAILED for entry in entries)
 
 
-def _finish(job: Job, models: Models, spacing_mm: float | None, out: Path) -> tuple[Result, list[str]]:
+def _finish(job: InputJob, models: Models, spacing_mm: float | None, out: Path) -> tuple[Result, list[str]]:
     """Its result and the names of its files. Where memory is short, as much as there is room for."""
     reason = f"The analysis {OUT_OF_MEMORY}."
     for step in partial(_process, job, models, spacing_mm), partial(abandon, job.files, models, reason):
@@ -53,7 +122,7 @@ def _finish(job: Job, models: Models, spacing_mm: float | None, out: Path) -> tu
     return reject(reason, models), []
 
 
-def _process(job: Job, models: Models, spacing_mm: float | None) -> Result:
+def _process(job: InputJob, models: Models, spacing_mm: float | None) -> Result:
     path = job.files[0]
     try:
         if job.choice and job.choice.reason:
@@ -75,21 +144,21 @@ def _process(job: Job, models: Models, spacing_mm: float | None) -> Result:
         return reject(f"The analysis met an internal error: {locate(error)}.", models)
 
 
-def _print(job: Job, analysis: Analysis) -> None:
+def _print(job: InputJob, analysis: Analysis) -> None:
     name = "".join(character if character.isprintable() else "?" for character in str(job.files[0]))
     name += f" and {len(job.files) - 1} more" if len(job.files) > 1 else ""
     if analysis.reason:
         typer.echo(f"{name}: {analysis.outcome.capitalize()}. {analysis.reason}")
         return
-    said = [wording.headline(analysis), *wording.burden(analysis), *wording.limits(analysis)]
+    said = [text.headline(analysis), *text.burden(analysis), *text.limits(analysis)]
     said += [analysis.size_objection] if analysis.size_objection and analysis.stones else []
     typer.echo(f"{name}: {' '.join(said)}")
     for stone in analysis.stones:
-        size, score = wording.describe_measures(stone), wording.describe_score(stone)
-        typer.echo(f"  Stone {stone.number} {wording.describe_site(stone)}: size {size}, score {score}")
+        size, score = text.describe_measures(stone), text.describe_score(stone)
+        typer.echo(f"  Stone {stone.number} {text.describe_site(stone)}: size {size}, score {score}")
 
 
-def _saved(result: Result, job: Job, out: Path) -> tuple[Result, list[str]]:
+def _saved(result: Result, job: InputJob, out: Path) -> tuple[Result, list[str]]:
     source = job.files[0].stem if len(job.files) == 1 else job.files[0].absolute().parent.name
     # The key tells apart two inputs of one name, in this run or an earlier one.
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', source)[:64].strip('-') or 'image'}-{result.key[:KEY_DIGITS]}"

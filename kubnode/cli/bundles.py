@@ -6,17 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubnode.cli.errors import fail
+from kubnode.cli.common import fail
 
 if TYPE_CHECKING:
-    from kubnode.analysis.bundle import Bundle, Kind
+    from kubnode.inference.bundle import Bundle, Kind
 
 KINDS: tuple[Kind, ...] = ("kub", "ct")
 
 
 def open_named(name: Path, folder_of: Callable[[Kind], Path]) -> Bundle:
     """A bundle that lies in a folder called `ct` is still that bundle."""
-    from kubnode.analysis.bundle import MANIFEST, BundleError, open_bundle
+    from kubnode.inference.bundle import MANIFEST, BundleError, open_bundle
 
     kinds = [kind for kind in KINDS if str(name) == kind and not (name / MANIFEST).exists()]
     try:

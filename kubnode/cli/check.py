@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from kubnode.checks.verdict import Grade, Verdict
-from kubnode.cli.errors import fail
-from kubnode.cli.output import print_json, printable
-from kubnode.cli.settings import ConfigOption, JsonOption, load_settings
-from kubnode.jobs.wording import counted
+from kubnode.admin.checks.result import CheckResult, Grade
+from kubnode.admin.wording import counted
+from kubnode.cli.common import ConfigOption, JsonOption, fail, load_settings, print_json, printable
 
 if TYPE_CHECKING:
     from kubnode.config import Config
@@ -28,7 +26,7 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     report(_all_checks(load_settings(config)), as_json)
 
 
-def report(verdicts: Iterable[Verdict], as_json: bool = False) -> None:
+def report(verdicts: Iterable[CheckResult], as_json: bool = False) -> None:
     """Print each as it comes, since a dead peer takes a while. Ends the command if any failed."""
     seen = []
     for verdict in verdicts:
@@ -42,18 +40,17 @@ def report(verdicts: Iterable[Verdict], as_json: bool = False) -> None:
         fail(f"{counted(failed, 'check')} failed")
 
 
-def _all_checks(config: Config) -> Iterator[Verdict]:
-    from kubnode.checks.models import check_models
-    from kubnode.checks.peers import check_callers, check_peers
-    from kubnode.checks.ports import check_certificates, check_ports
-    from kubnode.checks.storage import check_database, check_disk, recent_trouble
+def _all_checks(config: Config) -> Iterator[CheckResult]:
+    from kubnode.admin.checks.node import check_certificates, check_models, check_ports
+    from kubnode.admin.checks.peers import check_callers, check_peers
+    from kubnode.admin.checks.storage import check_database, check_disk, recent_trouble
 
     if config.file:
-        yield Verdict(Grade.OK, "settings", str(config.file))
+        yield CheckResult(Grade.OK, "settings", str(config.file))
     else:
-        yield Verdict(Grade.NOTE, "settings", "There is no kubnode.toml here; `kubnode init` writes one.")
+        yield CheckResult(Grade.NOTE, "settings", "There is no kubnode.toml here; `kubnode init` writes one.")
     if config.node.silent:
-        yield Verdict(
+        yield CheckResult(
             Grade.NOTE, "silent trial", "Nothing is sent. To end it, set silent = false under [node]."
         )
     yield from check_models(config.model)

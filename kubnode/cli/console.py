@@ -2,8 +2,7 @@
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.settings import ConfigOption, load_settings, opened_store, party
+from kubnode.cli.common import ConfigOption, fail, load_settings, opened_store, party
 
 console = typer.Typer(help="Look after the web console's login.", no_args_is_help=True)
 
@@ -11,8 +10,8 @@ console = typer.Typer(help="Look after the web console's login.", no_args_is_hel
 @console.command("reset-password")
 def reset(config: ConfigOption = None) -> None:
     """Make a new password, print it once, and log everyone out. The node may be running."""
-    from kubnode.console.password import reset_password
-    from kubnode.jobs.visit import has_served
+    from kubnode.admin.password import reset_password
+    from kubnode.store.database import has_served
 
     settings = load_settings(config)
     if settings.node.database is None and not has_served(settings.node):

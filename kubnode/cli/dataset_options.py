@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from kubnode.cli.errors import fail
+from kubnode.cli.common import fail
 
 if TYPE_CHECKING:
     from kubnode.datasets import Case, DatasetOptions

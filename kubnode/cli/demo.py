@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
+from kubnode.cli.common import fail
 
 
 def demo(
@@ -14,8 +14,8 @@ def demo(
     ),
 ) -> None:
     """Send a KUB and a CT phantom through a real node to a stand-in PACS, all on this machine."""
-    from kubnode.demo.node import DemoError
     from kubnode.demo.run import run_demo
+    from kubnode.demo.servers import DemoError
 
     try:
         run_demo(out, typer.echo)

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from kubnode.cli.bundles import open_named
+from kubnode.cli.common import fail
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases, load_ct_cases
-from kubnode.cli.errors import fail
 
 
 def evaluate(
@@ -38,10 +38,10 @@ def evaluate(
     stone_class: StoneClasses = None,
 ) -> None:
     """Score a model on labelled films or CT, through the pipeline that the node serves."""
-    from kubnode.analysis.bundle import BundleError, shipped_folder
     from kubnode.datasets import DatasetError, read_about
     from kubnode.datasets.ct.read import holds_only_ct
     from kubnode.evaluation import run
+    from kubnode.inference.bundle import BundleError, shipped_folder
 
     if threshold is not None and not 0 < threshold < 1:
         fail(f"--threshold is {threshold:g}; it must be between 0 and 1")
@@ -67,11 +67,11 @@ def evaluate(
 
 def _print(results: Mapping[str, Any]) -> None:
     from kubnode.evaluation.headlines import cautions, headlines
-    from kubnode.evaluation.units import Unit
+    from kubnode.evaluation.scoring import CaseUnit
 
     model, counts = results["model"], results["counts"]
     sizes = {
-        Unit(results["unit"]).plural.capitalize(): counts["films"],
+        CaseUnit(results["unit"]).plural.capitalize(): counts["films"],
         "Patients": results["patients"],
         "Stones": None if results["classifier"] else counts["stones"],
     }

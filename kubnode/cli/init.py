@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.settings import DEFAULT_FILE, config_errors
+from kubnode.cli.common import DEFAULT_FILE, config_errors, fail
 
 if TYPE_CHECKING:
     from kubnode.config import Config
@@ -45,8 +44,8 @@ def init(
     nothing and takes the defaults for the rest.
     """
     from kubnode.config import NodeSettings
-    from kubnode.config.first import write_first_config
-    from kubnode.config.values import is_loopback
+    from kubnode.config.edit import write_first_config
+    from kubnode.config.tables import is_loopback
 
     if config.exists() and not force:
         fail(f"{config} exists; edit it, name another file with --config, or replace it with --force")
@@ -70,7 +69,7 @@ def init(
 
 
 def _interview(defaults: Answers) -> tuple[Answers, Answers]:
-    from kubnode.config.values import AeTitle, Host, Port
+    from kubnode.config.tables import AeTitle, Host, Port
 
     typer.echo("Enter takes the answer in brackets. All of it can be changed later.\n")
     node = {

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubnode.cli.bundles import KINDS, open_named
-from kubnode.cli.errors import fail
-from kubnode.cli.output import print_table
-from kubnode.cli.settings import ConfigOption, load_settings
+from kubnode.cli.common import ConfigOption, fail, load_settings, print_table
 
 if TYPE_CHECKING:
-    from kubnode.analysis.bundle import Bundle, Kind
     from kubnode.config import ModelSettings
+    from kubnode.inference.bundle import Bundle, Kind
 
 models = typer.Typer(help="List, show and verify model bundles.", no_args_is_help=True)
 
@@ -36,7 +34,7 @@ def list_bundles(
     config: ConfigOption = None,
 ) -> None:
     """The shipped models, the configured ones, and any others. A star marks those in use."""
-    from kubnode.analysis.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
+    from kubnode.inference.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
 
     settings = load_settings(config).model
     in_use = [_in_use(settings, kind).resolve() for kind in KINDS]
@@ -86,7 +84,7 @@ def show(
 
 
 def _show(bundle: Bundle, settings: ModelSettings) -> None:
-    from kubnode.analysis.bundle import SliceClassifierSettings
+    from kubnode.inference.bundle import SliceClassifierSettings
 
     manifest, training, detector = bundle.manifest, bundle.manifest.training, bundle.manifest.detector
     configured = settings.ct_threshold if manifest.kind == "ct" else settings.threshold
@@ -128,12 +126,12 @@ def verify(folder: Folder = None, config: ConfigOption = None) -> None:
 
 
 def _verify(bundle: Bundle, device: str) -> None:
-    from kubnode.analysis.bundle import BundleError
-    from kubnode.analysis.model import load_ct_model, load_model
+    from kubnode.inference.bundle import BundleError
     from kubnode.phantom.ct import make_ct_phantom
     from kubnode.phantom.kub import make_phantom
     from kubnode.pipeline import examine, examine_series
-    from kubnode.results.wording import headline
+    from kubnode.pipeline.models import load_ct_model, load_kub_model
+    from kubnode.report.text import headline
 
     try:
         if bundle.manifest.kind == "ct":
@@ -141,7 +139,7 @@ def _verify(bundle: Bundle, device: str) -> None:
             analysis = examine_series(scan.datasets(), ct_model).analysis
             stones, device = len(scan.stones), ct_model.device
         else:
-            model, film = load_model(bundle.folder, device=device), make_phantom()
+            model, film = load_kub_model(bundle.folder, device=device), make_phantom()
             analysis = examine(film.dataset(), model).analysis
             stones, device = len(film.stones), model.device
     except BundleError as error:
@@ -153,7 +151,7 @@ def _verify(bundle: Bundle, device: str) -> None:
 
 
 def _in_use(settings: ModelSettings, kind: Kind) -> Path:
-    from kubnode.analysis.bundle import shipped_folder
+    from kubnode.inference.bundle import shipped_folder
 
     return (settings.ct if kind == "ct" else settings.kub) or shipped_folder(kind)
 

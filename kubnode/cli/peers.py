@@ -4,10 +4,17 @@ from typing import Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.output import print_json, print_table
-from kubnode.cli.settings import ConfigOption, JsonOption, load_settings, opened_store, party
-from kubnode.jobs.wording import counted
+from kubnode.admin.wording import counted
+from kubnode.cli.common import (
+    ConfigOption,
+    JsonOption,
+    fail,
+    load_settings,
+    opened_store,
+    party,
+    print_json,
+    print_table,
+)
 
 peers = typer.Typer(
     help="Add, list, remove and test the systems that the node talks to.", no_args_is_help=True
@@ -43,8 +50,8 @@ def add(
 ) -> None:
     """Add a PACS or a modality. A running node admits it at once."""
     from kubnode.config.edit import add_peer
-    from kubnode.config.values import split
-    from kubnode.jobs import audit
+    from kubnode.config.tables import split
+    from kubnode.store import audit
 
     lists = {"results": results, "allow_from": allow_from, "results_to": results_to}
     values: dict[str, object] = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
@@ -97,8 +104,8 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
 @peers.command()
 def remove(name: Name, config: ConfigOption = None) -> None:
     """Remove a peer, and cancel the results that wait for it."""
+    from kubnode.admin.jobs import remove_peer
     from kubnode.config.edit import after_removal
-    from kubnode.jobs.actions import remove_peer
 
     settings = load_settings(config)
     with opened_store(settings) as store:
@@ -113,7 +120,7 @@ def echo(
     config: ConfigOption = None,
 ) -> None:
     """Send a C-ECHO, and ask which result types the peer accepts. Nothing is stored."""
-    from kubnode.checks.peers import check_peers
+    from kubnode.admin.checks.peers import check_peers
     from kubnode.cli.check import report
 
     settings = load_settings(config)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubnode.cli.settings import ConfigOption, config_errors, load_settings
+from kubnode.cli.common import ConfigOption, config_errors, load_settings
+from kubnode.config.tables import Role
 from kubnode.service.loading import loading
-from kubnode.service.roles import Role
 
 if TYPE_CHECKING:
     from kubnode.config import ModelSettings
-    from kubnode.service.analyst import Analyst
+    from kubnode.service.inference_process import InferenceProcess
 
 RolesOption = Annotated[
     list[Role] | None,
@@ -49,11 +49,10 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
                 time.sleep(0.1)
 
 
-def _spawn_analyst(stack: ExitStack, settings: "ModelSettings") -> "Analyst":
-    from kubnode.service.analyst import Analyst
-    from kubnode.service.child import load_configured
+def _spawn_analyst(stack: ExitStack, settings: "ModelSettings") -> "InferenceProcess":
+    from kubnode.service.inference_process import InferenceProcess, load_configured
 
-    analyst = Analyst(partial(load_configured, settings), settings.device)
+    analyst = InferenceProcess(partial(load_configured, settings), settings.device)
     stack.callback(analyst.close)
     analyst.spawn()
     return analyst

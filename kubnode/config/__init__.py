@@ -9,9 +9,10 @@ from kubnode.config.tables import (
     ModelSettings,
     NodeSettings,
     Peer,
+    ResultKind,
     TlsSettings,
+    as_network,
 )
-from kubnode.config.values import ResultKind, as_network
 
 __all__ = [
     "RESULTS_FOLDER",

@@ -4,7 +4,9 @@ A change is checked as a whole file before it is written, and each function retu
 """
 
 from collections.abc import Callable, Mapping, MutableMapping
+from importlib.resources import files
 from pathlib import Path
+from string import Template
 from typing import Any
 from uuid import uuid4
 
@@ -154,3 +156,14 @@ def _spelling(document: TOMLDocument, name: str) -> str:
 def _refuse_if_overridden(*key: str) -> None:
     if variable := environment_under(key):
         raise ConfigError(f"{'.'.join(key)}: the environment sets {variable}, which wins; change it there")
+
+
+def write_first_config(file: Path, node: Values, pacs: Values | None) -> Config:
+    """`node` has a value for each blank in first.toml.in. Nothing is written unless the whole is valid."""
+    template = Template(files(__package__).joinpath("first.toml.in").read_text(encoding="utf-8"))
+    text = template.substitute({key: tomlkit.item(value).as_string() for key, value in node.items()})
+    if pacs:
+        text += f"\n{peer_table('pacs', pacs)}"
+    config = parse_config(text, file)
+    write_text(file, text)
+    return config

@@ -18,8 +18,9 @@ from kubnode.config.tables import (
     Peer,
     Table,
     TlsSettings,
+    as_network,
+    is_loopback,
 )
-from kubnode.config.values import as_network, is_loopback
 
 RESULTS_FOLDER = "(folder)"  # stands for a peer's name where results go to data_dir/results
 

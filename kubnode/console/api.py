@@ -6,14 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request
 
-from kubnode.console.guesses import TooManyGuesses
-from kubnode.console.site import CurrentSite
-from kubnode.console.viewer import address_of
-from kubnode.jobs.records import Job
-from kubnode.jobs.search import Filters, arriving, find_job, search
-from kubnode.jobs.store import Store
-from kubnode.jobs.tables import UNFINISHED, UNSENT, DeliveryState, JobState
-from kubnode.jobs.wording import json_time
+from kubnode.admin.records import Job
+from kubnode.admin.search import Filters, arriving, find_job, search
+from kubnode.admin.wording import json_time
+from kubnode.console.rate_limit import RateLimited
+from kubnode.console.user import CurrentState, address_of
+from kubnode.store.database import Store
+from kubnode.store.tables import UNFINISHED, UNSENT, DeliveryState, JobState
 
 MOST_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
@@ -21,7 +20,7 @@ NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they
 Json = dict[str, Any]
 
 
-def _has_token(request: Request, site: CurrentSite, authorization: Annotated[str, Header()] = "") -> None:
+def _has_token(request: Request, site: CurrentState, authorization: Annotated[str, Header()] = "") -> None:
     if (token := site.config().console.api_token) is None:
         raise HTTPException(403, "The API is off. To turn it on, set console.api_token.")
     scheme, _, given = authorization.partition(" ")
@@ -29,7 +28,7 @@ def _has_token(request: Request, site: CurrentSite, authorization: Annotated[str
         right = scheme.lower() == "bearer" and site.token_guesses.judge(
             address_of(request), lambda: hmac.compare_digest(given.strip().encode(), token.encode())
         )
-    except TooManyGuesses as refusal:
+    except RateLimited as refusal:
         raise HTTPException(429, str(refusal), refusal.headers) from refusal
     if not right:
         advice = "Send console.api_token in the header Authorization: Bearer TOKEN."
@@ -41,7 +40,7 @@ router = APIRouter(prefix="/api/v1", dependencies=[Depends(_has_token)])
 
 @router.get("/studies")
 def find_studies(
-    site: CurrentSite,
+    site: CurrentState,
     study_uid: str | None = None,
     accession_number: str | None = None,
     patient_id: str | None = None,
@@ -55,7 +54,7 @@ def find_studies(
 
 @router.get("/studies/{study_uid}")
 def one_study(
-    site: CurrentSite, study_uid: str, patient_id: str | None = None, peer: str | None = None
+    site: CurrentState, study_uid: str, patient_id: str | None = None, peer: str | None = None
 ) -> Json:
     found = _studies(site.store, Filters(uid=study_uid, patient_id=patient_id, peer=peer))
     if not found:
@@ -68,7 +67,7 @@ def one_study(
 
 
 @router.get("/jobs/{number}")
-def one_job(site: CurrentSite, number: int) -> Json:
+def one_job(site: CurrentState, number: int) -> Json:
     if (story := find_job(site.store, number)) is None:
         raise HTTPException(404, f"There is no job {number}.")
     return {name: getattr(story.job, name) for name in NAMES} | _job(story.job)

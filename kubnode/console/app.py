@@ -16,10 +16,9 @@ from starlette.exceptions import HTTPException
 from kubnode.console import api, login, monitoring
 from kubnode.console.pages import callers, job, jobs, peers, replaced, status, trial
 from kubnode.console.render import render
-from kubnode.console.site import Site
-from kubnode.console.viewer import LoginNeeded
-from kubnode.jobs.store import describe
+from kubnode.console.user import AppState, LoginNeeded
 from kubnode.service.logs import locate
+from kubnode.store.database import describe
 
 PAGES = (status, jobs, job, peers, callers, replaced, trial)
 LARGEST_FORM_BYTES = 2**16
@@ -35,7 +34,7 @@ HEADERS = {
 log = structlog.get_logger()
 
 
-def create_app(site: Site, *, pages: bool) -> FastAPI:
+def create_app(site: AppState, *, pages: bool) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.site = site
     app.include_router(monitoring.router)

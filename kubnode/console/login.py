@@ -7,11 +7,10 @@ import structlog
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from kubnode.console.guesses import TooManyGuesses
-from kubnode.console.password import close_session, is_password, open_session
+from kubnode.admin.password import close_session, is_password, open_session
+from kubnode.console.rate_limit import RateLimited
 from kubnode.console.render import render
-from kubnode.console.site import CurrentSite
-from kubnode.console.viewer import LoggedIn, actor_of, address_of, session_cookie, set_cookie
+from kubnode.console.user import CurrentState, LoggedIn, actor_of, address_of, session_cookie, set_cookie
 
 router = APIRouter()
 log = structlog.get_logger()
@@ -25,14 +24,14 @@ def login_page(then: str = "/") -> Response:
 @router.post("/login")
 def log_in(
     request: Request,
-    site: CurrentSite,
+    site: CurrentState,
     password: Annotated[str, Form()] = "",
     then: Annotated[str, Form()] = "/",
 ) -> Response:
     address = address_of(request)
     try:
         right = site.password_guesses.judge(address, lambda: is_password(site.store, password.strip()))
-    except TooManyGuesses as refusal:
+    except RateLimited as refusal:
         page = render("login.html", 429, then=then, error=str(refusal))
         page.headers.update(refusal.headers)
         return page
@@ -45,7 +44,7 @@ def log_in(
 
 
 @router.post("/logout")
-def log_out(viewer: LoggedIn, site: CurrentSite) -> Response:
+def log_out(viewer: LoggedIn, site: CurrentState) -> Response:
     close_session(site.store, viewer.token)
     response = RedirectResponse("/login", 303)
     response.delete_cookie(session_cookie(site))

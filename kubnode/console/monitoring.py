@@ -13,10 +13,10 @@ from prometheus_client.registry import Collector
 from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode import __version__
-from kubnode.console.overview import ROLES, Disk, Overview
-from kubnode.console.site import CurrentSite, Site
-from kubnode.jobs import stats
-from kubnode.jobs.tables import DeliveryState
+from kubnode.admin import status
+from kubnode.admin.status import ROLES, Disk, Overview
+from kubnode.console.user import AppState, CurrentState
+from kubnode.store.tables import DeliveryState
 
 router = APIRouter()
 
@@ -30,11 +30,11 @@ async def alive() -> Response:
 
 @router.get("/readyz")
 @router.head("/readyz")
-def ready(site: CurrentSite) -> Response:
+def ready(site: CurrentState) -> Response:
     faults = list(site.faults())
     try:
         with site.store.reading() as connection:
-            stats.clock(connection)
+            status.clock(connection)
     except SQLAlchemyError:
         faults.append("The database does not answer.")
     return JSONResponse(
@@ -43,7 +43,7 @@ def ready(site: CurrentSite) -> Response:
 
 
 @router.get("/metrics")
-def metrics(site: CurrentSite) -> Response:
+def metrics(site: CurrentState) -> Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(Metrics(site))
@@ -52,7 +52,7 @@ def metrics(site: CurrentSite) -> Response:
 
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
-    site: Site
+    site: AppState
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         config, store = self.site.config(), self.site.store
@@ -63,8 +63,8 @@ class Metrics(Collector):
         yield _one("disk_reserve_bytes", "With less than this free, images are refused.", disk.reserve)
         try:
             with store.reading() as connection:
-                overview = Overview.read(connection, config, latency_over_s=stats.HOUR_S)
-                counts = stats.delivery_counts(connection)
+                overview = Overview.read(connection, config, latency_over_s=status.HOUR_S)
+                counts = status.delivery_counts(connection)
         except SQLAlchemyError:
             overview = None
         yield _one("database_up", "1 if the database answers this process.", overview is not None)

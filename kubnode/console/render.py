@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kubnode import __version__
+from kubnode.admin import wording
 from kubnode.console import words
-from kubnode.jobs import wording
 
 
 def render(template: str, status: int = 200, **context: Any) -> Response:

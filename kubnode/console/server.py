@@ -1,4 +1,4 @@
-"""Serves HTTP from a thread of the node's own process."""
+"""Serves HTTP from a thread of the node's own process, with TLS wherever it crosses a network."""
 
 import errno
 import socket
@@ -6,21 +6,32 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
 
 import structlog
 import uvicorn
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from kubnode.config import Config, ConfigError, ConsoleSettings
+from kubnode.admin.password import first_password, has_password
+from kubnode.config import Config, ConfigError, ConsoleSettings, as_network
+from kubnode.config.file import read_text, write_text
 from kubnode.console.app import create_app
-from kubnode.console.certificate import certificate_for
-from kubnode.console.password import first_password, has_password
-from kubnode.console.site import Site
-from kubnode.jobs.store import Store
-from kubnode.network.listening import listen, why_not_listening
-from kubnode.network.tls import CIPHERS
+from kubnode.console.user import AppState
+from kubnode.dicom.net.sockets import listen, why_not_listening
+from kubnode.dicom.net.tls import CIPHERS
 from kubnode.service.loop import surviving
+from kubnode.store.database import Store
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
+
+LIFE = timedelta(days=825)  # the longest that Apple's systems accept
+RENEW_WITHIN = timedelta(days=365)
+
 
 log = structlog.get_logger()
 
@@ -33,7 +44,7 @@ def serving(
     settings = config().console
     certificate, key = certificate_for(settings, config().node.data_dir) if pages else (None, None)
     options = uvicorn.Config(
-        create_app(Site(config, store, faults), pages=pages),
+        create_app(AppState(config, store, faults), pages=pages),
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ssl_keyfile_password="-",  # or OpenSSL would stop and prompt for that of an encrypted key
@@ -91,3 +102,51 @@ def _listen(settings: ConsoleSettings) -> socket.socket:
 def _url(settings: ConsoleSettings, port: int, *, secure: bool) -> str:
     host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else settings.host
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def certificate_for(settings: ConsoleSettings, data_dir: Path) -> tuple[Path | None, Path | None]:
+    """The files of the certificate and its key; neither for plain HTTP on loopback."""
+    if settings.certificate and settings.key:
+        for name, file in (("certificate", settings.certificate), ("key", settings.key)):
+            try:
+                read_text(file)
+            except ConfigError as error:
+                raise ConfigError(f"console.{name}: {error}") from error
+        return settings.certificate, settings.key
+    if settings.loopback_only:
+        return None, None
+    file = data_dir / "console.pem"
+    if not file.exists() or _load(file).not_valid_after_utc < datetime.now(UTC) + RENEW_WITHIN:
+        write_text(file, self_signed(settings.host))
+    fingerprint = _load(file).fingerprint(hashes.SHA256()).hex(":").upper()
+    log.info("the console's certificate is self-signed", sha256=fingerprint)
+    return file, file
+
+
+def self_signed(host: str) -> str:
+    """A key and its certificate, as PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "kubnode console")])
+    names = [
+        x509.IPAddress(ip_address(name)) if as_network(name) else x509.DNSName(name)
+        for name in sorted({host, socket.gethostname(), "localhost", "127.0.0.1"} - {"0.0.0.0", "::"})
+    ]
+    start = datetime.now(UTC) - timedelta(days=1)  # a browser's clock may be behind
+    certificate = (
+        x509.CertificateBuilder(
+            subject, subject, key.public_key(), x509.random_serial_number(), start, start + LIFE
+        )
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return (certificate.public_bytes(pem) + secret).decode()
+
+
+def _load(file: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(read_text(file).encode())
+    except ValueError as error:
+        raise ConfigError(f"console: {file} is damaged; delete it, and the node makes another") from error

@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
-from kubnode.jobs.records import Job
-from kubnode.jobs.reviews import Verdict
-from kubnode.jobs.wording import counted
+from kubnode.admin.records import Job
+from kubnode.admin.trial import Review
+from kubnode.admin.wording import counted
 
 OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
 VERDICTS = {
-    Verdict.AGREE: "Agree",
-    Verdict.FALSE_MARK: "False mark",
-    Verdict.MISSED_STONE: "Missed stone",
-    Verdict.BOTH: "False mark and missed stone",
-    Verdict.UNSURE: "Cannot tell",
+    Review.AGREE: "Agree",
+    Review.FALSE_MARK: "False mark",
+    Review.MISSED_STONE: "Missed stone",
+    Review.BOTH: "False mark and missed stone",
+    Review.UNSURE: "Cannot tell",
 }
 TONES = {
     **dict.fromkeys(("done", "sent", "answering"), "good"),
@@ -33,17 +32,13 @@ def person(name: str | None) -> str:
     return "=".join(filter(None, scripts))
 
 
-def stones(job: Job) -> list[dict[str, Any]]:
-    return list((job.summary or {}).get("stones", ()))
-
-
 def headline(job: Job) -> str:
     """Nothing while there is no result, so that the outcome of an earlier try is not taken for it."""
     if job.finished_at is None:
         return ""
     if job.outcome not in OUTCOMES:
         return "Not analysed"
-    count = len(stones(job))
+    count = len(job.stones)
     return counted(count, "stone") if count else OUTCOMES[job.outcome]
 
 

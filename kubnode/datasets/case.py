@@ -17,10 +17,10 @@ from pydicom import Dataset
 from kubnode.datasets.errors import DatasetError, reading
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.wrap import supply_spacing, wrap_image
+from kubnode.dicom.read.files import read_file
+from kubnode.dicom.read.film import read_film
 from kubnode.findings import Film, Site
 from kubnode.geometry import Mask, Shape
-from kubnode.imaging.files import read_file
-from kubnode.imaging.radiograph import read_film
 
 # A spreadsheet turns the patient 01007 into 1007, 1007.0 or 1,007.
 _REFORMATTED_NUMBER = re.compile(r"(\d{1,3}(?:[\s.,']\d{3})+|\d+)(?:[.,]0{1,2})?")

@@ -2,20 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from rich.console import Console
+from rich.progress import track
+
 from kubnode.datasets.case import AnyCase, Case, Label
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.fingerprints import fingerprint
-from kubnode.datasets.progress import progress
-from kubnode.imaging import tags
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.radiograph import read_film
+from kubnode.dicom import tags
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.film import read_film
 
 Flat = TypeVar("Flat", bound=Case)
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def open_film(draft: Draft[Flat]) -> Checked[Flat]:
         film = read_film(dataset)
     except Unreadable as error:
         raise DatasetError.at(case.path, str(error)) from error
-    except NotJudged:
+    except OutOfScope:
         pass
     else:
         case = replace(case, fingerprint=fingerprint(film))
@@ -98,3 +102,9 @@ def _clash(first: Checked[AnyCase], copy: Checked[AnyCase]) -> str | None:
     if first.case.group != copy.case.group:
         return "; keep one, or give them one patient"
     return None
+
+
+def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+    """Shown on a terminal only, so that logs and pipes stay clean."""
+    console = Console(stderr=True)
+    return track(items, description, console=console, transient=True) if console.is_terminal else items

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.datasets.case import check_size
-from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.errors import DatasetError, reading
+from kubnode.datasets.options import StoneClasses
 from kubnode.geometry import Shape
 
 

@@ -9,8 +9,8 @@ from kubnode.datasets.ct.case import ValueNote
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.layout import SITES
 from kubnode.datasets.options import check_spacing, plain_words
-from kubnode.datasets.survey import Survey
-from kubnode.datasets.table import Row, read_table
+from kubnode.datasets.scan import FolderScan
+from kubnode.datasets.table import CsvRow, read_table
 from kubnode.findings import Site
 
 _FILE = (
@@ -65,7 +65,7 @@ _LABELS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
     """What the index says of one film."""
 
     mask: Path | None = None
@@ -75,9 +75,9 @@ class Entry:
     site: Site | None = None
 
 
-def read_index(path: Path, survey: Survey, problems: Problems) -> dict[Path, Entry | None]:
+def read_index(path: Path, survey: FolderScan, problems: Problems) -> dict[Path, IndexEntry | None]:
     """An entry for each film that is listed; None where its row has a problem."""
-    entries: dict[Path, Entry | None] = {}
+    entries: dict[Path, IndexEntry | None] = {}
     for row in read_table(path, _INDEX_HEADINGS, problems):
         with problems.gathering():
             film = _film(row, survey)
@@ -88,7 +88,7 @@ def read_index(path: Path, survey: Survey, problems: Problems) -> dict[Path, Ent
     return entries
 
 
-def read_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, list[StoneNote]]:
+def read_notes(path: Path, survey: FolderScan, problems: Problems) -> dict[Path, list[StoneNote]]:
     notes = defaultdict(list)
     for row in read_table(path, _STONE_HEADINGS, problems):
         with problems.gathering():
@@ -96,7 +96,7 @@ def read_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, lis
     return notes
 
 
-def read_value_notes(path: Path, survey: Survey, problems: Problems) -> dict[Path, list[ValueNote]]:
+def read_value_notes(path: Path, survey: FolderScan, problems: Problems) -> dict[Path, list[ValueNote]]:
     notes = defaultdict(list)
     for row in read_table(path, _VALUE_HEADINGS, problems):
         with problems.gathering():
@@ -109,23 +109,23 @@ def read_value_notes(path: Path, survey: Survey, problems: Problems) -> dict[Pat
     return notes
 
 
-def _size(row: Row, column: str) -> float | None:
+def _size(row: CsvRow, column: str) -> float | None:
     if (size := row.number(column)) is not None and size <= 0:
         raise DatasetError.at(row.where, f"{column} must be above 0, or empty")
     return size
 
 
-def _film(row: Row, survey: Survey) -> Path:
+def _film(row: CsvRow, survey: FolderScan) -> Path:
     if (written := row.text("file")) is None:
         raise DatasetError.at(row.where, "names no file")
     return survey.find(written, row.where, film=True)
 
 
-def _entry(row: Row, survey: Survey) -> Entry:
+def _entry(row: CsvRow, survey: FolderScan) -> IndexEntry:
     if (spacing_mm := row.number("mm_per_px")) is not None:
         check_spacing(row.where, spacing_mm)
     mask = row.text("mask")
-    return Entry(
+    return IndexEntry(
         mask=survey.find(mask, row.where, film=False) if mask else None,
         patient=row.text("patient"),
         spacing_mm=spacing_mm,
@@ -134,7 +134,7 @@ def _entry(row: Row, survey: Survey) -> Entry:
     )
 
 
-def _note(row: Row) -> StoneNote:
+def _note(row: CsvRow) -> StoneNote:
     down, across, long_axis_mm = row.pixel("row"), row.pixel("column"), _size(row, "long_axis_mm")
     if down is None or across is None:
         raise DatasetError.at(row.where, "needs the row and column of a pixel in the stone")

@@ -1,9 +1,10 @@
-"""What the names of files and folders say: which are masks, of which film, and what is declared."""
+"""What the names of files and folders say: which are masks, of which film, and which to leave out."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from kubnode.datasets.case import Label
@@ -26,6 +27,8 @@ _CHANNEL = re.compile(r"_0000(?=\.nii)")  # as nnU-Net names a case's first imag
 _NAMELESS_MASK = re.compile(r"((kidney )?stones? ?)?(mask|label|seg|segmentation|gt)?s?")
 _STONE_FOLDER = re.compile(r"(kidney )?stones?( (image|scan|case)s?)?")
 _DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|scan|case)s?)?")
+
+_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
 
 
 def folded(name: str) -> str:
@@ -101,3 +104,20 @@ def _bare_folders(name: str) -> list[str]:
 
 def _bare_stem(name: str) -> str:
     return _FILM_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))
+
+
+def walk(root: Path, on_error: Callable[[OSError], object]) -> Iterator[Path]:
+    """In a fixed order. Links to folders are followed, but never round in a circle."""
+    seen = set()
+    for folder, folders, files in os.walk(root, onerror=on_error, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(filter(_is_wanted, folders))
+        yield from (Path(folder, file) for file in sorted(filter(_is_wanted, files)))
+
+
+def _is_wanted(name: str) -> bool:
+    """Training keeps its copies of the films in OUT.work, which `--data .` would otherwise take in."""
+    return not (name.startswith((".", "~$")) or name.endswith(".work") or name.lower() in _LITTER)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.datasets.errors import DatasetError, reading
+from kubnode.dicom.read.errors import MAX_VOXELS
 from kubnode.findings import Volume
-from kubnode.imaging.limits import MAX_VOXELS
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 

@@ -7,15 +7,14 @@ from typing import TypeVar
 from kubnode.datasets import layout
 from kubnode.datasets.case import Case, Label, Outlines, StoneNote
 from kubnode.datasets.check import Draft, check_all, open_film
-from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.ct.case import SeriesOutlines
 from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.errors import DatasetError, Problems, reading
-from kubnode.datasets.index import Entry, read_index, read_notes
+from kubnode.datasets.index import IndexEntry, read_index, read_notes
 from kubnode.datasets.masks import MaskPicture
-from kubnode.datasets.options import DatasetOptions
+from kubnode.datasets.options import DatasetOptions, StoneClasses
+from kubnode.datasets.scan import FolderScan, SourceFile
 from kubnode.datasets.seg import SegOutlines
-from kubnode.datasets.survey import Source, Survey
 from kubnode.datasets.table import read_text
 from kubnode.findings import Site
 
@@ -32,7 +31,7 @@ def read_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> list
     """Every film of a folder, or those that a CSV file lists. Raises DatasetError with every problem."""
     options.check()
     stone_classes, problems = StoneClasses(options.stone_classes), Problems()
-    survey = Survey(dataset_folder(root), stone_classes)
+    survey = FolderScan(dataset_folder(root), stone_classes)
     entries, films = list_films(root, survey, problems)
     notes, sites = notes_of(root, survey, problems, read_notes), folder_sites(films)
     drafts = []
@@ -57,12 +56,12 @@ def read_about(root: Path) -> str | None:
 
 
 def list_films(
-    root: Path, survey: Survey, problems: Problems
-) -> tuple[Mapping[Path, Entry | None], dict[Path, Source]]:
+    root: Path, survey: FolderScan, problems: Problems
+) -> tuple[Mapping[Path, IndexEntry | None], dict[Path, SourceFile]]:
     """The films that are asked for, paired with their outlines, and what the index says of each."""
     whole_folder = root == survey.root
     index = _beside(root, "index.csv") if whole_folder else root
-    entries = read_index(index, survey, problems) if index else dict.fromkeys(survey.films, Entry())
+    entries = read_index(index, survey, problems) if index else dict.fromkeys(survey.films, IndexEntry())
     films = {}
     for path in entries:
         with problems.gathering():
@@ -80,9 +79,9 @@ def list_films(
 
 def notes_of(
     root: Path,
-    survey: Survey,
+    survey: FolderScan,
     problems: Problems,
-    read: Callable[[Path, Survey, Problems], dict[Path, list[Note]]],
+    read: Callable[[Path, FolderScan, Problems], dict[Path, list[Note]]],
 ) -> dict[Path, list[Note]]:
     with problems.gathering():
         if (path := _beside(survey.root, "stones.csv")) and path != root:
@@ -103,16 +102,16 @@ def _beside(folder: Path, name: str) -> Path | None:
         return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name), None)
 
 
-def folder_sites(films: dict[Path, Source]) -> dict[Path, Site | None]:
+def folder_sites(films: dict[Path, SourceFile]) -> dict[Path, Site | None]:
     """Folders give sites only if they tell sites apart: `kidney_stones` alone may hold any stone."""
     sites = {path: layout.named_site(film.name) for path, film in films.items()}
     return sites if len(set(sites.values()) - {None}) > 1 else {}
 
 
 def film_draft(
-    film: Source,
-    entry: Entry,
-    survey: Survey,
+    film: SourceFile,
+    entry: IndexEntry,
+    survey: FolderScan,
     options: DatasetOptions,
     site: Site | None,
     notes: list[StoneNote],
@@ -137,9 +136,9 @@ def film_draft(
 
 
 def declared(
-    film: Source,
-    entry: Entry,
-    survey: Survey,
+    film: SourceFile,
+    entry: IndexEntry,
+    survey: FolderScan,
     options: DatasetOptions,
     found: Sequence[Outlines | SeriesOutlines],
     usable: Sequence[Outlines | SeriesOutlines],
@@ -154,7 +153,7 @@ def declared(
     return label
 
 
-def check_outlines(film: Source, outlines: Sequence[Outlines | SeriesOutlines]) -> None:
+def check_outlines(film: SourceFile, outlines: Sequence[Outlines | SeriesOutlines]) -> None:
     """Several mask pictures are one for each stone; several files of other kinds are rival readings."""
     if len(outlines) > 1 and not all(isinstance(each, MaskPicture) for each in outlines):
         rivals = " and ".join(each.path.name for each in outlines)

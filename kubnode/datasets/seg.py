@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from kubnode.datasets.case import check_size
-from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.errors import DatasetError, reading
+from kubnode.datasets.options import StoneClasses
+from kubnode.dicom import tags
+from kubnode.dicom.read.files import read_file
+from kubnode.dicom.write.origin import is_unedited_segmentation
 from kubnode.geometry import Shape
-from kubnode.imaging import tags
-from kubnode.imaging.files import read_file
-from kubnode.results.origin import is_unedited_segmentation
 
 SEGMENTATION_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")  # and label map
 

@@ -25,7 +25,7 @@ _TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|count|mean|average|median|min|
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
     where: str  # the file and line, for messages
     cells: Mapping[str, str]
 
@@ -62,7 +62,7 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
 
 
-def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Problems) -> list[Row]:
+def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Problems) -> list[CsvRow]:
     """The rows under the first line that has a `file` heading.
 
     `headings` gives each column's other names, in plain words. Other columns are passed over, and so are
@@ -90,7 +90,7 @@ def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Pr
         where = f"{path}, line {number}"
         if any(cells[len(header) :]):
             problems.add(where, "has more cells than there are headings; put quotes round a comma")
-        rows.append(Row(where, {name: cell for name, cell in zip(columns, cells, strict=False) if name}))
+        rows.append(CsvRow(where, {name: cell for name, cell in zip(columns, cells, strict=False) if name}))
     return rows
 
 

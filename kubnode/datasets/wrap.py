@@ -6,11 +6,11 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
-from kubnode.analysis.bundle import file_sha256
 from kubnode.datasets.nifti import read_volume
 from kubnode.datasets.pictures import read_grey
-from kubnode.imaging.ct.write import ct_datasets
-from kubnode.imaging.spacing import read_spacing
+from kubnode.dicom.read.film import read_spacing
+from kubnode.dicom.write.ct_images import ct_datasets
+from kubnode.inference.bundle import file_sha256
 
 
 def wrap_image(path: Path, spacing_mm: float | None = None) -> Dataset:

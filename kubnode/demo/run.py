@@ -10,12 +10,12 @@ from typing import Any
 from PIL import Image
 from pydicom import Dataset
 
-from kubnode.demo import pacs
-from kubnode.demo.node import DemoError, Node, running_node
-from kubnode.jobs.tables import JobState
-from kubnode.jobs.wording import stone_place
+from kubnode.admin.wording import stone_place
+from kubnode.demo import servers
+from kubnode.demo.servers import DemoError, DemoNode, running_node
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
+from kubnode.store.tables import JobState
 
 SPACING_MM = 0.1  # 4240 x 3480 pixels, as a real CR plate has
 
@@ -24,7 +24,7 @@ Say = Callable[[str], None]
 
 def run_demo(out: Path, say: Say) -> None:
     (out / "ct").mkdir(parents=True, exist_ok=True)
-    with pacs.running_pacs() as archive, running_node(archive.port, out / "node.log") as node:
+    with servers.running_pacs() as archive, running_node(archive.port, out / "node.log") as node:
         say(f"Started the node on port {node.settings.port} and a stand-in PACS on {archive.port}.")
         _round_trip(_make_film(out, say), node, archive, out, say)
         _round_trip(_make_series(out / "ct", say), node, archive, out / "ct", say)
@@ -59,7 +59,9 @@ def _make_series(out: Path, say: Say) -> list[Path]:
     return save_series(phantom.datasets(), out / "phantom")
 
 
-def _round_trip(files: Sequence[Path], node: Node, archive: pacs.Pacs, out: Path, say: Say) -> None:
+def _round_trip(
+    files: Sequence[Path], node: DemoNode, archive: servers.DemoPacs, out: Path, say: Say
+) -> None:
     archive.received.clear()
     started = time.monotonic()
     node.send(files)

@@ -6,23 +6,31 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kubnode.analysis.ct.measure import mask_size
-from kubnode.analysis.detector import Candidate
-from kubnode.analysis.measure import axes
+from kubnode.ct.measure import mask_size
 from kubnode.datasets import SeriesCase, SliceCase
 from kubnode.datasets.ct.case import LabelledCtStone
-from kubnode.evaluation.scoring import FilmScore, InSeries, Mark, Truth, flat_mark, flat_truth, match, outline
-from kubnode.evaluation.units import Unit
-from kubnode.findings import CtStone, Volume
+from kubnode.evaluation.scoring import (
+    CaseScore,
+    CaseUnit,
+    InSeries,
+    Mark,
+    Truth,
+    flat_mark,
+    flat_truth,
+    match,
+    outline,
+)
+from kubnode.findings import CtStone, Volume, was_analysed
 from kubnode.geometry import VoxelMask
+from kubnode.inference.components import Candidate
+from kubnode.kub.measure import axes
 from kubnode.pipeline import examine_series
-from kubnode.results.wording import was_analysed
 
 if TYPE_CHECKING:
-    from kubnode.analysis.ct.model import CtModel
+    from kubnode.ct.model import CtModel
 
 
-def score_slice(case: SliceCase, candidates: list[Candidate]) -> FilmScore:
+def score_slice(case: SliceCase, candidates: list[Candidate]) -> CaseScore:
     """The slice network's own output: no anatomy rules a candidate out, and none has a site."""
     spacing_mm = (case.spacing_mm, case.spacing_mm) if case.spacing_mm else None
     stones = case.stones()
@@ -32,19 +40,28 @@ def score_slice(case: SliceCase, candidates: list[Candidate]) -> FilmScore:
     ]
     truths = tuple(flat_truth(stone, None, spacing_mm) for stone in stones)
     area = case.shape[0] * case.shape[1]
-    return FilmScore(
-        case.name, case.group, case.label, None, None, area, truths, tuple(marks), Unit.SLICE, case.outlined
+    return CaseScore(
+        case.name,
+        case.group,
+        case.label,
+        None,
+        None,
+        area,
+        truths,
+        tuple(marks),
+        CaseUnit.SLICE,
+        case.outlined,
     )
 
 
-def score_series(case: SeriesCase, model: CtModel) -> FilmScore:
+def score_series(case: SeriesCase, model: CtModel) -> CaseScore:
     """A classifier outlines nothing, so it is scored on whole series alone."""
     examination = examine_series(case.sources(), model)
     analysis, outlined = examination.analysis, case.outlined and model.slices is not None
     volume = examination.volume or (case.volume() if case.outlines else None)
     stones = case.stones(volume) if volume and outlined else ()
     marks = sorted(analysis.ct_stones, key=lambda mark: -mark.score)
-    return FilmScore(
+    return CaseScore(
         name=case.name,
         group=case.group,
         label=case.label,
@@ -53,7 +70,7 @@ def score_series(case: SeriesCase, model: CtModel) -> FilmScore:
         area=volume.hu.size if volume else 0,
         stones=tuple(_truth(stone, volume) for stone in stones) if volume else (),
         marks=tuple(_mark(mark, [stone.mask for stone in stones]) for mark in marks),
-        unit=Unit.SERIES,
+        unit=CaseUnit.SERIES,
         outlined=outlined,
         score=analysis.score,
     )

@@ -1,14 +1,25 @@
-"""Pictures of the worst errors. Only the films and series that are shown are read again."""
+"""Pictures of the worst errors. Only the cases that are shown are opened again."""
 
+import base64
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from kubnode.datasets import Case, Label, SeriesCase
-from kubnode.evaluation.scoring import FilmScore, Mark, Outline, Truth
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from kubnode.datasets import Case, Label, SeriesCase, SliceCase
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.film import read_radiograph
+from kubnode.evaluation.scoring import CaseScore, CaseUnit, Mark, Outline, Truth
 from kubnode.evaluation.summary import matches
-from kubnode.evaluation.units import Unit
-from kubnode.evaluation.views import View, open_pictures, views
+from kubnode.findings import Volume
+
+_CLOSE_UP_PX = 240
+_THUMBNAIL_PX = 96
+_WINDOW_HU = (-200, 500)
 
 MOST_SHOWN = 30  # of each kind
 POOR_DICE = 0.7
@@ -16,15 +27,91 @@ POOR_DICE = 0.7
 Shown = Case | SeriesCase
 
 
+@dataclass(frozen=True)
+class GalleryPicture:
+    """A box on the image, and its picture as a data URI."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    uri: str
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Those of one case."""
+
+    image: Callable[[int | None], NDArray[Any]]  # given a slice, if it is a series
+    least_view: float  # of the image's longer side
+    window: tuple[int, int] | None = None  # without one, each view gets its own
+
+
+def open_pictures(case: Case | SeriesCase) -> Pictures | None:
+    try:
+        if isinstance(case, SeriesCase):
+            volume = case.volume()
+            return Pictures(
+                lambda at: _from_the_front(volume) if at is None else volume.hu[at], 1 / 4, _WINDOW_HU
+            )
+        if isinstance(case, SliceCase):
+            return Pictures(lambda _: case.pixels(), 1 / 4, (0, 255))
+        film = read_radiograph(case.dataset()).film
+        return Pictures(lambda _: film.pixels, 1 / 7)  # about 60 mm
+    except (Unreadable, OutOfScope):
+        return None
+
+
+def views(
+    pictures: Pictures, at: int | None, subject: Outline | None
+) -> tuple[GalleryPicture, GalleryPicture | None]:
+    """A close-up and a thumbnail; without a subject, the whole image alone."""
+    image, window = pictures.image(at), pictures.window
+    rows, columns = image.shape
+    if subject is None:
+        return _view(image, window, 0, 0, columns, rows, _CLOSE_UP_PX), None
+    low, high = subject.min(axis=0), subject.max(axis=0)
+    side = min(rows, columns, round(max(pictures.least_view * max(rows, columns), 1.6 * max(high - low))))
+    left, top = np.clip((low + high - side) // 2, 0, (columns - side, rows - side)).tolist()
+    close_up = _view(image, window, left, top, side, side, _CLOSE_UP_PX)
+    return close_up, _view(image, window, 0, 0, columns, rows, _THUMBNAIL_PX)
+
+
+def _from_the_front(volume: Volume) -> NDArray[Any]:
+    """The highest value along each ray, halved so that bone fits the window."""
+    height = max(round(volume.slabs_mm.sum() / volume.spacing_mm[1]), 1)
+    return np.asarray(cv2.resize(volume.hu.max(axis=1) // 2, (volume.hu.shape[2], height)))
+
+
+def _view(
+    image: NDArray[Any],
+    window: tuple[int, int] | None,
+    left: int,
+    top: int,
+    width: int,
+    height: int,
+    most_px: int,
+) -> GalleryPicture:
+    scale = min(1, most_px / max(width, height))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    small = cv2.resize(image[top : top + height, left : left + width], size, interpolation=cv2.INTER_AREA)
+    low, high = window or np.percentile(small, (0.5, 99.9))
+    grey = np.interp(small, (low, max(high, low + 1)), (10, 245)).astype(np.uint8)
+    jpeg = cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
+    return GalleryPicture(
+        left, top, width, height, f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
+    )
+
+
 @dataclass
 class Card:
     case: Shown
-    film: FilmScore
+    film: CaseScore
     facts: list[str]
     rank: float  # the highest is shown first
     subject: Truth | Mark | None = None  # without one, the whole film, or a series from the front
-    close_up: View | None = None
-    whole: View | None = None
+    close_up: GalleryPicture | None = None
+    whole: GalleryPicture | None = None
 
     @property
     def slice(self) -> int | None:
@@ -36,19 +123,21 @@ class Card:
         found = (
             each.in_series.outlines.get(self.slice or 0) if each.in_series else each.outline for each in of
         )
-        seen_from_the_front = self.film.unit is Unit.SERIES and self.slice is None
+        seen_from_the_front = self.film.unit is CaseUnit.SERIES and self.slice is None
         return [] if seen_from_the_front else [outline for outline in found if outline is not None]
 
 
 @dataclass(frozen=True)
-class Section:
+class GallerySection:
     title: str
     order: str
     total: int
     cards: list[Card]
 
 
-def make_gallery(cases: Sequence[Shown], scores: Sequence[FilmScore], threshold: float) -> list[Section]:
+def make_gallery(
+    cases: Sequence[Shown], scores: Sequence[CaseScore], threshold: float
+) -> list[GallerySection]:
     sections, many = [], scores[0].unit.plural if scores else ""
     for title, order, find in (
         ("Missed stones", "largest first", _missed),
@@ -63,7 +152,7 @@ def make_gallery(cases: Sequence[Shown], scores: Sequence[FilmScore], threshold:
         cards = [card for case, score in pairs for card in find(case, score.at(threshold), score)]
         if cards:
             cards.sort(key=lambda card: -card.rank)
-            sections.append(Section(title, order, len(cards), cards[:MOST_SHOWN]))
+            sections.append(GallerySection(title, order, len(cards), cards[:MOST_SHOWN]))
     by_film = defaultdict(list)
     for section in sections:
         for card in section.cards:
@@ -73,7 +162,7 @@ def make_gallery(cases: Sequence[Shown], scores: Sequence[FilmScore], threshold:
     return sections
 
 
-def _missed(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> Iterator[Card]:
+def _missed(case: Shown, film: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
     for number, stone in enumerate(film.stones):
         if not film.marks_on(number):
             weak = at_any_threshold.marks_on(number)
@@ -82,16 +171,16 @@ def _missed(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> Iterat
             yield Card(case, film, [*_facts(stone), why], _size(stone, film), stone)
 
 
-def _false_marks(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _false_marks(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
     return (Card(case, film, _facts(mark), mark.score, mark) for mark in film.false_marks)
 
 
-def _unread_marks(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _unread_marks(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
     marks = film.marks if film.label is Label.UNREAD else ()
     return (Card(case, film, _facts(mark), mark.score, mark) for mark in marks)
 
 
-def _wrong_answer(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> Iterator[Card]:
+def _wrong_answer(case: Shown, film: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
     """Where there are no outlines to judge by."""
     judged = film.analysed and not film.outlined and film.label in (Label.STONE, Label.NORMAL)
     if judged and film.flagged != (film.label is Label.STONE):
@@ -101,7 +190,7 @@ def _wrong_answer(case: Shown, film: FilmScore, at_any_threshold: FilmScore) -> 
         )
 
 
-def _poor_outlines(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _poor_outlines(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
     for match in matches(film):
         split = [f"{len(match.marks)} marks"] if len(match.marks) > 1 else []
         if split or match.dice < POOR_DICE:
@@ -109,17 +198,17 @@ def _poor_outlines(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]
             yield Card(case, film, facts, -match.dice, match.stone)
 
 
-def _not_analysed(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _not_analysed(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
     if not film.analysed and film.label is not Label.NOT_KUB:
         yield Card(case, film, [f"{film.not_analysed}: {film.reason}"], len(film.stones))
 
 
-def _not_skipped(case: Shown, film: FilmScore, _: FilmScore) -> Iterator[Card]:
+def _not_skipped(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
     if film.analysed and film.label is Label.NOT_KUB:
         yield Card(case, film, [f"analysed; marks: {len(film.marks)}"], len(film.marks))
 
 
-def _size(stone: Truth, film: FilmScore) -> float:
+def _size(stone: Truth, film: CaseScore) -> float:
     """Without millimetres, a share of the film, which ranks it after those that have them."""
     return stone.long_axis_mm or stone.area / film.area
 

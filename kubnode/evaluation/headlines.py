@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kubnode.evaluation.intervals import Estimate
-from kubnode.evaluation.strata import NOT_GIVEN, TARGET_MM
-from kubnode.evaluation.units import Unit
+from kubnode.evaluation.scoring import CaseUnit
+from kubnode.evaluation.statistics import Estimate
+from kubnode.evaluation.summary import NOT_GIVEN, TARGET_MM
 
 _PIXEL_METRICS = {"sensitivity": "Sensitivity", "precision": "Precision", "f1": "F1 (Dice)", "iou": "IoU"}
 
 
 @dataclass(frozen=True)
-class Figure:
+class Headline:
     name: str
     estimate: Estimate
     things: str  # what it rests on, in the plural
@@ -30,7 +30,7 @@ class Figure:
     @property
     def basis(self) -> str:
         count, of = self.estimate["count"], self.estimate["of"]
-        one = self.things if self.things == Unit.SERIES else self.things.removesuffix("s")
+        one = self.things if self.things == CaseUnit.SERIES else self.things.removesuffix("s")
         whole = f"{of:,} {one if of == 1 else self.things}"
         return whole if count is None else f"{count:,} {'on' if self.kind == 'rate' else 'of'} {whole}"
 
@@ -47,32 +47,32 @@ def target_names(min_contrast: float | None) -> dict[str, str]:
     return names
 
 
-def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
+def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
     """By topic. A figure that the dataset cannot give is left out."""
-    unit = Unit(results["unit"])
+    unit = CaseUnit(results["unit"])
     marks, many = results["marks"], unit.plural
     apart = [
-        Figure(f"False marks per {label} {unit}", marks[f"false_per_{label}_film"], many, "rate")
+        Headline(f"False marks per {label} {unit}", marks[f"false_per_{label}_film"], many, "rate")
         for label in ("stone", "normal")
     ]
     topics = {
         "Stones": [
             *(
-                Figure(f"Sensitivity, {name}", results["sensitivity"][key], "stones")
+                Headline(f"Sensitivity, {name}", results["sensitivity"][key], "stones")
                 for key, name in target_names(results["min_contrast"]).items()
             ),
-            Figure("Positive predictive value", results["positive_predictive_value"]["all"], "marks"),
-            Figure(f"False marks per {unit}", marks["false_per_film"], many, "rate"),
-            *(apart if unit is not Unit.FILM and all(each.estimate["of"] for each in apart) else ()),
+            Headline("Positive predictive value", results["positive_predictive_value"]["all"], "marks"),
+            Headline(f"False marks per {unit}", marks["false_per_film"], many, "rate"),
+            *(apart if unit is not CaseUnit.FILM and all(each.estimate["of"] for each in apart) else ()),
         ],
         f"Unread {many}": [
-            Figure(f"Marks per unread {unit}", marks["per_unread_film"], many, "rate"),
-            Figure(f"Unread {many} with no mark", marks["unread_films_with_none"], many),
+            Headline(f"Marks per unread {unit}", marks["per_unread_film"], many, "rate"),
+            Headline(f"Unread {many} with no mark", marks["unread_films_with_none"], many),
         ],
         f"Whole {many}": _whole(results, unit),
         "Outlines of the stones found": _outlines(results["outlines"]),
-        f"Stone {'voxels' if unit is Unit.SERIES else 'pixels'}, with misses and false marks": [
-            Figure(name, results["pixels"]["stone_intervals"][key], many, "score")
+        f"Stone {'voxels' if unit is CaseUnit.SERIES else 'pixels'}, with misses and false marks": [
+            Headline(name, results["pixels"]["stone_intervals"][key], many, "score")
             for key, name in _PIXEL_METRICS.items()
         ],
     }
@@ -80,32 +80,32 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
     return {topic: figures for topic, figures in given.items() if figures}
 
 
-def _whole(results: Mapping[str, Any], unit: Unit) -> list[Figure]:
+def _whole(results: Mapping[str, Any], unit: CaseUnit) -> list[Headline]:
     by_film, gate, many = results["by_film"], results["gate"], unit.plural
     mark = "key slice" if results["classifier"] else "mark"
     figures = [
-        Figure(f"Sensitivity: stone {many} with any {mark}", by_film["sensitivity"], many),
-        Figure(f"Stone {many} with a mark on a stone", by_film["sensitivity_on_a_stone"], many),
-        Figure(f"Specificity: normal {many} with no {mark}", by_film["specificity"], many),
+        Headline(f"Sensitivity: stone {many} with any {mark}", by_film["sensitivity"], many),
+        Headline(f"Stone {many} with a mark on a stone", by_film["sensitivity_on_a_stone"], many),
+        Headline(f"Specificity: normal {many} with no {mark}", by_film["specificity"], many),
     ]
-    if unit is Unit.SERIES:  # with sensitivity, the CT paper's five
+    if unit is CaseUnit.SERIES:  # with sensitivity, the CT paper's five
         figures += [
-            Figure("Accuracy", by_film["accuracy"], many),
-            Figure("Precision", by_film["precision"], many),
-            Figure("F1", by_film["f1"], many, "score"),
-            Figure("Area under the ROC curve", by_film["auc"], many, "score"),
+            Headline("Accuracy", by_film["accuracy"], many),
+            Headline("Precision", by_film["precision"], many),
+            Headline("F1", by_film["f1"], many, "score"),
+            Headline("Area under the ROC curve", by_film["auc"], many, "score"),
         ]
-    if unit is not Unit.SLICE:  # a slice meets no gate
+    if unit is not CaseUnit.SLICE:  # a slice meets no gate
         figures += [
-            Figure("Analysed, of those that should be", gate["analysed"], many),
-            Figure(f"Skipped, of those that are {unit.to_skip}", gate["not_kub_skipped"], many),
+            Headline("Analysed, of those that should be", gate["analysed"], many),
+            Headline(f"Skipped, of those that are {unit.to_skip}", gate["not_kub_skipped"], many),
         ]
     return figures
 
 
-def _outlines(outlines: Mapping[str, Estimate]) -> list[Figure]:
+def _outlines(outlines: Mapping[str, Estimate]) -> list[Headline]:
     return [
-        Figure(name, outlines[key], "stones", kind)
+        Headline(name, outlines[key], "stones", kind)
         for name, key, kind in (
             ("Dice, mean", "mean_dice", "score"),
             ("Dice, pooled", "pooled_dice", "score"),
@@ -121,9 +121,9 @@ def _outlines(outlines: Mapping[str, Estimate]) -> list[Figure]:
 
 def cautions(results: Mapping[str, Any]) -> list[str]:
     """What could make the figures read better than they are, or explains why some are missing."""
-    unit, counts, lines = Unit(results["unit"]), results["counts"], []
+    unit, counts, lines = CaseUnit(results["unit"]), results["counts"], []
     films = f"{counts['films']} {unit.plural}"
-    if unit is Unit.SLICE:
+    if unit is CaseUnit.SLICE:
         lines.append(
             "These are per-slice figures of the slice network alone. A stone counts once on each slice that "
             "shows it, and they do not say how the model does on a whole series."

@@ -1,23 +1,32 @@
 """The report: one HTML file that loads nothing and runs no script."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kubnode.evaluation import chart, scoring
-from kubnode.evaluation.gallery import Section
-from kubnode.evaluation.headlines import Figure, cautions, headlines, target_names
-from kubnode.evaluation.strata import NOT_GIVEN
-from kubnode.evaluation.units import Unit
-from kubnode.results.wording import RESEARCH_USE
+from kubnode.evaluation import report as chart
+from kubnode.evaluation import scoring
+from kubnode.evaluation.gallery import GallerySection
+from kubnode.evaluation.headlines import Headline, cautions, headlines, target_names
+from kubnode.evaluation.scoring import CaseUnit
+from kubnode.evaluation.summary import NOT_GIVEN
+from kubnode.report.text import RESEARCH_USE
 
 _TABLED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
+WIDTH, HEIGHT = 400, 260  # of the plotting area
 
-def render_report(results: Mapping[str, Any], gallery: Sequence[Section]) -> str:
+Point = Mapping[str, float | None]
+
+_FEWEST_MARKS, _MOST_MARKS = 0.5, 4  # on a film, at the axis's end, unless the threshold in use makes more
+
+
+def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection]) -> str:
     threshold, points = results["model"]["threshold"], results["froc"]
-    unit = Unit(results["unit"])
+    unit = CaseUnit(results["unit"])
     curves = {f"sensitivity_{key}": name for key, name in target_names(results["min_contrast"]).items()}
     axes = {
         "false_marks_per_film": f"False marks per {unit}",
@@ -44,7 +53,7 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[Section]) -> str
         predictive_value=_strata(results["positive_predictive_value"], "marks"),
         curves=curves,
         axes=axes,
-        charts=[chart.froc_chart(points, key, list(curves), threshold) for key in axes if curves],
+        charts=[froc_chart(points, key, list(curves), threshold) for key in axes if curves],
         points=[point for point in points if point["threshold"] in (*_TABLED_THRESHOLDS, threshold)],
         gallery=gallery,
         plot=chart,
@@ -53,10 +62,50 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[Section]) -> str
     )
 
 
-def _strata(figures: Mapping[str, Any], things: str) -> dict[str, list[Figure]]:
+def _strata(figures: Mapping[str, Any], things: str) -> dict[str, list[Headline]]:
     """A table for each grouping that the dataset can give."""
     return {
-        key.replace("_", " ").capitalize(): [Figure(name, each, things) for name, each in strata.items()]
+        key.replace("_", " ").capitalize(): [Headline(name, each, things) for name, each in strata.items()]
         for key, strata in figures.items()
         if key.startswith("by_") and strata.keys() - {NOT_GIVEN}
     }
+
+
+@dataclass(frozen=True)
+class Curve:
+    key: str
+    line: str  # as SVG's points attribute
+    band: str
+    operating: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_key: str
+    ticks: list[tuple[float, float]]  # each with its place
+    curves: list[Curve]
+
+
+def froc_chart(points: Sequence[Point], x_key: str, y_keys: Sequence[str], threshold: float) -> Chart:
+    """`points` run from the lowest threshold up, and one of them is at `threshold`."""
+    operating = next(point for point in points if point["threshold"] == threshold)
+    furthest = max(min(points[0][x_key] or 0, _MOST_MARKS), operating[x_key] or 0, _FEWEST_MARKS)
+    reach = 2.0 ** math.ceil(math.log2(furthest))
+
+    def place(point: Point, y_key: str) -> tuple[float, float]:
+        return round(WIDTH * (point[x_key] or 0) / reach, 1), round(HEIGHT * (1 - (point[y_key] or 0)), 1)
+
+    def trace(along: Sequence[Point], y_key: str) -> str:
+        return " ".join("{},{}".format(*place(point, y_key)) for point in along if point[y_key] is not None)
+
+    curves = [
+        Curve(
+            key,
+            line=trace(points, key),
+            band=f"{trace(points, f'{key}_low')} {trace(points[::-1], f'{key}_high')}",
+            operating=place(operating, key),
+        )
+        for key in y_keys
+    ]
+    steps = 5 if reach <= 1 else 4
+    return Chart(x_key, [(reach * step / steps, WIDTH * step / steps) for step in range(steps + 1)], curves)

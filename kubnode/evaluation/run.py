@@ -9,23 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kubnode import __version__
-from kubnode.analysis.bundle import Bundle, BundleError, open_bundle, shipped_folder
-from kubnode.analysis.model import Model, load_ct_model, load_model
 from kubnode.datasets import Case, KnownFilms, SeriesCase, SliceCase, patients_known
-from kubnode.datasets.progress import progress
+from kubnode.datasets.check import progress
 from kubnode.evaluation.ct import score_series, score_slice
-from kubnode.evaluation.froc import LOWEST_THRESHOLD, THRESHOLDS, froc
 from kubnode.evaluation.gallery import make_gallery
-from kubnode.evaluation.intervals import RESAMPLES
 from kubnode.evaluation.report import render_report
-from kubnode.evaluation.scoring import FilmScore, Mark, Truth, score_film
-from kubnode.evaluation.summary import summarise
-from kubnode.evaluation.units import Unit
+from kubnode.evaluation.scoring import CaseScore, CaseUnit, Mark, Truth, score_film
+from kubnode.evaluation.statistics import RESAMPLES
+from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS, froc, summarise
 from kubnode.findings import ModelIdentity
+from kubnode.inference.bundle import Bundle, BundleError, open_bundle, shipped_folder
 from kubnode.pipeline import examine
+from kubnode.pipeline.models import Model, load_ct_model, load_kub_model
 
 if TYPE_CHECKING:
-    from kubnode.analysis.ct.model import CtModel
+    from kubnode.ct.model import CtModel
 
 FORMAT_VERSION = 1
 FIGURES = "evaluation.json"
@@ -52,7 +50,7 @@ def evaluate(
         ct_model = load_ct_model(bundle.folder, threshold=lowest, device=device)
         identity, scores = ct_model.identity, score_ct_cases(ct_model, cases)
     else:
-        model = load_model(bundle.folder, threshold=lowest, device=device)
+        model = load_kub_model(bundle.folder, threshold=lowest, device=device)
         identity, scores = model.identity, score_cases(model, [one for one in cases if isinstance(one, Case)])
     return write_results(
         replace(identity, threshold=threshold),
@@ -65,15 +63,15 @@ def evaluate(
     )
 
 
-def score_cases(model: Model, cases: Sequence[Case]) -> list[FilmScore]:
+def score_cases(model: Model, cases: Sequence[Case]) -> list[CaseScore]:
     """Through the pipeline that the node serves, with one film in memory at a time."""
     return [_score(model, case) for case in progress(cases, "Analysing films")]
 
 
-def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[FilmScore]:
+def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[CaseScore]:
     """A series goes through the node's pipeline, and a slice through the slice network alone."""
 
-    def score(case: Case | SeriesCase) -> FilmScore:
+    def score(case: Case | SeriesCase) -> CaseScore:
         if isinstance(case, SeriesCase):
             return score_series(case, model)
         assert isinstance(case, SliceCase)
@@ -95,7 +93,7 @@ def trained_on(bundle: Bundle, cases: Sequence[Case | SeriesCase]) -> list[str]:
 def write_results(
     model: ModelIdentity,
     cases: Sequence[Case | SeriesCase],
-    scores: Sequence[FilmScore],
+    scores: Sequence[CaseScore],
     out: Path,
     *,
     min_contrast: float | None = None,
@@ -108,7 +106,7 @@ def write_results(
         "format_version": FORMAT_VERSION,
         "kubnode_version": __version__,
         "model": asdict(model),
-        "unit": scores[0].unit if scores else Unit.FILM,
+        "unit": scores[0].unit if scores else CaseUnit.FILM,
         "classifier": any(score.score is not None for score in scores),
         "about": about,
         "min_contrast": min_contrast,
@@ -127,12 +125,12 @@ def write_results(
     return results
 
 
-def _score(model: Model, case: Case) -> FilmScore:
+def _score(model: Model, case: Case) -> CaseScore:
     examination = examine(case.dataset(), model)
     return score_film(case, examination.film, examination.analysis)
 
 
-def _film_entry(film: FilmScore) -> dict[str, Any]:
+def _film_entry(film: CaseScore) -> dict[str, Any]:
     return {
         "file": film.name,
         "label": film.label,

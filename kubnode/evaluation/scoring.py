@@ -8,24 +8,38 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.analysis.measure import axes, contrast_to_noise
 from kubnode.datasets import Case, Label, LabelledStone
-from kubnode.evaluation.confusion import Confusion
-from kubnode.evaluation.units import Unit
-from kubnode.findings import Analysis, Film, Outcome, Site
+from kubnode.dicom.read.film import Spacing, read_spacing
+from kubnode.evaluation.statistics import Confusion
+from kubnode.findings import Analysis, Film, Outcome, Site, was_analysed
 from kubnode.geometry import Mask, VoxelMask
-from kubnode.imaging.spacing import Spacing, read_spacing
-from kubnode.results.wording import was_analysed
+from kubnode.kub.measure import axes, contrast_to_noise
 
 LEAST_ON_STONE = 0.1  # of a mark, for it to be true
 LEAST_COVERED = 0.5  # of a further stone, for the same mark to find that too
 
 Outline = NDArray[np.int32]  # the column and row of each corner
+
+
+class CaseUnit(StrEnum):
+    FILM = "film"
+    SLICE = "slice"
+    SERIES = "series"
+
+    @property
+    def plural(self) -> str:
+        return "series" if self is CaseUnit.SERIES else f"{self}s"
+
+    @property
+    def to_skip(self) -> str:
+        """What those with the label not_kub are."""
+        return "no KUB" if self is CaseUnit.FILM else "to be skipped"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +75,7 @@ class Mark:
 
 
 @dataclass(frozen=True, eq=False)
-class FilmScore:
+class CaseScore:
     name: str
     group: str  # the patient, or the film itself where that is unknown
     label: Label
@@ -70,12 +84,12 @@ class FilmScore:
     area: int
     stones: tuple[Truth, ...]
     marks: tuple[Mark, ...]  # the highest score first
-    unit: Unit = Unit.FILM
+    unit: CaseUnit = CaseUnit.FILM
     outlined: bool = True  # False where there is only a label to go by, or only a classifier's answer
     score: float | None = None  # a classifier's, for the whole series
     least_score: float = 0.0  # the threshold, once `at` has set it
 
-    def at(self, threshold: float) -> FilmScore:
+    def at(self, threshold: float) -> CaseScore:
         marks = tuple(mark for mark in self.marks if mark.score >= threshold)
         return replace(self, marks=marks, least_score=threshold)
 
@@ -117,12 +131,12 @@ class FilmScore:
         return Confusion(tp, fp, self.area - tp - fp - fn, fn)
 
 
-def score_film(case: Case, film: Film | None, analysis: Analysis) -> FilmScore:
+def score_film(case: Case, film: Film | None, analysis: Analysis) -> CaseScore:
     """`film` is None where the pipeline had no picture to look at."""
     stones = case.stones()
     spacing_mm = film.spacing_mm if film else read_spacing(case.dataset())[0]
     marks = sorted(analysis.film_stones, key=lambda mark: -mark.score)
-    return FilmScore(
+    return CaseScore(
         name=case.name,
         group=case.group,
         label=case.label,

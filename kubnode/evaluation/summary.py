@@ -1,20 +1,76 @@
-"""The figures of a set of scored films, at one threshold."""
+"""The figures of a set of scored cases at one threshold, by group of stones, and the FROC."""
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from kubnode.datasets import Label
-from kubnode.evaluation.confusion import Confusion
-from kubnode.evaluation.intervals import Estimate, area_under_roc, median, rate, ratio, share
-from kubnode.evaluation.scoring import FilmScore, Mark, Truth
-from kubnode.evaluation.strata import NOT_GIVEN, SIZES, contrasts, targets
+from kubnode.evaluation.scoring import CaseScore, Mark, Truth
+from kubnode.evaluation.statistics import (
+    Confusion,
+    Estimate,
+    area_under_roc,
+    median,
+    rate,
+    ratio,
+    ratios,
+    share,
+)
 from kubnode.findings import Outcome, Site
+
+NOT_GIVEN = "not given"
+TARGET_MM = 4  # smaller stones mostly pass unaided
 
 Subject = TypeVar("Subject", Truth, Mark)
 Trial = tuple[str, Subject, bool]  # the patient; a stone or a mark; whether it was found, or true
+
+LOWEST_THRESHOLD = 0.05
+THRESHOLDS = (*(hundredths / 100 for hundredths in range(5, 100)), 0.995, 0.999)
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Each band takes in its lower edge."""
+
+    edges: Sequence[float]
+    unit: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        between = (f"{low:g} to under {high:g}{self.unit}" for low, high in pairwise(self.edges))
+        return [f"under {self.edges[0]:g}{self.unit}", *between, f"{self.edges[-1]:g}{self.unit} or more"]
+
+    def name_of(self, value: float | None) -> str:
+        return NOT_GIVEN if value is None else self.names[bisect_right(self.edges, value)]
+
+
+SIZES = Bands((TARGET_MM, 6, 10, 20), " mm")
+
+
+def contrasts(min_contrast: float | None) -> Bands:
+    return Bands(sorted({1, 2, 4, 8} | ({min_contrast} if min_contrast is not None else set())))
+
+
+def targets(min_contrast: float | None) -> dict[str, Callable[[Truth], bool]]:
+    """The stones behind each headline sensitivity, by its key in the JSON."""
+
+    def large(stone: Truth) -> bool:
+        return stone.long_axis_mm is not None and stone.long_axis_mm >= TARGET_MM
+
+    def large_and_visible(stone: Truth) -> bool:
+        if min_contrast is None:
+            return False
+        # Only a failed film leaves the contrast unknown, and a failure must not raise the sensitivity.
+        return large(stone) and (stone.contrast is None or stone.contrast >= min_contrast)
+
+    return {"all": lambda stone: True, "from_4_mm": large, "from_4_mm_and_min_contrast": large_and_visible}
 
 
 @dataclass(frozen=True)
@@ -52,7 +108,7 @@ class Match:
 
 
 def summarise(
-    scores: Sequence[FilmScore], threshold: float, min_contrast: float | None = None
+    scores: Sequence[CaseScore], threshold: float, min_contrast: float | None = None
 ) -> dict[str, Any]:
     films = [score.at(threshold) for score in scores]
     return {
@@ -67,7 +123,7 @@ def summarise(
     }
 
 
-def matches(film: FilmScore) -> list[Match]:
+def matches(film: CaseScore) -> list[Match]:
     return [
         Match(film.group, stone, marks, sum(mark.shared[number] for mark in marks))
         for number, stone in enumerate(film.stones)
@@ -75,7 +131,7 @@ def matches(film: FilmScore) -> list[Match]:
     ]
 
 
-def _counts(films: list[FilmScore]) -> dict[str, Any]:
+def _counts(films: list[CaseScore]) -> dict[str, Any]:
     labels = Counter(film.label for film in films)
     return {
         "films": len(films),
@@ -87,7 +143,7 @@ def _counts(films: list[FilmScore]) -> dict[str, Any]:
     }
 
 
-def _sensitivity(films: list[FilmScore], min_contrast: float | None) -> dict[str, Any]:
+def _sensitivity(films: list[CaseScore], min_contrast: float | None) -> dict[str, Any]:
     trials = [
         (film.group, stone, bool(film.marks_on(number)))
         for film in films
@@ -107,7 +163,7 @@ def _sensitivity(films: list[FilmScore], min_contrast: float | None) -> dict[str
     }
 
 
-def _positive_predictive_value(films: list[FilmScore]) -> dict[str, Any]:
+def _positive_predictive_value(films: list[CaseScore]) -> dict[str, Any]:
     trials = [
         (film.group, mark, bool(mark.finds)) for film in films for mark in film.true_marks + film.false_marks
     ]
@@ -130,7 +186,7 @@ def _by(
     return {str(name): share(strata[name]) for name in (*order, NOT_GIVEN) if name in strata}
 
 
-def _marks(films: list[FilmScore]) -> dict[str, Estimate]:
+def _marks(films: list[CaseScore]) -> dict[str, Estimate]:
     """On analysed films only: a skipped film is not a clean one."""
     read = [film for film in films if film.analysed and film.was_read]
     unread = [film for film in films if film.analysed and film.label is Label.UNREAD]
@@ -145,13 +201,13 @@ def _marks(films: list[FilmScore]) -> dict[str, Estimate]:
     }
 
 
-def with_verdicts(films: Sequence[FilmScore]) -> tuple[list[FilmScore], list[FilmScore]]:
+def with_verdicts(films: Sequence[CaseScore]) -> tuple[list[CaseScore], list[CaseScore]]:
     """Those with stones, and the normal ones. A skipped film misses its stones, and clears nobody."""
     with_stones = [film for film in films if film.label is Label.STONE]
     return with_stones, [film for film in films if film.label is Label.NORMAL and film.analysed]
 
 
-def _by_film(films: list[FilmScore]) -> dict[str, Estimate]:
+def _by_film(films: list[CaseScore]) -> dict[str, Estimate]:
     with_stones, normal = with_verdicts(films)
     trials = [(film.group, film.label is Label.STONE, film.flagged) for film in with_stones + normal]
     both = trials if with_stones and normal else []
@@ -167,7 +223,7 @@ def _by_film(films: list[FilmScore]) -> dict[str, Estimate]:
     }
 
 
-def _auc(scores: Sequence[FilmScore]) -> Estimate:
+def _auc(scores: Sequence[CaseScore]) -> Estimate:
     with_stones, normal = with_verdicts(scores)
     return area_under_roc(
         (film.group, film.label is Label.STONE, film.highest_score) for film in with_stones + normal
@@ -210,7 +266,7 @@ def _pixels(films: list[tuple[str, Confusion]]) -> dict[str, Any]:
     }
 
 
-def _gate(films: list[FilmScore]) -> dict[str, Estimate]:
+def _gate(films: list[CaseScore]) -> dict[str, Estimate]:
     return {
         "analysed": share((film.group, film.analysed) for film in films if film.label is not Label.NOT_KUB),
         "not_kub_skipped": share(
@@ -219,3 +275,45 @@ def _gate(films: list[FilmScore]) -> dict[str, Estimate]:
             if film.label is Label.NOT_KUB
         ),
     }
+
+
+def froc(
+    scores: Sequence[CaseScore], min_contrast: float | None = None, thresholds: Sequence[float] = THRESHOLDS
+) -> list[dict[str, float | None]]:
+    """One point for each threshold, with the figures that `summarise` would give there."""
+
+    def reaching(marks: Iterable[Mark]) -> NDArray[Any]:
+        return np.asarray(np.greater_equal.outer([mark.score for mark in marks], thresholds).sum(axis=0))
+
+    def flagged(film: CaseScore) -> NDArray[Any]:
+        return np.asarray(np.greater_equal(film.highest_score, thresholds))
+
+    with_stones, normal = with_verdicts(scores)
+    stones = [
+        (film.group, stone, reaching(film.marks_on(number)) > 0)
+        for film in scores
+        for number, stone in enumerate(film.stones)
+    ]
+    read = [film for film in scores if film.analysed and film.was_read]
+    unread = [film for film in scores if film.analysed and film.label is Label.UNREAD]
+    curves: dict[str, list[tuple[str, ArrayLike, float]]] = {
+        **{
+            f"sensitivity_{key}": [(group, found, 1) for group, stone, found in stones if counts(stone)]
+            for key, counts in targets(min_contrast).items()
+        },
+        "false_marks_per_film": [(film.group, reaching(film.false_marks), 1) for film in read],
+        "marks_per_unread_film": [
+            (film.group, reaching(film.marks), 1) for film in unread if film.score is None
+        ],
+        "unread_films_with_none": [(film.group, ~flagged(film), 1) for film in unread],
+        "sensitivity_by_film": [(film.group, flagged(film), 1) for film in with_stones],
+        "normal_films_flagged": [(film.group, flagged(film), 1) for film in normal],
+    }
+    points: list[dict[str, float | None]] = [{"threshold": threshold} for threshold in thresholds]
+    for name, parts in curves.items():
+        values, bounds = ratios(parts) if parts else (None, None)
+        for number, point in enumerate(points):
+            point[name] = None if values is None else float(values[number])
+            low, high = (None, None) if bounds is None else bounds[:, number].tolist()
+            point |= {f"{name}_low": low, f"{name}_high": high}
+    return points

@@ -16,9 +16,8 @@ from kubnode.findings import Side, Site
 from kubnode.geometry import Shape
 from kubnode.phantom.canvas import Build, Canvas, Image, blur, texture
 from kubnode.phantom.header import phantom_header
-from kubnode.phantom.pelvis import MIDLINE_LANDMARKS, PAIRED_LANDMARKS, draw_pelvis
+from kubnode.phantom.skeleton import MIDLINE_LANDMARKS, PAIRED_LANDMARKS, VERTEBRAE, draw_pelvis, draw_spine
 from kubnode.phantom.soft_tissue import draw_gas, draw_soft_tissue, stool
-from kubnode.phantom.spine import VERTEBRAE, draw_spine
 from kubnode.phantom.stones import PhantomStone, StonePlan, add_stone
 
 FIELD_MM = (424.0, 348.0)  # a 35 x 43 cm cassette

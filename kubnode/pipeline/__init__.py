@@ -17,24 +17,24 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
+from kubnode.dicom.read.ct.series import InstanceFile, SeriesFiles, Source
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.files import read_file
+from kubnode.dicom.read.overlay_planes import read_overlay_planes
+from kubnode.dicom.read.scope import is_ct
+from kubnode.dicom.write.encode import encode_results
+from kubnode.dicom.write.header import KINDS, Header
+from kubnode.dicom.write.key import film_key, pixels_digest, series_key
 from kubnode.findings import Analysis, EarlierResult, Outcome
-from kubnode.imaging.ct.series import Part, Parts, Source
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.files import read_file
-from kubnode.imaging.overlay_planes import read_overlay_planes
-from kubnode.imaging.scope import is_ct
 from kubnode.pipeline.examination import Examination, quietly
 from kubnode.pipeline.films import examine, unseen_film
 from kubnode.pipeline.series import examine_series, unseen_parts
-from kubnode.results.encode import encode_results
-from kubnode.results.header import KINDS, Header
-from kubnode.results.key import film_key, pixels_digest, series_key
-from kubnode.results.overlay.film import draw_overlay
-from kubnode.results.overlay.overview import draw_overview
-from kubnode.results.summary import summarise
+from kubnode.report.pictures.ct import draw_overview
+from kubnode.report.pictures.page import draw_overlay
+from kubnode.report.summary import summarise
 
 if TYPE_CHECKING:
-    from kubnode.analysis.model import Models
+    from kubnode.pipeline.models import Models
 
 __all__ = [
     "Examination",
@@ -96,7 +96,10 @@ def process_dataset(
 
 @quietly()
 def process_series(
-    sources: Sequence[Source | Part], models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+    sources: Sequence[Source | InstanceFile],
+    models: Models,
+    kinds: Collection[str] = KINDS,
+    replaces: Earlier = (),
 ) -> Result:
     return _conclude(examine_series(sources, models.ct), kinds, replaces)
 
@@ -114,19 +117,21 @@ def abandon(
             header = Dataset()
         if not is_ct(header):
             return _conclude(unseen_film(header, error, models.kub), kinds, replaces)
-    return _conclude(unseen_parts(Parts(paths), error, models.ct), kinds, replaces)
+    return _conclude(unseen_parts(SeriesFiles(paths), error, models.ct), kinds, replaces)
 
 
 @quietly()
 def skip(
-    paths: Sequence[Path | Part],
+    paths: Sequence[Path | InstanceFile],
     models: Models,
     reason: str,
     kinds: Collection[str] = KINDS,
     replaces: Earlier = (),
 ) -> Result:
     """The result of CT files that are not to be analysed. With no `kinds`, not even a picture is drawn."""
-    return _conclude(unseen_parts(Parts(paths), NotJudged(reason), models.ct, bool(kinds)), kinds, replaces)
+    return _conclude(
+        unseen_parts(SeriesFiles(paths), OutOfScope(reason), models.ct, bool(kinds)), kinds, replaces
+    )
 
 
 def reject(reason: str, models: Models) -> Result:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 from pydicom import Dataset
 
+from kubnode.dicom.read.ct.series import CtSeries
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.film import Radiograph
+from kubnode.dicom.read.scope import ct_meant_for_abdomen, is_ct, says_abdominal
+from kubnode.dicom.write.origin import is_own_result
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Volume
-from kubnode.imaging.ct.series import Series
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.radiograph import Radiograph
-from kubnode.imaging.scope import ct_meant_for_abdomen, is_ct, says_abdominal
-from kubnode.results.origin import is_own_result
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Examination:
     uids: tuple[str, ...]  # of the instances that it is about
     analysis: Analysis
     radiograph: Radiograph | None = None  # both are None where there was no picture to look at
-    series: Series | None = None
+    series: CtSeries | None = None
 
     @property
     def film(self) -> Film | None:
@@ -34,14 +34,14 @@ class Examination:
         return self.series.volume if self.series else None
 
 
-def unseen(error: Unreadable | NotJudged, model: ModelIdentity, abdominal: bool) -> Analysis:
+def unseen(error: Unreadable | OutOfScope, model: ModelIdentity, abdominal: bool) -> Analysis:
     outcome = Outcome.FAILED if isinstance(error, Unreadable) else Outcome.SKIPPED
     return Analysis(outcome, model, reason=str(error), abdominal=abdominal)
 
 
 def check_foreign(source: Dataset) -> None:
     if is_own_result(source):
-        raise NotJudged("This is one of kubnode's own results.")
+        raise OutOfScope("This is one of kubnode's own results.")
 
 
 def heed_body_part(analysis: Analysis, source: Dataset) -> Analysis:

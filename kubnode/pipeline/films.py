@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
+from kubnode.dicom import tags
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.film import read_radiograph
+from kubnode.dicom.read.scope import check_radiograph, says_abdominal
+from kubnode.dicom.write.header import check_fileable
 from kubnode.findings import Analysis, Outcome
-from kubnode.imaging import tags
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.radiograph import read_radiograph
-from kubnode.imaging.scope import check_radiograph, says_abdominal
 from kubnode.pipeline.examination import Examination, check_foreign, heed_body_part, quietly, unseen
-from kubnode.results.header import check_fileable
 
 if TYPE_CHECKING:
-    from kubnode.analysis.model import Model
+    from kubnode.pipeline.models import Model
 
 
 @quietly()
@@ -25,7 +25,7 @@ def examine(dataset: Dataset, model: Model) -> Examination:
     try:
         _check(dataset)
         radiograph = read_radiograph(dataset)
-    except (Unreadable, NotJudged) as error:
+    except (Unreadable, OutOfScope) as error:
         return unseen_film(dataset, error, model)
     analysis = model.analyze(radiograph.film)
     if radiograph.objection:
@@ -41,7 +41,7 @@ def examine(dataset: Dataset, model: Model) -> Examination:
     return Examination(dataset, _uids(dataset), heed_body_part(analysis, dataset), radiograph)
 
 
-def unseen_film(dataset: Dataset, error: Unreadable | NotJudged, model: Model) -> Examination:
+def unseen_film(dataset: Dataset, error: Unreadable | OutOfScope, model: Model) -> Examination:
     return Examination(dataset, _uids(dataset), unseen(error, model.identity, _is_due_a_capture(dataset)))
 
 
@@ -56,7 +56,7 @@ def _is_due_a_capture(dataset: Dataset) -> bool:
     """Without pixels, doubt counts as yes: a needless capture costs less than silence about a KUB."""
     try:
         _check(dataset)
-    except (Unreadable, NotJudged):
+    except (Unreadable, OutOfScope):
         return False
     return says_abdominal(dataset) is not False
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubnode.imaging.ct.series import Parts
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.files import read_file
-from kubnode.imaging.radiograph import read_radiograph
-from kubnode.imaging.scope import check_radiograph, is_ct
+from kubnode.dicom.read.ct.series import SeriesFiles
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.files import read_file
+from kubnode.dicom.read.film import read_radiograph
+from kubnode.dicom.read.scope import check_radiograph, is_ct
+from kubnode.dicom.write.key import pixels_digest
 from kubnode.pipeline.examination import quietly
 from kubnode.pipeline.series import examine_series
-from kubnode.results.key import pixels_digest
 
 if TYPE_CHECKING:
-    from kubnode.analysis.model import Models
+    from kubnode.pipeline.models import Models
 
 
 @quietly()
@@ -26,11 +26,11 @@ def read_pixels_digest(paths: Sequence[Path], models: Models) -> str | None:
         if len(paths) == 1 and not is_ct(header := read_file(paths[0], header_only=True)):
             check_radiograph(header)
             return pixels_digest(read_radiograph(read_file(paths[0])).film.pixels)
-        parts = Parts(paths)
+        parts = SeriesFiles(paths)
         parts.check()
         stacks = [stack for choice in parts.choices for stack in choice.stacks]
         # Of several stacks, only the model can tell which one a result would be about.
         series = parts.read(stacks[0]) if len(stacks) == 1 else examine_series(paths, models.ct).series
-    except (Unreadable, NotJudged):
+    except (Unreadable, OutOfScope):
         return None
     return pixels_digest(series.volume.hu) if series else None

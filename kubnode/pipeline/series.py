@@ -8,28 +8,27 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from kubnode.findings import Analysis, Extent, SideBasis, SizeBasis
-from kubnode.imaging.ct.choose import Choice
-from kubnode.imaging.ct.series import Part, Parts, Source
-from kubnode.imaging.ct.slices import InstanceKey
-from kubnode.imaging.ct.stacks import Stack
-from kubnode.imaging.errors import NotJudged, Unreadable
-from kubnode.imaging.scope import age_objection
+from kubnode.dicom.read.ct.choose import Choice
+from kubnode.dicom.read.ct.series import InstanceFile, SeriesFiles, Source
+from kubnode.dicom.read.ct.slices import InstanceKey
+from kubnode.dicom.read.ct.stacks import Stack
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.scope import age_objection
+from kubnode.dicom.write.header import check_fileable
+from kubnode.findings import Analysis, Extent, SideBasis, SizeBasis, was_analysed
 from kubnode.pipeline.examination import Examination, check_foreign, heed_body_part, quietly, unseen
-from kubnode.results.header import check_fileable
-from kubnode.results.wording import was_analysed
 
 if TYPE_CHECKING:
-    from kubnode.analysis.ct.model import CtModel
+    from kubnode.ct.model import CtModel
 
 
 @quietly()
-def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examination:
+def examine_series(sources: Sequence[Source | InstanceFile], model: CtModel) -> Examination:
     """The findings alone, of the first stack that can be judged, unless a later one shows more of the tract.
 
     The slices may be in any order.
     """
-    parts = Parts(sources)
+    parts = SeriesFiles(sources)
     try:
         parts.check()
     except Unreadable as error:
@@ -37,7 +36,7 @@ def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examinat
     stacks = [stack for choice in parts.choices for stack in choice.stacks]
     if not stacks:
         choice = _foremost(parts)
-        return unseen_parts(parts, NotJudged(choice.reason), model, due=choice.announce)
+        return unseen_parts(parts, OutOfScope(choice.reason), model, due=choice.announce)
     refusals = []
     for at, stack in enumerate(stacks):
         examination = _examine(parts, stack, model)
@@ -53,19 +52,19 @@ def examine_series(sources: Sequence[Source | Part], model: CtModel) -> Examinat
         refusals.append(replace(examination, series=None))  # one volume at a time
         del examination
     for choice in (choice for choice in parts.choices if choice.announce):
-        refusals.append(_unseen_choice(parts, choice, NotJudged(choice.reason), model, due=True))
+        refusals.append(_unseen_choice(parts, choice, OutOfScope(choice.reason), model, due=True))
     return max(refusals, key=lambda refusal: refusal.analysis.abdominal)
 
 
 def unseen_parts(
-    parts: Parts, error: Unreadable | NotJudged, model: CtModel, due: bool = True
+    parts: SeriesFiles, error: Unreadable | OutOfScope, model: CtModel, due: bool = True
 ) -> Examination:
     """`due` is False where no capture is to be made, even for an abdomen."""
     return _unseen_choice(parts, _foremost(parts), error, model, due and len(parts.owners) == 1)
 
 
 def _unseen_choice(
-    parts: Parts, choice: Choice, error: Unreadable | NotJudged, model: CtModel, due: bool
+    parts: SeriesFiles, choice: Choice, error: Unreadable | OutOfScope, model: CtModel, due: bool
 ) -> Examination:
     if choice.stacks:
         return _unseen(parts, choice.stacks[0].keys, _extent(choice.stacks[0]), error, model, due)
@@ -75,7 +74,7 @@ def _unseen_choice(
     return _unseen(parts, choice.keys, extent, error, model, due)
 
 
-def _fuller(parts: Parts, stacks: Sequence[Stack], missed: float, model: CtModel) -> Examination | None:
+def _fuller(parts: SeriesFiles, stacks: Sequence[Stack], missed: float, model: CtModel) -> Examination | None:
     """Of the longest stack that misses less of the urinary tract."""
     while stacks:
         longest = max(stack.length_mm for stack in stacks)
@@ -95,14 +94,14 @@ def _missed(analysis: Analysis) -> float:
     return sum(0.5 if name.startswith("part") else 1 for name in analysis.not_assessed)
 
 
-def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:
+def _examine(parts: SeriesFiles, stack: Stack, model: CtModel) -> Examination:
     try:
         source = parts.header(stack.keys[0])
         _check(source)
         if objection := age_objection(source):
-            raise NotJudged(objection)
+            raise OutOfScope(objection)
         series = parts.read(stack)
-    except (Unreadable, NotJudged) as error:
+    except (Unreadable, OutOfScope) as error:
         return _unseen(parts, stack.keys, _extent(stack), error, model, due=True)
     analysis = replace(
         heed_body_part(model.analyze(series.volume), source),
@@ -114,10 +113,10 @@ def _examine(parts: Parts, stack: Stack, model: CtModel) -> Examination:
 
 
 def _unseen(
-    parts: Parts,
+    parts: SeriesFiles,
     keys: tuple[InstanceKey, ...],
     extent: Extent,
-    error: Unreadable | NotJudged,
+    error: Unreadable | OutOfScope,
     model: CtModel,
     due: bool,
 ) -> Examination:
@@ -125,7 +124,7 @@ def _unseen(
     try:
         source = parts.header(keys[0]) if keys else source
         _check(source)
-    except (Unreadable, NotJudged):
+    except (Unreadable, OutOfScope):
         due = False
     abdominal = due and parts.instances[keys[0]].abdominal is not False
     uids = tuple(uid for _, uid in keys)
@@ -137,7 +136,7 @@ def _check(source: Dataset) -> None:
     check_fileable(source)
 
 
-def _foremost(parts: Parts) -> Choice:
+def _foremost(parts: SeriesFiles) -> Choice:
     nothing = Choice((), "", "There are no slices.")
     return max(parts.choices, key=lambda choice: bool(choice.stacks or choice.announce), default=nothing)
 

@@ -1,1 +1,1 @@
-"""The running node: intake, the worker and its child, delivery, housekeeping and shutdown."""
+"""The running node: ingest, the worker and its inference process, delivery and housekeeping."""

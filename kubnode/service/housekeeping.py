@@ -9,12 +9,11 @@ from functools import partial
 import structlog
 
 from kubnode.config import Config
-from kubnode.jobs.clock import Clock
-from kubnode.jobs.leases import expire_leases
-from kubnode.jobs.retention import Retention, make_room, purge
-from kubnode.jobs.store import Store
-from kubnode.jobs.sweep import STALLED_S, sweep
+from kubnode.queue.clock import Clock
+from kubnode.queue.leases import expire_leases
 from kubnode.service.loop import Loop, surviving
+from kubnode.store.database import Store
+from kubnode.store.retention import STALLED_S, Retention, make_room, purge, sweep
 
 LEASE_CHECK_S = 2
 DISK_CHECK_S = 2

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from kubnode.workers import silence_libraries
+from kubnode.parallel import silence_libraries
 
 
 def configure_logging(*, as_json: bool = False) -> None:

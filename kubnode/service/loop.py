@@ -10,10 +10,9 @@ import structlog
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from kubnode.jobs.backoff import Backoff
-from kubnode.jobs.leases import LEASE_S, Lease, LeaseLost
-from kubnode.jobs.store import describe
+from kubnode.queue.leases import LEASE_S, Backoff, Lease, LeaseLost
 from kubnode.service.logs import locate
+from kubnode.store.database import describe
 
 IDLE_S = 0.5  # new work wakes a loop at once; this finds the retries that have come due
 POLL_S = 0.05  # where new work comes from another process

@@ -12,22 +12,21 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 
 from kubnode.config import Config, ConfigError
-from kubnode.jobs import processes
-from kubnode.jobs.clock import Clock
-from kubnode.jobs.store import DatabaseAway, Store, open_store, unusable
-from kubnode.jobs.studies import Patience
-from kubnode.network.receiver import Receiver
-from kubnode.service.analyst import Analyst
-from kubnode.service.child import NoModel
-from kubnode.service.dispatch import Dispatch
-from kubnode.service.gathering import Gatherer
+from kubnode.config.live import LiveConfig
+from kubnode.config.tables import Role
+from kubnode.dicom.net.scp.acceptor import Acceptor
+from kubnode.queue.clock import Clock
+from kubnode.queue.studies import StudyTimeouts
+from kubnode.service.association_log import AssociationLog
+from kubnode.service.delivery import DeliveryWorkers
 from kubnode.service.housekeeping import housekeeping
-from kubnode.service.intake import Intake, lack_of_room
-from kubnode.service.ledger import Ledger
+from kubnode.service.inference_process import InferenceProcess, NoModel
+from kubnode.service.ingest import NodeIngest, lack_of_room
 from kubnode.service.loop import IDLE_S, POLL_S, Loop, surviving
-from kubnode.service.roles import Role
-from kubnode.service.settings import LiveConfig
+from kubnode.service.studies import StudyScheduler
 from kubnode.service.worker import Worker
+from kubnode.store import processes
+from kubnode.store.database import DatabaseAway, Store, open_store, unusable
 
 GRACE_S = 5.0  # at shutdown, for each of receiving, analysing and sending
 PUT_BACK_S = 2.0  # for what was cut short to return to its queue
@@ -42,7 +41,7 @@ class Node:
     config: LiveConfig
     store: Store
     process: processes.Process
-    analyst: Analyst | None
+    analyst: InferenceProcess | None
 
     def faults(self) -> list[str]:
         """Why this process cannot do its work now. With none, it is ready."""
@@ -69,7 +68,7 @@ class Node:
 
 
 @contextmanager
-def running_node(config: Config, roles: Collection[Role], analyst: Analyst | None) -> Iterator[Node]:
+def running_node(config: Config, roles: Collection[Role], analyst: InferenceProcess | None) -> Iterator[Node]:
     """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot.
 
     The worker's role needs the analyst, whose child may be loading already.
@@ -93,17 +92,17 @@ def running_node(config: Config, roles: Collection[Role], analyst: Analyst | Non
 def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     config, store, analyst = node.config, node.store, node.analyst
     # Work from this process wakes the next step at once. Work from another has to be looked for.
-    dispatch = Dispatch(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
+    dispatch = DeliveryWorkers(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
     idle_s = IDLE_S if Role.RECEIVER in roles else POLL_S
-    clock = Clock(store, lambda: Patience(config().node.quiet_s))
+    clock = Clock(store, lambda: StudyTimeouts(config().node.quiet_s))
     worker = analyst and Loop(
         "worker", Worker(config, store, analyst, dispatch.wake, idle_s, clock.check).step
     )
     on_queued = worker.wake if worker else lambda: None
-    ledger = Ledger(store)
+    ledger = AssociationLog(store)
     receiver = None
     if Role.RECEIVER in roles:
-        receiver = Receiver(config, Intake(config, store, ledger, node.process.id, on_queued))
+        receiver = Acceptor(config, NodeIngest(config, store, ledger, node.process.id, on_queued))
         stack.callback(receiver.server_close)
     processes.enrol(store, node.process)
     if analyst:
@@ -115,7 +114,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     node.report()
     stack.callback(_surviving, "leaving", partial(processes.leave, store, node.process))
     _keep_running(stack, Loop("report", node.report))
-    gatherer = Gatherer(config, store, ledger, clock, on_queued)
+    gatherer = StudyScheduler(config, store, ledger, clock, on_queued)
     if receiver:  # before any work is judged or purged by a time that ran out while the node was down
         _surviving("gathering", gatherer.catch_up)
     if set(roles) - {Role.CONSOLE}:
@@ -130,7 +129,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         _receive(stack, receiver, gatherer)
 
 
-def _receive(stack: ExitStack, receiver: Receiver, gatherer: Gatherer) -> None:
+def _receive(stack: ExitStack, receiver: Acceptor, gatherer: StudyScheduler) -> None:
     loop = Loop("gathering", gatherer.step)
     stack.callback(_surviving, "gathering", gatherer.catch_up)
     stack.callback(receiver.stop, GRACE_S)
@@ -175,7 +174,7 @@ def _surviving(task: str, action: Callable[[], object]) -> None:
         action()
 
 
-def _drain_worker(worker: Loop, analyst: Analyst) -> None:
+def _drain_worker(worker: Loop, analyst: InferenceProcess) -> None:
     """The job in hand is finished. The rest of the queue waits for the next start."""
     worker.stop()
     worker.join(GRACE_S)

@@ -9,21 +9,20 @@ from time import monotonic
 import structlog
 
 from kubnode.config import Config
-from kubnode.jobs.attempts import Attempt, claim_job, commit_job, put_job_back
-from kubnode.jobs.backoff import Backoff
-from kubnode.jobs.partial import SPLIT, WAITING, is_partial, is_partial_negative, is_split
-from kubnode.jobs.report import Report
-from kubnode.jobs.series import wait_for_the_rest
-from kubnode.jobs.spool import remove
-from kubnode.jobs.store import Store
-from kubnode.jobs.studies import Patience
-from kubnode.jobs.tables import JobState
-from kubnode.service.analyst import Analyst
-from kubnode.service.child import Crash, Killed, NoModel, Outage, Task
+from kubnode.queue.jobs import Attempt, claim_job, commit_job, put_job_back
+from kubnode.queue.leases import Backoff
+from kubnode.queue.partial import SPLIT, WAITING, is_partial, is_partial_negative, is_split
+from kubnode.queue.report import Report
+from kubnode.queue.series import wait_for_the_rest
+from kubnode.queue.studies import StudyTimeouts
+from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel, Outage, Task
 from kubnode.service.loop import renewing
+from kubnode.store.database import Store
+from kubnode.store.spool import remove
+from kubnode.store.tables import JobState
 
 MAX_ATTEMPTS = 3
-MAX_LAPSES = 10  # one kill says nothing about the image. So many do: it takes more memory than there is
+MAX_KILLS = 10  # one kill says nothing about the image. So many do: it takes more memory than there is
 OUTAGE_WAIT_S = 10.0
 
 log = structlog.get_logger()
@@ -33,7 +32,7 @@ log = structlog.get_logger()
 class Worker:
     config: Callable[[], Config]
     store: Store
-    analyst: Analyst
+    analyst: InferenceProcess
     on_results: Callable[[], None]
     idle_s: float
     check_clock: Callable[[], None] = lambda: None
@@ -83,16 +82,16 @@ class Worker:
         if not is_partial(report.summary) and report.reason != SPLIT:
             return False
         self.check_clock()
-        return wait_for_the_rest(self.store, attempt, Patience(self.config().node.quiet_s))
+        return wait_for_the_rest(self.store, attempt, StudyTimeouts(self.config().node.quiet_s))
 
     def _analyse(self, attempt: Attempt) -> Report:
         earlier = attempt.lineage.earlier()
         task = Task(attempt.images, attempt.kinds, attempt.folder, attempt.slices, earlier, attempt.objection)
-        if attempt.lapses >= MAX_LAPSES:
+        if attempt.lapses >= MAX_KILLS:
             reason = f"The analysis was killed {attempt.lapses} times, most likely for lack of memory."
             return (
                 self._abandon(task, reason)
-                if attempt.lapses == MAX_LAPSES
+                if attempt.lapses == MAX_KILLS
                 else Report(JobState.FAILED, reason)
             )
         try:

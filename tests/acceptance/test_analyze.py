@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kubnode.cli import app
-from kubnode.imaging.syntaxes import decodable_syntaxes
+from kubnode.dicom.syntaxes import decodable_syntaxes
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from tests.support.films import changed, save

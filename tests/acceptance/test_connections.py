@@ -10,10 +10,10 @@ from pathlib import Path
 from sqlalchemy import make_url
 
 from kubnode.config import load_config
-from kubnode.jobs.store import open_store
-from kubnode.network.sender import Verdict
+from kubnode.dicom.net.scu import StoreOutcome
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
+from kubnode.store.database import open_store
 from tests.support.films import save
 from tests.support.node import Archive, Node
 from tests.support.postgres import postgres
@@ -36,7 +36,7 @@ def test_the_node_connects_only_to_its_peers_and_its_database(tmp_path):
                 0
             ]
             answers = node.sender().store([save(each, tmp_path / each.SOPInstanceUID) for each in images])
-            assert {answer.verdict for answer in answers} == {Verdict.STORED}
+            assert {answer.verdict for answer in answers} == {StoreOutcome.STORED}
             assert not node.sender("STRANGER").echo()
             with open_store(load_config(node.file).node) as node.store:
                 assert [job.state for job in node.settled(2)] == ["done", "done"]

@@ -11,14 +11,13 @@ import pytest
 from sqlalchemy import update
 from typer.testing import CliRunner
 
+from kubnode.admin.password import SESSION, first_password, has_password, reset_password
 from kubnode.cli import app
 from kubnode.config import ConfigError, load_config
 from kubnode.console.app import PAGES
-from kubnode.console.certificate import self_signed
-from kubnode.console.password import SESSION, first_password, has_password, reset_password
-from kubnode.console.server import serving
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import secrets
+from kubnode.console.server import self_signed, serving
+from kubnode.store.database import open_store
+from kubnode.store.tables import secrets
 from tests.support.console import Client, console, words_of
 from tests.support.jobs import bytes_under
 from tests.support.node import Node, peer

@@ -12,7 +12,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
-from kubnode.jobs import actions, audit, tables
+from kubnode.admin import jobs
+from kubnode.store import audit, tables
 from tests.support.console import TOKEN, console, echoing_archive, study, words_of
 from tests.support.postgres import postgres
 from tests.support.programs import wait_until
@@ -155,7 +156,7 @@ def test_failed_job_is_flagged_with_its_reason_until_it_is_purged(node):
     assert node.web.read(f"/jobs/{job.id}").count(job.reason) == 2  # in the findings and the timeline
     assert listed(node, "state=failed&q=&peer=") == [job.id]
 
-    actions.delete(node.store, [job.id], "the tests")
+    jobs.delete(node.store, [job.id], "the tests")
     page = node.web.read(f"/jobs/{job.id}")
     assert "Purged" in page and film.PatientID not in page and "Retry" not in page
     assert node.web.get(f"/jobs/{job.id}/sc.png").status_code == 404

@@ -7,8 +7,8 @@ import tomllib
 import pytest
 from sqlalchemy import insert
 
-from kubnode.jobs.leases import DELIVERIES, JOBS
-from kubnode.jobs.tables import deliveries, events
+from kubnode.queue.leases import DELIVERIES, JOBS
+from kubnode.store.tables import deliveries, events
 from tests.support.console import console, words_of
 
 PEERS = """

@@ -7,9 +7,9 @@ import pytest
 from pydicom import uid
 
 from kubnode import pipeline
-from kubnode.analysis.model import Models, load_ct_model
-from kubnode.jobs.partial import is_partial
 from kubnode.phantom.ct import make_ct_phantom
+from kubnode.pipeline.models import Models, load_ct_model
+from kubnode.queue.partial import is_partial
 from tests.support.node import Archive, Node
 from tests.support.programs import program, wait_until
 

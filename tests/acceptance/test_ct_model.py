@@ -6,15 +6,15 @@ import numpy as np
 import pydicom
 import pytest
 
-from kubnode.analysis.bundle import BundleError, shipped_folder
-from kubnode.analysis.model import load_ct_model, load_models, load_models_with
 from kubnode.datasets.wrap import wrap_nifti
+from kubnode.dicom.read.ct.series import read_series
 from kubnode.findings import Level, Outcome, Side, Site, Volume
-from kubnode.imaging.ct.series import read_series
+from kubnode.inference.bundle import BundleError, shipped_folder
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.ct.scanner import add_noise
 from kubnode.phantom.stones import StonePlan
 from kubnode.pipeline import examine_series
+from kubnode.pipeline.models import load_ct_model, load_models, load_models_with
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kubnode.analysis.bundle import SliceClassifierSettings
-from kubnode.analysis.ct.classifier import SliceClassifier
-from kubnode.analysis.model import load_ct_model
+from kubnode.ct.classifier import SliceClassifier
 from kubnode.datasets.nifti import read_volume
+from kubnode.dicom.read.ct.series import read_series
+from kubnode.dicom.write.ct_images import ct_datasets
 from kubnode.findings import Outcome
-from kubnode.imaging.ct.series import read_series
-from kubnode.imaging.ct.write import ct_datasets
+from kubnode.inference.bundle import SliceClassifierSettings
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.pipeline import examine_series
+from kubnode.pipeline.models import load_ct_model
 
 SIDE, BACK, FEET = "on its side", "front and back", "head and feet"
 # Quarter turns about the table's length, whether the patient lies end for end, and what the reason names.

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.analysis.model import load_models
 from kubnode.findings import Outcome, Site
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import process, process_dataset
+from kubnode.pipeline.models import load_models
 from tests.support.encodings import ENCODINGS
 from tests.support.films import full_size_cr, radiograph, reread
 from tests.support.results import assert_valid, unit_range

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from kubnode.analysis.bundle import MANIFEST, shipped_folder
 from kubnode.datasets import fingerprint
 from kubnode.demo.run import save_series
-from kubnode.imaging.radiograph import read_film
+from kubnode.dicom.read.film import read_film
+from kubnode.inference.bundle import MANIFEST, shipped_folder
 from kubnode.phantom.ct import THREE_STONES, make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from tests.support import films

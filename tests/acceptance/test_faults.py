@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.faults.pacs import Stored
-from benchmarks.faults.plan import LONG_OUTAGE_S, TARGETS, Mood, make_plan
+from benchmarks.faults.plan import LONG_OUTAGE_S, TARGETS, PacsFault, make_plan
 from benchmarks.faults.processes import Usage
 from benchmarks.faults.tally import KINDS, Tally
-from kubnode.network.sender import RESULT_CLASSES
+from kubnode.dicom.net.scu import RESULT_CLASSES
 
 
 def test_every_film_is_done_once_on_each_database(tmp_path):
@@ -39,7 +39,7 @@ def test_the_full_plan_has_every_fault_and_follows_its_seed():
     assert plan == make_plan(1, 1000, 60) != make_plan(2, 1000, 60)
     assert [film for step in plan for film in step.films] == list(range(1000))
     assert Counter(step.target for step in plan) == dict.fromkeys(TARGETS, 15)
-    assert {step.pacs for step in plan} == set(Mood)
+    assert {step.pacs for step in plan} == set(PacsFault)
     assert max(step.database_outage_s for step in plan) == LONG_OUTAGE_S
 
 

@@ -12,11 +12,10 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from kubnode.analysis.model import Models, load_model
-from kubnode.cli.batch import analyse_jobs
-from kubnode.cli.inputs import plan_jobs
+from kubnode.cli.batch import analyse_jobs, plan_jobs
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import warm_up
+from kubnode.pipeline.models import Models, load_kub_model
 from tests.support import node as nodes
 from tests.support.films import changed, radiograph, save
 from tests.support.results import run
@@ -104,7 +103,7 @@ def test_the_node_tries_three_times_and_then_says_not_analysed(tmp_path, monkeyp
 
 if __name__ == "__main__":
     folder, out, limit, mib = sys.argv[1:]
-    model = load_model(device="cpu")
+    model = load_kub_model(device="cpu")
     warm_up()
     leave_room(int(limit), int(mib))
     analyse_jobs(

@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from kubnode.config import LimitSettings
-from kubnode.imaging import limits
+from kubnode.dicom.read import errors
 from kubnode.phantom.kub import make_phantom
 from tests.support import wire
 from tests.support.films import CR, changed, save
@@ -90,10 +90,10 @@ def test_a_small_file_that_decodes_to_gigabytes_fails_with_the_limit(node, tmp_p
 
 
 def test_a_ct_with_too_many_slices_is_refused_with_the_limit(node, tmp_path):
-    frames = limits.MAX_SLICES + 1
+    frames = errors.MAX_SLICES + 1
     ct = changed(film(), SOPClassUID=uid.EnhancedCTImageStorage, Modality="CT", NumberOfFrames=frames)
     job = job_for(node, save(changed(ct, Rows=512, Columns=512), tmp_path / "ct.dcm"))
-    assert job.state in ("failed", "skipped") and f"{limits.MAX_SLICES:,}" in job.reason, job.reason
+    assert job.state in ("failed", "skipped") and f"{errors.MAX_SLICES:,}" in job.reason, job.reason
 
 
 @pytest.mark.parametrize(
@@ -101,9 +101,9 @@ def test_a_ct_with_too_many_slices_is_refused_with_the_limit(node, tmp_path):
     [
         (
             (b"\xfe\xff\x00\xe0\xff\xff\xff\xff\x40\x00\x30\xa7SQ\0\0\xff\xff\xff\xff") * 10**5,
-            limits.MAX_NESTING,
+            errors.MAX_NESTING,
         ),
-        (b"\xfe\xff\x00\xe0\0\0\0\0" * 4 * 10**6, limits.MAX_ITEMS),
+        (b"\xfe\xff\x00\xe0\0\0\0\0" * 4 * 10**6, errors.MAX_ITEMS),
     ],
     ids=["deep", "wide"],
 )

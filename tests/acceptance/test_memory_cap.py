@@ -12,11 +12,11 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from kubnode.imaging import limits
-from kubnode.imaging.ct.choose import choose, size_objection
-from kubnode.imaging.ct.slices import describe
-from kubnode.imaging.errors import Unreadable
-from kubnode.imaging.files import read_file
+from kubnode.dicom.read import errors
+from kubnode.dicom.read.ct.choose import choose, size_objection
+from kubnode.dicom.read.ct.slices import describe
+from kubnode.dicom.read.errors import Unreadable
+from kubnode.dicom.read.files import read_file
 from tests.support.films import changed, item, radiograph, save
 from tests.support.results import picture
 from tests.support.series import ct_series, enhanced, save_series
@@ -71,7 +71,7 @@ def deflated_zeros(folder):
 
 def huge_file(folder):
     with save(radiograph(picture()), folder / "file").open("ab") as file:
-        file.truncate(limits.MAX_FILE_BYTES + 2)
+        file.truncate(errors.MAX_FILE_BYTES + 2)
 
 
 def huge_film(folder):
@@ -150,7 +150,7 @@ def test_a_sound_series_is_analysed_under_the_same_cap(reasons):
 @pytest.mark.parametrize("undefined_length", [False, True])
 def test_nesting_up_to_the_limit_is_read(syntax, undefined_length, tmp_path):
     film = inner = radiograph(picture())
-    for _ in range(limits.MAX_NESTING):
+    for _ in range(errors.MAX_NESTING):
         inner.ContentSequence = [item(CodeMeaning="beside"), item(CodeMeaning="within")]
         inner["ContentSequence"].is_undefined_length = undefined_length
         inner = inner.ContentSequence[1]
@@ -165,7 +165,7 @@ def test_nesting_up_to_the_limit_is_read(syntax, undefined_length, tmp_path):
 def test_a_classic_series_may_have_as_many_slices_as_the_limit():
     [first] = map(describe, ct_series([0]))
     frames = (
-        replace(first.frames[0], uid=str(at), position_mm=(0, 0, at)) for at in range(limits.MAX_SLICES + 1)
+        replace(first.frames[0], uid=str(at), position_mm=(0, 0, at)) for at in range(errors.MAX_SLICES + 1)
     )
     instances = [replace(first, uid=frame.uid, frames=(frame,)) for frame in frames]
     assert size_objection(choose(instances[1:])[0].stacks[0]) is None

@@ -11,7 +11,7 @@ from pydicom.uid import generate_uid
 from typer.testing import CliRunner
 
 from kubnode.cli import app
-from kubnode.jobs.tables import carriers, studies
+from kubnode.store.tables import open_associations, studies
 from tests.support.jobs import let_time_pass, rows
 from tests.support.node import Node, film, peer
 from tests.support.orthanc import Orthanc
@@ -54,7 +54,7 @@ def analysed(site, study):
     series = site.pacs.get(f"/studies/{study}/series")
     sources = [each["ID"] for each in series if each["MainDicomTags"].get("Manufacturer") != "kubnode"]
     site.pacs.post("/modalities/node/store", Resources=sources)
-    wait_until(lambda: not rows(node.store, carriers), "the association to be noted as ended")
+    wait_until(lambda: not rows(node.store, open_associations), "the association to be noted as ended")
     let_time_pass(node.store, 100 * QUIET_S, studies)
     return node.settled(before + 1)[-1]
 

@@ -15,11 +15,11 @@ from sqlalchemy import select
 
 from benchmarks.faults.processes import Serve
 from kubnode.config import load_config
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import events
-from kubnode.network.sender import Sender, Verdict
+from kubnode.dicom.net.scu import StorageScu, StoreOutcome
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
+from kubnode.store.database import open_store
+from kubnode.store.tables import events
 from tests.support.films import save
 from tests.support.jobs import list_jobs
 from tests.support.node import Archive, Node
@@ -77,8 +77,8 @@ def site(tmp_path_factory):
 
 def send(site, receiver, datasets):
     files = [save(dataset, site.folder / dataset.SOPInstanceUID) for dataset in datasets]
-    sender = Sender(calling_ae="PACS", called_ae="KUBNODE", host="127.0.0.1", port=receiver.port)
-    assert {answer.verdict for answer in sender.store(files)} == {Verdict.STORED}
+    sender = StorageScu(calling_ae="PACS", called_ae="KUBNODE", host="127.0.0.1", port=receiver.port)
+    assert {answer.verdict for answer in sender.store(files)} == {StoreOutcome.STORED}
 
 
 def send_films_and_kill_a_busy_worker(site):

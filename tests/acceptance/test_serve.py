@@ -14,9 +14,9 @@ import pytest
 from pydicom import uid
 from sqlalchemy import update
 
-from kubnode.analysis.bundle import shipped_folder
-from kubnode.jobs.tables import deliveries, jobs, studies
+from kubnode.inference.bundle import shipped_folder
 from kubnode.phantom.kub import make_phantom
+from kubnode.store.tables import deliveries, jobs, studies
 from tests.support.films import changed, full_size_cr, save
 from tests.support.jobs import rows
 from tests.support.node import Archive, Node, film, peer, send_bytes

@@ -15,10 +15,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from kubnode.config import Config, ConfigError
-from kubnode.network.receiver import Receiver
-from kubnode.network.sender import Sender, Verdict
-from tests.support.desk import PACS, receiving
+from kubnode.dicom.net.scp.acceptor import Acceptor
+from kubnode.dicom.net.scu import StorageScu, StoreOutcome
 from tests.support.films import changed, save
+from tests.support.ingest import PACS, receiving
 from tests.support.node import Node, film, peer
 from tests.support.programs import free_port, program, wait_until
 
@@ -98,7 +98,7 @@ def storescp(folder, options):
 
 
 def sender(tls, port, **keys):
-    return Sender.for_peer(Config(tls=tls, peers={"pacs": peer("PACS", port, tls=True, **keys)}), "pacs")
+    return StorageScu.for_peer(Config(tls=tls, peers={"pacs": peer("PACS", port, tls=True, **keys)}), "pacs")
 
 
 def test_a_film_comes_and_its_results_go_over_tls(tmp_path, pki):
@@ -172,7 +172,7 @@ def test_changed_files_are_in_force_without_a_restart_and_may_trust_one_peer_alo
 def test_nothing_is_sent_unless_each_side_trusts_the_other(tmp_path, pki, theirs, ours, fault):
     with storescp(tmp_path, [] if theirs == "plain" else dcmtk(pki, theirs)) as port:
         (answer,) = sender(settings(pki, ours), port).store([save(film(), tmp_path / "film.dcm")])
-    assert answer.verdict is Verdict.UNREACHABLE and fault in answer.detail, answer
+    assert answer.verdict is StoreOutcome.UNREACHABLE and fault in answer.detail, answer
     assert list((tmp_path / "pacs").iterdir()) == []
 
 
@@ -195,4 +195,4 @@ def test_files_that_cannot_be_used_stop_the_start_and_are_named(tmp_path, pki):
         ({"ca": pki["node"].key}, "tls.ca: .* holds no certificate"),
     ]:
         with pytest.raises(ConfigError, match=message):
-            Receiver(lambda change=change: Config(tls=settings(pki) | change), None)
+            Acceptor(lambda change=change: Config(tls=settings(pki) | change), None)

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.findings import CtStone, Stone
+from kubnode.dicom.write import seg as segmentation
+from kubnode.findings import CtStone, FilmStone
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import THREE_STONES, make_phantom
 from kubnode.pipeline import process_dataset, process_series
-from kubnode.results import segmentation
 from tests.support import films
 from tests.support.ohif import ohif
 from tests.support.orthanc import Orthanc
@@ -36,7 +36,7 @@ class Study:
     def __init__(self, viewer, phantom, dataset):
         orthanc, open_study = viewer
         stones = tuple(
-            Stone(number, stone.side, stone.site, None, stone.long_axis_mm, 5.0, 0.9, stone.mask)
+            FilmStone(number, stone.side, stone.site, None, stone.long_axis_mm, 5.0, 0.9, stone.mask)
             for number, stone in enumerate(phantom.stones, 1)
         )
         self.phantom, self.result = phantom, process_dataset(dataset, Dictated(stones))

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import create_engine
 
 from kubnode.config import NodeSettings
-from kubnode.jobs.store import open_store
+from kubnode.store.database import open_store
 from tests.support.postgres import postgres
 
 

@@ -5,13 +5,13 @@ from time import monotonic
 import pytest
 from sqlalchemy import select
 
-from kubnode.jobs import processes
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.clock import Clock
-from kubnode.jobs.leases import expire_leases
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.tables import Now
-from kubnode.jobs.tables import processes as process_rows
+from kubnode.queue.clock import Clock
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import claim_job
+from kubnode.queue.leases import expire_leases
+from kubnode.store import processes
+from kubnode.store.tables import Now
+from kubnode.store.tables import processes as process_rows
 from tests.integration.test_studies import PATIENCE, THICK, Receiver
 from tests.support.jobs import analyse, let_time_pass, queue, rows
 
@@ -24,7 +24,7 @@ def step(request, store, monkeypatch):
 
     def step():
         let_time_pass(store, request.param)
-        monkeypatch.setattr("kubnode.jobs.clock.monotonic", lambda: monotonic() - request.param)
+        monkeypatch.setattr("kubnode.queue.clock.monotonic", lambda: monotonic() - request.param)
         assert all(clock.steady_s() < 600 for clock in clocks)
 
     return step
@@ -49,7 +49,7 @@ def test_after_a_step_what_was_due_is_due_and_a_lease_has_its_usual_time(store, 
     assert expire_leases(store.engine) == 0
     let_time_pass(store, 21)
     assert expire_leases(store.engine) == 1
-    assert waiting in {claim_job(store).job_id for _ in "ab"} and claim_parcel(store, "pacs")
+    assert waiting in {claim_job(store).job_id for _ in "ab"} and claim_batch(store, "pacs")
 
 
 def test_after_a_step_a_process_was_last_seen_just_now(store, step):

@@ -8,8 +8,8 @@ import pytest
 from sqlalchemy import event, select
 
 from kubnode.config import NodeSettings
-from kubnode.jobs import audit, tables
-from kubnode.jobs.commits import Write
+from kubnode.store import audit, tables
+from kubnode.store.commits import Write
 from tests.support.programs import wait_until
 
 

@@ -5,30 +5,29 @@ from dataclasses import replace
 
 import pytest
 
+from kubnode.admin.jobs import resend, retry
+from kubnode.admin.replaced import list_stale, note_kept, note_removed
 from kubnode.config import Config
-from kubnode.imaging.ct.slices import describe
-from kubnode.jobs import actions
-from kubnode.jobs.arrivals import Instance, Terms
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.leases import expire_leases
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.replaced import list_stale, note_kept, note_removed
-from kubnode.jobs.retention import DAY_S, purge
-from kubnode.jobs.series import close_study, wait_for_the_rest
-from kubnode.jobs.studies import Patience, Slice, gather, next_quiet_study
-from kubnode.jobs.tables import deliveries, jobs
-from kubnode.service.gathering import plan
+from kubnode.dicom.read.ct.slices import describe
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
+from kubnode.queue.leases import expire_leases
+from kubnode.queue.series import close_study, wait_for_the_rest
+from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study, next_quiet_study
+from kubnode.service.studies import plan
+from kubnode.store.retention import DAY_S, purge
+from kubnode.store.tables import deliveries, jobs
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
 from tests.support.node import peer
 from tests.support.series import ct_series
 
 IMAGE = {"uid": "1.2.3", "pacs": ["sc"]}
 MOVED = IMAGE | {"subject": replace(SUBJECT, filing="second patient")}
-PRIOR = Terms(skip="A prior.")
+PRIOR = JobOptions(skip="A prior.")
 # The ways in which a job sends nothing to the peer of the first result.
 UNSENT_THERE = {
     "prior": {"terms": PRIOR, "pacs": ["sc"]},
-    "trial": {"terms": Terms(silent=True), "pacs": ["sc"]},
+    "trial": {"terms": JobOptions(silent=True), "pacs": ["sc"]},
     "prior in a trial": {"terms": replace(PRIOR, silent=True), "pacs": ["sc"]},
     "other peers": {"viewer": ["sc"]},
 }
@@ -83,7 +82,7 @@ def test_what_is_no_correction_replaces_nothing(store):
     analyse(store, "first", **IMAGE)
     analyse(store, "another patient's picture", pixels="other", **MOVED)
     analyse(store, "another archive's", uid="1.2.3", sender="vna", vna=["sc"])
-    analyse(store, "a trial's", terms=Terms(silent=True), **IMAGE)
+    analyse(store, "a trial's", terms=JobOptions(silent=True), **IMAGE)
     assert {fate[1:] for fate in fates(store)} == {("pending", None)}
     assert [row["replaced_by"] for row in rows(store, jobs)] == [None] * 4
 
@@ -107,7 +106,7 @@ def test_a_correction_waits_for_the_job_before_it_and_holds_up_no_other(store):
 
 def test_a_replaced_result_whose_sender_died_is_not_tried_again_but_may_be_at_the_peer(store):
     analyse(store, "first", **IMAGE)
-    claim_parcel(store, "pacs")
+    claim_batch(store, "pacs")
     analyse(store, "second", **MOVED)
     let_time_pass(store, 60)
     expire_leases(store.engine)
@@ -116,9 +115,9 @@ def test_a_replaced_result_whose_sender_died_is_not_tried_again_but_may_be_at_th
 
 
 def test_an_old_job_that_is_retried_does_not_undo_a_correction(store):
-    queue(store, terms=Terms(skip="A prior."), **IMAGE)
+    queue(store, terms=JobOptions(skip="A prior."), **IMAGE)
     analyse(store, "right patient", **MOVED)
-    actions.retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
+    retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
     assert commit(store, claim_job(store), "wrong patient") == (
         "skipped",
         "Job 2 has a later version of the image.",
@@ -127,7 +126,7 @@ def test_an_old_job_that_is_retried_does_not_undo_a_correction(store):
 
 
 def test_a_trial_knows_a_resend_and_its_images_get_their_results_if_sent_again_after_it(store):
-    silent = IMAGE | {"terms": Terms(silent=True)}
+    silent = IMAGE | {"terms": JobOptions(silent=True)}
     assert [analyse(store, **arrival)[0] for arrival in (silent, silent)] == ["done", "skipped"]
     assert fates(store) == []
     assert analyse(store, **IMAGE)[0] == "done"
@@ -216,7 +215,7 @@ def test_a_prior_that_was_compared_keeps_no_result_and_is_analysed_when_it_is_re
         None,
         None,
     ]
-    actions.retry(store, Config(peers={"pacs": peer("PACS", 104)}), 2, "admin")
+    retry(store, Config(peers={"pacs": peer("PACS", 104)}), 2, "admin")
     assert commit(store, claim_job(store), "second") == ("done", None)
     assert fates(store) == [("first", "sent", 2), ("second", "pending", None)]
 
@@ -225,7 +224,7 @@ def test_an_old_job_that_is_retried_does_not_undo_a_correction_that_was_a_prior(
     for arrival in (IMAGE, MOVED):
         queue(store, terms=PRIOR, **arrival)
     commit(store, claim_job(store))
-    actions.retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
+    retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
     assert commit(store, claim_job(store), "wrong patient")[0] == "skipped"
     assert fates(store) == []
 
@@ -263,26 +262,26 @@ def test_a_possibly_misfiled_result_cannot_be_marked_as_removed_before_it_is_sen
     deliver(store)
     assert note_removed(store, 1, "pacs", "admin", possibly_misfiled=True) == 1
     assert to_check(store) == []
-    actions.resend(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
+    resend(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
     assert to_check(store) == [(1, "pacs", 2)]
 
 
-@pytest.mark.parametrize("terms", [Terms(), PRIOR])
+@pytest.mark.parametrize("terms", [JobOptions(), PRIOR])
 def test_a_ct_that_is_corrected_while_it_waits_for_slices_sends_nothing_under_the_first_patient(store, terms):
-    patience = Patience(quiet_s=100, longest_s=6000)
+    patience = StudyTimeouts(quiet_s=100, longest_s=6000)
 
     def receive(datasets, subject, terms):
         for dataset in datasets:
             (file := store.spool.new_image()).touch()
             uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
-            instance = Instance("pacs", "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
-            image = Slice(file, instance, describe(dataset).to_json(), "association", "process")
-            gather(store, image, subject, {"pacs": ["sc"]}, terms, patience)
+            instance = InstanceRecord("pacs", "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
+            image = ReceivedSlice(file, instance, describe(dataset).to_json(), "association", "process")
+            add_to_study(store, image, subject, {"pacs": ["sc"]}, terms, patience)
         let_time_pass(store, 101)
         study = next_quiet_study(store, patience)
         close_study(store, study, plan(study)[0])
 
-    receive(datasets := ct_series(), SUBJECT, Terms())
+    receive(datasets := ct_series(), SUBJECT, JobOptions())
     assert wait_for_the_rest(store, claim_job(store), patience)
     receive(datasets, replace(SUBJECT, patient_id="RIGHT", filing="right"), terms)
     let_time_pass(store, DAY_S)

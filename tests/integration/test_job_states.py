@@ -16,15 +16,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from kubnode.admin.jobs import ActionError, resend, retry
 from kubnode.config import Config
-from kubnode.jobs import actions
-from kubnode.jobs.arrivals import Terms
-from kubnode.jobs.attempts import claim_job, put_job_back
-from kubnode.jobs.leases import LeaseLost, cancel_replaced, expire_leases
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.retention import DAY_S, make_room, purge
-from kubnode.jobs.spool import result_file
-from kubnode.jobs.tables import UNFINISHED, UNSENT, deliveries, events, jobs, metadata, spools
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
+from kubnode.queue.leases import LeaseLost, cancel_replaced, expire_leases
+from kubnode.store.retention import DAY_S, make_room, purge
+from kubnode.store.spool import result_file
+from kubnode.store.tables import UNFINISHED, UNSENT, deliveries, events, jobs, metadata, spools
 from tests.support.jobs import SUBJECT, WEEK, commit, let_time_pass, queue, rows
 from tests.support.node import peer
 
@@ -68,7 +67,7 @@ class Node(RuleBasedStateMachine):
 
     @rule()
     def arrive_in_a_trial(self):
-        self.arrivals[queue(self.store, uid="a", terms=Terms(silent=True))] = ("a", "trial", None)
+        self.arrivals[queue(self.store, uid="a", terms=JobOptions(silent=True))] = ("a", "trial", None)
 
     @rule()
     def another_worker_claims(self):
@@ -92,7 +91,7 @@ class Node(RuleBasedStateMachine):
 
     @rule(peer=PEERS)
     def pick_up(self, peer):
-        if parcel := claim_parcel(self.store, peer):
+        if parcel := claim_batch(self.store, peer):
             self.parcels.append(parcel)
 
     @precondition(lambda self: self.parcels)
@@ -122,8 +121,8 @@ class Node(RuleBasedStateMachine):
     @rule(data=st.data())
     def retry_and_resend(self, data):
         job_id = list(self.arrivals)[data.draw(st.integers(0, len(self.arrivals) - 1))]
-        for action in (actions.resend, actions.retry):
-            with suppress(actions.ActionError):
+        for action in (resend, retry):
+            with suppress(ActionError):
                 action(self.store, CONFIG, job_id, "admin")
 
     def holding(self, lease):

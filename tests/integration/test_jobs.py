@@ -9,14 +9,13 @@ from sqlalchemy import event, select
 
 from benchmarks.claim import fill
 from kubnode.config import ConfigError, NodeSettings
-from kubnode.jobs import audit, contacts, processes
-from kubnode.jobs.arrivals import Terms
-from kubnode.jobs.attempts import claim_job, put_job_back
-from kubnode.jobs.leases import LeaseLost, expire_leases
-from kubnode.jobs.parcels import cancel_for_peer, claim_parcel
-from kubnode.jobs.retention import DAY_S, make_room, purge
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import events, rejections
+from kubnode.queue.deliveries import cancel_for_peer, claim_batch
+from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
+from kubnode.queue.leases import LeaseLost, expire_leases
+from kubnode.store import audit, contacts, processes
+from kubnode.store.database import open_store
+from kubnode.store.retention import DAY_S, make_room, purge
+from kubnode.store.tables import events, rejections
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, list_jobs, queue, rows
 
 
@@ -38,7 +37,7 @@ def test_rivals_never_claim_the_same_work(store):
     for attempt in attempts:
         commit(store, attempt, key=str(attempt.job_id))
     claimed = [
-        each.id for parcel in at_once(lambda: claim_parcel(store, "pacs")) for each in parcel.deliveries
+        each.id for parcel in at_once(lambda: claim_batch(store, "pacs")) for each in parcel.deliveries
     ]
     assert len(claimed) == len(set(claimed)) == 60
 
@@ -54,9 +53,9 @@ def test_whoever_lost_its_lease_cannot_commit(store):
 
     with pytest.raises(LeaseLost):
         commit(store, slow)
-    assert claim_parcel(store, "pacs") is None
+    assert claim_batch(store, "pacs") is None
     commit(store, fresh)
-    assert {each.file.parent for each in claim_parcel(store, "pacs").deliveries} == {fresh.folder}
+    assert {each.file.parent for each in claim_batch(store, "pacs").deliveries} == {fresh.folder}
 
 
 def test_a_renewed_lease_is_kept(store):
@@ -89,9 +88,9 @@ def test_every_change_leaves_an_event(store):
 def test_a_parcel_holds_one_job_for_one_peer(store):
     analyse(store, "one", pacs=["sc", "seg"], viewer=["sr"])
     analyse(store, "two")
-    parcel = claim_parcel(store, "pacs")
+    parcel = claim_batch(store, "pacs")
     assert (parcel.job_id, [each.kind for each in parcel.deliveries]) == (1, ["sc", "seg"])
-    assert [each.kind for each in claim_parcel(store, "viewer").deliveries] == ["sr"]
+    assert [each.kind for each in claim_batch(store, "viewer").deliveries] == ["sr"]
 
 
 def test_a_resend_makes_no_second_delivery_even_after_retention(store):
@@ -101,7 +100,7 @@ def test_a_resend_makes_no_second_delivery_even_after_retention(store):
     let_time_pass(store, 8 * DAY_S)
     assert purge(store, WEEK) == 2
     assert analyse(store)[0] == "skipped"
-    assert claim_parcel(store, "pacs") is None
+    assert claim_batch(store, "pacs") is None
 
 
 def test_a_resend_still_reaches_a_peer_that_lacks_the_result(store):
@@ -141,7 +140,7 @@ def test_a_store_that_cannot_be_opened_gets_one_line_and_no_password(tmp_path):
 
 
 def test_the_lowest_priority_goes_first_and_a_skipped_prior_never_does(store):
-    for terms in (Terms(3), Terms(1), Terms(1), Terms(0, skip="Old."), Terms(0)):
+    for terms in (JobOptions(3), JobOptions(1), JobOptions(1), JobOptions(0, skip="Old."), JobOptions(0)):
         queue(store, terms=terms)
     assert [attempt.job_id for attempt in iter(lambda: claim_job(store), None)] == [5, 2, 3, 1]
     assert (list_jobs(store)[3].state, list_jobs(store)[3].reason) == ("skipped", "Old.")
@@ -156,8 +155,8 @@ def test_a_later_peer_of_the_same_name_gets_nothing_of_a_removed_ones(store):
         assert cancel_for_peer(connection, "pacs") == 1
     commit(store, running, "running")
     commit(store, claim_job(store), "queued")
-    assert claim_parcel(store, "pacs") is None
-    assert [claim_parcel(store, "other").job_id for _ in range(2)] == [1, 2]
+    assert claim_batch(store, "pacs") is None
+    assert [claim_batch(store, "other").job_id for _ in range(2)] == [1, 2]
 
 
 def test_the_trail_says_who_sent_an_image_even_after_retention(store):
@@ -209,7 +208,7 @@ def test_claiming_and_the_idle_chores_read_no_finished_rows(tmp_path):
             expire_leases(store.engine)
             purge(store, WEEK)
             make_room(store, float("inf"))
-            assert (claim_job(store), claim_parcel(store, "pacs")) == (None, None)
+            assert (claim_job(store), claim_batch(store, "pacs")) == (None, None)
             return len(steps)
 
     assert 0 < steps_with(2000) < 1.1 * steps_with(10)

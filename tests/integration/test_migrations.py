@@ -11,16 +11,16 @@ from alembic.script import ScriptDirectory
 from pydicom.uid import JPEGLSLossless
 from sqlalchemy import text
 
+from kubnode.admin.replaced import list_stale
 from kubnode.config import ConfigError, NodeSettings, load_config
-from kubnode.jobs import audit, migrations
-from kubnode.jobs import store as stores
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.leases import expire_leases
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.replaced import list_stale
-from kubnode.jobs.retention import purge
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import deliveries, jobs, metadata
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import claim_job
+from kubnode.queue.leases import expire_leases
+from kubnode.store import audit, migrations
+from kubnode.store import database as stores
+from kubnode.store.database import open_store
+from kubnode.store.retention import purge
+from kubnode.store.tables import deliveries, jobs, metadata
 from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, queue, rows
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until
@@ -73,7 +73,7 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
         first, purged, _ = rows(store, jobs)
         assert (first["patient_id"], first["objects"]) == ("ID-1", {"sc": "2.25.1", "seg": "2.25.2"})
         assert (first["cleared_at"], purged["cleared_at"]) == (None, 99)
-        (waiting,) = claim_parcel(store, "pacs").deliveries
+        (waiting,) = claim_batch(store, "pacs").deliveries
         assert waiting.file == store.spool.attempts / "a" / "seg.dcm"
         assert [(entry.action, entry.party) for entry in audit.trail(store, job_id=1)] == [
             ("received", "PACS at 192.0.2.1"),

@@ -8,10 +8,10 @@ from pydicom import uid
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
 from kubnode import __version__
-from kubnode.network.sender import Answer, Sender, Verdict
+from kubnode.dicom.net.scu import StorageScu, StoreOutcome, StoreResponse
 from tests.support import wire
-from tests.support.desk import receiving
 from tests.support.films import CR, save
+from tests.support.ingest import receiving
 from tests.support.node import Archive, film
 from tests.support.wire import Wire, acceptance, answering, data_pdu, item, result, user_items, value
 
@@ -73,7 +73,7 @@ ACCEPTANCES = {
 
 
 def store_one(tmp_path, port):
-    sender = Sender(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=port)
+    sender = StorageScu(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=port)
     return sender.store([save(film(), tmp_path / "film.dcm")])[0]
 
 
@@ -81,7 +81,7 @@ def store_one(tmp_path, port):
 def test_what_the_node_has_no_use_for_keeps_no_result_back(tmp_path, name):
     received = bytearray()
     with answering(ACCEPTANCES[name], received.extend) as port:
-        assert store_one(tmp_path, port) == Answer(Verdict.STORED)
+        assert store_one(tmp_path, port) == StoreResponse(StoreOutcome.STORED)
     assert received.endswith(film().PixelData) and (tmp_path / "film.dcm").read_bytes().endswith(received)
 
 
@@ -98,7 +98,7 @@ def test_what_the_node_has_no_use_for_keeps_no_result_back(tmp_path, name):
 def test_a_peer_that_answers_in_dicom_never_has_its_port_blamed(tmp_path, reply, cause):
     with answering(reply) as port:
         answer = store_one(tmp_path, port)
-    assert answer.verdict is Verdict.UNREACHABLE
+    assert answer.verdict is StoreOutcome.UNREACHABLE
     assert cause in answer.detail and "port" not in answer.detail
 
 

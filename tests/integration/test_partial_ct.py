@@ -7,9 +7,9 @@ import pytest
 from pydicom import uid
 from sqlalchemy import select
 
-from kubnode.jobs.retention import Retention, make_room, purge
-from kubnode.jobs.spool import Spool
-from kubnode.jobs.tables import Now, carriers, jobs, studies
+from kubnode.store.retention import Retention, make_room, purge
+from kubnode.store.spool import Spool
+from kubnode.store.tables import Now, jobs, open_associations, studies
 from tests.support.films import changed
 from tests.support.jobs import let_time_pass, rows
 from tests.support.node import LONG_BODY_HU, Archive, Node
@@ -38,7 +38,7 @@ def renamed(datasets, **attributes):
 def send(node, datasets, status=0):
     with node.association(uid.CTImageStorage) as store:
         assert store(*datasets) == {status}
-    wait_until(lambda: not rows(node.store, carriers), "the association to be noted as ended")
+    wait_until(lambda: not rows(node.store, open_associations), "the association to be noted as ended")
 
 
 def after(node, seconds):

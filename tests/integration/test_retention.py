@@ -9,14 +9,12 @@ from dataclasses import replace
 from sqlalchemy import bindparam, insert, update
 
 from kubnode.config import NodeSettings
-from kubnode.jobs.arrivals import Terms
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.retention import DAY_S, forget, make_room, purge
-from kubnode.jobs.spool import Spool
-from kubnode.jobs.store import open_store
-from kubnode.jobs.sweep import sweep
-from kubnode.jobs.tables import jobs
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.store.database import open_store
+from kubnode.store.retention import DAY_S, forget, make_room, purge, sweep
+from kubnode.store.spool import Spool
+from kubnode.store.tables import jobs
 from tests.support.jobs import STUDY_UID, WEEK, analyse, bytes_under, deliver, let_time_pass, queue, rows
 
 
@@ -38,13 +36,13 @@ def test_retention_keeps_trouble_longer_and_waiting_work_for_ever(store):
     assert counts == [0, 1, 2, 0]
     assert len(list(store.spool.images.iterdir())) == 2
     assert claim_job(store).images[0].exists()
-    assert all(each.file.exists() for each in claim_parcel(store, "pacs").deliveries)
+    assert all(each.file.exists() for each in claim_batch(store, "pacs").deliveries)
 
 
 def test_a_trial_keeps_its_results_longer_than_its_images(store):
     analyse(store, "sent")
     deliver(store)
-    analyse(store, "trial", terms=Terms(silent=True))
+    analyse(store, "trial", terms=JobOptions(silent=True))
     quarter = replace(WEEK, trial_days=90)
 
     let_time_pass(store, 89 * DAY_S)
@@ -86,7 +84,7 @@ def test_another_database_never_sweeps_this_ones_images(tmp_path):
 def test_a_full_disk_costs_the_files_of_the_oldest_delivered_work_and_nothing_else(store, monkeypatch):
     analyse(store, "refused")
     deliver(store, "refused")
-    analyse(store, "trial", terms=Terms(silent=True))
+    analyse(store, "trial", terms=JobOptions(silent=True))
     for key in range(12):
         analyse(store, str(key))
         deliver(store)

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from sqlalchemy import event
 
-from kubnode.jobs.arrivals import Terms
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.retention import forget
-from kubnode.jobs.search import Filters, every_match, find_job, search
+from kubnode.admin.search import Filters, every_match, find_job, search
+from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.store.retention import forget
 from tests.support.jobs import STUDY_UID, SUBJECT, analyse, commit, deliver, queue
 
 
@@ -40,7 +39,7 @@ def test_filters_narrow_one_another(store):
     analyse(store, "one", sender="room1", pacs=["sc"], vna=["sc"])
     deliver(store, "refused", "vna")
     analyse(store, "two", outcome="failed")
-    queue(store, sender="vna", terms=Terms(silent=True))
+    queue(store, sender="vna", terms=JobOptions(silent=True))
 
     assert numbers(store, state="failed") == numbers(store, outcome="failed") == [2]
     assert numbers(store, silent=True) == [3]

@@ -11,12 +11,12 @@ from pydicom import uid
 from structlog.testing import capture_logs
 
 from kubnode.config import load_config
-from kubnode.jobs import audit
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import contacts, jobs, rejections
+from kubnode.queue.jobs import claim_job
 from kubnode.service import node as supervisor
 from kubnode.service import worker
+from kubnode.store import audit
+from kubnode.store.database import open_store
+from kubnode.store.tables import contacts, jobs, rejections
 from tests.support.films import changed
 from tests.support.jobs import rows
 from tests.support.node import Archive, Node, film

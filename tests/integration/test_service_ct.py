@@ -7,10 +7,10 @@ import pytest
 from pydicom import uid
 
 from kubnode import pipeline
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.studies import Patience
-from kubnode.jobs.tables import carriers, jobs, studies
-from kubnode.service.roles import Role
+from kubnode.config.tables import Role
+from kubnode.queue.jobs import claim_job
+from kubnode.queue.studies import StudyTimeouts
+from kubnode.store.tables import jobs, open_associations, studies
 from tests.support.jobs import let_time_pass, rows
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until
@@ -29,7 +29,7 @@ def send(node, *datasets):
 
 
 def go_quiet(node, seconds=QUIET_S + 1):
-    wait_until(lambda: not rows(node.store, carriers), "the associations to be noted as ended")
+    wait_until(lambda: not rows(node.store, open_associations), "the associations to be noted as ended")
     let_time_pass(node.store, seconds, studies)
     wait_until(lambda: not rows(node.store, studies, studies.c.due_at.is_not(None)), "the study's jobs")
 
@@ -73,14 +73,16 @@ def test_shuffled_slices_on_an_association_each_with_a_restart_give_the_plain_re
 
 
 def test_a_long_pause_in_an_open_association_gives_the_plain_result(site, monkeypatch):
-    monkeypatch.setattr("kubnode.service.intake.Patience", lambda quiet_s: Patience(quiet_s, 10**6))
+    monkeypatch.setattr("kubnode.service.ingest.Patience", lambda quiet_s: StudyTimeouts(quiet_s, 10**6))
     datasets, marker = series(), series()
     with site.receiving() as receiver:
         with receiver.association(uid.CTImageStorage) as store:
             store(*datasets[:10])
             # That a later study gets its job shows that the first was looked at, and passed over.
             send(receiver, enhanced(marker))
-            wait_until(lambda: len(rows(receiver.store, carriers)) == 1, "the later association to end")
+            wait_until(
+                lambda: len(rows(receiver.store, open_associations)) == 1, "the later association to end"
+            )
             let_time_pass(receiver.store, 10 * QUIET_S, studies)
             wait_until(lambda: results(site.pacs, marker), "the later study's results")
             store(*datasets[10:])

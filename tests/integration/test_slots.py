@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import pytest
 from structlog.testing import capture_logs
 
-from kubnode.network import slots
-from kubnode.network.desk import Ending
+from kubnode.dicom.net.ingest import AssociationEnd
+from kubnode.dicom.net.scp import acceptor as slots
 from tests.support import wire
-from tests.support.desk import PACS, receiving
+from tests.support.ingest import PACS, receiving
 from tests.support.programs import wait_until
 from tests.support.wire import Wire, data_pdu, value
 
@@ -60,7 +60,7 @@ def test_an_idle_association_makes_way_before_one_that_carries_an_image(tmp_path
         with Wire(desk.port).associate(calling_ae="CR1"):
             assert idle.read()[0] in (None, wire.ABORT)
             wait_until(lambda: desk.endings, "the association's end")
-            assert desk.endings == [(desk.visits[1], Ending.ABORTED)]
+            assert desk.endings == [(desk.visits[1], AssociationEnd.ABORTED)]
             assert "Its slot went to room" in logs[0]["reason"]
             busy.send(data_pdu(value(b"ab")))
             assert busy.response().Status == 0

@@ -5,29 +5,28 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from kubnode.imaging.ct.slices import describe
-from kubnode.jobs import processes
-from kubnode.jobs.arrivals import Instance, Terms
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.audit import digest
-from kubnode.jobs.retention import DAY_S, make_room, purge
-from kubnode.jobs.series import close_study
-from kubnode.jobs.store import Store
-from kubnode.jobs.studies import (
-    Patience,
-    Slice,
+from kubnode.dicom.read.ct.slices import describe
+from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
+from kubnode.queue.series import close_study
+from kubnode.queue.studies import (
+    ReceivedSlice,
+    StudyTimeouts,
+    add_to_study,
     end_association,
-    gather,
     next_quiet_study,
     note_refusal,
     resume,
 )
-from kubnode.jobs.tables import deliveries, instances, jobs
-from kubnode.service.gathering import plan
+from kubnode.service.studies import plan
+from kubnode.store import processes
+from kubnode.store.audit import digest
+from kubnode.store.database import Store
+from kubnode.store.retention import DAY_S, make_room, purge
+from kubnode.store.tables import deliveries, instances, jobs
 from tests.support.jobs import SUBJECT, WEEK, bytes_under, commit, deliver, let_time_pass, rows
 from tests.support.series import ct_series
 
-PATIENCE = Patience(quiet_s=100, longest_s=6000)  # long, so that a slow machine changes nothing
+PATIENCE = StudyTimeouts(quiet_s=100, longest_s=6000)  # long, so that a slow machine changes nothing
 THICK = ct_series(range(0, -60, -6), SliceThickness=6, SeriesNumber=2, AcquisitionTime="101010")
 THIN = ct_series(range(0, -57, -3), SeriesNumber=3, AcquisitionTime="101010")
 LOCALIZER = ct_series([0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], SeriesNumber=1)
@@ -44,9 +43,9 @@ class Receiver:
             file = self.store.spool.new_image()
             file.write_text(str(subject))
             uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
-            instance = Instance(sender, "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
-            image = Slice(file, instance, describe(dataset).to_json(), association, self.process.id)
-            gather(self.store, image, subject, {sender: ["sc"]}, Terms(), PATIENCE)
+            instance = InstanceRecord(sender, "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
+            image = ReceivedSlice(file, instance, describe(dataset).to_json(), association, self.process.id)
+            add_to_study(self.store, image, subject, {sender: ["sc"]}, JobOptions(), PATIENCE)
         if ending:
             with self.store.engine.begin() as connection:
                 end_association(connection, association, PATIENCE, clean=ending == "released")

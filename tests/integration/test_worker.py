@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from kubnode.config import Config, NodeSettings
-from kubnode.jobs.attempts import claim_job
-from kubnode.jobs.leases import expire_leases
-from kubnode.jobs.report import Report
-from kubnode.jobs.store import open_store
+from kubnode.queue.jobs import claim_job
+from kubnode.queue.leases import expire_leases
+from kubnode.queue.report import Report
 from kubnode.service.worker import Worker
+from kubnode.store.database import open_store
 from tests.support.jobs import let_time_pass, queue
 
 

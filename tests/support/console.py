@@ -10,7 +10,7 @@ import httpx2
 from pydicom.uid import generate_uid
 from pynetdicom.sop_class import Verification
 
-from kubnode.console.password import reset_password
+from kubnode.admin.password import reset_password
 from kubnode.console.server import serving
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until

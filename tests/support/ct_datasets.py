@@ -8,9 +8,9 @@ from pydicom.uid import generate_uid
 
 from kubnode.datasets import DatasetError, DatasetOptions, read_ct_dataset
 from kubnode.demo.run import save_series
+from kubnode.dicom.write.ct_images import ct_datasets
 from kubnode.findings import Volume
 from kubnode.geometry import VoxelMask
-from kubnode.imaging.ct.write import ct_datasets
 from tests.support.datasets import texture
 
 SHAPE = (24, 40, 48)

@@ -5,16 +5,15 @@ from uuid import uuid4
 
 from sqlalchemy import select, update
 
-from kubnode.jobs.arrivals import Instance, Subject, queue_radiograph
-from kubnode.jobs.attempts import claim_job, commit_job
-from kubnode.jobs.parcels import claim_parcel
-from kubnode.jobs.report import Report
-from kubnode.jobs.retention import Retention
-from kubnode.jobs.search import Filters, every_match
-from kubnode.jobs.spool import result_file
-from kubnode.jobs.tables import deliveries, jobs, processes, studies
+from kubnode.admin.search import Filters, every_match
+from kubnode.queue.deliveries import claim_batch
+from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
+from kubnode.queue.report import Report
+from kubnode.store.retention import Retention
+from kubnode.store.spool import result_file
+from kubnode.store.tables import deliveries, jobs, processes, studies
 
-SUBJECT = Subject("CR", "ID-73519", "Quimby^Ramona", "ACC-88214", filing="first patient")
+SUBJECT = PatientStudy("CR", "ID-73519", "Quimby^Ramona", "ACC-88214", filing="first patient")
 STUDY_UID = "1.2.826.0.1.99887766"
 WEEK = Retention(days=7, failed_days=30)
 CLOCKS = {
@@ -29,7 +28,9 @@ def queue(store, *, uid=None, sender="pacs", subject=SUBJECT, terms=None, **rout
     file = store.spool.new_image()
     file.write_text(str(subject))
     uid = uid or uuid4().hex
-    instance = Instance(sender, "PACS", "127.0.0.1", "1.2.840.10008.5.1.4.1.1.1", uid, study_uid=STUDY_UID)
+    instance = InstanceRecord(
+        sender, "PACS", "127.0.0.1", "1.2.840.10008.5.1.4.1.1.1", uid, study_uid=STUDY_UID
+    )
     return queue_radiograph(store, file, instance, subject, routes or {sender: ["sc", "seg"]}, terms)
 
 
@@ -54,7 +55,7 @@ def analyse(store, key="key", outcome="stones", pixels="pixels", **arrival):
 
 
 def deliver(store, state="sent", peer="pacs", reason=None):
-    parcel = claim_parcel(store, peer)
+    parcel = claim_batch(store, peer)
     with store.engine.begin() as connection:
         for delivery in parcel.deliveries:
             parcel.lease.finish(connection, delivery.id, state, reason=reason)

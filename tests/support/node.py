@@ -18,16 +18,16 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
 from pynetdicom.dsutils import split_dataset
 
-from kubnode.analysis.model import Models
 from kubnode.config import load_config
-from kubnode.findings import Analysis, ModelIdentity, Outcome, Side, SideBasis, Site, Stone
+from kubnode.config.tables import Role
+from kubnode.dicom.net.scu import StorageScu
+from kubnode.dicom.net.sockets import tune
+from kubnode.findings import Analysis, FilmStone, ModelIdentity, Outcome, Side, SideBasis, Site
 from kubnode.geometry import Mask
-from kubnode.jobs.store import open_store
-from kubnode.network.sender import Sender
-from kubnode.network.transport import tune
-from kubnode.service.analyst import Analyst
+from kubnode.pipeline.models import Models
+from kubnode.service.inference_process import InferenceProcess
 from kubnode.service.node import running_node
-from kubnode.service.roles import Role
+from kubnode.store.database import open_store
 from tests.support.films import radiograph
 from tests.support.jobs import list_jobs
 from tests.support.programs import free_port, wait_until
@@ -58,7 +58,9 @@ class ScriptedModel:
             raise ValueError("Test^Film is not a number")
         if rows != ROWS["stone"]:
             return Analysis(Outcome.NO_STONE_DETECTED, self.identity)
-        stone = Stone(1, Side.LEFT, Site.KIDNEY, None, 8.0, 6.0, 0.9, Mask(60, 110, np.ones((4, 3), bool)))
+        stone = FilmStone(
+            1, Side.LEFT, Site.KIDNEY, None, 8.0, 6.0, 0.9, Mask(60, 110, np.ones((4, 3), bool))
+        )
         basis = {"size_basis": film.size_basis, "side_basis": SideBasis.TAG}
         return Analysis(Outcome.STONES, self.identity, (stone,), **basis)
 
@@ -100,7 +102,7 @@ class Node:
 
     @contextmanager
     def scripted(self, *roles, **options):
-        analyst = Analyst(scripted_models, **options)
+        analyst = InferenceProcess(scripted_models, **options)
         with running_node(load_config(self.file), roles or tuple(Role), analyst) as self.running:
             self.store = self.running.store
             yield self
@@ -131,7 +133,7 @@ class Node:
         return int(re.findall(r"model loaded.*pid\D+(\d+)", self.log())[-1])
 
     def sender(self, calling_ae=None, called_ae="KUBNODE"):
-        return Sender(
+        return StorageScu(
             calling_ae=calling_ae or self.caller, called_ae=called_ae, host="127.0.0.1", port=self.port
         )
 

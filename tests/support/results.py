@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from kubnode.findings import Analysis, Level, ModelIdentity, Outcome, Side, Site, Stone, Volume
+from kubnode.findings import Analysis, FilmStone, Level, ModelIdentity, Outcome, Side, Site, Volume
 from kubnode.geometry import Mask
 from tests.support import films
 from tests.support.programs import program
@@ -20,9 +20,9 @@ def disc(top, left, diameter):
 
 
 STONES = (
-    Stone(1, Side.RIGHT, Site.KIDNEY, None, 8.14, 6.0, 0.97, disc(20, 15, 9)),
-    Stone(2, Side.LEFT, Site.URETER, Level.LOWER, 5.0, 4.0, 0.61, disc(50, 60, 6), cut_by_edge=True),
-    Stone(3, None, Site.BLADDER, None, 12.0, 11.0, 0.8, disc(70, 35, 12)),
+    FilmStone(1, Side.RIGHT, Site.KIDNEY, None, 8.14, 6.0, 0.97, disc(20, 15, 9)),
+    FilmStone(2, Side.LEFT, Site.URETER, Level.LOWER, 5.0, 4.0, 0.61, disc(50, 60, 6), cut_by_edge=True),
+    FilmStone(3, None, Site.BLADDER, None, 12.0, 11.0, 0.8, disc(70, 35, 12)),
 )
 
 

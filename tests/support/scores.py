@@ -7,7 +7,7 @@ import numpy as np
 
 from kubnode.datasets import Case, Label, LabelledStone
 from kubnode.evaluation.scoring import score_film
-from kubnode.findings import Analysis, Film, Outcome, Site, Stone
+from kubnode.findings import Analysis, Film, FilmStone, Outcome, Site
 from kubnode.geometry import Mask
 from tests.support.datasets import SHAPE, texture
 from tests.support.results import IDENTITY
@@ -32,7 +32,7 @@ def stone(mask, site=Site.KIDNEY, mm=8.0, contrast=3.0, shape=None):
 
 
 def mark(mask, score=0.9, site=Site.KIDNEY, mm=8.0):
-    return Stone(1, None, site, None, mm, mm, score, mask)
+    return FilmStone(1, None, site, None, mm, mm, score, mask)
 
 
 def scored(stones=(), marks=(), label=None, patient="p", outcome=None, film=FILM):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kubnode.training.fit import fit
+from kubnode.training.common.fit import fit
 
 
 def toy_batches(rng):
@@ -30,7 +30,7 @@ class Rows:
 def toy_model(dropout=0.2, width=8):
     import keras
 
-    from kubnode.training.ranger import Ranger
+    from kubnode.training.common.optimisers import Ranger
 
     layers = [keras.layers.Dense(width, "tanh"), keras.layers.Dropout(dropout), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((4,)), *layers])

@@ -12,7 +12,7 @@ from pynetdicom.dsutils import decode, encode
 from pynetdicom.pdu import A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
-from kubnode.network.link import Broken, Link
+from kubnode.dicom.net.scp.pdu import PduStream, ProtocolError
 
 ACCEPT, REJECT, DATA, RELEASED, ABORT = 2, 3, 4, 6, 7
 RELEASE = b"\x05\x00\x00\x00\x00\x04" + bytes(4)
@@ -74,9 +74,9 @@ def answering(reply, take=lambda piece: None):
     """Yields the port of a PACS that sends `reply` to one caller, and gives `take` each piece of data."""
 
     def serve(listener):
-        with listener.accept()[0] as connection, suppress(Broken):
+        with listener.accept()[0] as connection, suppress(ProtocolError):
             connection.settimeout(60)
-            link = Link(connection, "127.0.0.1")
+            link = PduStream(connection, "127.0.0.1")
             link.read_pdu()
             link.send(reply)
             for request in link.requests():

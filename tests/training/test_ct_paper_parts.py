@@ -3,18 +3,17 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from kubnode.analysis.bundle import SliceClassifierSettings
-from kubnode.analysis.ct.classifier import SliceClassifier, flanks, views, windowed
+from kubnode.ct.classifier import SliceClassifier, flanks, views, windowed
 from kubnode.findings import Side, Site, Volume
+from kubnode.inference.bundle import SliceClassifierSettings
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.stones import StonePlan
-from kubnode.training.ct_paper import network
-from kubnode.training.ct_paper.batches import Draws, augmented
-from kubnode.training.ct_paper.corpus import Sample, Unit
-from kubnode.training.ct_paper.folds import split
-from kubnode.training.ct_paper.metrics import Answers, paired_p
-from kubnode.training.ct_paper.settings import WINDOW_HU, Plan
-from kubnode.training.errors import TrainingError
+from kubnode.training.common.errors import TrainingError
+from kubnode.training.papers.ct import trainer
+from kubnode.training.papers.ct.batches import Draws, augmented
+from kubnode.training.papers.ct.corpus import ScoreUnit, SliceSample, split
+from kubnode.training.papers.ct.metrics import Answers, paired_p
+from kubnode.training.papers.ct.settings import WINDOW_HU, CtPaperPlan
 
 RANDOM = np.random.default_rng(0)
 
@@ -22,13 +21,13 @@ RANDOM = np.random.default_rng(0)
 def sample(patient, stone, row=0, side=0, fingerprint=None):
     fingerprint = fingerprint or RANDOM.bytes(32).hex()
     marked = np.array([bool(stone)])
-    return Sample(
+    return SliceSample(
         f"{row}", f"{patient}", bool(patient), fingerprint, stone, range(row, row + 1), marked, side
     )
 
 
 def test_the_defaults_are_the_papers():
-    plan = Plan()
+    plan = CtPaperPlan()
     assert (plan.backbone, plan.size_px, plan.folds, plan.rate, plan.epochs) == ("resnet50", 512, 5, 1e-4, 30)
     assert WINDOW_HU == (-200, 1000)
 
@@ -79,8 +78,8 @@ def test_augmentation_flips_turns_by_ten_degrees_and_changes_brightness():
 
 
 def test_the_resnet50_tunes_its_last_stage_and_a_linear_head():
-    model = network.classifier("resnet50", 512)
-    network.freeze(model, Plan.frozen_stages)
+    model = trainer.classifier("resnet50", 512)
+    trainer.freeze(model, CtPaperPlan.frozen_stages)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 14_964_736 + 2048 + 1
 
 
@@ -116,9 +115,9 @@ def test_neither_the_side_nor_the_patient_gives_the_label_away():
 def test_the_five_metrics_count_a_scan_once_and_a_patients_slices_once_together():
     samples = [sample(1, True)] * 3 + [sample(1, False), sample(2, True), sample(2, False)]
     scores = np.float32([0.9, 0.9, 0.9, 0.1, 0.3, 0.6])
-    by_scan = Answers.of(samples, scores, Unit.SCAN).measure(0.5)
+    by_scan = Answers.of(samples, scores, ScoreUnit.SCAN).measure(0.5)
     assert list(by_scan.values()) == pytest.approx([4 / 6, 3 / 4, 3 / 4, 3 / 4, 7 / 8])
-    assert Answers.of(samples, scores, Unit.SLICE).measure(0.5)["Accuracy"] == pytest.approx(1 / 2)
+    assert Answers.of(samples, scores, ScoreUnit.SLICE).measure(0.5)["Accuracy"] == pytest.approx(1 / 2)
 
 
 def test_the_threshold_lies_halfway_between_the_classes():

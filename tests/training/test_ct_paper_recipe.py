@@ -8,16 +8,17 @@ from PIL import Image
 from pydicom.uid import CTImageStorage
 from typer.testing import CliRunner
 
-from kubnode.analysis.bundle import open_bundle, shipped_folder
 from kubnode.cli import app
 from kubnode.datasets import read_ct_dataset
 from kubnode.findings import Side, Site
+from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.stones import StonePlan
-from kubnode.training.ct_paper import network, trainer
-from kubnode.training.ct_paper.corpus import read_corpus
-from kubnode.training.resnet import resnet
-from kubnode.training.simclr import _load
+from kubnode.training.common.resnet import resnet
+from kubnode.training.common.simclr import _load
+from kubnode.training.papers.ct import trainer
+from kubnode.training.papers.ct.corpus import read_corpus
+from kubnode.training.papers.ct.trainer import ENCODER, classifier
 from tests.support.ct_datasets import write_nifti
 from tests.support.datasets import texture, write_picture
 from tests.support.node import Archive, Node
@@ -90,10 +91,10 @@ def test_simclr_sees_every_flank_but_those_of_the_validation_patients(experiment
 def test_each_strategy_keeps_the_lower_stages_that_it_started_from(experiment):
     work, pretrained = experiment[0].with_suffix(".work") / "fold2", resnet("tiny", 48)
     _load(work / "simclr" / "final.weights.h5", pretrained)
-    model, kept = network.classifier("tiny", 48), {}
+    model, kept = classifier("tiny", 48), {}
     for strategy in ("random", "transfer", "ssl"):
         model.load_weights(work / strategy / "final.weights.h5")
-        weights = model.get_layer(network.ENCODER).get_weights()
+        weights = model.get_layer(ENCODER).get_weights()
         kept[strategy] = [
             [np.array_equal(weights[at], start.get_weights()[at]) for at in (0, -1)]
             for start in (experiment[2], pretrained)

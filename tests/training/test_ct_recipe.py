@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from kubnode.analysis.bundle import open_bundle, shipped_folder
-from kubnode.analysis.ct.view import Map
-from kubnode.analysis.model import load_ct_model
 from kubnode.cli import app
+from kubnode.ct.preprocess import Map
 from kubnode.datasets import KnownFilms, read_ct_dataset, series_fingerprint
 from kubnode.datasets.nifti import read_volume
-from kubnode.training.ct import corpus, exam, labels, stages
+from kubnode.inference.bundle import open_bundle, shipped_folder
+from kubnode.pipeline.models import load_ct_model
+from kubnode.training.ct import corpus, test_set
+from kubnode.training.ct import recipe as stages
 from kubnode.training.ct.spots import add_spots
 from kubnode.training.ct.targets import marks_between
+from kubnode.training.data import ct
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def few_slices(shared_data, tmp_path):
             (root / name / folder.name).symlink_to(folder)
         with (shared_data / name / "index.csv").open() as whole, (root / name / "index.csv").open("w") as few:
             header, *rows = csv.reader(whole)
-            marked = [row for row in rows if f"{name}/{row[0]}" in labels.read_anatomy()]
+            marked = [row for row in rows if f"{name}/{row[0]}" in ct.read_anatomy()]
             csv.writer(few).writerows([header, *rows[::40], *marked[::20]])
     (root / "ct-series").symlink_to(shared_data / "ct-series")
     return root
@@ -52,11 +54,11 @@ def test_a_folder_without_the_data_is_named(tmp_path):
 
 def test_the_shipped_model_has_learnt_from_nothing_in_its_test_sets(few_slices, tmp_path):
     known = KnownFilms(open_bundle(shipped_folder("ct")).manifest.training.films)
-    for part, expected in ((labels.TEST, False), (labels.TRAINING, True)):
-        exam.write_slices(few_slices, tmp_path / part, part)
+    for part, expected in ((ct.TEST, False), (ct.TRAINING, True)):
+        test_set.write_slices(few_slices, tmp_path / part, part)
         assert {case.fingerprint in known for case in read_ct_dataset(tmp_path / part)} == {expected}
     assert series_fingerprint(read_volume(few_slices / "ct-series/stones-3mm/ct.nii.gz")) not in known
-    assert labels.read_split()[corpus.SERIES] == labels.TRAINING
+    assert ct.read_split()[corpus.SERIES] == ct.TRAINING
 
 
 def test_marks_move_between_slices_and_a_kidney_shrinks_towards_its_pole():

@@ -3,12 +3,12 @@ import keras
 import numpy as np
 import pytest
 
-from kubnode.analysis.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle
-from kubnode.analysis.runtime import Network
-from kubnode.training import export, hardware
-from kubnode.training.errors import TrainingError
-from kubnode.training.export import Copied, Trained, load_network, write_bundle
-from kubnode.training.fit import fit
+from kubnode.inference.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle
+from kubnode.inference.runtime import Network
+from kubnode.training.common import export, hardware
+from kubnode.training.common.errors import TrainingError
+from kubnode.training.common.export import Copied, Trained, load_network, write_bundle
+from kubnode.training.common.fit import fit
 
 
 def two_heads(width):

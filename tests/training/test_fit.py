@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kubnode.training.errors import TrainingError
-from kubnode.training.feed import open_feed
-from kubnode.training.fit import Reused
+from kubnode.training.common.errors import TrainingError
+from kubnode.training.common.feed import open_feed
+from kubnode.training.common.fit import Reused
 from tests.support.toy_training import Rows, halving, toy_batches, toy_fit, toy_model
 
 

@@ -8,9 +8,9 @@ import pytest
 from safetensors.numpy import save_file
 from scipy.signal import correlate
 
-from kubnode.training.errors import TrainingError
-from kubnode.training.imagenet import load_imagenet
-from kubnode.training.resnet import resnet
+from kubnode.training.common.errors import TrainingError
+from kubnode.training.common.imagenet import load_imagenet
+from kubnode.training.common.resnet import resnet
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 

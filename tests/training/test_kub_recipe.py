@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from kubnode.analysis.bundle import Bundle, open_bundle, shipped_folder
-from kubnode.analysis.model import load_model
 from kubnode.cli import app
 from kubnode.datasets import Label, fingerprint, read_dataset
 from kubnode.findings import Outcome
+from kubnode.inference.bundle import Bundle, open_bundle, shipped_folder
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import examine
-from kubnode.training.errors import TrainingError
+from kubnode.pipeline.models import load_kub_model
+from kubnode.training.common.errors import TrainingError
 from kubnode.training.kub.corpus import public_films
 from kubnode.training.kub.folds import score_folds
-from kubnode.training.kub.threshold import LOWEST, choose_threshold
+from kubnode.training.kub.recipe import LOWEST, choose_threshold
 from tests.support.public_phantoms import SPACING_MM, write_public_phantoms, write_site_phantoms
 
 
@@ -34,7 +34,7 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
     assert set(manifest.networks) == {"anatomy", "stones"}
     assert len(manifest.training.films) == 2
     analysis = examine(
-        make_phantom(spacing_mm=SPACING_MM).dataset(), load_model(tmp_path / "bundle")
+        make_phantom(spacing_mm=SPACING_MM).dataset(), load_kub_model(tmp_path / "bundle")
     ).analysis
     assert analysis.outcome is not Outcome.FAILED
 
@@ -66,7 +66,7 @@ def test_a_sites_masks_fine_tune_the_shipped_model(tmp_path):
     assert tuned.manifest.networks["stones"] != shipped.manifest.networks["stones"]
     report = json.loads((tmp_path / "site.work" / "validation" / "evaluation.json").read_text())
     assert report["model"]["threshold"] == tuned.manifest.threshold == shipped.manifest.threshold
-    analysis = examine(make_phantom().dataset(), load_model(tuned.folder)).analysis
+    analysis = examine(make_phantom().dataset(), load_kub_model(tuned.folder)).analysis
     assert len(analysis.stones) == 3
 
 

@@ -4,19 +4,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kubnode.analysis import atlas
-from kubnode.analysis.anatomy import View
-from kubnode.analysis.detector import Candidate
-from kubnode.analysis.measure import axes, contrast_to_noise
 from kubnode.findings import Site
 from kubnode.geometry import Mask
-from kubnode.training import labels
-from kubnode.training.kub import corpus, decoys, exam, folds, samples, views
-from kubnode.training.kub.scenes import Cut, whole_scene
-from kubnode.training.labels.outlines import traced_outlines
-from kubnode.training.labels.places import LANDMARKS
-from kubnode.training.synthesis import lookalikes, mimics, shapes
-from kubnode.training.synthesis.stones import plan_stone
+from kubnode.inference.components import Candidate
+from kubnode.kub import atlas
+from kubnode.kub.anatomy import ViewClass
+from kubnode.kub.measure import axes, contrast_to_noise
+from kubnode.training.data import kub
+from kubnode.training.data.kub.outlines import traced_outlines
+from kubnode.training.data.kub.places import LANDMARKS
+from kubnode.training.kub import anatomy_samples, corpus, folds, hard_negatives, samples, test_set
+from kubnode.training.kub.scenes import SceneTransform, whole_scene
+from kubnode.training.kub.synthesis import mimics, shapes
+from kubnode.training.kub.synthesis.mimics import phleboliths_by_the_ureter, screw
+from kubnode.training.kub.synthesis.stones import plan_stone
 from tests.support.public_phantoms import write_public_phantoms
 
 
@@ -34,17 +35,17 @@ def films(public, tmp_path_factory):
 def test_no_model_learns_from_the_patients_that_judge_it(shared_data):
     films = corpus.public_films(shared_data)
     learnt = {film.patient for film in corpus.trained_on(films)}
-    judges = {labels.TEST, labels.STONES, labels.VALIDATION}
+    judges = {kub.TEST, kub.STONES, kub.VALIDATION}
     assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
-    assert {film.part for film in films if film.label.stones} == {labels.STONES}
-    assert {film.part for film in films if not film.patient} == {labels.ALWAYS_TRAINED}
+    assert {film.part for film in films if film.label.stones} == {kub.STONES}
+    assert {film.part for film in films if not film.patient} == {kub.ALWAYS_TRAINED}
 
 
 def test_each_fold_is_judged_on_the_patients_that_the_other_learns_from(shared_data):
     first = corpus.public_films(shared_data)
     second = folds.swapped(first)
     for one, other in ((first, second), (second, first)):
-        judges = {film.patient for film in one if film.part == labels.TEST}
+        judges = {film.patient for film in one if film.part == kub.TEST}
         assert judges == {film.patient for film in corpus.trained_on(other) if film.patient}
         assert judges.isdisjoint(film.patient for film in corpus.trained_on(one))
 
@@ -53,7 +54,9 @@ def test_decoys_are_the_tempting_marks_and_scenes_are_cut_around_them(films):
     found = [
         Candidate(top, 200, np.ones((5, 5), np.float32), score) for top, score in ((100, 0.01), (300, 0.4))
     ]
-    [film] = decoys.with_decoys(films[:1], SimpleNamespace(detect=lambda working, anatomy: found))
+    [film] = hard_negatives.with_hard_negatives(
+        films[:1], SimpleNamespace(detect=lambda working, anatomy: found)
+    )
     assert film.decoys == ((202, 302),)
     for seed in range(5):
         cut = samples._cut(np.random.default_rng(seed), film, 128, film.decoys[0])
@@ -67,7 +70,7 @@ def test_the_test_stones_span_the_contrast_of_the_real_ones(shared_data):
         if film.label.stones
         for mask in film.stones(film.film().shape)
     ]
-    assert (min(real), max(real)) == pytest.approx(exam.REAL_CONTRAST, abs=0.02)
+    assert (min(real), max(real)) == pytest.approx(test_set.REAL_CONTRAST, abs=0.02)
 
 
 def test_training_never_sees_the_test_outlines():
@@ -80,7 +83,9 @@ def test_a_scene_finds_its_landmarks_when_turned_and_mirrored(public, films):
     x, y = np.array(public[0].label.landmarks["l2"]) * public[0].spacing_mm / 0.5
     assert np.hypot(*(whole_scene(films[0]).locate([0, LANDMARKS["l2"].imag])[0] - (x, y))) < 20
     for seed in range(6):
-        cut = Cut.around(np.random.default_rng(seed), films[0], np.array([x, y]), (200, 200), 1.2, tilt=0.2)
+        cut = SceneTransform.around(
+            np.random.default_rng(seed), films[0], np.array([x, y]), (200, 200), 1.2, tilt=0.2
+        )
         centre, left = cut.scene(0.5, films[0].anatomy()).locate([[0, -131], [30, -131]])
         assert np.hypot(*(centre - 99.5)) < 20
         assert left[0] > centre[0] + 30
@@ -102,7 +107,7 @@ def test_a_stone_has_the_length_that_was_asked_for(films, shape):
     assert axes(Mask.of(patch.cover >= 0.5), (0.5, 0.5))[0] == pytest.approx(20, rel=0.12)
 
 
-@pytest.mark.parametrize("mimic", [*mimics.MIMICS, lookalikes.screw, lookalikes.phleboliths_by_the_ureter])
+@pytest.mark.parametrize("mimic", [*mimics.MIMICS, screw, phleboliths_by_the_ureter])
 def test_every_mimic_leaves_its_trace(films, mimic):
     scene = whole_scene(films[0])
     mimic(np.random.default_rng(3), scene)
@@ -110,7 +115,7 @@ def test_every_mimic_leaves_its_trace(films, mimic):
 
 
 def test_a_seed_fixes_a_batch(films):
-    for batches in (samples.StoneBatches(films, 128, 4, 2.0), views.AnatomyBatches(films, 4)):
+    for batches in (samples.StoneBatches(films, 128, 4, 2.0), anatomy_samples.KubAnatomyBatches(films, 4)):
         (first, truths), (again, _), (other, _) = (batches(np.random.default_rng(seed)) for seed in (1, 1, 2))
         assert np.array_equal(first, again)
         assert not np.array_equal(first, other)
@@ -118,10 +123,13 @@ def test_a_seed_fixes_a_batch(films):
 
 
 def test_a_view_states_the_turn_that_brings_it_upright(films):
-    drawn = [views.draw_view(np.random.default_rng(seed), films[0]) for seed in range(16)]
+    drawn = [anatomy_samples.draw_view(np.random.default_rng(seed), films[0]) for seed in range(16)]
     assert {bool(places[..., 2].any()) == bool(turn[0]) for _, places, _, turn in drawn} == {True}
     assert len({int(turn.argmax()) for *_, turn in drawn}) > 1
-    assert Counter(list(View)[view.argmax()] for _, _, view, _ in drawn).most_common(1)[0][0] is View.FRONTAL
+    assert (
+        Counter(list(ViewClass)[view.argmax()] for _, _, view, _ in drawn).most_common(1)[0][0]
+        is ViewClass.FRONTAL
+    )
 
 
 def test_a_stones_weight_grows_far_less_than_its_area_and_doubt_weighs_nothing():

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 
-from kubnode.training.muon import UPDATE_RMS, Muon, orthogonalise
+from kubnode.training.common.optimisers import UPDATE_RMS, Muon, orthogonalise
 
 
 def test_all_singular_values_come_near_one():

@@ -2,11 +2,11 @@ import keras
 import numpy as np
 import pytest
 
-from kubnode.analysis.sliding_window import Regions
-from kubnode.training.paper import networks
-from kubnode.training.paper.crops import ClassifierBatches, Crops, augmented
-from kubnode.training.paper.losses import segmentation_loss
-from kubnode.training.paper.settings import ClassifierPlan, Loss, SegmenterPlan
+from kubnode.kub.sliding_window import Regions
+from kubnode.training.papers.kub import networks
+from kubnode.training.papers.kub.crops import ClassifierBatches, Crops, augmented
+from kubnode.training.papers.kub.networks import segmentation_loss
+from kubnode.training.papers.kub.settings import ClassifierPlan, Loss, SegmenterPlan
 
 
 def test_the_defaults_are_the_papers():

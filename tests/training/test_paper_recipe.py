@@ -10,17 +10,18 @@ from PIL import Image
 from pydicom import dcmread
 from typer.testing import CliRunner
 
-from kubnode.analysis.bundle import open_bundle, shipped_folder
-from kubnode.analysis.model import load_model
 from kubnode.cli import app
 from kubnode.datasets import read_dataset
 from kubnode.findings import Side, Site
+from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.phantom.kub import make_phantom
 from kubnode.phantom.stones import StonePlan
 from kubnode.pipeline import examine
-from kubnode.training import commands, labels
+from kubnode.pipeline.models import load_kub_model
+from kubnode.training import commands
+from kubnode.training.data import kub
 from kubnode.training.kub.corpus import public_films
-from kubnode.training.paper.sources import case_sources, public_sources
+from kubnode.training.papers.kub.sources import case_sources, public_sources
 from tests.support.datasets import painted, write_picture
 from tests.support.node import Archive, Node
 
@@ -93,7 +94,7 @@ def test_pretraining_options_without_films_are_refused(data, tmp_path):
 
 
 def test_it_outlines_new_patients_stones_and_claims_nothing_below_the_crests(recipe):
-    model, covered = load_model(recipe[0]), []
+    model, covered = load_kub_model(recipe[0]), []
     for seed in range(20, 24):
         phantom = make_phantom(seed, STONES, spacing_mm=0.8)
         analysis = examine(phantom.dataset(), model).analysis
@@ -165,11 +166,11 @@ def test_the_public_test_patients_are_never_used(shared_data, held_out):
     sets = [
         {source.load.args[0][0].part for source in each} for each in public_sources(shared_data, held_out)
     ]
-    assert sets[-1] == {labels.VALIDATION}
+    assert sets[-1] == {kub.VALIDATION}
     assert sum(map(len, sets)) == len(set.union(*sets))
     assert {film.part for film in public_films(shared_data)} - set.union(*sets) == {
-        labels.TEST,
-        labels.STONES,
+        kub.TEST,
+        kub.STONES,
     }
 
 

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from kubnode.training.ranger import Ranger
+from kubnode.training.common.optimisers import Ranger
 
 START = np.array([1.0, -2.0, 0.5, 0.0])
 

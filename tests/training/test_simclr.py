@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import pytest
 
-from kubnode.training.errors import TrainingError
-from kubnode.training.options import Pretraining
-from kubnode.training.simclr import Pairs, SimClr, nt_xent
+from kubnode.training.common.errors import TrainingError
+from kubnode.training.common.options import Pretraining
+from kubnode.training.common.simclr import Pairs, SimClr, nt_xent
 
 PATTERNS = np.random.default_rng(0).normal(size=(8, 6, 6)).astype(np.float32)
 EVEN = np.full(8, 1 / 8)

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from kubnode.dicom.read.orientation import read_orientation
+from kubnode.dicom.write.seg import pack_masks
 from kubnode.geometry import Mask, Orientation
-from kubnode.imaging.orientation import read_orientation
-from kubnode.results.segmentation import pack_masks
 from tests.support.films import item
 
 orientations = st.builds(Orientation, st.integers(0, 3), st.booleans())

@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.groups import grouped
+from kubnode.cli.common import fail, grouped
 
-from ..options import Work, check_identity, work_folder
-from .settings import Settings
+from ..common.options import Work, check_identity, work_folder
+from .settings import CtRecipeSettings
 
 Public = Annotated[
     Path,
@@ -24,7 +23,7 @@ Public = Annotated[
 @grouped
 def train_ct(
     data: Public,
-    settings: Settings,
+    settings: CtRecipeSettings,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the bundle. By default, models/ct.")
     ] = None,
@@ -44,13 +43,15 @@ def train_ct(
     typer.echo(f"The bundle is in {bundle.folder}. {work} holds checkpoints; it can be deleted.")
 
 
-def ct_exam(data: Public, out: Annotated[Path, typer.Option(help="A new folder for the datasets.")]) -> None:
+def ct_test_set(
+    data: Public, out: Annotated[Path, typer.Option(help="A new folder for the datasets.")]
+) -> None:
     """Write the frozen CT test sets, as datasets for `kubnode evaluate`."""
-    from . import exam
+    from . import test_set
 
     if out.exists() and any(out.iterdir()):
         fail(f"{out} is not empty; give --out a new folder")
-    exam.write_slices(data, out / "slices")
-    exam.write_embedded(data, out / "embedded")
-    exam.write_phantoms(out / "phantoms")
+    test_set.write_slices(data, out / "slices")
+    test_set.write_embedded(data, out / "embedded")
+    test_set.write_phantoms(out / "phantoms")
     typer.echo(f"{out} holds three datasets: slices, embedded and phantoms. Evaluate each with --model ct.")

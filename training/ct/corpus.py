@@ -12,18 +12,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.analysis.ct.view import Map, window
-from kubnode.analysis.filters import Image, as_image, grow, resize
+from kubnode.ct.preprocess import Map, window
+from kubnode.dicom.read.ct.series import read_series
+from kubnode.filters import Image, as_image, grow, resize
 from kubnode.findings import Volume
-from kubnode.imaging.ct.series import read_series
 from kubnode.phantom.ct import FIELD_MM, WHOLE_SPAN_MM
 from kubnode.phantom.ct.body import UNENHANCED, body
-from kubnode.phantom.ct.scanner import Figure, scan
+from kubnode.phantom.ct.scanner import Physique, scan
 from kubnode.phantom.ct.tract import urinary_tract
 
-from ..errors import TrainingError
-from . import labels
-from .targets import TARGET_MM, Canvas, marks_between, stone_target, ureter_zone
+from ..common.errors import TrainingError
+from ..data import ct
+from .targets import TARGET_MM, TargetGrid, marks_between, stone_target, ureter_zone
 
 SOURCE_MM = 1.6
 # The pictures carry no spacing. These are what the size of their vertebrae suggests.
@@ -72,7 +72,7 @@ class Example:
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class LabelledStack:
     images: Image  # at SOURCE_MM, STACK_MM apart
     maps: Image
     levels_mm: Image
@@ -81,7 +81,7 @@ class Stack:
 
 
 def public_slices(data: Path) -> list[PublicSlice]:
-    split, found = labels.read_split(), []
+    split, found = ct.read_split(), []
     for folder, truth in (("ct-axial", "mask"), ("ct-coronal", "boxes")):
         index = data / folder / "index.csv"
         if not index.is_file():
@@ -93,7 +93,7 @@ def public_slices(data: Path) -> list[PublicSlice]:
                 PublicSlice(
                     f"{folder}/{row['file']}",
                     row["patient"],
-                    split.get(row["patient"], labels.TRAINING),
+                    split.get(row["patient"], ct.TRAINING),
                     data / folder / row["file"],
                     data / folder / row[truth] if row[truth] else None,
                 )
@@ -110,23 +110,23 @@ def public_series(data: Path, name: str) -> Volume:
 
 
 def examples(slices: list[PublicSlice]) -> list[Example]:
-    anatomy, kidneys = labels.read_anatomy(), patients_kidneys(slices)
+    anatomy, kidneys = ct.read_anatomy(), patients_kidneys(slices)
     return [_example(item, anatomy.get(item.name), kidneys[item.patient]) for item in slices]
 
 
 def patients_kidneys(slices: Sequence[PublicSlice]) -> dict[str, list[list[float]]]:
     """For each patient, the kidneys of all their marked slices."""
-    anatomy = labels.read_anatomy()
+    anatomy = ct.read_anatomy()
     kidneys: dict[str, list[list[float]]] = defaultdict(list)
     for item in slices:
         kidneys[item.patient] += anatomy.get(item.name, {}).get("kidneys", [])
     return kidneys
 
 
-def _example(item: PublicSlice, marks: labels.Marks | None, kidneys: list[list[float]]) -> Example:
+def _example(item: PublicSlice, marks: ct.Marks | None, kidneys: list[list[float]]) -> Example:
     pixels = item.pixels()
     spacing_mm = CORONAL_MM if item.coronal else AXIAL_MM
-    canvas = Canvas((pixels.shape[0], pixels.shape[1]), spacing_mm)
+    canvas = TargetGrid((pixels.shape[0], pixels.shape[1]), spacing_mm)
     stones = resize(as_image(item.stones(pixels)), canvas.shape) > 0
     maps = canvas.draw(marks) if marks else canvas.unknown()
     if not marks:  # Only what lies far from the patient's kidneys is known.
@@ -145,9 +145,9 @@ def _example(item: PublicSlice, marks: labels.Marks | None, kidneys: list[list[f
     )
 
 
-def real_stack(volume: Volume) -> Stack:
-    keys = labels.series_marks(SERIES)
-    canvas = Canvas(volume.hu.shape[1:], volume.spacing_mm)
+def real_stack(volume: Volume) -> LabelledStack:
+    keys = ct.series_marks(SERIES)
+    canvas = TargetGrid(volume.hu.shape[1:], volume.spacing_mm)
     maps = np.stack([canvas.draw(marks_between(keys, at), every_ureter=True) for at in range(len(volume.hu))])
     maps[..., Map.STONE] = 0
     images = np.stack([resize(window(hu), (2 * canvas.shape[0], 2 * canvas.shape[1])) for hu in volume.hu])
@@ -155,17 +155,17 @@ def real_stack(volume: Volume) -> Stack:
     dense = np.stack([resize(as_image(hu > 200), canvas.shape) > 0 for hu in volume.hu])
     mimics = np.flatnonzero((dense & (maps[..., Map.URETER] > 0.4)).any(axis=(1, 2)))
     levels_mm *= np.where(levels_mm > 0, PELVIS_SCALE, 1)
-    return Stack(images, maps, as_image(levels_mm), real=True, mimic_slices=tuple(mimics.tolist()))
+    return LabelledStack(images, maps, as_image(levels_mm), real=True, mimic_slices=tuple(mimics.tolist()))
 
 
-def phantom_stack(rng: np.random.Generator) -> Stack:
+def phantom_stack(rng: np.random.Generator) -> LabelledStack:
     """A second pelvis, and a man's, with a full bladder."""
-    figure, size, kidney_hu = Figure.random(rng), round(FIELD_MM / SOURCE_MM), 1000
+    figure, size, kidney_hu = Physique.random(rng), round(FIELD_MM / SOURCE_MM), 1000
     levels_mm = np.arange(*WHOLE_SPAN_MM, STACK_MM)
     hu = scan(body(rng, UNENHANCED), figure, levels_mm, STACK_MM, SOURCE_MM, size)
     tract = scan(urinary_tract(kidney_hu), figure, levels_mm, STACK_MM, SOURCE_MM, size)
     maps = np.stack([_phantom_maps(alone, kidney_hu / 2) for alone in tract])
-    return Stack(window(hu), maps, as_image(levels_mm), real=False)
+    return LabelledStack(window(hu), maps, as_image(levels_mm), real=False)
 
 
 def _phantom_maps(tract: NDArray[np.int16], kidney_hu: float) -> Image:

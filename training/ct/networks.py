@@ -9,9 +9,9 @@ import numpy as np
 from keras import KerasTensor as Tensor
 from keras import layers, ops
 
-from kubnode.analysis.ct.view import FRAME_PX, Map
+from kubnode.ct.preprocess import FRAME_PX, Map
 
-from ..layers import convolve, join, logits, refine
+from ..common.layers import convolve, join, logits, refine
 
 ANATOMY_WIDTHS = (20, 40, 64, 96, 96)
 OUTLINE_WIDTHS = (12, 24, 32)

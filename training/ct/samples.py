@@ -11,12 +11,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from kubnode.analysis.ct.view import CELL_PX, LEVEL_UNIT_MM, Map, frame_centre
-from kubnode.analysis.filters import Image, as_image, blur, grow, resize
+from kubnode.ct.preprocess import CELL_PX, LEVEL_UNIT_MM, Map, frame_centre
+from kubnode.filters import Image, as_image, blur, grow, resize
 
-from ..feed import Batch
+from ..common.feed import Batch
 from . import variation
-from .corpus import SOURCE_MM, Example, PublicSlice, Stack, patients_kidneys
+from .corpus import SOURCE_MM, Example, LabelledStack, PublicSlice, patients_kidneys
 from .spots import add_spots, fill_bowel
 
 Item = TypeVar("Item")
@@ -28,10 +28,10 @@ PATCH_PX = 32
 LARGE_STONE_PX = 30
 
 
-class AnatomyBatches:
+class CtAnatomyBatches:
     """A truth holds each map's target, the level, each map's weight, and the level's slack."""
 
-    def __init__(self, examples: Sequence[Example], stacks: Sequence[Stack], size: int) -> None:
+    def __init__(self, examples: Sequence[Example], stacks: Sequence[LabelledStack], size: int) -> None:
         self._pictures = [
             _by_patient((item.patient, item) for item in examples if (item.coronal, item.marked) == kind)
             for kind in ((False, True), (False, False), (True, True), (True, False))
@@ -69,7 +69,7 @@ class AnatomyBatches:
         return variation.change_scanner(image, rng, coronal), _truth(image, maps, specks, slack_mm)
 
 
-def _cut(stack: Stack, rng: Generator) -> tuple[Image, Image, Image]:
+def _cut(stack: LabelledStack, rng: Generator) -> tuple[Image, Image, Image]:
     """Mostly the pelvis, which no other data shows, and often at a real mimic."""
     if len(stack.mimic_slices) and rng.random() < 0.25:
         at = rng.choice(stack.mimic_slices)

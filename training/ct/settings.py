@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from ..options import Panel, Seed
+from ..common.options import Panel, Seed
 
 _TRAINING = Panel("Training")
 
 
 @dataclass(frozen=True)
-class Settings:
+class CtRecipeSettings:
     seed: Seed = 0
     anatomy_steps: Annotated[int, _TRAINING.count("Steps for the anatomy network.")] = 5000
     outline_steps: Annotated[int, _TRAINING.count("Steps for the outline network.")] = 2000

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from kubnode.analysis.ct.view import CELL_PX, FRAME_SPACING_MM, Map
-from kubnode.analysis.filters import Image, as_image, grow, resize
+from kubnode.ct.preprocess import CELL_PX, FRAME_SPACING_MM, Map
+from kubnode.filters import Image, as_image, grow, resize
 
 REACH_PX = 12
 

@@ -7,18 +7,18 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.analysis.ct.view import Map
-from kubnode.analysis.filters import Image, as_image, grow
+from kubnode.ct.preprocess import Map
+from kubnode.filters import Image, as_image, grow
 from kubnode.geometry import Shape
 
-from .labels import Marks
+from ..data.ct import Marks
 
 TARGET_MM = 3.2
 URETER_SIGMA_MM = 8.0
 SURE, DOUBTFUL = 0.88, 1.15  # an ellipse is only a rough outline, so a band around it teaches nothing
 
 
-class Canvas:
+class TargetGrid:
     """The targets' grid over a slice of `shape` pixels, each of `spacing_mm`."""
 
     def __init__(self, shape: Shape, spacing_mm: tuple[float, float]) -> None:

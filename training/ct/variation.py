@@ -6,16 +6,16 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from kubnode.analysis.ct.view import CELL_PX, FRAME_PX, FRAME_SPACING_MM, SOFT_TISSUE, Map, window
-from kubnode.analysis.filters import Image, as_image, blur, grow, resize
+from kubnode.ct.preprocess import CELL_PX, FRAME_PX, FRAME_SPACING_MM, SOFT_TISSUE, Map, window
+from kubnode.filters import Image, as_image, blur, grow, resize
 
-from .corpus import SOURCE_MM, STACK_MM, Stack
+from .corpus import SOURCE_MM, STACK_MM, LabelledStack
 from .targets import TARGET_MM
 
 BLADDER_FLOOR_MM = 138.0
 
 
-def tilted_slice(stack: Stack, level_mm: float, rng: Generator) -> tuple[Image, Image, Image]:
+def tilted_slice(stack: LabelledStack, level_mm: float, rng: Generator) -> tuple[Image, Image, Image]:
     """An image, its maps and each cell's level, cut at a slant: pelvises tilt by tens of degrees."""
     count, height, _ = stack.images.shape
     slope = np.tan(np.radians(rng.normal(0, 8))) * SOURCE_MM / STACK_MM

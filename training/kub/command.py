@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
+from kubnode.cli.common import fail
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
-from kubnode.cli.errors import fail
 
-from ..options import Seed, Work, check_identity, work_folder
-from .settings import FINE_TUNING, Settings
+from ..common.options import Seed, Work, check_identity, work_folder
+from .settings import FINE_TUNING, KubRecipeSettings
 
 SHIPPED = "shipped"
 
@@ -25,7 +25,8 @@ Steps = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help=f"Stone network steps: {Settings.stone_steps}, or with --from {FINE_TUNING.stone_steps}.",
+        help=f"Stone network steps: {KubRecipeSettings.stone_steps}, "
+        f"or with --from {FINE_TUNING.stone_steps}.",
     ),
 ]
 AnatomySteps = Annotated[int, typer.Option(min=1, help="Steps for the anatomy network, without --from.")]
@@ -55,10 +56,10 @@ def train_kub(
     ] = None,
     version: Annotated[str, typer.Option(help="The model's version in results.")] = "1",
     steps: Steps = None,
-    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
-    batch_size: BatchSize = Settings.batch_size,
-    seed: Seed = Settings.seed,
-    workers: Workers = Settings.workers,
+    anatomy_steps: AnatomySteps = KubRecipeSettings.anatomy_steps,
+    batch_size: BatchSize = KubRecipeSettings.batch_size,
+    seed: Seed = KubRecipeSettings.seed,
+    workers: Workers = KubRecipeSettings.workers,
     small: Small = False,
     label_folder: Labels = None,
     mm_per_px: MmPerPx = None,
@@ -66,15 +67,15 @@ def train_kub(
     stone_class: StoneClasses = None,
 ) -> None:
     """Train the default KUB model, or fine-tune it on your own films. Run it again to resume."""
-    from kubnode.analysis.bundle import open_bundle, shipped_folder
+    from kubnode.inference.bundle import open_bundle, shipped_folder
 
     from .corpus import public_films
 
     name = name or ("kub-site" if base else "kub")
     check_identity(name, version)
-    if base and (small or label_folder or anatomy_steps != Settings.anatomy_steps):
+    if base and (small or label_folder or anatomy_steps != KubRecipeSettings.anatomy_steps):
         fail("--small, --labels and --anatomy-steps are for training from the start, not with --from")
-    defaults = FINE_TUNING if base else Settings()
+    defaults = FINE_TUNING if base else KubRecipeSettings()
     settings = replace(
         defaults,
         stone_steps=steps or defaults.stone_steps,
@@ -110,21 +111,23 @@ def kub_folds(
         Path | None, typer.Option(help="A bundle that `train kub` made, in place of the shipped one.")
     ] = None,
     work: Work = None,
-    steps: Annotated[int, typer.Option(min=1, help="Steps for the stone network.")] = Settings.stone_steps,
-    anatomy_steps: AnatomySteps = Settings.anatomy_steps,
-    batch_size: BatchSize = Settings.batch_size,
-    workers: Workers = Settings.workers,
+    steps: Annotated[
+        int, typer.Option(min=1, help="Steps for the stone network.")
+    ] = KubRecipeSettings.stone_steps,
+    anatomy_steps: AnatomySteps = KubRecipeSettings.anatomy_steps,
+    batch_size: BatchSize = KubRecipeSettings.batch_size,
+    workers: Workers = KubRecipeSettings.workers,
     small: Small = False,
     label_folder: Labels = None,
 ) -> None:
     """Count marks and skips on every real film, in two folds by patient. It trains a second model."""
-    from kubnode.analysis.bundle import open_bundle, shipped_folder
+    from kubnode.inference.bundle import open_bundle, shipped_folder
 
     from .corpus import public_films
 
     films, first = public_films(data, label_folder), open_bundle(model or shipped_folder())
     work = work_folder(out, work)
-    settings = Settings(
+    settings = KubRecipeSettings(
         stone_steps=steps, anatomy_steps=anatomy_steps, batch_size=batch_size, workers=workers, small=small
     )
     from .folds import score_folds, swapped
@@ -135,19 +138,19 @@ def kub_folds(
     typer.echo(f"The report of both folds is in {out}, and that of each in a folder there.")
 
 
-def kub_exam(
+def kub_test_set(
     data: Public,
     out: Annotated[Path, typer.Option(help="A new folder for the dataset.")],
     label_folder: Labels = None,
 ) -> None:
     """Write the frozen KUB test set, as a dataset for `kubnode evaluate`."""
-    from ..labels import TEST
+    from ..data.kub import TEST
     from .corpus import public_films
-    from .exam import REAL_CONTRAST, write_public_exam
+    from .test_set import REAL_CONTRAST, write_test_set
 
     if out.exists() and any(out.iterdir()):
         fail(f"{out} is not empty; give --out a new folder")
-    write_public_exam(
+    write_test_set(
         [film for film in public_films(data, label_folder) if film.part == TEST], out, for_test=True
     )
     typer.echo(f"The test set is in {out}. Evaluate it with --min-contrast {REAL_CONTRAST[0]}.")

@@ -12,21 +12,19 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.analysis.anatomy import Anatomy, View
-from kubnode.analysis.field import exposed_field
-from kubnode.analysis.filters import Image, as_image
-from kubnode.analysis.measure import FILM_LENGTH_MM
-from kubnode.analysis.survey import survey
-from kubnode.analysis.working import WorkingFilm
 from kubnode.datasets import Case, Label, fingerprint
 from kubnode.datasets.wrap import wrap_image
+from kubnode.dicom.read.film import read_film
+from kubnode.filters import Image, as_image
 from kubnode.findings import Film
 from kubnode.geometry import Mask, Orientation, Shape
-from kubnode.imaging.radiograph import read_film
+from kubnode.kub.anatomy import AnatomyMap, ViewClass, find_anatomy
+from kubnode.kub.measure import FILM_LENGTH_MM
+from kubnode.kub.preprocess import WorkingFilm, exposed_field
 
-from .. import labels
-from ..errors import TrainingError
-from ..labels.places import places_from_landmarks
+from ..common.errors import TrainingError
+from ..data import kub
+from ..data.kub.places import places_from_landmarks
 
 DOUBTFUL = 255  # in a film's marks; a stone's cover runs from 0 to STONE
 STONE = 200
@@ -38,7 +36,7 @@ class TrainingFilm:
 
     name: str
     fingerprint: str
-    view: View
+    view: ViewClass
     places: Image | None  # as in Anatomy; None where the atlas does not apply
     shape: Shape
     spacing_mm: float
@@ -54,10 +52,10 @@ class TrainingFilm:
         path = self.file.with_suffix(".marks.npy")
         return np.asarray(np.load(path, mmap_mode="r")) if path.exists() else None
 
-    def anatomy(self) -> Anatomy:
+    def anatomy(self) -> AnatomyMap:
         if self.places is None:
             raise ValueError(f"{self.name} has no landmarks")
-        return Anatomy(self.view, 0, self.places)
+        return AnatomyMap(self.view, 0, self.places)
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class PublicFilm:
     patient: str
     spacing_mm: float | None
     part: str
-    label: labels.FilmLabel
+    label: kub.FilmLabel
 
     def film(self) -> Film:
         return read_film(wrap_image(self.path, self.spacing_mm))
@@ -88,12 +86,12 @@ def is_public(data: Path) -> bool:
 
 
 def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFilm]:
-    folder, label_folder = data / "radiographs", label_folder or labels.FOLDER
+    folder, label_folder = data / "radiographs", label_folder or kub.FOLDER
     if not is_public(data):
         raise TrainingError(
             f"{data} has no radiographs/index.csv; to train on your own films, add --from BUNDLE"
         )
-    known, parts = labels.film_labels(label_folder), labels.parts_by_patient(label_folder)
+    known, parts = kub.film_labels(label_folder), kub.parts_by_patient(label_folder)
     with (folder / "index.csv").open(encoding="utf-8", newline="") as index:
         rows = list(csv.DictReader(index))
     for row in rows:
@@ -105,7 +103,7 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
             folder / row["file"],
             row["patient"],
             float(row["mm_per_px"]) if row["mm_per_px"] else None,
-            parts.get(row["patient"], labels.ALWAYS_TRAINED),
+            parts.get(row["patient"], kub.ALWAYS_TRAINED),
             known[row["file"]],
         )
         for row in rows
@@ -113,7 +111,7 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
 
 
 def trained_on(films: Iterable[PublicFilm]) -> list[PublicFilm]:
-    return [film for film in films if film.part not in (labels.TEST, labels.VALIDATION, labels.STONES)]
+    return [film for film in films if film.part not in (kub.TEST, kub.VALIDATION, kub.STONES)]
 
 
 def declared(cases: Sequence[Case]) -> list[Case]:
@@ -141,7 +139,7 @@ def cache_cases(
         if case.fingerprint is None:
             continue
         film = case.film()
-        seen = survey(film, anatomy_network)
+        seen = find_anatomy(film, anatomy_network)
         if seen.reason_to_skip:
             print(f"{case.name} is left out. {seen.reason_to_skip}", flush=True)
             continue
@@ -181,7 +179,7 @@ def _store(
     name: str,
     film: Film,
     working: WorkingFilm,
-    view: View,
+    view: ViewClass,
     places: Image | None,
     width_mm: float,
     stones: Sequence[Mask],

@@ -11,15 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kubnode.analysis.bundle import Bundle
-from kubnode.analysis.model import load_model
 from kubnode.datasets import Case, read_dataset
 from kubnode.evaluation.run import score_cases, trained_on, write_results
-from kubnode.evaluation.scoring import FilmScore
+from kubnode.evaluation.scoring import CaseScore
+from kubnode.inference.bundle import Bundle
+from kubnode.pipeline.models import load_kub_model
 
-from .. import labels
-from ..errors import TrainingError
-from . import corpus, exam
+from ..common.errors import TrainingError
+from ..data import kub
+from . import corpus, test_set
 from .corpus import PublicFilm
 
 ABOUT = (
@@ -32,9 +32,9 @@ def swapped(films: Sequence[PublicFilm]) -> list[PublicFilm]:
     """The split for the second model. Validation patients, and films with no patient, keep their parts."""
     learnt = {film.name for film in corpus.trained_on(films) if film.patient}
     return [
-        replace(film, part=labels.TEST)
+        replace(film, part=kub.TEST)
         if film.name in learnt
-        else replace(film, part=labels.ALWAYS_TRAINED if film.part == labels.TEST else film.part)
+        else replace(film, part=kub.ALWAYS_TRAINED if film.part == kub.TEST else film.part)
         for film in films
     ]
 
@@ -43,24 +43,24 @@ def score_folds(
     films: Sequence[PublicFilm], first: Bundle, second: Bundle, out: Path, work: Path
 ) -> dict[str, Any]:
     folds = {
-        "first": (first, [film for film in films if film.part in (labels.TEST, labels.VALIDATION)]),
-        "second": (second, [film for film in swapped(films) if film.part == labels.TEST]),
+        "first": (first, [film for film in films if film.part in (kub.TEST, kub.VALIDATION)]),
+        "second": (second, [film for film in swapped(films) if film.part == kub.TEST]),
     }
     cases: list[Case] = []
-    scores: list[FilmScore] = []
+    scores: list[CaseScore] = []
     for name, (bundle, held_out) in folds.items():
-        exam.write_public_exam(held_out, work / f"{name}-films", copies=0, for_test=False)
+        test_set.write_test_set(held_out, work / f"{name}-films", copies=0, for_test=False)
         own_cases = read_dataset(work / f"{name}-films")
-        tested = {film.name for film in held_out if film.part == labels.TEST}
+        tested = {film.name for film in held_out if film.part == kub.TEST}
         if learnt := tested.intersection(trained_on(bundle, own_cases)):
             raise TrainingError(
                 f"{bundle.folder} has learnt from {min(learnt)}, so it cannot be judged on it"
             )
-        model = load_model(bundle.folder)
+        model = load_kub_model(bundle.folder)
         own_scores = score_cases(model, own_cases)
-        write_results(model.identity, own_cases, own_scores, out / name, about=exam.ABOUT)
+        write_results(model.identity, own_cases, own_scores, out / name, about=test_set.ABOUT)
         cases += own_cases
         scores += own_scores
     # Each model has already dropped what is under its own threshold, and the lower of the two drops no more.
     lower = min(first, second, key=lambda bundle: bundle.manifest.threshold)
-    return write_results(load_model(lower.folder).identity, cases, scores, out, about=ABOUT)
+    return write_results(load_kub_model(lower.folder).identity, cases, scores, out, about=ABOUT)

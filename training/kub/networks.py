@@ -1,19 +1,25 @@
-"""The two networks of the default bundle. Both give logits."""
+"""The two networks of the default bundle, which give logits, and their losses."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 import keras
-from keras import layers
+from keras import KerasTensor as Tensor
+from keras import layers, ops
 
-from kubnode.analysis.anatomy import INPUT_PX, View
+from kubnode.kub.anatomy import INPUT_PX, ViewClass
 
-from ..imagenet import load_imagenet
-from ..layers import MOMENTUM, convolve, join, logits, refine
+from ..common.imagenet import load_imagenet
+from ..common.layers import MOMENTUM, convolve, join, logits, refine
+from .samples import OUTLINE_UNIT
 
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
 STONE_WIDTHS = (24, 48, 64, 96, 96)
+
+FALSE_MARK_CELLS = 4  # a false mark counts once in a square of this many cells of the score map
+FALSE_MARK_COST = 1.0  # against a missed stone
+SMOOTHING = 0.02
 
 
 def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
@@ -58,6 +64,30 @@ def anatomy_network(small: bool = False, imagenet: bool = False) -> keras.Model:
     x = refine(convolve(layers.Concatenate()([x, layout]), 64))
     x = refine(join(x, convolve(middle, 64, size=1)))
     x = refine(join(x, convolve(fine, 32, size=1), "bilinear"))
-    views = layers.Dense(len(View), name="views", dtype="float32")(pooled)
+    views = layers.Dense(len(ViewClass), name="views", dtype="float32")(pooled)
     turns = layers.Dense(4, name="turns", dtype="float32")(pooled)
     return keras.Model(backbone.input, [logits(x, 2, "places"), views, turns], name="anatomy")
+
+
+def outline_loss(truth: Tensor, logits: Tensor) -> Tensor:
+    cover, weight = truth[..., :1], truth[..., 1:]
+    return ops.sum(weight * (ops.softplus(logits) - cover * logits), axis=(1, 2, 3)) / OUTLINE_UNIT
+
+
+def score_loss(truth: Tensor, logits: Tensor) -> Tensor:
+    """Counts missed stones and false marks rather than pixels, so it learns the hardest negatives."""
+    stone_weight, clear = truth[..., :1], truth[..., 1:]
+    missed = ops.sum(stone_weight * ops.softplus(-logits), axis=(1, 2, 3))
+    worst = ops.max_pool(ops.where(clear > 0.5, logits, -30.0), FALSE_MARK_CELLS, FALSE_MARK_CELLS)
+    return missed + FALSE_MARK_COST * ops.sum(ops.softplus(worst), axis=(1, 2, 3))
+
+
+def place_loss(truth: Tensor, places: Tensor) -> Tensor:
+    distance = ops.sqrt(ops.sum(ops.square(places - truth[..., :2]), axis=-1) + 1e-4)
+    return 10 * ops.mean(truth[..., 2] * distance, axis=(1, 2))
+
+
+def class_loss(truth: Tensor, logits: Tensor) -> Tensor:
+    """Cross-entropy, which is zero for a truth of all zeros."""
+    smoothed = truth * (1 - SMOOTHING) + SMOOTHING * ops.mean(truth, axis=-1, keepdims=True)
+    return -ops.sum(smoothed * ops.log_softmax(logits), axis=-1)

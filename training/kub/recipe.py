@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kubnode.analysis.bundle import Bundle, BundleError, DenseSettings, TrainingRecord
-from kubnode.analysis.dense import Dense
-from kubnode.analysis.model import load_network as load_served_network
-from kubnode.datasets import Case, read_dataset, split_by_patient
+from kubnode.datasets import Case, Label, read_dataset, split_by_patient
+from kubnode.evaluation.run import score_cases, trained_on, write_results
+from kubnode.evaluation.scoring import CaseScore
+from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS
+from kubnode.inference.bundle import (
+    Bundle,
+    BundleError,
+    DenseSettings,
+    TrainingRecord,
+    open_bundle,
+    write_manifest,
+)
+from kubnode.inference.runtime import load_network as load_served_network
+from kubnode.kub.candidates import DenseDetector
+from kubnode.pipeline.models import load_kub_model
 
-from .. import labels
-from ..errors import TrainingError
-from ..export import Copied, Trained, load_network, write_bundle
-from . import corpus, exam, networks, stages, views
+from ..common.errors import TrainingError
+from ..common.export import Copied, Trained, load_network, write_bundle
+from ..data import kub
+from . import anatomy_samples, corpus, networks, stages, test_set
 from .corpus import PublicFilm
-from .decoys import with_decoys
-from .settings import Settings
-from .threshold import LOWEST, calibrate
+from .hard_negatives import with_hard_negatives
+from .settings import KubRecipeSettings
 
 RECIPE = "kub"
 SMALL_WIDTHS = [8, 8, 16, 16, 16]
@@ -29,25 +40,41 @@ PUBLIC_TERMS = (
     "MODEL_CARD.md of kubnode's shipped model credits all sources."
 )
 
+STRAY_MARKS_A_FILM = 0.5
+FEWEST_FILMS = 20  # from fewer, the choice would be luck
+LOWEST = 0.2  # a few clean films are no reason to mark what the network doubts
+
 
 def train_public(
-    films: Sequence[PublicFilm], settings: Settings, out: Path, work: Path, *, name: str, version: str
+    films: Sequence[PublicFilm],
+    settings: KubRecipeSettings,
+    out: Path,
+    work: Path,
+    *,
+    name: str,
+    version: str,
 ) -> Bundle:
     bundle = train_networks(corpus.trained_on(films), settings, out, work, name=name, version=version)
     print("choosing the threshold on the validation patients", flush=True)
     folder = work / "validation-films"
     shutil.rmtree(folder, ignore_errors=True)
-    exam.write_public_exam([film for film in films if film.part == labels.VALIDATION], folder, for_test=False)
-    return calibrate(bundle, read_dataset(folder), work / "validation", exam.ABOUT)
+    test_set.write_test_set([film for film in films if film.part == kub.VALIDATION], folder, for_test=False)
+    return calibrate(bundle, read_dataset(folder), work / "validation", test_set.ABOUT)
 
 
 def train_networks(
-    films: Sequence[PublicFilm], settings: Settings, out: Path, work: Path, *, name: str, version: str
+    films: Sequence[PublicFilm],
+    settings: KubRecipeSettings,
+    out: Path,
+    work: Path,
+    *,
+    name: str,
+    version: str,
 ) -> Bundle:
     """Both networks from the start, with no threshold chosen."""
     print(f"preparing {len(films)} films", flush=True)
     anatomy = stages.train_anatomy(
-        corpus.cache_public(films, views.SPACING_MM, work / "films"), settings, work
+        corpus.cache_public(films, anatomy_samples.SPACING_MM, work / "films"), settings, work
     )
     cached = corpus.cache_public(films, stages.DETECTOR.spacing_mm, work / "films")
     shape = {"widths": SMALL_WIDTHS} if settings.small else {}
@@ -77,7 +104,7 @@ def train_networks(
 def fine_tune(
     cases: Sequence[Case],
     parent: Bundle,
-    settings: Settings,
+    settings: KubRecipeSettings,
     out: Path,
     work: Path,
     *,
@@ -100,7 +127,7 @@ def fine_tune(
     )
     if not films:
         raise TrainingError("none of the training films is a frontal abdomen that the model would analyse")
-    films = with_decoys(films, Dense(detector, load_served_network(parent, "stones")))
+    films = with_hard_negatives(films, DenseDetector(detector, load_served_network(parent, "stones")))
     start = partial(load_network, parent, "stones", networks.stone_network)
     stones = stages.train_stones(films, start, detector.clahe_limit, settings, work, parent=parent.digest)
     real_stones = sum(len(film.stones) for film in films)
@@ -126,3 +153,38 @@ def fine_tune(
     )
     print("choosing the threshold on the validation films", flush=True)
     return calibrate(bundle, validation, work / "validation")
+
+
+def choose_threshold(scores: Sequence[CaseScore]) -> float | None:
+    """The lowest at which stray marks stay rare: false ones, and any on an unread film."""
+    films = [film for film in scores if film.analysed and film.label is not Label.NOT_KUB]
+    if len(films) < FEWEST_FILMS:
+        return None
+    stray = [mark.score for film in films for mark in film.marks if not mark.finds]
+    allowed = STRAY_MARKS_A_FILM * len(films)
+    enough = (
+        each for each in THRESHOLDS if each >= LOWEST and sum(score >= each for score in stray) <= allowed
+    )
+    return next(enough, THRESHOLDS[-1])
+
+
+def calibrate(bundle: Bundle, cases: Sequence[Case], report: Path, about: str | None = None) -> Bundle:
+    """Set the bundle's threshold, and write the report of the validation films at it."""
+    model = load_kub_model(bundle.folder, threshold=LOWEST_THRESHOLD)
+    scores = score_cases(model, cases)
+    learnt, notes = trained_on(bundle, cases), [about] if about else []
+    if threshold := choose_threshold(scores):
+        # From now on these films are no fair test of the bundle either.
+        training = bundle.manifest.training
+        films = tuple(sorted({*training.films, *(case.fingerprint for case in cases if case.fingerprint)}))
+        changes = {"threshold": threshold, "training": training.model_copy(update={"films": films})}
+        write_manifest(bundle.folder, bundle.manifest.model_copy(update=changes))
+        bundle = open_bundle(bundle.folder)
+        notes.append("The threshold was chosen on these films, so their figures flatter the model.")
+    else:
+        print(f"fewer than {FEWEST_FILMS} validation films were analysed, so the threshold is left as it was")
+    if not any(score.stones for score in scores):
+        print("no validation film has a stone, so nothing here shows how many stones the model finds")
+    identity = replace(model.identity, digest=bundle.digest, threshold=bundle.manifest.threshold)
+    write_results(identity, cases, scores, report, about=" ".join(notes) or None, trained_on=learnt)
+    return bundle

@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from kubnode.analysis.anatomy import View
-from kubnode.analysis.contrast import stone_channels
-from kubnode.analysis.filters import Image, as_image, blur, grow
-from kubnode.analysis.measure import contrast_and_noise
+from kubnode.filters import Image, as_image, blur, grow
 from kubnode.findings import Site
+from kubnode.kub.anatomy import ViewClass
+from kubnode.kub.measure import contrast_and_noise
+from kubnode.kub.preprocess import stone_channels
 
-from ..synthesis import equipment, lookalikes, mimics
-from ..synthesis.draws import Points, Rng, chance, log_uniform, one_of
-from ..synthesis.scene import Scene
-from ..synthesis.stones import Embedded, lay_stone, natural_strength, plan_stone, strength_for, with_ring
 from .corpus import DOUBTFUL, STONE, TrainingFilm
-from .scenes import Cut
+from .scenes import SceneTransform
+from .synthesis import equipment, mimics
+from .synthesis.draws import Points, Rng, chance, log_uniform, one_of
+from .synthesis.mimics import phleboliths_by_the_ureter, screw
+from .synthesis.scene import Scene
+from .synthesis.stones import Embedded, lay_stone, natural_strength, plan_stone, strength_for, with_ring
 
 SCORE_STRIDE = 4
 OUTLINE_UNIT = 1000  # the weight of one stone's pixels; smaller weights would not fit float16
@@ -47,8 +48,8 @@ class StoneBatches:
     clahe_limit: float
 
     def __call__(self, rng: Rng) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-        frontal = [film for film in self.films if film.view is View.FRONTAL]
-        others = [film for film in self.films if film.view is View.OTHER]
+        frontal = [film for film in self.films if film.view is ViewClass.FRONTAL]
+        others = [film for film in self.films if film.view is ViewClass.OTHER]
         with_stones = [film for film in frontal if film.stones]
         decoys = [(film, decoy) for film in frontal for decoy in film.decoys]
         inputs, outlines, scores = [], [], []
@@ -159,7 +160,7 @@ def targets(sample: Sample) -> tuple[Image, Image]:
     )
 
 
-def _cut(rng: Rng, film: TrainingFilm, size_px: int, around: tuple[float, float] | None) -> Cut:
+def _cut(rng: Rng, film: TrainingFilm, size_px: int, around: tuple[float, float] | None) -> SceneTransform:
     # Shrinking a coarse film makes it as sharp as the films that the node will see.
     zoom = log_uniform(rng, 0.85, 1.45 if film.source_spacing_mm > film.spacing_mm else 1.2)
     size = np.array(film.shape[::-1])
@@ -175,7 +176,7 @@ def _cut(rng: Rng, film: TrainingFilm, size_px: int, around: tuple[float, float]
         )
     reach = np.minimum(0.42 * size_px * zoom, size / 2)
     centre = np.clip(centre + rng.uniform(-0.3, 0.3, 2) * size_px, reach, size - reach)
-    return Cut.around(rng, film, centre, (size_px, size_px), zoom, tilt=0.12)
+    return SceneTransform.around(rng, film, centre, (size_px, size_px), zoom, tilt=0.12)
 
 
 def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm]) -> None:
@@ -183,9 +184,9 @@ def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm]) -> None:
         _superimpose(rng, scene, one_of(rng, frontal))
     mimics.add_mimics(rng, scene, int(rng.integers(4)))
     if chance(rng, 0.5):
-        lookalikes.phleboliths_by_the_ureter(rng, scene)
+        phleboliths_by_the_ureter(rng, scene)
     if chance(rng, 0.04):
-        lookalikes.screw(rng, scene)
+        screw(rng, scene)
 
 
 def _superimpose(rng: Rng, scene: Scene, other: TrainingFilm) -> None:
@@ -193,7 +194,9 @@ def _superimpose(rng: Rng, scene: Scene, other: TrainingFilm) -> None:
     if other.marks() is not None:
         return
     centre = rng.uniform(0.3, 0.7, 2) * other.shape[::-1]
-    image = Cut.around(rng, other, centre, scene.shape, log_uniform(rng, 0.8, 1.8), tilt=1.5).image()
+    image = SceneTransform.around(
+        rng, other, centre, scene.shape, log_uniform(rng, 0.8, 1.8), tilt=1.5
+    ).image()
     structure = image - blur(image, log_uniform(rng, 1.5, 12) / scene.spacing_mm)
     strength = (
         rng.uniform(0.2, 0.8) * scene.gain / max(float(np.abs(structure[::4, ::4]).mean()) * 1.5, 0.004)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from kubnode.analysis.anatomy import Anatomy
-from kubnode.analysis.filters import Image, as_image
+from kubnode.filters import Image, as_image
 from kubnode.geometry import Shape
+from kubnode.kub.anatomy import AnatomyMap
 
-from ..synthesis.draws import Points, Rng, chance, log_uniform, turned
-from ..synthesis.scene import Scene
 from .corpus import TrainingFilm
+from .synthesis.draws import Points, Rng, chance, log_uniform, turned
+from .synthesis.scene import Scene
 
 PLACES_GRID = 32
 UNSHARPNESS = 0.42  # a film's blur as a share of its pixel, after sampling and enlarging
@@ -21,7 +21,7 @@ LEAST_BLUR_MM = 0.16
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class SceneTransform:
     """An affine map from a scene's pixels to a film's."""
 
     film: TrainingFilm
@@ -32,7 +32,7 @@ class Cut:
     @classmethod
     def around(
         cls, rng: Rng, film: TrainingFilm, centre: Points, shape: Shape, zoom: float, tilt: float
-    ) -> Cut:
+    ) -> SceneTransform:
         """`zoom` is the film's pixels to one of the scene's; `tilt` the deviation of the turn, in radians."""
         mirrored, stretch = chance(rng, 0.5), log_uniform(rng, 0.9, 1.11)
         axes = turned(np.diag([-stretch if mirrored else stretch, 1 / stretch]) * zoom, rng.normal(0, tilt)).T
@@ -59,7 +59,7 @@ class Cut:
         points = np.dstack([columns * self.shape[1] - 0.5, rows * self.shape[0] - 0.5, np.ones_like(rows)])
         return as_image((points @ self.matrix.T + 0.5) / self.film.shape[::-1])
 
-    def places(self, anatomy: Anatomy) -> Image:
+    def places(self, anatomy: AnatomyMap) -> Image:
         """A mirrored scene is taken for an ordinary film, so x still grows to the right."""
         extended = np.pad(anatomy.places, ((16, 16), (16, 16), (0, 0)), mode="reflect", reflect_type="odd")
         where = as_image(self.cells() * anatomy.places.shape[1::-1] + 15.5)
@@ -68,7 +68,7 @@ class Cut:
         )
         return as_image(places * np.array([-1 if self.mirrored else 1, 1]))
 
-    def scene(self, spacing_mm: float, anatomy: Anatomy, border: int = cv2.BORDER_REFLECT_101) -> Scene:
+    def scene(self, spacing_mm: float, anatomy: AnatomyMap, border: int = cv2.BORDER_REFLECT_101) -> Scene:
         """The scene is declared to have `spacing_mm`, so a zoom makes a larger or a smaller patient."""
         source_px = self.film.source_spacing_mm / self.film.spacing_mm / self.zoom
         blur_mm = max(LEAST_BLUR_MM, UNSHARPNESS * source_px * spacing_mm)

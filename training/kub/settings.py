@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class KubRecipeSettings:
     seed: int = 0
     stone_steps: int = 27000
     anatomy_steps: int = 2500
@@ -16,4 +16,4 @@ class Settings:
 
 
 # Gentle enough to keep what the public films have taught.
-FINE_TUNING = Settings(stone_steps=1000, learning_rate=3e-4)
+FINE_TUNING = KubRecipeSettings(stone_steps=1000, learning_rate=3e-4)

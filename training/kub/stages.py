@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubnode.analysis.bundle import DenseSettings
-from kubnode.analysis.dense import Dense
+from kubnode.inference.bundle import DenseSettings
+from kubnode.kub.candidates import DenseDetector
 
-from ..feed import Batches
-from ..fit import fit, in_epochs
-from . import views
+from ..common.feed import Batches
+from ..common.fit import fit, in_epochs
+from . import anatomy_samples
 from .corpus import TrainingFilm
-from .decoys import with_decoys
+from .hard_negatives import with_hard_negatives
 from .samples import StoneBatches
-from .settings import Settings
+from .settings import KubRecipeSettings
 
 if TYPE_CHECKING:
     import keras
@@ -27,24 +27,25 @@ DETECTOR = DenseSettings(spacing_mm=0.5, clahe_limit=2.0)
 ANATOMY_RATE = 1e-3
 
 
-def train_anatomy(films: Sequence[TrainingFilm], settings: Settings, work: Path) -> Path:
-    from ..layers import optimiser
-    from . import losses, networks
+def train_anatomy(films: Sequence[TrainingFilm], settings: KubRecipeSettings, work: Path) -> Path:
+    from ..common.layers import optimiser
+    from . import networks
+    from .networks import class_loss, place_loss
 
     def build() -> keras.Model:
         model = networks.anatomy_network(settings.small, imagenet=not settings.small)
         model.compile(
             optimiser(ANATOMY_RATE, settings.anatomy_steps),
-            [losses.place_loss, losses.class_loss, losses.class_loss],
+            [place_loss, class_loss, class_loss],
         )
         return model
 
-    batches = views.AnatomyBatches(films, 2 * settings.batch_size)
+    batches = anatomy_samples.KubAnatomyBatches(films, 2 * settings.batch_size)
     return _fit(build, batches, films, settings.anatomy_steps, settings, work / "anatomy")
 
 
 def train_stones_twice(
-    films: Sequence[TrainingFilm], build: Callable[[], keras.Model], settings: Settings, work: Path
+    films: Sequence[TrainingFilm], build: Callable[[], keras.Model], settings: KubRecipeSettings, work: Path
 ) -> Path:
     """Two thirds of the steps from the start; the rest more gently, with the decoys that those have left."""
     later = max(1, settings.stone_steps // 3)
@@ -57,7 +58,7 @@ def train_stones_twice(
         return model
 
     print("looking for what the network takes for stones", flush=True)
-    films = with_decoys(films, Dense(DETECTOR, trained().predict_on_batch))
+    films = with_hard_negatives(films, DenseDetector(DETECTOR, trained().predict_on_batch))
     second = replace(
         settings, stone_steps=later, learning_rate=settings.learning_rate * 2 / 3, seed=settings.seed + 1
     )
@@ -68,7 +69,7 @@ def train_stones(
     films: Sequence[TrainingFilm],
     start: Callable[[], keras.Model],
     clahe_limit: float,
-    settings: Settings,
+    settings: KubRecipeSettings,
     work: Path,
     parent: str | None = None,
 ) -> Path:
@@ -78,14 +79,14 @@ def train_stones(
     return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
 
 
-def compile_stones(start: Callable[[], keras.Model], settings: Settings) -> keras.Model:
-    from ..layers import optimiser
-    from . import losses
+def compile_stones(start: Callable[[], keras.Model], settings: KubRecipeSettings) -> keras.Model:
+    from ..common.layers import optimiser
+    from .networks import outline_loss, score_loss
 
     model = start()
     model.compile(
         optimiser(settings.learning_rate, settings.stone_steps, muon=True),
-        [losses.outline_loss, losses.score_loss],
+        [outline_loss, score_loss],
     )
     return model
 
@@ -95,7 +96,7 @@ def _fit(
     batches: Batches,
     films: Sequence[TrainingFilm],
     steps: int,
-    settings: Settings,
+    settings: KubRecipeSettings,
     work: Path,
     parent: str | None = None,
 ) -> Path:

@@ -5,13 +5,20 @@ from typing import Annotated
 
 import typer
 
-from kubnode.cli.errors import fail
-from kubnode.cli.groups import grouped
+from kubnode.admin.wording import counted, local_time
+from kubnode.cli.common import (
+    ConfigOption,
+    JsonOption,
+    fail,
+    grouped,
+    load_settings,
+    opened_store,
+    party,
+    print_json,
+    print_table,
+)
 from kubnode.cli.jobs import views
 from kubnode.cli.jobs.selection import Selection, Since, Until, read_time
-from kubnode.cli.output import print_json, print_table
-from kubnode.cli.settings import ConfigOption, JsonOption, load_settings, opened_store, party
-from kubnode.jobs.wording import counted, local_time
 
 jobs = typer.Typer(
     help="Find out what became of a study, and retry, resend or delete it.", no_args_is_help=True
@@ -26,7 +33,7 @@ def list_jobs(
     selection: Selection, limit: Limit = 50, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
     """Jobs, newest first."""
-    from kubnode.jobs.search import arriving, every_match
+    from kubnode.admin.search import arriving, every_match
 
     settings, filters = load_settings(config), selection.filters()
     with opened_store(settings) as store:
@@ -51,7 +58,7 @@ def show(
     selection: Selection, limit: Limit = 20, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
     """Each job in full: its findings, deliveries and timeline."""
-    from kubnode.jobs.search import arriving, find_job, matching_numbers
+    from kubnode.admin.search import arriving, find_job, matching_numbers
 
     selection.require_something()
     with opened_store(load_settings(config)) as store:
@@ -61,11 +68,11 @@ def show(
         numbers = selection.numbers(store)
         stories = [story for number in numbers[-limit:] if (story := find_job(store, number))]
     if as_json:
-        print_json([views.story_json(story) for story in stories])
+        print_json([views.history_json(story) for story in stories])
     else:
         for index, story in enumerate(stories):
             typer.echo("\n" if index else "", nl=bool(index))
-            views.print_story(story)
+            views.print_history(story)
     if len(numbers) > limit:
         typer.echo(f"These are the newest {limit} of {len(numbers)}; --limit shows more.", err=True)
 
@@ -74,7 +81,7 @@ def show(
 @grouped
 def retry(selection: Selection, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Analyse failed or skipped jobs again."""
-    from kubnode.jobs import actions
+    from kubnode.admin import jobs as actions
 
     selection.require_something()
     settings = load_settings(config)
@@ -91,7 +98,7 @@ def retry(selection: Selection, as_json: JsonOption = False, config: ConfigOptio
 @grouped
 def resend(selection: Selection, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Send results again, under the same UIDs. With --state refused or --peer, only those results go."""
-    from kubnode.jobs import actions
+    from kubnode.admin import jobs as actions
 
     selection.require_something()
     settings, filters = load_settings(config), selection.filters()
@@ -113,7 +120,7 @@ def delete(
     config: ConfigOption = None,
 ) -> None:
     """Stop jobs, and remove their files and patient details from the node. The PACS keeps its own."""
-    from kubnode.jobs import actions
+    from kubnode.admin import jobs as actions
 
     selection.require_something()
     with opened_store(load_settings(config)) as store:
@@ -131,7 +138,7 @@ def delete(
 @jobs.command()
 def replaced(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Objects to remove at a peer, and those that are possibly misfiled, with their UIDs."""
-    from kubnode.jobs.replaced import list_stale
+    from kubnode.admin.replaced import list_stale
 
     with opened_store(load_settings(config)) as store, store.reading() as connection:
         stale = list_stale(connection)
@@ -154,7 +161,7 @@ def audit(
     config: ConfigOption = None,
 ) -> None:
     """The audit trail, oldest first: who sent what, where it went, and what people did."""
-    from kubnode.jobs.audit import trail
+    from kubnode.store.audit import trail
 
     start, end = read_time("--since", since), read_time("--until", until, end_of_day=True)
     with opened_store(load_settings(config)) as store:
@@ -167,7 +174,7 @@ def audit(
 
 
 def _each(numbers: Sequence[int], act: Callable[[int], object], verb: str, as_json: bool) -> None:
-    from kubnode.jobs.actions import ActionError
+    from kubnode.admin.jobs import ActionError
 
     left = {}
     for number in numbers:

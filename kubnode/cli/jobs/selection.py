@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kubnode.cli.errors import fail
+from kubnode.cli.common import fail
 
 if TYPE_CHECKING:
-    from kubnode.jobs.search import Filters
-    from kubnode.jobs.store import Store
+    from kubnode.admin.search import Filters
+    from kubnode.store.database import Store
 
 State = Literal["queued", "running", "done", "skipped", "failed", "pending", "sent", "refused", "cancelled"]
 UNIT_S = {"m": 60, "h": 3600, "d": 86_400}
@@ -57,8 +57,8 @@ class Selection:
     until: Until = None
 
     def filters(self) -> Filters:
-        from kubnode.jobs.search import Filters
-        from kubnode.jobs.tables import DeliveryState, JobState
+        from kubnode.admin.search import Filters
+        from kubnode.store.tables import DeliveryState, JobState
 
         return Filters(
             text=self.text,
@@ -83,7 +83,7 @@ class Selection:
 
     def numbers(self, store: Store) -> list[int]:
         """Oldest first. Ends the command if there is none, or if WHAT could mean two things."""
-        from kubnode.jobs.search import matching_numbers, meanings
+        from kubnode.admin.search import matching_numbers, meanings
 
         filters = self.filters()
         if not (found := matching_numbers(store, filters)):

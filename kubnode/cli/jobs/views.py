@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from kubnode.cli.output import print_table, printable
-from kubnode.jobs.wording import counted, json_time, local_time, stone_size
+from kubnode.admin.wording import counted, json_time, local_time, stone_size
+from kubnode.cli.common import print_table, printable
 
 if TYPE_CHECKING:
-    from kubnode.jobs.records import Arriving, Job, Story
-    from kubnode.jobs.replaced import Stale
+    from kubnode.admin.records import ArrivingStudy, Job, JobHistory
+    from kubnode.admin.replaced import Stale
 
 INNER = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 REASON_WIDTH = 60
@@ -37,7 +37,7 @@ def job_json(job: Job) -> dict[str, Any]:
     return as_json(job) | {"findings": job.summary}
 
 
-def story_json(story: Story) -> dict[str, Any]:
+def history_json(story: JobHistory) -> dict[str, Any]:
     images, events = ([as_json(each) for each in part] for part in (story.images, story.events))
     return job_json(story.job) | {"images": images, "events": events}
 
@@ -93,14 +93,14 @@ def print_jobs(jobs: Sequence[Job]) -> None:
     print_table([heading, *rows])
 
 
-def arriving_line(study: Arriving) -> str:
+def arriving_line(study: ArrivingStudy) -> str:
     whose = f"accession {study.accession_number or '-'}, patient {study.patient_id or '-'}"
     so_far = f"{counted(study.images, 'image')}, the last at {local_time(study.last_image_at)}"
     return printable(f"A CT study is arriving: {whose}, {so_far}.")
 
 
-def print_story(story: Story) -> None:
-    from kubnode.jobs.timeline import timeline
+def print_history(story: JobHistory) -> None:
+    from kubnode.admin.records import timeline
 
     job, summary = story.job, story.job.summary or {}
     callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in story.images)

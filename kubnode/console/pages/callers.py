@@ -5,11 +5,11 @@ from difflib import get_close_matches
 from fastapi import APIRouter, Response
 from sqlalchemy import delete, select
 
-from kubnode.checks.peers import since_mended
+from kubnode.admin.checks.peers import now_admitted
 from kubnode.config import Config
-from kubnode.console.viewer import LoggedIn
-from kubnode.jobs import audit
-from kubnode.jobs.tables import rejections
+from kubnode.console.user import LoggedIn
+from kubnode.store import audit
+from kubnode.store.tables import rejections
 
 router = APIRouter(prefix="/callers")
 
@@ -19,7 +19,7 @@ def callers(viewer: LoggedIn) -> Response:
     with viewer.store.reading() as connection:
         rows = connection.execute(select(rejections).order_by(rejections.c.last_at.desc())).mappings().all()
     config = viewer.config
-    advised = [(row, _nearest_peer(config, row["calling_ae"]), since_mended(config, row)) for row in rows]
+    advised = [(row, _nearest_peer(config, row["calling_ae"]), now_admitted(config, row)) for row in rows]
     return viewer.show("callers.html", callers=advised)
 
 

@@ -7,28 +7,27 @@ from fastapi import APIRouter, Depends, HTTPException, Response
 from PIL import Image
 from pydicom import dcmread
 
-from kubnode.console.viewer import LoggedIn
-from kubnode.jobs import actions
-from kubnode.jobs.records import Job, Story
-from kubnode.jobs.report import kind_of
-from kubnode.jobs.reviews import can_review
-from kubnode.jobs.search import find_job
-from kubnode.jobs.spool import result_file
-from kubnode.jobs.store import Store
-from kubnode.jobs.tables import UNFINISHED, UNSENT
-from kubnode.jobs.timeline import timeline
-from kubnode.jobs.wording import counted
+from kubnode.admin import jobs
+from kubnode.admin.records import Job, JobHistory, timeline
+from kubnode.admin.search import find_job
+from kubnode.admin.trial import can_review
+from kubnode.admin.wording import counted
+from kubnode.console.user import LoggedIn
+from kubnode.queue.report import kind_of
+from kubnode.store.database import Store
+from kubnode.store.spool import result_file
+from kubnode.store.tables import UNFINISHED, UNSENT
 
 router = APIRouter(prefix="/jobs/{number}")
 
 
-def _story(viewer: LoggedIn, number: int) -> Story:
+def _story(viewer: LoggedIn, number: int) -> JobHistory:
     if (story := find_job(viewer.store, number)) is None:
         raise HTTPException(404, f"There is no job {number}.")
     return story
 
 
-TheStory = Annotated[Story, Depends(_story)]
+TheStory = Annotated[JobHistory, Depends(_story)]
 
 
 @router.get("")
@@ -40,8 +39,8 @@ def show(viewer: LoggedIn, story: TheStory) -> Response:
         images=story.images,
         timeline=timeline(story),
         pictures=_pictures(viewer.store, job),
-        can_retry=actions.why_no_retry(job) is None,
-        can_resend=actions.why_no_resend(job, viewer.config) is None,
+        can_retry=jobs.why_no_retry(job) is None,
+        can_resend=jobs.why_no_resend(job, viewer.config) is None,
         can_review=can_review(job),
         under_way=job.state in UNFINISHED or any(each.state in UNSENT for each in job.deliveries),
     )
@@ -63,8 +62,8 @@ def picture(viewer: LoggedIn, story: TheStory, name: str) -> Response:
 @router.post("/retry")
 def retry(viewer: LoggedIn, story: TheStory, number: int) -> Response:
     try:
-        actions.retry(viewer.store, viewer.config, number, viewer.actor)
-    except actions.ActionError as error:
+        jobs.retry(viewer.store, viewer.config, number, viewer.actor)
+    except jobs.ActionError as error:
         return viewer.send_to(f"/jobs/{number}", str(error), good=False)
     return viewer.send_to(f"/jobs/{number}", f"Job {number} was put back in the queue.")
 
@@ -72,8 +71,8 @@ def retry(viewer: LoggedIn, story: TheStory, number: int) -> Response:
 @router.post("/resend")
 def resend(viewer: LoggedIn, story: TheStory, number: int) -> Response:
     try:
-        count = actions.resend(viewer.store, viewer.config, number, viewer.actor)
-    except actions.ActionError as error:
+        count = jobs.resend(viewer.store, viewer.config, number, viewer.actor)
+    except jobs.ActionError as error:
         return viewer.send_to(f"/jobs/{number}", str(error), good=False)
     return viewer.send_to(f"/jobs/{number}", f"{counted(count, 'object')} will be sent again.")
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, model_validator
 
-from kubnode.console.viewer import LoggedIn
-from kubnode.jobs.search import Filters, arriving, search
-from kubnode.jobs.tables import DeliveryState, JobState
+from kubnode.admin.search import Filters, arriving, search
+from kubnode.console.user import LoggedIn
+from kubnode.store.tables import DeliveryState, JobState
 
 Day = Annotated[date, Field(ge=date(1970, 1, 1), le=date(9998, 1, 1))]
 

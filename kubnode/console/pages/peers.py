@@ -1,25 +1,90 @@
 """The peers: listed, added, edited, paused, tested and removed. Each change goes to the config file."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Response
+from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+from pydantic import BaseModel, ConfigDict
 
-from kubnode.checks.peers import judge
-from kubnode.checks.verdict import Grade
+from kubnode.admin import jobs, status
+from kubnode.admin.checks.peers import check_probe
+from kubnode.admin.checks.result import Grade
+from kubnode.admin.status import read_peers
+from kubnode.admin.wording import counted
 from kubnode.config import ConfigError, Peer
 from kubnode.config.edit import add_peer, after_removal, update_peer, why_needed
-from kubnode.console.overview import read_peers
-from kubnode.console.pages.peer_form import ITSELF, PeerForm
+from kubnode.config.tables import split
 from kubnode.console.render import link
-from kubnode.console.viewer import LoggedIn, Viewer
-from kubnode.jobs import actions, stats
-from kubnode.jobs.contacts import note_call
-from kubnode.jobs.parcels import hasten
-from kubnode.jobs.wording import counted
-from kubnode.network.sender import Sender
+from kubnode.console.user import LoggedIn, User
+from kubnode.dicom.net.scu import StorageScu
+from kubnode.queue.deliveries import make_due
+from kubnode.store.contacts import note_call
+
+ITSELF = "."  # in `results_to`, since a new peer has no name yet
 
 router = APIRouter(prefix="/peers")
+
+
+class PeerForm(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    name: str = ""
+    ae_title: str = ""
+    host: str = ""
+    port: str = ""
+    allow_from: str = ""
+    results: list[str] = []
+    results_to: list[str] = []
+    tls: bool = False
+    tls_name: str = ""
+
+    @classmethod
+    async def read(cls, request: Request) -> Self:
+        form = await request.form()
+        lists = {name: list(map(str, form.getlist(name))) for name in ("results", "results_to")}
+        texts = {name: str(value) for name, value in form.items()}
+        return cls.model_validate({**texts, **lists, "tls": "tls" in form})
+
+    @classmethod
+    def of(cls, name: str, peer: Peer) -> Self:
+        destinations = (name,) if peer.results_to is None else peer.results_to
+        return cls(
+            name=name,
+            ae_title=peer.ae_title,
+            host=peer.host or "",
+            port=str(peer.port or ""),
+            # An empty list admits nobody, and an empty field admits its host.
+            allow_from="[]" if peer.allow_from == () else ", ".join(peer.allow_from or ()),
+            results=list(peer.results),
+            results_to=[ITSELF if each == name else each for each in destinations],
+            tls=peer.tls,
+            tls_name=peer.tls_name or "",
+        )
+
+    def values(self) -> dict[str, object]:
+        """The keys of its table. None leaves one out, so that its default holds."""
+        destinations = [self.name.lower() if each == ITSELF else each for each in self.results_to]
+        return {
+            "ae_title": self.ae_title,
+            "host": self.host or None,
+            "port": int(self.port) if self.port.isdecimal() and len(self.port) < 10 else self.port or None,
+            "results": self.results,
+            "allow_from": split(self.allow_from) if self.allow_from else None,
+            "results_to": None if self.results_to == [ITSELF] else destinations,
+            "tls": self.tls or None,
+            "tls_name": self.tls_name or None,
+        }
+
+    def changes(self, peer: Peer) -> dict[str, object]:
+        """Only the keys that were edited, so that the others stay as their owner wrote them."""
+        before = self.of(self.name, peer).values()
+        return {
+            key: value for key, value in self.values().items() if _unordered(value) != _unordered(before[key])
+        }
+
+
+def _unordered(value: object) -> object:
+    return sorted(value) if isinstance(value, list) else value
 
 
 def _peer(viewer: LoggedIn, name: str) -> Peer:
@@ -36,7 +101,7 @@ Typed = Annotated[PeerForm, Depends(PeerForm.read)]
 def peers(viewer: LoggedIn) -> Response:
     with viewer.store.reading() as connection:
         return viewer.show(
-            "peers.html", peers=read_peers(connection, viewer.config), now=stats.clock(connection)
+            "peers.html", peers=read_peers(connection, viewer.config), now=status.clock(connection)
         )
 
 
@@ -99,14 +164,14 @@ def pause(viewer: LoggedIn, name: str, peer: ThePeer, paused: Annotated[bool, Fo
 @router.post("/{name}/echo")
 def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
     try:
-        probe = Sender.for_peer(viewer.config, name).probe()
+        probe = StorageScu.for_peer(viewer.config, name).probe()
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     with viewer.store.engine.begin() as connection:
         note_call(connection, name, probe.obstacle)
     if probe.obstacle is None:
-        hasten(viewer.store, name)
-    verdict = judge(viewer.config, name, probe)
+        make_due(viewer.store, name)
+    verdict = check_probe(viewer.config, name, probe)
     return viewer.send_to("/peers", f"C-ECHO to {name}: {verdict.text}", good=verdict.grade is not Grade.FAIL)
 
 
@@ -127,7 +192,7 @@ def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
 def remove(viewer: LoggedIn, name: str) -> Response:
     _waiting(viewer, name)
     try:
-        count = actions.remove_peer(viewer.store, viewer.config, name, viewer.actor)
+        count = jobs.remove_peer(viewer.store, viewer.config, name, viewer.actor)
     except ConfigError as error:
         return viewer.send_to("/peers", str(error), good=False)
     where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
@@ -135,7 +200,7 @@ def remove(viewer: LoggedIn, name: str) -> Response:
     return viewer.send_to(where, done + after_removal(viewer.config, name))
 
 
-def _waiting(viewer: Viewer, name: str) -> int:
+def _waiting(viewer: User, name: str) -> int:
     """A peer that was taken out of the file by hand is still known by what waits for it."""
     with viewer.store.reading() as connection:
         for peer in read_peers(connection, viewer.config):
@@ -144,7 +209,7 @@ def _waiting(viewer: Viewer, name: str) -> int:
     raise HTTPException(404, f"There is no peer called {name}.")
 
 
-def _show_form(viewer: Viewer, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
+def _show_form(viewer: User, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
     key = re.match(r"peers\.[\w-]+\.(\w+): ", error or "")
     wrong = key[1] if key else "name" if error and is_new and error.startswith("peers.") else None
     context = {"form": form, "is_new": is_new, "error": error, "wrong": wrong, "itself": ITSELF}

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from kubnode.console.viewer import LoggedIn
-from kubnode.jobs.replaced import list_stale, note_kept, note_removed
-from kubnode.jobs.search import LARGEST_ID
+from kubnode.admin.replaced import list_stale, note_kept, note_removed
+from kubnode.admin.search import LARGEST_ID
+from kubnode.console.user import LoggedIn
 
 PAGE = 50
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Response
 
-from kubnode.console.overview import ROLES, Disk, Overview, PeerStatus
+from kubnode.admin.status import DAY_S, ROLES, Disk, Overview, PeerStatus, arrivals_by_hour, job_counts
+from kubnode.admin.trial import oldest_unexported
+from kubnode.admin.wording import counted, local_time
 from kubnode.console.render import duration, link
-from kubnode.console.viewer import LoggedIn
-from kubnode.jobs import stats
-from kubnode.jobs.reviews import oldest_unexported
-from kubnode.jobs.tables import JobState
-from kubnode.jobs.wording import counted, local_time
+from kubnode.console.user import LoggedIn
+from kubnode.store.tables import JobState
 
 LONG_WAIT_S = 600
 LOW_DISK = 4  # times the reserve
@@ -28,13 +27,13 @@ class Concern:
 @router.get("/")
 def status(viewer: LoggedIn) -> Response:
     with viewer.store.reading() as connection:
-        node = Overview.read(connection, viewer.config, latency_over_s=stats.DAY_S)
-        hours = stats.arrivals_by_hour(connection, node.now)
-        today = stats.job_counts(connection, since=min(hours))
+        node = Overview.read(connection, viewer.config, latency_over_s=DAY_S)
+        hours = arrivals_by_hour(connection, node.now)
+        today = job_counts(connection, since=min(hours))
         unexported = oldest_unexported(connection)
     disk = Disk.of(viewer.store, viewer.config)
     concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED])))
-    trial_s = viewer.config.node.trial_days * stats.DAY_S
+    trial_s = viewer.config.node.trial_days * DAY_S
     if unexported and unexported + trial_s / 2 < node.now:
         purged = local_time(unexported + trial_s, "%Y-%m-%d")
         text = f"Trial results that are in no export will be purged from {purged}."

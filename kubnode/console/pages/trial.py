@@ -7,15 +7,15 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import StreamingResponse
 
+from kubnode.admin import status
+from kubnode.admin.export import SHEETS
+from kubnode.admin.search import Filters, every_match, search
+from kubnode.admin.trial import EXPORTED, Review, next_to_review, save_review, tally
+from kubnode.admin.wording import counted
 from kubnode.config import ConfigError
 from kubnode.config.edit import set_silent
-from kubnode.console.export import SHEETS
 from kubnode.console.pages.job import TheStory
-from kubnode.console.viewer import LoggedIn, Viewer
-from kubnode.jobs import stats
-from kubnode.jobs.reviews import EXPORTED, Verdict, next_to_review, save_review, tally
-from kubnode.jobs.search import Filters, every_match, search
-from kubnode.jobs.wording import counted
+from kubnode.console.user import LoggedIn, User
 
 LONGEST_NOTE = 500
 
@@ -45,7 +45,7 @@ def export(viewer: LoggedIn, sheet: Literal["results", "stones"]) -> Response:
 def review(
     viewer: LoggedIn,
     story: TheStory,
-    verdict: Annotated[Verdict, Form()],
+    verdict: Annotated[Review, Form()],
     note: Annotated[str, Form(max_length=LONGEST_NOTE)] = "",
 ) -> Response:
     number = story.job.id
@@ -64,7 +64,7 @@ def review(
 @router.get("/start")
 def ask_to_start(viewer: LoggedIn) -> Response:
     with viewer.store.reading() as connection:
-        waiting = sum(backlog.count for backlog in stats.unsent(connection).values())
+        waiting = sum(backlog.count for backlog in status.unsent(connection).values())
     consequences = [
         "Images are still received and analysed, but their results stay in this console. "
         "They are never sent to a peer, even after the trial.",
@@ -95,7 +95,7 @@ def end(viewer: LoggedIn) -> Response:
     return _switch(viewer, False, "silent trial ended", "The silent trial has ended. New results are sent.")
 
 
-def _switch(viewer: Viewer, silent: bool, action: str, message: str) -> Response:
+def _switch(viewer: User, silent: bool, action: str, message: str) -> Response:
     try:
         set_silent(viewer.config.file, silent)
     except ConfigError as error:

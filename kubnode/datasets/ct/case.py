@@ -16,9 +16,9 @@ from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.nifti import is_nifti, read_volume
 from kubnode.datasets.pictures import read_grey
 from kubnode.datasets.wrap import wrap_nifti
+from kubnode.dicom.read.ct.series import read_series
 from kubnode.findings import Site, Volume
 from kubnode.geometry import VoxelMask
-from kubnode.imaging.ct.series import read_series
 
 Indices = NDArray[np.intp]  # the slice, row and column of some voxels
 

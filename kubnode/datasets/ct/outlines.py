@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.ct.case import Indices
 from kubnode.datasets.errors import DatasetError, reading
 from kubnode.datasets.nifti import read_nifti
+from kubnode.datasets.options import StoneClasses
 from kubnode.datasets.seg import macro, segments_in, stone_segments
+from kubnode.dicom import tags
+from kubnode.dicom.read.files import read_file
+from kubnode.dicom.write.origin import is_unedited_segmentation
 from kubnode.findings import Volume
-from kubnode.imaging import tags
-from kubnode.imaging.files import read_file
-from kubnode.results.origin import is_unedited_segmentation
 
 Places = NDArray[np.float64]
 

@@ -10,15 +10,15 @@ import numpy as np
 from kubnode.datasets import layout
 from kubnode.datasets.case import Label
 from kubnode.datasets.check import Checked, Draft, check_all, open_film, settled_label
-from kubnode.datasets.classes import StoneClasses
 from kubnode.datasets.ct.case import SeriesCase, SliceCase, ValueNote
 from kubnode.datasets.ct.outlines import SeriesSeg
-from kubnode.datasets.ct.survey import CtSurvey
+from kubnode.datasets.ct.scan import CtFolderScan
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.fingerprints import series_fingerprint
-from kubnode.datasets.index import Entry, read_notes, read_value_notes
+from kubnode.datasets.index import IndexEntry, read_notes, read_value_notes
+from kubnode.datasets.layout import walk
 from kubnode.datasets.nifti import is_nifti
-from kubnode.datasets.options import DatasetOptions
+from kubnode.datasets.options import DatasetOptions, StoneClasses
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.read import (
     check_outlines,
@@ -29,11 +29,10 @@ from kubnode.datasets.read import (
     list_films,
     notes_of,
 )
-from kubnode.datasets.survey import Source, read_header
-from kubnode.datasets.walk import walk
+from kubnode.datasets.scan import SourceFile, read_header
+from kubnode.dicom import tags
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.findings import Site
-from kubnode.imaging import tags
-from kubnode.imaging.errors import NotJudged, Unreadable
 
 CtCases = list[SeriesCase] | list[SliceCase]
 
@@ -44,7 +43,7 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
     """All series, or all slices. Raises DatasetError with every problem."""
     options.check()
     stone_classes, problems = StoneClasses(options.stone_classes), Problems()
-    survey = CtSurvey(dataset_folder(root), stone_classes)
+    survey = CtFolderScan(dataset_folder(root), stone_classes)
     entries, sources = list_films(root, survey, problems)
     pictures = [source for source in sources.values() if is_picture(source.path)]
     if 0 < len(pictures) < len(sources):
@@ -86,11 +85,11 @@ def _modality(path: Path) -> str:
     return "DX" if is_picture(path) else tags.term(read_header(path), "Modality")
 
 
-_Listed = list[tuple[Source, Entry, Site | None]]
+_Listed = list[tuple[SourceFile, IndexEntry, Site | None]]
 
 
 def _slices(
-    root: Path, survey: CtSurvey, listed: _Listed, options: DatasetOptions, problems: Problems
+    root: Path, survey: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
 ) -> list[SliceCase]:
     notes, drafts = notes_of(root, survey, problems, read_notes), []
     for source, entry, site in listed:
@@ -108,7 +107,7 @@ def _open_slice(draft: Draft[SliceCase]) -> Checked[SliceCase]:
 
 
 def _series(
-    root: Path, survey: CtSurvey, listed: _Listed, options: DatasetOptions, problems: Problems
+    root: Path, survey: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
 ) -> list[SeriesCase]:
     notes, drafts = notes_of(root, survey, problems, read_value_notes), []
     for source, entry, site in listed:
@@ -118,9 +117,9 @@ def _series(
 
 
 def _series_draft(
-    source: Source,
-    entry: Entry,
-    survey: CtSurvey,
+    source: SourceFile,
+    entry: IndexEntry,
+    survey: CtFolderScan,
     options: DatasetOptions,
     site: Site | None,
     notes: list[ValueNote],
@@ -141,7 +140,7 @@ def _series_draft(
     return Draft(case, label)
 
 
-def _with_folder_label(source: Source, entry: Entry, survey: CtSurvey) -> Entry:
+def _with_folder_label(source: SourceFile, entry: IndexEntry, survey: CtFolderScan) -> IndexEntry:
     """With no outlines, a folder named stone is a label."""
     outlined = entry.mask or survey.outlines_of(source.path) or survey.series_outlines(source, None)
     if entry.label or outlined or not layout.in_stone_folder(survey.name(source.path)):
@@ -155,7 +154,7 @@ def _open_series(draft: Draft[SeriesCase]) -> Checked[SeriesCase]:
         volume = case.volume()
     except Unreadable as error:
         raise DatasetError.at(case.path, str(error)) from error
-    except NotJudged as error:
+    except OutOfScope as error:
         if case.outlines:
             raise DatasetError.at(case.path, f"makes no volume to lay its outlines on: {error}") from error
         return Checked(case, None, [])

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
+from kubnode.dicom.write.ct_images import ct_datasets
 from kubnode.findings import Side, Site, Volume
-from kubnode.imaging.ct.write import ct_datasets
 from kubnode.phantom.ct.body import PORTAL_VENOUS, UNENHANCED, body
-from kubnode.phantom.ct.scanner import Figure, add_noise, scan
-from kubnode.phantom.ct.stones import CtPhantomStone, add_stone
-from kubnode.phantom.ct.tract import place
+from kubnode.phantom.ct.scanner import Physique, add_noise, scan
+from kubnode.phantom.ct.tract import CtPhantomStone, add_stone, place
 from kubnode.phantom.header import phantom_header
 from kubnode.phantom.stones import StonePlan
 
@@ -61,7 +60,7 @@ def make_ct_phantom(
     bladder from 76 to 132. `contrast` gives the portal venous phase, of which the header says nothing.
     """
     figure_rng, body_rng, stone_rng, noise_rng = np.random.default_rng(seed).spawn(4)
-    figure, size = Figure.random(figure_rng), round(FIELD_MM / pixel_mm)
+    figure, size = Physique.random(figure_rng), round(FIELD_MM / pixel_mm)
     levels_mm = span_mm[0] + (np.arange(round((span_mm[1] - span_mm[0]) / slice_mm)) + 0.5) * slice_mm
     parts = body(body_rng, PORTAL_VENOUS if contrast else UNENHANCED)
     hu = scan(parts, figure, levels_mm, slice_mm, pixel_mm, size)

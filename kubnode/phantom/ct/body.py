@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kubnode.phantom.canvas import Points
-from kubnode.phantom.ct.shapes import Balls, Loft, Part, along, egg, plain, tube
+from kubnode.phantom.ct.scanner import Balls, Loft, Tissue, along, egg, plain, tube
 from kubnode.phantom.ct.skeleton import skeleton, spine_y
 from kubnode.phantom.ct.tract import FAT, urinary_tract
 
@@ -77,16 +77,16 @@ ARTERY = [(8, -13, -46, 6.5), (22, -6, -10, 6), (42, 14, 22, 5), (58, -14, 70, 4
 # fmt: on
 
 
-def body(rng: np.random.Generator, phase: Phase) -> list[Part]:
+def body(rng: np.random.Generator, phase: Phase) -> list[Tissue]:
     def paired(stations: ArrayLike) -> list[Loft]:
         return [Loft(stations, sign) for sign in (-1, 1)]
 
     return [
-        Part([(0, 15), (1.8, FAT)], [Loft(SKIN), *paired(THIGH)]),
+        Tissue([(0, 15), (1.8, FAT)], [Loft(SKIN), *paired(THIGH)]),
         plain(MUSCLE, Loft(WALL)),
         plain(FAT, Loft(CAVITY), *(egg((70, 34, -115), (48, 42, 100), sign=sign) for sign in (-1, 1))),
         plain(10, *_twigs(rng, 70, (-85, -55, -170), (85, 5, 40))),  # mesenteric vessels
-        *(Part([(0, -45), (1.2, MUSCLE)], paired(muscle)) for muscle in MUSCLES),
+        *(Tissue([(0, -45), (1.2, MUSCLE)], paired(muscle)) for muscle in MUSCLES),
         plain(-840, *paired(LUNG)),
         plain(-200, *_twigs(rng, 24, (-95, -20, -300), (95, 50, -225))),
         plain(FAT, egg((58, -4, -185), (58, 64, 52))),  # under the left dome
@@ -103,7 +103,7 @@ def body(rng: np.random.Generator, phase: Phase) -> list[Part]:
     ]
 
 
-def _gut(rng: np.random.Generator, phase: Phase) -> list[Part]:
+def _gut(rng: np.random.Generator, phase: Phase) -> list[Tissue]:
     loops = []
     for start in (
         rng.uniform((-50, -52, -20), (45, -38, 45), (7, 3)).tolist()
@@ -115,15 +115,15 @@ def _gut(rng: np.random.Generator, phase: Phase) -> list[Part]:
     small_bowel = np.vstack(loops)
     colon = along(COLON + rng.normal(0, (2.5, 2, 3, 1), (len(COLON), 4)), step=0.8)
     return [
-        Part([(0, phase.bowel), (3, 16)], [Balls(small_bowel), tube(DUODENUM), tube(STOMACH)]),
+        Tissue([(0, phase.bowel), (3, 16)], [Balls(small_bowel), tube(DUODENUM), tube(STOMACH)]),
         plain(GAS, _bubbles(rng, small_bowel, 30, 0.55), egg((56, -38, -174), (20, 10, 22), -20)),
-        Part([(0, phase.bowel), (2, -20)], [Balls(colon)]),
+        Tissue([(0, phase.bowel), (2, -20)], [Balls(colon)]),
         plain(-420, _bubbles(rng, colon, 1500, 0.16)),
         plain(GAS, _bubbles(rng, colon, 26, 0.7)),
     ]
 
 
-def _vessels(phase: Phase) -> list[Part]:
+def _vessels(phase: Phase) -> list[Tissue]:
     aorta = [(z, x, spine_y(z) - 27, r, r, 0) for z, x, r in ((-300, 20, 12), (-170, 9, 11), (-44, 6, 8.5))]
     cava = [(z, x, spine_y(z) - 26, 13, 9, -20) for z, x in ((-250, -24), (-120, -24), (-26, -15))]
     renal = [(6, -6, -122, 3.5), (30, 2, -122, 3.5), (54, 24, -122, 3)]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kubnode.phantom.ct.shapes import Balls, Loft, Part, Solid, egg, plain, tube
-from kubnode.phantom.spine import VERTEBRAE
+from kubnode.phantom.ct.scanner import Balls, Loft, Solid, Tissue, egg, plain, tube
+from kubnode.phantom.skeleton import VERTEBRAE
 
 BONE = [(0, 620), (1.8, 300), (3.2, 175)]
 FLAT_BONE = [(0, 780), (2.0, 330), (3.5, 170)]
@@ -34,14 +34,14 @@ def spine_y(z: float) -> float:
     return float(np.interp(z, (-290, -200, -146, -81, -40, 0), (48, 41, 31, 17, 13, 20)))
 
 
-def skeleton() -> list[Part]:
+def skeleton() -> list[Tissue]:
     vertebrae = [(-280, 15.5, 10, 0), *VERTEBRAE.values()]
     column = [(z, 0, spine_y(z), width, 0.76 * width, 0) for z, width, _, _ in vertebrae]
     canal = [(z, 0, y + depth + 9, 10.5, 8, 0) for z, _, y, _, depth, _ in column]
     return [
         plain(85, Loft([*column, (0, 0, 21, 24, 18, 0)])),  # discs
-        Part(BONE, [solid for vertebra in vertebrae for solid in _vertebra(*vertebra)]),
-        Part(BONE, [Loft(SACRUM), Loft(SACRAL_WING), Loft(SACRAL_WING, -1)]),
+        Tissue(BONE, [solid for vertebra in vertebrae for solid in _vertebra(*vertebra)]),
+        Tissue(BONE, [Loft(SACRUM), Loft(SACRAL_WING), Loft(SACRAL_WING, -1)]),
         plain(22, Loft([*canal, (12, 0, 56, 12, 7, 0), (45, 0, 76, 8, 3, 0)])),
         *(part for sign in (-1, 1) for part in _one_side(sign)),
     ]
@@ -66,7 +66,7 @@ def _vertebra(z: float, width: float, height: float, reach: float) -> list[Solid
     ]
 
 
-def _one_side(sign: int) -> list[Part]:
+def _one_side(sign: int) -> list[Tissue]:
     hip_bone: list[Solid] = [
         Loft(ILIAC_WING, sign),
         Loft(ILIAC_TUBEROSITY, sign),
@@ -74,11 +74,11 @@ def _one_side(sign: int) -> list[Part]:
         tube(PUBIS, sign),
     ]
     return [
-        Part(FLAT_BONE, [tube(_rib(number), sign) for number in range(len(RIB_REACH))]),
-        Part(FLAT_BONE, hip_bone),
-        Part([(0, 560), (2.5, 70)], [Balls([(*FEMUR[0][:3], 27)], sign)]),  # the socket, and its cartilage
-        Part([(0, 600), (2, 280)], [tube(FEMUR, sign)]),
-        Part(SHAFT, [Loft(FEMORAL_SHAFT, sign)]),
+        Tissue(FLAT_BONE, [tube(_rib(number), sign) for number in range(len(RIB_REACH))]),
+        Tissue(FLAT_BONE, hip_bone),
+        Tissue([(0, 560), (2.5, 70)], [Balls([(*FEMUR[0][:3], 27)], sign)]),  # the socket, and its cartilage
+        Tissue([(0, 600), (2, 280)], [tube(FEMUR, sign)]),
+        Tissue(SHAFT, [Loft(FEMORAL_SHAFT, sign)]),
     ]
 
 

@@ -1,10 +1,15 @@
-"""The kidneys, ureters and bladder, and the place in them of a planned stone."""
+"""The kidneys, ureters and bladder, and stones of known size in them."""
 
+from dataclasses import dataclass
+
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from kubnode.findings import Level, Side, Site
+from kubnode.geometry import VoxelMask
 from kubnode.phantom.canvas import Points
-from kubnode.phantom.ct.shapes import Balls, Loft, Part, along, egg, plain, tube
+from kubnode.phantom.ct.scanner import Balls, Loft, Tissue, along, egg, plain, tube
 from kubnode.phantom.stones import StonePlan
 
 FAT = -102
@@ -16,10 +21,14 @@ SACRUM_Z = (0, 58)  # the middle ureter is the part in front of it
 # fmt: off
 URETER = [(42, 12, -88), (39, -2, -62), (37, -10, -35), (38, -12, -5), (42, 2, 24), (47, 26, 56),
           (43, 28, 84), (29, 14, 106)]
+
+BLUR_MM = 0.4  # the scanner's, within a slice
+_SAMPLES_ALONG_A_STONE = 48
+
 # fmt: on
 
 
-def urinary_tract(kidney_hu: float) -> list[Part]:
+def urinary_tract(kidney_hu: float) -> list[Tissue]:
     parts = []
     for sign in (-1, 1):
         sinus = [_kidney_point(sign, inwards, down) for inwards, down in ((3, -28), (7, 0), (3, 28))]
@@ -35,7 +44,7 @@ def urinary_tract(kidney_hu: float) -> list[Part]:
             plain(FAT, Balls(along(_ureter(sign)) + np.array([0, 0, 0, 3]))),
             plain(22, tube(_ureter(sign)), *calyces),
         ]
-    return [*parts, Part([(0, 36), (3, URINE)], [egg(BLADDER, (42, 36, 28))])]
+    return [*parts, Tissue([(0, 36), (3, URINE)], [egg(BLADDER, (42, 36, 28))])]
 
 
 def place(plan: StonePlan) -> Points:
@@ -73,3 +82,56 @@ def _kidney(sign: int, margin_mm: float = 0) -> Loft:
 def _ureter(sign: int) -> Points:
     below_the_kidney = np.column_stack([np.multiply(URETER, (sign, 1, 1)), np.full(len(URETER), 2.4)])
     return np.vstack([(*_kidney_point(sign, 16, 5), 5.5), below_the_kidney])
+
+
+@dataclass(frozen=True)
+class CtPhantomStone:
+    """The sizes and the HU are the ellipsoid's own, before any blur or sampling."""
+
+    mask: VoxelMask  # voxels that hold at least half as much stone as the fullest one
+    side: Side | None
+    site: Site
+    level: Level | None
+    long_axis_mm: float
+    volume_mm3: float
+    hu: float
+
+
+def add_stone(
+    hu: NDArray[np.int16], plan: StonePlan, centre: Points, voxel_mm: Points, rng: np.random.Generator
+) -> CtPhantomStone:
+    """Put a stone in `hu`, around `centre` (slice, row, column). The scan's ends may cut it."""
+    half_axes_mm = plan.long_axis_mm / 2 * np.array([1, rng.uniform(0.7, 0.85), rng.uniform(0.6, 0.75)])
+    # A ureter holds its stones lengthwise.
+    axes = np.linalg.qr(np.eye(3) + rng.normal(0, 0.15 if plan.site == Site.URETER else 5, (3, 3)))[0]
+    reach = (half_axes_mm[0] + 4 * BLUR_MM) / voxel_mm + 1
+    first = np.maximum(np.ceil(centre - reach), 0).astype(int)
+    end = np.minimum(np.floor(centre + reach) + 1, hu.shape).astype(int)
+    share = _share(
+        np.maximum(end - first, 0), centre - first, voxel_mm, axes / half_axes_mm, plan.long_axis_mm
+    )
+    if not share.any():
+        raise ValueError(f"the {plan.site} stone lies outside the scan: give a longer span or a wider field")
+    mask = VoxelMask.of(share >= share.max() / 2, tuple(first))
+    patch = hu[tuple(map(slice, first, end))]
+    for tissue, part in zip(patch, share, strict=True):
+        added = cv2.GaussianBlur(part * (plan.hu - tissue), (0, 0), BLUR_MM / voxel_mm[1])
+        tissue += np.round(added).astype(np.int16)
+    volume_mm3 = float(4 / 3 * np.pi * half_axes_mm.prod())
+    return CtPhantomStone(mask, plan.side, plan.site, level(plan), plan.long_axis_mm, volume_mm3, plan.hu)
+
+
+def _share(
+    shape: NDArray[np.int_], centre: Points, voxel_mm: Points, to_unit_ball: Points, long_axis_mm: float
+) -> Points:
+    """How much of each voxel the ellipsoid fills."""
+    samples = np.ceil(voxel_mm * _SAMPLES_ALONG_A_STONE / max(long_axis_mm, 3)).astype(int)
+    offsets_mm = np.ix_(
+        *(
+            ((np.arange(count * each) + 0.5) / each - 0.5 - middle) * size
+            for count, each, middle, size in zip(shape, samples, centre, voxel_mm, strict=True)
+        )
+    )
+    squared = sum(sum(k * mm for k, mm in zip(axis, offsets_mm, strict=True)) ** 2 for axis in to_unit_ball.T)
+    inside = np.reshape(squared < 1, np.column_stack([shape, samples]).ravel())
+    return np.asarray(inside.mean(axis=(1, 3, 5)))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pynetdicom.sop_class import SegmentationStorage, Verification
 
-from kubnode.checks.peers import check_callers
-from kubnode.checks.storage import check_database, recent_trouble
+from kubnode.admin.checks.peers import check_callers
+from kubnode.admin.checks.storage import check_database, recent_trouble
 from kubnode.config import Config, load_config
 from kubnode.config.edit import add_peer
-from kubnode.jobs.contacts import note_rejection
-from kubnode.jobs.store import open_store
+from kubnode.store.contacts import note_rejection
+from kubnode.store.database import open_store
 from tests.support.jobs import analyse
 from tests.support.node import Archive, Node, peer
 from tests.support.programs import free_port

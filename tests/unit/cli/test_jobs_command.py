@@ -8,8 +8,8 @@ from sqlalchemy import update
 
 from kubnode.cli.jobs.selection import read_time
 from kubnode.config import load_config
-from kubnode.jobs.store import open_store
-from kubnode.jobs.tables import jobs
+from kubnode.store.database import open_store
+from kubnode.store.tables import jobs
 from tests.support.jobs import SUBJECT, analyse, deliver, queue
 from tests.support.node import Node, peer
 

@@ -2,23 +2,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubnode.console.guesses import Guesses, TooManyGuesses
+from kubnode.admin.records import Event, JobHistory, timeline
+from kubnode.admin.status import Spread
+from kubnode.console.rate_limit import RateLimit, RateLimited
 from kubnode.console.words import person
-from kubnode.jobs.records import Event, Story
-from kubnode.jobs.stats import Spread
-from kubnode.jobs.timeline import timeline
 
 
 def test_wrong_guesses_shut_out_only_their_address_and_only_for_a_while():
     now = 0
-    guesses = Guesses(allowed=2, clock=lambda: now)
+    guesses = RateLimit(allowed=2, clock=lambda: now)
     assert [guesses.judge("a", lambda right=right: right) for right in (False, True, False)] == [
         False,
         True,
         False,
     ]
     now = 45
-    with pytest.raises(TooManyGuesses, match="Wait 15 s"):
+    with pytest.raises(RateLimited, match="Wait 15 s"):
         guesses.judge("a", lambda: True)
     assert guesses.judge("b", lambda: True)
     now = 60
@@ -29,7 +28,7 @@ def test_timeline_folds_the_tries_of_an_outage_and_not_a_later_resend():
     objects = [SimpleNamespace(id=number, peer="pacs", kind=kind) for number, kind in ((1, "sc"), (2, "sr"))]
     states = ["pending", "sending"] * 500 + ["sent", "pending"]
     events = [Event(at, each.id, state, None) for at, state in enumerate(states) for each in objects]
-    steps = timeline(Story(SimpleNamespace(deliveries=objects), (), events))
+    steps = timeline(JobHistory(SimpleNamespace(deliveries=objects), (), events))
     assert {step.subject for step, _ in steps} == {"2 objects for pacs"}
     assert [(step.state, len(times), times[-1]) for step, times in steps] == [
         ("pending", 500, 998),

@@ -3,8 +3,8 @@ import numpy as np
 
 from kubnode.datasets import KnownFilms, fingerprint
 from kubnode.datasets.wrap import wrap_image
+from kubnode.dicom.read.film import read_film
 from kubnode.findings import Film
-from kubnode.imaging.radiograph import read_film
 from tests.support import films
 from tests.support.datasets import write_picture
 

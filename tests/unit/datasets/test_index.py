@@ -1,7 +1,7 @@
 import pytest
 
 from kubnode.datasets import Label, read_about
-from kubnode.datasets.table import Row
+from kubnode.datasets.table import CsvRow
 from kubnode.findings import Site
 from tests.support.datasets import OTHER_STONE, STONE, read, refusal, write_films, write_mask
 
@@ -123,7 +123,7 @@ def test_fault_in_the_stones_table_is_named(folder, rows, problem):
 
 @pytest.mark.parametrize("written", ["1204", "1204.0", "1203.6", "1,204", "1.204", "1\xa0204", "1,204.00"])
 def test_pixel_may_have_a_thousands_separator(written):
-    assert Row("", {"row": written}).pixel("row") == 1204
+    assert CsvRow("", {"row": written}).pixel("row") == 1204
 
 
 def test_about_is_optional(folder):

@@ -7,7 +7,7 @@ import pytest
 from kubnode.datasets import DatasetError
 from kubnode.datasets.nifti import read_nifti, read_volume
 from kubnode.datasets.wrap import wrap_nifti
-from kubnode.imaging.ct.series import read_series
+from kubnode.dicom.read.ct.series import read_series
 from tests.support.ct_datasets import AFFINE, LEFT_STONE, scan, write_nifti
 
 HU = scan(0, LEFT_STONE)

@@ -9,8 +9,8 @@ from PIL.ExifTags import Base as Tag
 from kubnode.datasets import DatasetError
 from kubnode.datasets.masks import MaskPicture
 from kubnode.datasets.wrap import wrap_image
+from kubnode.dicom.read.film import read_film
 from kubnode.findings import SizeBasis
-from kubnode.imaging.radiograph import read_film
 from tests.support import films
 from tests.support.datasets import OTHER_STONE, SHAPE, STONE, painted, texture, write_picture
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from kubnode.evaluation.confusion import Confusion
+from kubnode.evaluation.statistics import Confusion
 
 
 def figures(confusion, *names):

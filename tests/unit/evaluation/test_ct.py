@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from kubnode.analysis.bundle import BundleError
-from kubnode.analysis.detector import Candidate
 from kubnode.datasets import DatasetOptions, read_ct_dataset
 from kubnode.evaluation.headlines import cautions
-from kubnode.evaluation.intervals import area_under_roc
 from kubnode.evaluation.run import score_ct_cases, write_results
+from kubnode.evaluation.statistics import area_under_roc
 from kubnode.findings import Analysis, CtStone, KeySlice, Outcome, Site
 from kubnode.geometry import VoxelMask
+from kubnode.inference.bundle import BundleError
+from kubnode.inference.components import Candidate
 from tests.support import datasets as flat
 from tests.support.ct_datasets import LEFT_STONE, RIGHT_STONE, numbered, scan, write_nifti, write_series
 from tests.support.results import IDENTITY

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubnode.evaluation.intervals import median, rate, ratio, share
+from kubnode.evaluation.statistics import median, rate, ratio, share
 
 
 def width(estimate):

@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubnode.analysis.measure import contrast_to_noise
 from kubnode.datasets import Label
-from kubnode.evaluation.confusion import Confusion
-from kubnode.evaluation.froc import froc
-from kubnode.evaluation.summary import summarise
+from kubnode.evaluation.statistics import Confusion
+from kubnode.evaluation.summary import froc, summarise
 from kubnode.findings import Film, Outcome, Site
+from kubnode.kub.measure import contrast_to_noise
 from tests.support.datasets import painted
 from tests.support.scores import FILM, box, mark, scored, stone
 

@@ -3,8 +3,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from kubnode.dicom.read.ct.series import read_series
 from kubnode.findings import Level, Side, Site
-from kubnode.imaging.ct.series import read_series
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.stones import StonePlan
 from tests.support.programs import program

@@ -1,0 +1,102 @@
+"""Results as CSV that a spreadsheet opens without running, or rewriting, anything that a sender wrote."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kubnode.admin.records import Job
+from kubnode.admin.wording import local_time, stone_place, stone_size
+
+# Where lists are split at semicolons, a cell can also start in the middle of one of ours.
+FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+NUMBER_OR_DATE = re.compile(
+    rf"[\d\s.,:/%$()-]+(e[-+]?\d+|[ap]m?)?|[\d\s/-]*{MONTH}[\d\s,/-]*\d|\d+[\s/-]*{MONTH}", re.I
+)
+SURVIVES = re.compile(r"[1-9][0-9]{0,10}|[0-9]+(\.[0-9]+){3,}")  # a short plain number, or a UID
+
+Row = dict[str, Any]
+
+
+class Timestamp(str):
+    """Text of the node's own that a spreadsheet is meant to read as a date."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    columns: Sequence[str]
+    rows: Callable[[Job], Iterable[Row]]
+
+    def write(self, jobs: Iterable[Job]) -> Iterator[bytes]:
+        text = io.StringIO()
+        text.write("\ufeff")  # by which Excel knows UTF-8
+        writer = csv.writer(text)
+        writer.writerow(self.columns)
+        for job in jobs:
+            writer.writerows([cell(row.get(column)) for column in self.columns] for row in self.rows(job))
+            if text.tell() > 2**16:
+                yield text.getvalue().encode()
+                text.seek(text.truncate(0))
+        yield text.getvalue().encode()
+
+
+def cell(value: object) -> object:
+    """An apostrophe keeps text as text: =1+1 is not run, and patient 00123 does not become patient 123."""
+    if not isinstance(value, str) or isinstance(value, Timestamp):
+        return value
+    if NUMBER_OR_DATE.fullmatch(value) and not SURVIVES.fullmatch(value):
+        return f"'{value}"
+    return FORMULA.sub(r"\1'", value)
+
+
+def _about(job: Job) -> Row:
+    named = ("peer", "modality", "accession_number", "patient_id", "patient_name", "study_uid", "replaced_by")
+    return {"job": job.id, "queued_at": Timestamp(local_time(job.created_at))} | {
+        name: getattr(job, name) for name in named
+    }
+
+
+def _result(job: Job) -> list[Row]:
+    summary = (job.finished_at and job.summary) or {}
+    stones, model = summary.get("stones", []), summary.get("model", {})
+    sizes = [stone["long_axis_mm"] for stone in stones if stone["long_axis_mm"] is not None]
+    found = {
+        "state": job.state,
+        "outcome": job.finished_at and job.outcome,
+        "reason": job.reason,
+        # A classifier says that there is a stone, and not how many.
+        "stones": len(stones) if stones or summary.get("outcome") == "no_stone_detected" else None,
+        "largest_mm": max(sizes, default=None),
+        "findings": "; ".join(f"{stone_place(stone)}, {stone_size(stone)}" for stone in stones),
+        "not_assessed": ", ".join(summary.get("not_assessed", [])),
+        "model": f"{model['name']} {model['version']}" if model else None,
+        "threshold": model.get("threshold"),
+        "review": job.review,
+        "review_note": job.review_note,
+        "purged_at": Timestamp(local_time(job.purged_at)),
+    }
+    return [summary | _about(job) | found]
+
+
+def _stones(job: Job) -> list[Row]:
+    if job.state != "done":  # a resend has the same stones again
+        return []
+    return [(job.summary or {}) | stone | _about(job) | {"stone": stone["number"]} for stone in job.stones]
+
+
+_ABOUT = "job queued_at peer modality accession_number patient_id patient_name study_uid series_uid"
+_RESULT = (
+    "state outcome reason stones largest_mm findings size_basis side_basis not_assessed model threshold "
+    "review review_note replaced_by purged_at"
+)
+_STONE = (
+    "stone side site level long_axis_mm short_axis_mm cut_by_edge volume_mm3 mean_hu max_hu score "
+    "size_basis side_basis replaced_by"
+)
+SHEETS = {
+    "results": Sheet(f"{_ABOUT} {_RESULT}".split(), _result),
+    "stones": Sheet(f"{_ABOUT} {_STONE}".split(), _stones),
+}

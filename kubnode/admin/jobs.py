@@ -1,0 +1,232 @@
+"""Retrying, resending and deleting jobs. `party` says who did it, for the audit trail."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Connection, exists, select
+
+from kubnode.admin.records import Delivery, Job
+from kubnode.admin.search import read_jobs
+from kubnode.config import RESULTS_FOLDER, Config, Peer, edit
+from kubnode.queue.deliveries import cancel_for_peer
+from kubnode.queue.leases import DELIVERIES, JOBS, cancel_deliveries
+from kubnode.store import audit, retention
+from kubnode.store.database import Store
+from kubnode.store.tables import (
+    SENT_OR_ON_ITS_WAY,
+    UNFINISHED,
+    UNSENT,
+    DeliveryState,
+    JobState,
+    Now,
+    deliveries,
+    jobs,
+)
+
+REMOVED = "peer removed"
+ENDED = (DeliveryState.SENT, DeliveryState.REFUSED, DeliveryState.CANCELLED)
+
+
+class ActionError(Exception):
+    """It was not done. The message says why, and names no patient."""
+
+
+def why_no_retry(job: Job) -> str | None:
+    if job.state not in (JobState.FAILED, JobState.SKIPPED):
+        return f"It is {job.state}, and only a failed or skipped job can be retried."
+    if job.study_id is not None and job.related is None:
+        # Its result could take the place of that of the series which was chosen.
+        return "It is not a series that the node would choose to analyse."
+    return _why_closed(job)
+
+
+def retry(store: Store, config: Config, number: int, party: str) -> None:
+    """Analyse it again. Its results go where they were to go when it arrived, less any peer since removed."""
+    with store.engine.begin() as connection:
+        job = _locked(connection, number)
+        if reason := why_no_retry(job):
+            raise ActionError(reason)
+        strangers = _strangers(connection, config, job)
+        routes = connection.execute(select(jobs.c.routes).where(jobs.c.id == number)).scalar_one()
+        JOBS.change(
+            connection,
+            jobs.c.id == number,
+            state=JobState.QUEUED,
+            reason=f"Retried by {party}.",
+            routes={peer: routes[peer] for peer in routes.keys() - strangers if _reachable(config, peer)},
+            failures=0,
+            lapses=0,
+            skip_reason=None,
+            due_at=Now(),
+            finished_at=None,
+        )
+        audit.record(connection, "retried", party, job_id=number)
+
+
+def why_no_resend(job: Job, config: Config) -> str | None:
+    if job.silent:
+        return "It belongs to a silent trial, whose results are never sent."
+    if config.node.silent:
+        return "The node is in a silent trial, and sends nothing."
+    if job.state in UNFINISHED:
+        return "It has not been analysed yet."
+    if reason := _why_closed(job):
+        return reason
+    if not job.deliveries:
+        return "It has no results of its own to send."
+    if all(delivery.state in UNSENT for delivery in job.deliveries):
+        return "Its results are already waiting to be sent."
+    if not _resendable(job, config):
+        return "Its results were for a peer that has been removed, or have been replaced."
+    return None
+
+
+def resend(
+    store: Store,
+    config: Config,
+    number: int,
+    party: str,
+    *,
+    peer: str | None = None,
+    states: Collection[DeliveryState] = ENDED,
+) -> int:
+    """Send the same objects again, to the peers that they were for. Returns how many.
+
+    `peer` narrows that to one of them, unless it is the modality that sent the images.
+    """
+    with store.engine.begin() as connection:
+        job = _locked(connection, number)
+        peer = peer and peer.strip().lower()
+        if peer == job.peer and all(each.peer != peer for each in job.deliveries):
+            peer = None
+        if reason := why_no_resend(job, config):
+            raise ActionError(reason)
+        chosen = [
+            each for each in _resendable(job, config) if each.state in states and peer in (None, each.peer)
+        ]
+        if not chosen:
+            raise ActionError(f"It has no such results{f' for {peer}' if peer else ''}.")
+        strangers = _strangers(connection, config, job)
+        if not (chosen := [each for each in chosen if each.peer not in strangers]):
+            raise ActionError(
+                "Its results were for a peer that was removed, and another system has the name."
+            )
+        # One at a time, so that of two deliveries of one object the second sees the first.
+        count = sum(_send_again(connection, delivery, party) for delivery in chosen)
+        if not count:
+            raise ActionError("Another job has since sent the same results; resend that one.")
+        audit.record(connection, "resent", party, job_id=number, peer=peer, detail=f"{count} objects")
+    return count
+
+
+def delete(store: Store, numbers: Sequence[int], party: str) -> int:
+    """Stop these jobs, and remove their files and patient details now. Returns how many.
+
+    Their rows stay, blanked as by retention. What a peer has been sent stays at the peer.
+    """
+    count = left = 0
+    for start in range(0, len(numbers), retention.BATCH):
+        with store.engine.begin() as connection:
+            found = read_jobs(connection, numbers[start : start + retention.BATCH], lock=True)
+            ids = [job.id for job in found if job.purged_at is None]
+            _stop(connection, ids, party)
+        purged = len(retention.forget(store, ids))
+        count, left = count + purged, left + len(ids) - purged
+    if left:
+        raise ActionError(
+            f"Deleted {count}, and only stopped {left}, since more of their study is arriving. "
+            "Delete again when it has come."
+        )
+    return count
+
+
+def remove_peer(store: Store, config: Config, name: str, party: str) -> int:
+    """Take it out of the file, and cancel the results that wait for it. Returns how many were cancelled.
+
+    A peer that was deleted from the file by hand is still known by what waits for it.
+    Raises ConfigError, and cancels nothing, if the file cannot be changed.
+    """
+    name = name.lower()
+    with store.engine.begin() as connection:
+        cancelled = cancel_for_peer(connection, name)
+        was = _system(config.peers[name]) if name in config.peers else ""
+        audit.record(connection, REMOVED, party, peer=name, detail=f"{was}{cancelled} results cancelled")
+        if name in config.peers or not cancelled:
+            edit.remove_peer(config.file, name)
+    return cancelled
+
+
+def _locked(connection: Connection, number: int) -> Job:
+    if not (found := read_jobs(connection, [number], lock=True)):
+        raise ActionError("There is no such job.")
+    return found[0]
+
+
+def _stop(connection: Connection, ids: list[int], party: str) -> None:
+    reason = f"Deleted by {party}."
+    unfinished = (jobs.c.id.in_(ids), jobs.c.state.in_(UNFINISHED))
+    JOBS.change(connection, *unfinished, state=JobState.SKIPPED, reason=reason, finished_at=Now())
+    cancel_deliveries(connection, reason, deliveries.c.job_id.in_(ids), deliveries.c.state.in_(UNSENT))
+    for number in ids:
+        audit.record(connection, "deleted", party, job_id=number)
+
+
+def _why_closed(job: Job) -> str | None:
+    if job.replaced_by is not None:
+        return f"Job {job.replaced_by} has replaced it."
+    if job.cleared_at is not None or job.purged_at is not None:
+        return "Its files are no longer kept; send the images again from the PACS."
+    return None
+
+
+def _reachable(config: Config, peer: str) -> bool:
+    return peer == RESULTS_FOLDER or (peer in config.peers and config.peers[peer].port is not None)
+
+
+def _system(peer: Peer) -> str:
+    return f"{audit.party(peer.ae_title, peer.host or 'no host')}; "
+
+
+def _strangers(connection: Connection, config: Config, job: Job) -> set[str]:
+    """The peers whose name was another system's when the job came: the first removal since says whose."""
+    removals = audit.first_details(connection, REMOVED, since=job.created_at)
+    return {
+        name
+        for name, detail in removals.items()
+        if name in config.peers and not detail.startswith(_system(config.peers[name]))
+    }
+
+
+def _resendable(job: Job, config: Config) -> list[Delivery]:
+    """After a retry, a job may have deliveries of objects that it no longer holds."""
+    return [
+        delivery
+        for delivery in job.deliveries
+        if delivery.state in ENDED
+        and delivery.replaced_by is None
+        and (job.objects is None or job.objects.get(delivery.kind) == delivery.sop_instance_uid)
+        and _reachable(config, delivery.peer)
+    ]
+
+
+def _send_again(connection: Connection, delivery: Delivery, party: str) -> bool:
+    other = deliveries.alias()
+    twin = exists().where(
+        *(other.c[name] == deliveries.c[name] for name in ("result_key", "peer", "kind")),
+        other.c.id != deliveries.c.id,
+        other.c.state.in_(SENT_OR_ON_ITS_WAY),
+        other.c.replaced_by.is_(None),
+    )
+    changed = DELIVERIES.change(
+        connection,
+        deliveries.c.id == delivery.id,
+        ~twin,
+        state=DeliveryState.PENDING,
+        reason=f"Sent again by {party}.",
+        failures=0,
+        due_at=Now(),
+        finished_at=None,
+        removed_at=None,
+    )
+    return bool(changed)

@@ -1,0 +1,41 @@
+"""Jobs, counts and times as people read them. Light to import."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+KINDS = {
+    "sc": "Secondary Capture",
+    "seg": "Segmentation",
+    "sr": "Structured Report",
+    "gsps": "Presentation State",
+}
+
+
+def counted(count: float, one: str, many: str | None = None) -> str:
+    return f"{count:,.12g} {one if count == 1 else many or one + 's'}"
+
+
+def local_time(at: float | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return "" if at is None else datetime.fromtimestamp(at).strftime(form)
+
+
+def json_time(at: float | None) -> str | None:
+    return None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+
+
+def result_name(name: str) -> str:
+    kind, _, number = name.partition("-")
+    return f"Key image {number}" if number else KINDS[kind]
+
+
+def stone_place(stone: Mapping[str, Any]) -> str:
+    """`stone` is as in findings.json."""
+    side = None if stone["site"] == "bladder" else stone["side"]
+    return " ".join(filter(None, [side, stone.get("level"), stone["site"]]))
+
+
+def stone_size(stone: Mapping[str, Any]) -> str:
+    if stone["long_axis_mm"] is None:
+        return "not measured"
+    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:.1f} mm"

@@ -1,1 +1,0 @@
-"""Arrays in, findings out. No DICOM and no database."""

@@ -1,1 +1,0 @@
-"""A CT volume in, findings out."""

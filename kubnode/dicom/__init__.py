@@ -1,0 +1,1 @@
+"""Everything that knows DICOM: reading images, writing results, and the network."""

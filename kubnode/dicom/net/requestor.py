@@ -1,0 +1,191 @@
+"""Opens associations to one peer, over TLS if it asks for that, and says why when it cannot."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydicom.uid import UID
+from pynetdicom import AE, evt
+from pynetdicom.association import Association
+from pynetdicom.pdu import A_ASSOCIATE_RJ
+from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.transport import AddressInformation
+
+from kubnode.config import ConfigError, TlsSettings
+from kubnode.dicom.net import tls
+from kubnode.dicom.net.scp.negotiation import NO_REASON_GIVEN, plain_acceptance
+from kubnode.dicom.net.scp.pdu import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME, PDU_HEADER
+from kubnode.dicom.net.sockets import SILENCE_S, cut, prepare, read, tune
+
+CONNECT_TIMEOUT_S = 10.0
+QUEUED_BYTES = 2**21  # of an object, between its file and the socket
+ASSOCIATE_AC, ASSOCIATE_RJ, ABORT = 0x02, 0x03, 0x07
+
+
+class Unreachable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class TlsContext:
+    settings: TlsSettings
+    name: str  # that the peer's certificate must bear
+
+
+class Requestor:
+    def __init__(
+        self, calling_ae: str, called_ae: str, host: str, port: int, secured: TlsContext | None
+    ) -> None:
+        self._called_ae, self._host, self._port, self._secured = called_ae, host, port, secured
+        self._entity = AE(calling_ae)
+        self._entity.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+        self._entity.implementation_version_name = IMPLEMENTATION_VERSION_NAME
+        self._entity.connection_timeout = CONNECT_TIMEOUT_S
+        self._entity.dimse_timeout = SILENCE_S
+        self._entity.network_timeout = None  # pynetdicom counts only what it receives, so not a long upload
+        self._lock = threading.Lock()
+        self._connection: socket.socket | None = None
+        self._fault: str | None = None
+        self._is_cut = False
+
+    @contextmanager
+    def association(self, contexts: list[PresentationContext]) -> Iterator[Association]:
+        """One at a time. It is not established if the peer took none of the contexts. Raises Unreachable."""
+        try:
+            association = self._associate(contexts)
+            try:
+                yield association
+            finally:
+                association.release()
+        finally:
+            with self._lock:
+                connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()  # pynetdicom leaves it open if the other side hung up first
+
+    def cut(self) -> None:
+        """From another thread: end the association that is open, and any later one."""
+        with self._lock:
+            self._is_cut = True
+            if self._connection is not None:
+                cut(self._connection)
+
+    def hang_up(self, association: Association) -> None:
+        """End it at once. An A-ABORT would wait behind all that is queued."""
+        if self._connection is not None:
+            cut(self._connection)
+        association.kill()
+
+    def _associate(self, contexts: list[PresentationContext]) -> Association:
+        self._fault, place = None, f"{self._host}:{self._port}"
+        try:
+            context = tls.client_context(self._secured.settings) if self._secured else None
+            handlers: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, self._opened, [context])]
+            peer = AddressInformation.from_addr_port(self._host, self._port)
+            # Left to look this up, the C library would probe its routes with connect() for each association.
+            ours = ("0.0.0.0" if peer.is_ipv4 else "::", 0)
+            association = self._entity.associate(
+                peer.address, peer.port, contexts, self._called_ae, bind_address=ours, evt_handlers=handlers
+            )
+        except ConfigError as error:
+            raise Unreachable(f"{error}.") from error
+        except OSError as error:
+            raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
+        if association.accepted_contexts or association.rejected_contexts:
+            return association
+        if self._fault is not None:
+            raise Unreachable(self._fault)
+        if self._connection is None:
+            raise Unreachable(f"Cannot connect to {place}. Check its host and port, and any firewall.")
+        raise Unreachable(f"No DICOM answer from {place}. Check its port, and whether it needs TLS.")
+
+    def _opened(self, event: evt.Event, context: ssl.SSLContext | None) -> None:
+        """TLS starts here because pynetdicom's own would lose the reason for a failure."""
+        transport = event.assoc.dul.socket
+        assert transport is not None and transport.socket is not None
+        # pynetdicom carries on after a handler's error, and must then have nothing to send on.
+        connection, transport.socket = transport.socket, None
+        try:
+            with self._lock:
+                if context is not None and self._secured is not None:
+                    connection = context.wrap_socket(
+                        connection, server_hostname=self._secured.name, do_handshake_on_connect=False
+                    )
+                self._connection = connection
+                if self._is_cut:
+                    cut(connection)
+            if isinstance(connection, ssl.SSLSocket):
+                prepare(connection, CONNECT_TIMEOUT_S)
+                connection.do_handshake()
+        except OSError as error:
+            self._fault = tls.explain(error)
+            return
+        transport.socket = connection
+        tune(event)
+        transport.recv = lambda nr_bytes: self._read(connection, nr_bytes)  # type: ignore[method-assign]
+        self._read_tolerantly(event.assoc)
+        _bound_the_queue(event.assoc)
+
+    def _read_tolerantly(self, association: Association) -> None:
+        decode = association.dul._decode_pdu
+        proposed = {
+            each.context_id: each.transfer_syntax[0] for each in association.requestor.requested_contexts
+        }
+        association.dul._decode_pdu = lambda pdu: decode(bytearray(self._plain(bytes(pdu), proposed)))  # type: ignore[method-assign, assignment]
+
+    def _plain(self, pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
+        """What pynetdicom is sure to read. A fault noted here is told only if there is no association.
+
+        pynetdicom loses the reason for a quick rejection, and its thread dies of an unknown code.
+        """
+        titles = f'We called "{self._called_ae}" as "{self._entity.ae_title}".'
+        if pdu[0] == ASSOCIATE_AC:
+            self._fault = "The peer accepted the association, but its A-ASSOCIATE-AC is malformed."
+            return plain_acceptance(pdu, proposed)
+        if pdu[0] == ASSOCIATE_RJ:
+            self._fault = f"The peer rejected the association: {_reason(pdu)}. {titles}"
+            return PDU_HEADER.pack(ASSOCIATE_RJ, 4) + bytes([0, *NO_REASON_GIVEN])
+        if pdu[0] == ABORT:
+            self._fault = f"The peer aborted the association; its own log may say why. {titles}"
+            return PDU_HEADER.pack(ABORT, 4) + bytes(4)
+        return pdu
+
+    def _read(self, connection: socket.socket, nr_bytes: int) -> bytearray:
+        try:
+            return read(connection, nr_bytes)
+        except ssl.SSLError as error:  # TLS 1.3 refuses our certificate only after the handshake
+            self._fault = self._fault or tls.explain(error)
+            raise
+
+
+def _reason(pdu: bytes) -> str:
+    rejection = A_ASSOCIATE_RJ()
+    rejection.decode(pdu)
+    try:
+        return rejection.reason_str
+    except ValueError:
+        return f"source {rejection.source}, reason {rejection.reason_diagnostic}"
+
+
+def _bound_the_queue(association: Association) -> None:
+    """pynetdicom would read a whole file into its queue of PDUs, however slowly the peer takes them."""
+    dul, send_pdu = association.dul, association.dul.send_pdu
+
+    def send_when_there_is_room(primitive: Any) -> None:
+        if isinstance(primitive, P_DATA):
+            most = QUEUED_BYTES // max(association.dimse.maximum_pdu_size, 4096)
+            while dul.to_provider_queue.qsize() >= most:
+                if not dul.is_alive():  # its thread ends with the connection, or when a write times out
+                    raise ConnectionError
+                time.sleep(0.001)
+        send_pdu(primitive)
+
+    dul.send_pdu = send_when_there_is_room  # type: ignore[method-assign]

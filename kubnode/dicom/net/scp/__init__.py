@@ -1,0 +1,1 @@
+"""The node's own acceptor, for C-STORE and C-ECHO."""

@@ -1,0 +1,68 @@
+"""Sockets as the node wants them: listening, large reads and time-outs."""
+
+from __future__ import annotations
+
+import errno
+import socket
+from contextlib import suppress
+from functools import partial
+
+from pydicom.uid import UID
+from pynetdicom import evt
+
+VERIFICATION = UID("1.2.840.10008.1.1")
+MAX_PDU_BYTES = 2**20  # a PDU is held in memory whole, so it needs a limit
+SILENCE_S = 120.0  # the longest that either side may keep the other waiting
+
+
+def prepare(connection: socket.socket, timeout_s: float) -> None:
+    connection.settimeout(timeout_s)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def read(connection: socket.socket, nr_bytes: int) -> bytearray:
+    """Fewer bytes mean a closed connection."""
+    if nr_bytes > 2 * MAX_PDU_BYTES:  # some toolkits leave the headers out of their count
+        raise OSError(f"A PDU of {nr_bytes} bytes is past the agreed size")
+    buffer = bytearray(nr_bytes)
+    rest = memoryview(buffer)
+    while rest:
+        if hasattr(socket, "TCP_QUICKACK"):
+            # A sender with Nagle's algorithm would wait 40 ms for a delayed ACK. Linux resets the flag.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        if not (count := connection.recv_into(rest)):
+            return buffer[: nr_bytes - len(rest)]
+        rest = rest[count:]
+    return buffer
+
+
+def cut(connection: socket.socket) -> None:
+    """From another thread. Unlike an A-ABORT, this also ends a read or a write that is stuck."""
+    with suppress(OSError):
+        # SSLSocket's own method first drops TLS, and a write in that moment would go out in the clear.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def tune(event: evt.Event) -> None:
+    """For one of pynetdicom's associations, on EVT_CONN_OPEN. Its own reads take 4 KB at a time."""
+    transport, dimse = event.assoc.dul.socket, event.assoc.dimse
+    assert transport is not None and transport.socket is not None
+    prepare(transport.socket, SILENCE_S)
+    transport.recv = partial(read, transport.socket)  # type: ignore[method-assign]
+    if event.assoc.is_requestor:
+        # pynetdicom's own thread polls the responses' queue for requests. On a busy machine it can slip past
+        # its pause and throw a response away, and the C-STORE then hangs. Our SCU serves no requests.
+        get_msg = dimse.get_msg
+        dimse.get_msg = lambda block=False: get_msg(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+def listen(host: str, port: int) -> socket.socket:
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+def why_not_listening(table: str, host: str, port: int, error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return f"{table}.port: another program is using {port}. Stop it, or choose another port."
+    if error.errno == errno.EACCES:
+        return f"{table}.port: this user may not listen on {port}. Choose a port above 1023."
+    return f'{table}.host: {host} is not an address of this machine. Use one that is, or "0.0.0.0" for all.'

@@ -1,0 +1,1 @@
+"""From DICOM files to a `Film` or a `Volume`."""

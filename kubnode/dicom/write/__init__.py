@@ -1,0 +1,1 @@
+"""From findings to the DICOM objects that a PACS keeps."""

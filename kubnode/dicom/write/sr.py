@@ -1,0 +1,184 @@
+"""The structured report: TID 1500, with one measurement group for each stone."""
+
+from typing import Any
+
+from highdicom import sr
+from pydicom import Dataset
+from pydicom.sr.coding import Code
+
+from kubnode.dicom.read.ct.series import CtSeries
+from kubnode.dicom.read.ct.slices import Frame
+from kubnode.dicom.write import codes
+from kubnode.dicom.write.header import Header
+from kubnode.dicom.write.origin import DEVICE, MANUFACTURER, result_uid
+from kubnode.dicom.write.references import evidence, hierarchy, instance_references, outline, predecessors
+from kubnode.findings import Analysis, CtStone, FilmStone, Level, Outcome, Stone
+from kubnode.report import text
+
+_RADIOGRAPHY = Code("43468-8", "LN", "XR unspecified body region")
+_CT = Code("25045-6", "LN", "CT unspecified body region")
+_OBSERVER_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
+_DERIVED = Code("126011", "DCM", "Derived Imaging Measurements")
+_SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
+_WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
+_WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
+_COMMENT = Code("121106", "DCM", "Comment")
+_LONG_AXIS = Code("103339001", "SCT", "Long axis")
+_SHORT_AXIS = Code("103340004", "SCT", "Short axis")
+_VOLUME = Code("118565006", "SCT", "Volume")
+_MEAN_ATTENUATION = Code("112181", "DCM", "Mean Attenuation Coefficient")
+_MAXIMUM_ATTENUATION = Code("112180", "DCM", "Maximum Attenuation Coefficient")
+_TOTAL = Code("255619001", "SCT", "Total")
+# OHIF shows a measurement's code meaning and none of the comments, so the meaning carries the caveat.
+_CERTAINTY = Code("111012", "DCM", "Certainty of Finding (model score)")
+_MILLIMETRE = Code("mm", "UCUM", "millimeter")
+_CUBIC_MILLIMETRE = Code("mm3", "UCUM", "cubic millimeter")
+_HOUNSFIELD = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+_PERCENT = Code("%", "UCUM", "Percent")
+_LEVELS = {
+    Level.UPPER: Code("40415009", "SCT", "Proximal"),
+    Level.MIDDLE: Code("C25569", "NCIt", "Middle"),
+    Level.LOWER: Code("46053002", "SCT", "Distal"),
+}
+
+
+def encode_report(header: Header) -> Dataset:
+    source, analysis, series = header.stand_in(), header.analysis, header.series
+    groups: list[Any] = [_film_group(header, source, stone) for stone in analysis.film_stones]
+    if series:
+        groups = [_ct_group(header, series, stone) for stone in analysis.ct_stones]
+    content = sr.MeasurementReport(
+        observation_context=_observer(header),
+        procedure_reported=_CT if series else _RADIOGRAPHY,
+        imaging_measurements=groups or [_whole_group(header, source)],
+    )[0]
+    if analysis.ct_stones:
+        content.ContentSequence.append(_burden(analysis))
+    content.ContentSequence.append(_evaluations(header))
+    report = sr.ComprehensiveSR(evidence(header, source), content, is_complete=True, **header.arguments("sr"))
+    if series:
+        report.pop("PertinentOtherEvidenceSequence", None)
+        report.CurrentRequestedProcedureEvidenceSequence = [
+            hierarchy(source.StudyInstanceUID, source.SeriesInstanceUID, instance_references(series))
+        ]
+    if replaced := predecessors(header, source.StudyInstanceUID):
+        report.PredecessorDocumentsSequence = replaced
+    return header.finish(report)
+
+
+def _observer(header: Header) -> sr.ObservationContext:
+    device = sr.DeviceObserverIdentifyingAttributes(
+        uid=result_uid(header.analysis.model.digest, "device"),
+        manufacturer_name=MANUFACTURER,
+        model_name=DEVICE,
+    )
+    return sr.ObservationContext(observer_device_context=sr.ObserverContext(_OBSERVER_DEVICE, device))
+
+
+def _film_group(header: Header, source: Dataset, stone: FilmStone) -> Any:
+    image = sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
+    axes = [(_LONG_AXIS, stone.long_axis_mm), (_SHORT_AXIS, stone.short_axis_mm)]
+    return _stone_group(
+        header,
+        stone,
+        sr.PlanarROIMeasurementsAndQualitativeEvaluations,
+        [_size(axis, mm, _MILLIMETRE, stone.cut_by_edge) for axis, mm in axes if mm is not None],
+        referenced_region=sr.ImageRegion("POLYLINE", outline(stone.source_mask), image),
+    )
+
+
+def _ct_group(header: Header, series: CtSeries, stone: CtStone) -> Any:
+    masks, widest = series.source_masks(stone.mask), stone.mask.widest_slice
+    # A viewer that shows one outline takes the first.
+    regions = [
+        sr.ImageRegion("POLYLINE", outline(masks[at]), sr.SourceImageForRegion(*_names(series.frames[at])))
+        for at in sorted(masks, key=lambda at: at != widest)
+    ]
+    measurements = [
+        _size(_LONG_AXIS, stone.long_axis_mm, _MILLIMETRE, stone.cut_by_edge),
+        _size(_VOLUME, stone.volume_mm3, _CUBIC_MILLIMETRE, stone.cut_by_edge),
+        sr.Measurement(_MEAN_ATTENUATION, round(float(stone.mean_hu)), _HOUNSFIELD),
+        sr.Measurement(_MAXIMUM_ATTENUATION, round(float(stone.max_hu)), _HOUNSFIELD),
+    ]
+    template = sr.VolumetricROIMeasurementsAndQualitativeEvaluations
+    return _stone_group(header, stone, template, measurements, referenced_regions=regions)
+
+
+def _stone_group(
+    header: Header, stone: Stone, template: Any, measurements: list[sr.Measurement], **region: Any
+) -> Any:
+    name, tracking_uid = header.tracking(stone.number)
+    level = _LEVELS[stone.level] if stone.level else None
+    group = template(
+        sr.TrackingIdentifier(tracking_uid, name),
+        finding_category=codes.ABNORMAL_STRUCTURE,
+        finding_type=codes.CALCULUS,
+        finding_sites=[sr.FindingSite(codes.SITES[stone.site], codes.laterality(stone), level)],
+        algorithm_id=_algorithm(header),
+        measurements=[*measurements, _certainty(stone.score)],
+        **region,
+    )
+    words = f"{name} {text.describe_site(stone)}. Size: {text.describe_measures(stone)}."
+    group[0].ContentSequence.append(_comment(words))
+    return group
+
+
+def _burden(analysis: Analysis) -> sr.ContainerContentItem:
+    """Not a measurement group: OHIF shows nothing of a report in which one has no outline."""
+    cut = any(stone.cut_by_edge for stone in analysis.stones)
+    return _container(_DERIVED, *_size(_VOLUME, analysis.burden_mm3, _CUBIC_MILLIMETRE, cut, _TOTAL))
+
+
+def _whole_group(header: Header, source: Dataset) -> sr.MeasurementsAndQualitativeEvaluations:
+    """For a negative, and for a stone that is present but not outlined."""
+    series, score = header.series, header.analysis.score
+    images = [sr.SourceImageForMeasurementGroup(source.SOPClassUID, source.SOPInstanceUID)]
+    if series:
+        frames = [series.frames[key.index] for key in header.analysis.key_slices]
+        images = [sr.SourceImageForMeasurementGroup(*_names(frame)) for frame in frames]
+    return sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(result_uid(header.key, "image"), "Whole series" if series else "Whole image"),
+        algorithm_id=_algorithm(header),
+        measurements=None if score is None or not header.analysis.key_slices else [_certainty(score)],
+        qualitative_evaluations=[sr.QualitativeEvaluation(_SUMMARY, _summary(header))],
+        source_images=images or None,
+    )
+
+
+def _size(name: Code, value: float, unit: Code, cut: bool, derivation: Code | None = None) -> sr.Measurement:
+    caveat = " (at least)" if cut else ""
+    return sr.Measurement(
+        name._replace(meaning=name.meaning + caveat), round(float(value), 1), unit, derivation=derivation
+    )
+
+
+def _certainty(score: float) -> sr.Measurement:
+    return sr.Measurement(_CERTAINTY, round(100 * float(score), 1), _PERCENT)
+
+
+def _names(frame: Frame) -> tuple[str, str, list[int] | None]:
+    return frame.sop_class, frame.uid, [frame.number] if frame.enhanced else None
+
+
+def _summary(header: Header) -> Code:
+    return _WITH_FINDINGS if header.analysis.outcome is Outcome.STONES else _WITHOUT_FINDINGS
+
+
+def _evaluations(header: Header) -> sr.ContainerContentItem:
+    summary = sr.CodeContentItem(_SUMMARY, _summary(header), "CONTAINS")
+    return _container(_EVALUATIONS, summary, _comment(header.comments()))
+
+
+def _container(name: Code, *items: sr.ContentItem) -> sr.ContainerContentItem:
+    container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
+    container.ContentSequence = sr.ContentSequence(items)
+    return container
+
+
+def _algorithm(header: Header) -> sr.AlgorithmIdentification:
+    return sr.AlgorithmIdentification(header.analysis.model.name, header.analysis.model.version)
+
+
+def _comment(words: str) -> sr.TextContentItem:
+    return sr.TextContentItem(_COMMENT, words, "CONTAINS")

@@ -1,0 +1,213 @@
+"""What a film shows, which way is up, its scale, and where each pixel lies on the atlas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import cv2
+import numpy as np
+
+from kubnode.filters import Image, as_image, blur, resize
+from kubnode.findings import Film, SideBasis, SizeBasis
+from kubnode.geometry import Orientation, Shape
+from kubnode.kub import atlas
+from kubnode.kub.coverage import shows_urinary_tract
+from kubnode.kub.preprocess import Box, WorkingFilm, clahe, exposed_field, normalise
+
+INPUT_PX = 256
+PLACE_UNIT_MM = 100.0  # the network gives places in these
+LEAST_SURE_OF_UP = 0.4
+LEAST_SURE_TO_TURN = 0.65
+MOST_BENT_MM = 17.0
+SCOLIOSIS_ALLOWANCE = 1.0  # in logits
+CONTRAST_ALLOWANCE = 1.5
+COARSEST_MM = 1.5
+LONGEST_FIELD_MM = 1200.0
+
+# Each range takes in the small and the large of that age, and leaves out half and twice their builds.
+AGES_YEARS = (2, 5, 10, 16)
+LEAST_BUILDS = (0.35, 0.4, 0.5, 0.67)
+MOST_BUILDS = (0.8, 0.95, 1.2, 1.4)
+# A small child has the build of a large adult whose film was halved. Only an age tells them apart.
+LEAST_BUILD_WITHOUT_AGE = 0.6
+# A corrected spacing leaves out the magnification that the atlas has, which is taken to lie between these.
+ATLAS_MAGNIFICATIONS = (1.05, 1.15)
+
+
+class ViewClass(StrEnum):
+    """The network's classes, in its order."""
+
+    FRONTAL = "frontal"
+    OTHER = "other"
+    LATERAL = "lateral"
+    CONTRAST = "contrast"
+    INFANT = "infant"
+    INVERTED = "inverted"
+
+
+@dataclass(frozen=True, eq=False)
+class AnatomyMap:
+    view: ViewClass
+    quarter_turns: int  # anticlockwise, that bring the image upright
+    places: Image  # a coarse grid of atlas places, stretched over the upright image
+    doubtful: bool = False  # about the turn or the places
+
+    def places_on(self, shape: Shape) -> Image:
+        # A linear extension by one cell keeps the slope out to the very edge.
+        extended = np.pad(self.places, ((1, 1), (1, 1), (0, 0)), mode="reflect", reflect_type="odd")
+        down, across = self.places.shape[0] / shape[0], self.places.shape[1] / shape[1]
+        matrix = np.array([[across, 0, across / 2 + 0.5], [0, down, down / 2 + 0.5]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return as_image(cv2.warpAffine(extended, matrix, shape[::-1], flags=flags))
+
+    def zone(self, name: str, shape: Shape) -> Image:
+        """One of `atlas.ZONES`: 1 inside and 0 outside."""
+        return as_image(atlas.in_zone(name, self.places_on(shape)))
+
+    def atlas_mm_per_unit(self, height: float, width: float) -> float:
+        """The scale of a film of this size in any unit, were the patient of average build."""
+        rows, columns = (np.indices(self.places.shape[:2]) + 0.5).reshape(2, -1)
+        grid = np.stack(
+            [columns * width / self.places.shape[1], rows * height / self.places.shape[0]], axis=1
+        )
+        places = self.places.reshape(-1, 2)
+        weights = np.exp(-((places[:, 0] / 130) ** 2) - ((places[:, 1] + 20) / 230) ** 2)[:, None] + 1e-6
+        design = np.hstack([grid, np.ones((len(grid), 1))])
+        affine = np.linalg.lstsq(design * weights, places * weights, rcond=None)[0]
+        return float(np.sqrt(abs(np.linalg.det(affine[:2]))))
+
+
+def anatomy_channels(image: Image) -> Image:
+    """The anatomy network's input: the whole field stretched to a square."""
+    square = normalise(resize(image, (INPUT_PX, INPUT_PX)))
+    fine, coarse = clahe(square, 4.0, spacing_mm=1.5), clahe(square, 2.0, spacing_mm=0.75)
+    return as_image(cv2.merge([square, fine, coarse])) * 4 - 2
+
+
+def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> AnatomyMap:
+    """Looks at all four turns, so that the answer does not depend on how the image lies."""
+    channels = anatomy_channels(image)
+    places, views, turns = network(np.stack([np.rot90(channels, turn) for turn in range(4)]))
+    votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
+    upright = int(np.argmax(votes))
+    mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
+    mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
+    plane, bends = _split_off_plane(as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
+    # An abdomen leaves no doubt which way is up, and its places make an orderly map. Other things seldom do.
+    sure_of_up = np.exp(np.max(votes) / 4) >= (LEAST_SURE_TO_TURN if upright else LEAST_SURE_OF_UP)
+    orderly = np.median(np.linalg.norm(bends, axis=2)) <= MOST_BENT_MM
+    doubtful = not (sure_of_up and orderly)
+    logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
+    # Contrast is far commoner in training than among real films, and a staghorn or teeth can look like it.
+    logits[list(ViewClass).index(ViewClass.CONTRAST)] -= CONTRAST_ALLOWANCE
+    if not doubtful:
+        # A twisted spine looks lateral too, but a true lateral view makes no such map.
+        logits[list(ViewClass).index(ViewClass.LATERAL)] -= SCOLIOSIS_ALLOWANCE
+    return AnatomyMap(list(ViewClass)[int(np.argmax(logits))], upright, plane + blur(bends, 1.0), doubtful)
+
+
+def _split_off_plane(places: Image) -> tuple[Image, Image]:
+    """The best affine map, and what is left over."""
+    cells = np.indices(places.shape[:2]).reshape(2, -1).T
+    design = np.column_stack([cells, np.ones(len(cells))])
+    fitted = design @ np.linalg.lstsq(design, places.reshape(-1, 2), rcond=None)[0]
+    plane = as_image(fitted.reshape(places.shape))
+    return plane, places - plane
+
+
+def _log_softmax(logits: Image) -> Image:
+    return as_image(logits - np.logaddexp.reduce(logits))
+
+
+REASONS = {
+    ViewClass.OTHER: "The image does not look like a frontal radiograph of the abdomen or pelvis.",
+    ViewClass.LATERAL: (
+        "The image looks like a lateral or steeply oblique view; only frontal views are analysed."
+    ),
+    ViewClass.CONTRAST: "The image seems to show contrast medium, which can hide or mimic a stone.",
+    ViewClass.INFANT: "The image seems to show an infant, and the model was not made for infants.",
+    ViewClass.INVERTED: "The image shows bone dark, although its header says otherwise.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class FilmAnatomy:
+    film: Film
+    field: Box
+    anatomy: AnatomyMap
+    orientation: Orientation
+    side_basis: SideBasis
+    width_mm: float  # of a source pixel
+    size_objection: str | None  # why that is not the header's, though the header gives one
+
+    @property
+    def measurable(self) -> bool:
+        return self.film.spacing_mm is not None and self.size_objection is None
+
+    @property
+    def reason_to_skip(self) -> str | None:
+        if self.anatomy.view is not ViewClass.FRONTAL:
+            return REASONS[self.anatomy.view]
+        if self.anatomy.doubtful:
+            return "The anatomy could not be made out well enough to place a stone."
+        if not shows_urinary_tract(self.anatomy.places):
+            return "The image shows too little of the urinary tract."
+        if self.width_mm > COARSEST_MM:
+            return f"The image is too coarse to show a stone: about {self.width_mm:.1f} mm to a pixel."
+        if max(self.film.pixels[self.field].shape) * self.width_mm > LONGEST_FIELD_MM:
+            return "The image shows far more than the abdomen."
+        return None
+
+    def working(self, spacing_mm: float) -> WorkingFilm:
+        return WorkingFilm.of(self.film, self.field, self.orientation, self.width_mm, spacing_mm)
+
+
+def find_anatomy(film: Film, network: Callable[[Image], list[Image]]) -> FilmAnatomy:
+    field = exposed_field(film.pixels)
+    pixels = film.pixels[field]
+    step = max(1, min(pixels.shape) // (3 * INPUT_PX))
+    thumbnail = resize(pixels[::step, ::step], (INPUT_PX, INPUT_PX))
+    stated = film.orientation or Orientation()
+    anatomy = read_anatomy(network, np.ascontiguousarray(stated.apply(thumbnail)))
+
+    orientation, side_basis = stated, film.side_basis
+    if anatomy.quarter_turns and anatomy.view is ViewClass.FRONTAL and not anatomy.doubtful:
+        turns = -anatomy.quarter_turns if stated.mirrored else anatomy.quarter_turns
+        orientation = Orientation((stated.quarter_turns + turns) % 4, stated.mirrored)
+        if film.orientation:
+            # A header that is wrong about the head cannot be trusted about left and right.
+            side_basis = SideBasis.UNKNOWN
+
+    height, width = film.pixel_size
+    size = pixels.shape[0] * height / width, float(pixels.shape[1])
+    by_anatomy = anatomy.atlas_mm_per_unit(*(size[::-1] if orientation.swaps_axes else size))
+    objection = size_objection(film, by_anatomy)
+    width_mm = width if film.spacing_mm and not objection else by_anatomy
+    return FilmAnatomy(film, field, anatomy, orientation, side_basis, width_mm, objection)
+
+
+def size_objection(film: Film, width_by_anatomy_mm: float) -> str | None:
+    """Why the film's spacing gives no sizes. The width is a pixel's, were the patient the atlas's."""
+    if film.spacing_mm is None:
+        return None
+    least, most = _builds(film.age_years)
+    low, high = (1, 1) if film.size_basis is SizeBasis.DETECTOR else ATLAS_MAGNIFICATIONS
+    build = film.spacing_mm[1] / width_by_anatomy_mm
+    if (too_small := build * high < least) or build * low > most:
+        patient = "a patient of this age"
+        if film.age_years is None:
+            patient = "an adult, and the header gives no age" if too_small else "any patient"
+        fault = "small" if too_small else "large"
+        return f"No sizes: the pixel spacing makes the anatomy too {fault} for {patient}."
+    if film.conflicting_width_mm and least <= film.conflicting_width_mm / width_by_anatomy_mm <= most:
+        return "No sizes: the header gives two pixel spacings that disagree, and either could be true."
+    return None
+
+
+def _builds(age_years: float | None) -> tuple[float, float]:
+    if age_years is None:
+        return LEAST_BUILD_WITHOUT_AGE, MOST_BUILDS[-1]
+    least, most = (float(np.interp(age_years, AGES_YEARS, ends)) for ends in (LEAST_BUILDS, MOST_BUILDS))
+    return least, most

@@ -1,0 +1,57 @@
+"""The size of a stone, and how well it stands out."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from kubnode.filters import Image, grow, resize
+from kubnode.findings import Film
+from kubnode.geometry import Mask
+
+RING_MM = (1.5, 6.0)  # the surroundings, as distances from the outline
+CONTRAST_SPACING_MM = 0.5  # noise depends on the pixel size, so finer films are measured at this one
+FILM_LENGTH_MM = 430.0  # taken for a film without a spacing
+
+
+def axes(mask: Mask, pixel_size: tuple[float, float]) -> tuple[float, float]:
+    """The longest diameter, and the width at right angles to it."""
+    height, width = pixel_size
+    hull = cv2.convexHull(np.argwhere(mask.pixels).astype(np.int32))[:, 0] * np.array([height, width])
+    spans = hull[:, None] - hull[None]
+    longest = spans.reshape(-1, 2)[np.argmax(np.hypot(spans[..., 0], spans[..., 1]))]
+    length = float(np.hypot(*longest))
+    across = np.array([-longest[1], longest[0]]) / length if length else np.zeros(2)
+    # The hull joins pixel centres, and the outline lies on average a little beyond them.
+    beyond = 0.7 * (height + width) / 2
+    return length + beyond, float(np.ptp(hull @ across)) + beyond
+
+
+def contrast_to_noise(film: Film, mask: Mask) -> float:
+    height_mm, width_mm = film.spacing_mm or (FILM_LENGTH_MM / max(film.shape),) * 2
+    spacing_mm = max(CONTRAST_SPACING_MM, height_mm, width_mm)
+    reach = int(np.ceil(RING_MM[1] / min(height_mm, width_mm))) + 1
+    top, left = max(0, mask.top - reach), max(0, mask.left - reach)
+    pixels = film.pixels[top : mask.bottom + reach, left : mask.right + reach]
+    inside = Mask(mask.top - top, mask.left - left, mask.pixels).on((pixels.shape[0], pixels.shape[1]))
+    shape = tuple(
+        max(1, round(size * mm / spacing_mm))
+        for size, mm in zip(pixels.shape, (height_mm, width_mm), strict=True)
+    )
+    cover = resize(inside.astype(np.float32), (shape[0], shape[1]))
+    contrast, noise = contrast_and_noise(
+        resize(pixels, (shape[0], shape[1])), cover >= cover.max() / 2, spacing_mm
+    )
+    return contrast / noise
+
+
+def contrast_and_noise(image: Image, inside: NDArray[np.bool_], spacing_mm: float) -> tuple[float, float]:
+    """The mean rise above a plane fitted to a ring around the stone, and the ring's deviation from it."""
+    ring = grow(inside, RING_MM[1] / spacing_mm) & ~grow(inside, RING_MM[0] / spacing_mm)
+    if np.count_nonzero(ring) < 4:
+        return 0.0, 1.0
+    design = np.column_stack([np.argwhere(ring), np.ones(np.count_nonzero(ring))])
+    plane = np.linalg.lstsq(design.T @ design, design.T @ image[ring], rcond=None)[0]
+    background = float(np.argwhere(inside).mean(axis=0) @ plane[:2] + plane[2])
+    return float(image[inside].mean()) - background, max(float(np.std(image[ring] - design @ plane)), 1e-6)

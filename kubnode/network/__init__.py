@@ -1,1 +1,0 @@
-"""DICOM over TCP: the receiver and the sender. No database, no pixels."""

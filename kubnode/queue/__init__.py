@@ -1,0 +1,1 @@
+"""The state changes of jobs, CT studies and deliveries."""

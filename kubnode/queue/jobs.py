@@ -1,0 +1,285 @@
+"""A job's way through the queue: added once its image is durable, claimed, then committed or put back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from kubnode.config import Routes
+from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
+from kubnode.queue.replacement import (
+    STANDS,
+    Lineage,
+    has_its_turn,
+    later_correction,
+    lock_pixels,
+    note_corrections,
+)
+from kubnode.queue.report import Report, kind_of
+from kubnode.store import audit
+from kubnode.store.commits import Write
+from kubnode.store.database import Store
+from kubnode.store.spool import remove
+from kubnode.store.tables import JobState, Now, deliveries, instances, job_instances, jobs
+
+Row = dict[str, Any]
+
+_ADD_INSTANCE = insert(instances).returning(instances.c.id)
+
+_HAS_ITS_TURN = has_its_turn()
+_ANY_DUE = JOBS.any_due()
+
+
+@dataclass(frozen=True)
+class InstanceRecord:
+    peer: str | None
+    calling_ae: str
+    address: str
+    sop_class_uid: str
+    sop_instance_uid: str | None = None
+    series_uid: str | None = None
+    study_uid: str | None = None
+
+    @property
+    def uid_digest(self) -> str | None:
+        return self.sop_instance_uid and audit.digest(self.sop_instance_uid)
+
+
+@dataclass(frozen=True)
+class PatientStudy:
+    """What people find a job by. A damaged header may give none of it."""
+
+    modality: str | None = None
+    patient_id: str | None = None
+    patient_name: str | None = None
+    accession_number: str | None = None
+    filing: str | None = None  # a digest of the patient's identity and the study's
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """How a job is to be treated. Fixed on arrival, so new settings send nothing old."""
+
+    priority: int = 0
+    silent: bool = False
+    skip: str | None = None  # why it is not to be analysed at all
+
+
+def queue_radiograph(
+    store: Store,
+    file: Path,
+    instance: InstanceRecord,
+    subject: PatientStudy,
+    routes: Routes,
+    terms: JobOptions | None = None,
+) -> int:
+    """Returns the job's number, once the file and its rows would survive a power cut."""
+    values = job_values(instance, subject, routes, terms or JobOptions())
+
+    def add_rows(connection: Connection, row: Row) -> int:
+        images = {add_instance(connection, row): audit.party(instance.calling_ae, instance.address)}
+        return add_job(connection, images, **values, lineage=instance.uid_digest)
+
+    return store_instance(store, file, instance, add_rows)
+
+
+def store_instance(
+    store: Store, file: Path, instance: InstanceRecord, add_rows: Callable[[Connection, Row], int]
+) -> int:
+    """Make the image durable in its lasting place, and then the rows that name it.
+
+    `add_rows` is given the image's own row. It may be called in another thread, and again after a rollback.
+    """
+    row = vars(instance) | {
+        "file": file.name,
+        "size_bytes": file.stat().st_size,
+        "uid_digest": instance.uid_digest,
+    }
+    kept, write = store.spool.take_in(file), Write(lambda connection: add_rows(connection, row))
+    try:
+        return store.commits.run(write)
+    finally:
+        if not write.may_be_committed:  # otherwise the sweep takes the file, if no row names it
+            kept.unlink(missing_ok=True)
+
+
+def add_instance(connection: Connection, row: Row) -> int:
+    return int(connection.execute(_ADD_INSTANCE, row).scalar_one())
+
+
+def job_values(
+    instance: InstanceRecord, subject: PatientStudy, routes: Routes, terms: JobOptions
+) -> dict[str, Any]:
+    origin = {"peer": instance.peer, "study_uid": instance.study_uid, "routes": routes}
+    return origin | vars(subject) | vars(terms)
+
+
+def add_job(connection: Connection, images: dict[int, str], *, skip: str | None, **values: Any) -> int:
+    """`images` gives the caller of each instance. With a reason to `skip`, the job is not analysed.
+
+    It ends at once, unless it may be a correction: a worker then reads its pixels, to compare them.
+    """
+    is_compared = skip is not None and _may_correct(connection, values)
+    job_id = JOBS.add(connection, **values, skip_reason=skip if is_compared else None)
+    connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
+    for caller, count in Counter(images.values()).items():
+        detail = "1 image" if count == 1 else f"{count} images"
+        audit.record(connection, "received", caller, peer=values["peer"], job_id=job_id, detail=detail)
+    if skip and not is_compared:
+        skip_jobs(connection, [job_id], skip)
+    return job_id
+
+
+def _may_correct(connection: Connection, job: Row) -> bool:
+    if job.get("study_id") is not None and job.get("related") is None:
+        return False  # a CT series that the node would not choose has no result to correct
+    could_be = jobs.c.filing.is_distinct_from(job["filing"]) | (jobs.c.lineage == job["lineage"])
+    return connection.scalar(select(jobs.c.id).where(could_be).limit(1)) is not None
+
+
+def skip_jobs(connection: Connection, ids: Sequence[int], reason: str, **values: object) -> None:
+    """Only those that no worker has taken."""
+    waiting = (JOBS.table.c.id.in_(ids), JOBS.table.c.state == JobState.QUEUED)
+    values |= {"state": JobState.SKIPPED, "outcome": JobState.SKIPPED, "finished_at": Now()}
+    JOBS.change(connection, *waiting, reason=reason, **values)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    lease: Lease
+    job_id: int
+    failures: int  # of the earlier attempts
+    lapses: int
+    images: tuple[Path, ...]
+    slices: int
+    objection: str | None
+    kinds: frozenset[str]  # with none, only the digest of the pixels is wanted
+    lineage: Lineage
+    folder: Path  # this attempt's own, for its results
+    reads_for: int | None  # the job of 0.1.0 whose image it reads for a digest, before the job's own
+
+
+def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
+    """A job that is taken up during a `silent` trial belongs to it, whenever it came."""
+    with store.reading() as connection:
+        if connection.scalar(_ANY_DUE) is None:
+            return None
+    with store.engine.begin() as connection:
+        if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
+            return None
+        (job,) = lease.rows
+        lineage = Lineage.of(connection, job)
+        reads_for = next((old for old in lineage.without_digest() if _files(connection, old)), None)
+        names = _files(connection, reads_for or job["id"])
+    kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
+    return Attempt(
+        lease,
+        job["id"],
+        job["failures"],
+        job["lapses"],
+        tuple(store.spool.images / name for name in names),
+        job["slices"] or 0,
+        job["objection"],
+        frozenset(() if reads_for or job["skip_reason"] else kinds),
+        lineage,
+        store.spool.attempts / lease.token,
+        reads_for,
+    )
+
+
+def commit_job(store: Store, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
+    """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason."""
+    if attempt.reads_for:
+        return _commit_old_digest(store, attempt, report)
+    lineage, pixels = attempt.lineage, report.pixels_digest
+    if skip_reason := lineage.job["skip_reason"]:
+        report = Report(JobState.SKIPPED, skip_reason, pixels_digest=pixels)
+        remove(attempt.folder)
+    elif later := lineage.later_with(report.replaces) or later_correction(lineage, pixels):
+        report = Report(JobState.SKIPPED, f"Job {later} has a later version of the image.")
+        remove(attempt.folder)
+    try:
+        with store.engine.begin() as connection:
+            state, reason = _commit(connection, attempt, report)
+    except LeaseLost:
+        remove(attempt.folder)
+        raise
+    if before_a_retry := attempt.lineage.job["folder"]:
+        remove(store.spool.attempts / before_a_retry)
+    return state, reason
+
+
+def put_job_back(
+    store: Store, attempt: Attempt, reason: str, *, wait_s: float, failed: bool, lapsed: bool = False
+) -> None:
+    """`failed` where the image may be at fault, and `lapsed` where the process was killed from outside."""
+    remove(attempt.folder)
+    with store.engine.begin() as connection:
+        lapses = jobs.c.lapses + int(lapsed)
+        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed, lapses=lapses)
+
+
+def _files(connection: Connection, job_id: int) -> list[str]:
+    """Of those images that are still kept."""
+    files = select(instances.c.file).join(job_instances).where(job_instances.c.job_id == job_id)
+    return list(filter(None, connection.scalars(files.order_by(instances.c.id))))
+
+
+def _commit_old_digest(store: Store, attempt: Attempt, report: Report) -> tuple[JobState, str]:
+    """An image that gives no pixels gets an empty digest, so that it is read only once."""
+    reason = f"The image of job {attempt.reads_for} was read first, to compare the two."
+    remove(attempt.folder)
+    with store.engine.begin() as connection:
+        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s=0, failed=False)
+        old = update(jobs).where(jobs.c.id == attempt.reads_for)
+        connection.execute(old.values(pixels_digest=report.pixels_digest or ""))
+    return JobState.QUEUED, reason
+
+
+def _commit(connection: Connection, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
+    lock_pixels(connection, report.pixels_digest)
+    # Read anew, under a lock: a peer may have been removed since the claim.
+    own_row = select(jobs).where(jobs.c.id == attempt.job_id).with_for_update(key_share=True)
+    job = connection.execute(own_row).mappings().one()
+    lineage = replace(attempt.lineage, job=job)
+    routes = {} if job["silent"] else job["routes"]
+    wanted = [(peer, name) for peer in routes for name in report.objects if kind_of(name) in routes[peer]]
+    given = _given(connection, report.key)
+    new = [delivery for delivery in wanted if delivery not in given]
+    first = given.get(wanted[0]) if wanted else lineage.first_with(report.key)
+    state, reason = JobState.DONE, report.reason
+    if report.outcome in (JobState.SKIPPED, JobState.FAILED):
+        state = JobState(report.outcome)
+    elif not new and first not in (None, attempt.job_id):
+        state, reason = JobState.SKIPPED, f"A resend: job {first} made the same result."
+    finished = attempt.lease.finish(
+        connection,
+        attempt.job_id,
+        state,
+        reason=reason,
+        outcome=report.outcome,
+        summary=report.summary,
+        folder=attempt.folder.name if report.objects else None,
+        objects=report.objects or None,
+        result_key=report.key or None,
+        pixels_digest=report.pixels_digest,
+    )
+    lineage.replace(connection, report.replaces, report.key)
+    for peer, name in new:
+        result = {"result_key": report.key, "kind": name, "sop_instance_uid": report.objects[name]}
+        DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **result)
+    note_corrections(connection, replace(lineage, job=finished))
+    return state, reason
+
+
+def _given(connection: Connection, key: str) -> dict[tuple[str, str], int]:
+    """For each peer and object, the job that gave it this very result."""
+    rows = connection.execute(
+        select(deliveries, STANDS.label("stands")).where(deliveries.c.result_key == key)
+    )
+    return {(row.peer, row.kind): row.job_id for row in rows if row.stands}

@@ -1,0 +1,237 @@
+"""A CT study collects its images until it is quiet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    bindparam,
+    case,
+    delete,
+    exists,
+    insert,
+    select,
+    update,
+)
+from sqlalchemy import Row as DatabaseRow
+
+from kubnode.config import Routes
+from kubnode.queue.jobs import (
+    InstanceRecord,
+    JobOptions,
+    PatientStudy,
+    Row,
+    add_instance,
+    job_values,
+    store_instance,
+)
+from kubnode.store import audit
+from kubnode.store.database import Store, upsert
+from kubnode.store.processes import SILENCE_S
+from kubnode.store.tables import UNFINISHED, Now, instances, jobs, open_associations, processes, studies
+
+# The digests of its series' UID and of its own: two series may use the same SOP Instance UIDs.
+ImageKey = tuple[str | None, str]
+
+# These run for every slice, and building a statement takes longer than running it.
+_TIMES = {
+    "last_image_at": Now(),
+    "due_at": Now() + bindparam("quiet_s", type_=Double),
+    "deadline_at": Now() + bindparam("longest_s", type_=Double),
+}
+_RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_TIMES).returning(studies.c.id)
+_IS_CARRIED = select(open_associations.c.study_id).where(
+    open_associations.c.association == bindparam("association"),
+    open_associations.c.study_id == bindparam("study_id"),
+)
+_IS_GATHERING = studies.c.due_at.is_not(None)
+_IS_UNJUDGED = _IS_GATHERING | studies.c.id.in_(select(jobs.c.study_id).where(jobs.c.state.in_(UNFINISHED)))
+_IS_RECENT = studies.c.deadline_at > Now()
+_HELD_S = 5.0  # far longer than a receiver takes to look at the disk again
+
+
+@dataclass(frozen=True)
+class StudyTimeouts:
+    quiet_s: float
+    longest_s: float = 600  # from a study's last image: for its gaps to fill, or its associations to end
+
+    @property
+    def after_trouble_s(self) -> float:
+        """A sender that was cut off or turned away pauses before it tries again."""
+        return 6 * self.quiet_s
+
+    @property
+    def partial_s(self) -> float:
+        """From a study's last image, for the rest of a series that does not cover the urinary tract."""
+        return max(min(60 * self.quiet_s, self.longest_s), self.after_trouble_s)
+
+
+@dataclass(frozen=True)
+class ReceivedSlice:
+    """A CT image, of one frame or of many, and the association that brought it."""
+
+    file: Path
+    instance: InstanceRecord
+    description: str
+    association: str
+    process: str
+
+
+@dataclass(frozen=True)
+class StudyImage:
+    id: int
+    caller: str
+    key: ImageKey
+    description: str
+
+
+@dataclass(frozen=True)
+class QuietStudy:
+    id: int
+    due_at: float
+    overdue: bool  # missing slices are waited for no longer
+    images: tuple[StudyImage, ...]  # in order of arrival
+
+
+def add_to_study(
+    store: Store,
+    image: ReceivedSlice,
+    subject: PatientStudy,
+    routes: Routes,
+    terms: JobOptions,
+    patience: StudyTimeouts,
+) -> int:
+    """Returns the study's number, once the file and its row would survive a power cut."""
+    instance = image.instance
+    key = audit.digest(instance.peer, instance.study_uid, subject.filing)
+    names = {
+        "request": job_values(instance, subject, routes, terms),
+        "peer": instance.peer,
+        "study_uid": instance.study_uid,
+        "patient_id": subject.patient_id,
+        "accession_number": subject.accession_number,
+    }
+
+    def add_rows(connection: Connection, row: Row) -> int:
+        study_id = _renew(connection, key, names, patience)
+        add_instance(connection, row | {"study_id": study_id, "description": image.description})
+        carrier = {"association": image.association, "study_id": study_id}
+        if connection.scalar(_IS_CARRIED, carrier) is None:  # the sender has called again
+            connection.execute(insert(open_associations), carrier | {"process": image.process})
+            connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))
+        return study_id
+
+    return store_instance(store, image.file, instance, add_rows)
+
+
+def end_association(
+    connection: Connection, association: str, patience: StudyTimeouts, *, clean: bool
+) -> None:
+    """The quiet time of the studies that it carried starts now."""
+    carried = select(open_associations.c.study_id).where(open_associations.c.association == association)
+    interrupted = studies.c.interrupted if clean else True
+    wait_s = patience.after_trouble_s
+    due_at = Now() + (case((studies.c.interrupted, wait_s), else_=patience.quiet_s) if clean else wait_s)
+    _postpone(connection, _IS_GATHERING, studies.c.id.in_(carried), due_at=due_at, interrupted=interrupted)
+    connection.execute(delete(open_associations).where(open_associations.c.association == association))
+
+
+def note_refusal(connection: Connection, peer: str | None, patience: StudyTimeouts) -> None:
+    """The image that was refused may belong to any study that this peer is sending."""
+    theirs = studies.c.peer.is_not_distinct_from(peer) & _IS_RECENT & (_IS_UNJUDGED | studies.c.interrupted)
+    # A busy sender may be refused a slot all day. That must not keep its whole series from the worker.
+    fresh = _IS_GATHERING & (studies.c.last_image_at > Now() - patience.longest_s)
+    due_at = case((fresh, Now() + patience.after_trouble_s), else_=studies.c.due_at)
+    _postpone(connection, theirs, due_at=due_at, deadline_at=Now() + patience.longest_s, interrupted=True)
+
+
+def hold_interrupted(store: Store, patience: StudyTimeouts) -> None:
+    """While the disk is too full for any image, no time passes for a study of which more is expected."""
+    carried = _IS_GATHERING & studies.c.id.in_(select(open_associations.c.study_id))
+    expected = carried | (studies.c.interrupted & (_IS_RECENT | _IS_UNJUDGED))
+    with store.engine.begin() as connection:
+        _wait_again(connection, expected, max(patience.after_trouble_s, _HELD_S), patience)
+
+
+def resume(store: Store, patience: StudyTimeouts) -> None:
+    """After a time in which no image could be received. That was no quiet of the senders' choosing."""
+    with store.engine.begin() as connection:
+        _wait_again(connection, _IS_UNJUDGED, patience.after_trouble_s, patience)
+
+
+def restart_waits(connection: Connection, patience: StudyTimeouts, skipped_s: float) -> None:
+    """After a step of the clock, for each study that had not reached its deadline `skipped_s` ago."""
+    quiet_s = case((studies.c.interrupted, patience.after_trouble_s), else_=patience.quiet_s)
+    _wait_again(connection, _IS_GATHERING | (studies.c.deadline_at > Now() - skipped_s), quiet_s, patience)
+
+
+def expect_more(connection: Connection, study_id: int, patience: StudyTimeouts) -> float:
+    """A series of this study is partial. Returns the seconds for which the rest is still waited for."""
+    left_s = studies.c.deadline_at - patience.longest_s + patience.partial_s - Now()
+    interrupted = studies.c.interrupted | ~_IS_GATHERING  # unless the rest is arriving now
+    study = update(studies).where(studies.c.id == study_id).values(interrupted=interrupted)
+    wait_s, due_at = connection.execute(study.returning(left_s, studies.c.due_at)).one()
+    receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
+    if due_at is not None or not connection.scalar(select(receiving)):
+        wait_s = max(wait_s, patience.after_trouble_s)
+    return float(min(max(wait_s, 0), patience.partial_s))
+
+
+def next_quiet_study(store: Store, patience: StudyTimeouts) -> QuietStudy | None:
+    # The association of a receiver that was killed counts as aborted when that was last seen.
+    alive = processes.c.seen_at > Now() - max(SILENCE_S, patience.after_trouble_s)
+    carried = exists().where(
+        open_associations.c.study_id == studies.c.id, open_associations.c.process == processes.c.id, alive
+    )
+    overdue = studies.c.deadline_at <= Now()
+    quiet = select(studies.c.id, studies.c.due_at, overdue).where(
+        studies.c.due_at <= Now(), overdue | ~carried
+    )
+    with store.reading() as connection:
+        if (study := connection.execute(quiet.order_by(studies.c.due_at).limit(1)).first()) is None:
+            return None
+        rows = connection.execute(
+            select(instances).where(instances.c.study_id == study.id).order_by(instances.c.id)
+        )
+        images = [
+            StudyImage(row.id, audit.party(row.calling_ae, row.address), image_key(row), row.description)
+            for row in rows
+        ]
+    return QuietStudy(study.id, study.due_at, bool(study[2]), tuple(images))
+
+
+def image_key(instance: DatabaseRow[Any]) -> ImageKey:
+    """Retention leaves the series' digest as the description. In 0.2.0 it left nothing."""
+    is_purged = instance.sop_instance_uid is None
+    return instance.description if is_purged else audit.digest(instance.series_uid or ""), instance.uid_digest
+
+
+def _renew(connection: Connection, key: str, names: Row, patience: StudyTimeouts) -> int:
+    """This also locks the study, so the image is either in its next jobs or starts the wait anew."""
+    if (study_id := connection.scalar(_RENEW, {"known_key": key} | names | vars(patience))) is None:
+        new = upsert(connection, studies).values(key=key, **names, **_TIMES)
+        new = new.on_conflict_do_update(index_elements=["key"], set_=names | _TIMES)
+        study_id = connection.execute(new.returning(studies.c.id), vars(patience)).scalar_one()
+    return int(study_id)
+
+
+def _wait_again(
+    connection: Connection,
+    which: ColumnElement[bool],
+    quiet_s: float | ColumnElement[float],
+    patience: StudyTimeouts,
+) -> None:
+    due_at = case((_IS_GATHERING, Now() + quiet_s))
+    _postpone(connection, which, due_at=due_at, deadline_at=Now() + patience.longest_s)
+
+
+def _postpone(connection: Connection, *where: ColumnElement[bool], **values: object) -> None:
+    # Locked in order, or two receivers that each postpone several could deadlock.
+    waiting = select(studies.c.id).where(*where).order_by(studies.c.id)
+    if ids := connection.scalars(waiting.with_for_update(key_share=True)).all():
+        connection.execute(update(studies).where(studies.c.id.in_(ids)).values(values))

@@ -1,0 +1,1 @@
+"""Findings as words and pictures, each written once for every result type."""

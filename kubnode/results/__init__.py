@@ -1,1 +1,0 @@
-"""DICOM out: from findings to the objects that a PACS keeps."""

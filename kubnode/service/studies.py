@@ -1,0 +1,91 @@
+"""Makes jobs of the CT studies that have gone quiet. Only a receiver does, so quiet is never an outage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from kubnode.config import Config
+from kubnode.dicom.read.ct.choose import choose
+from kubnode.dicom.read.ct.slices import CtInstance
+from kubnode.queue.clock import Clock
+from kubnode.queue.series import ChosenSeries, close_study
+from kubnode.queue.studies import QuietStudy, StudyTimeouts, hold_interrupted, next_quiet_study, resume
+from kubnode.service.association_log import AssociationLog
+from kubnode.service.ingest import lack_of_room
+from kubnode.service.logs import locate
+from kubnode.store.database import Store
+
+TICK_S = 0.25
+
+log = structlog.get_logger()
+
+
+@dataclass
+class StudyScheduler:
+    config: Callable[[], Config]
+    store: Store
+    ledger: AssociationLog
+    clock: Clock
+    on_queued: Callable[[], None]
+    _in_step: bool = False  # false at start, and after the database has been away
+
+    def catch_up(self) -> StudyTimeouts:
+        """Bring the studies' clocks up to date."""
+        patience = StudyTimeouts(self.config().node.quiet_s)
+        in_step, self._in_step = self._in_step, False
+        self.clock.check()
+        self.ledger.write(patience)
+        if lack_of_room(self.store.spool, self.config()):
+            hold_interrupted(self.store, patience)
+        if not in_step:
+            resume(self.store, patience)
+        self._in_step = True
+        return patience
+
+    def step(self) -> float:
+        patience = self.catch_up()
+        self._in_step = False
+        if study := next_quiet_study(self.store, patience):
+            self.clock.check()  # a step since the last check changes the study, which then stays open
+            self._close(study)
+        self._in_step = True
+        return 0 if study else TICK_S
+
+    def _close(self, study: QuietStudy) -> None:
+        try:
+            chosen, gaps = plan(study)
+        except Exception as error:  # noqa: BLE001 - one study must not hold up those behind it
+            log.error("unexpected fault", task="choosing", study=study.id, error=locate(error))
+            # The worker's child chooses again. If it fails too, the job is set aside and says so.
+            keys = frozenset(image.key for image in study.images)
+            chosen, gaps = [ChosenSeries(study.images, len(study.images), keys)], False
+        added = close_study(self.store, study, chosen, gaps=gaps)
+        if gaps:
+            log.warning("CT has gaps; waiting for more slices", study=study.id)
+        if added:
+            log.info("CT quiet", study=study.id, images=len(study.images), jobs=added)
+            self.on_queued()
+
+
+def plan(study: QuietStudy) -> tuple[list[ChosenSeries], bool]:
+    """What can be decided now, and whether a series is still waiting for slices."""
+    described = [CtInstance.from_json(image.description) for image in study.images]
+    images = {instance.key: image for instance, image in zip(described, study.images, strict=True)}
+    frames = {instance.key: len(instance.frames) for instance in described}
+    choices = choose(described, still_coming=not study.overdue)
+    gaps = not study.overdue and any(choice.has_gaps for choice in choices)
+    if gaps:  # why the others are skipped may depend on how that one ends
+        choices = [choice for choice in choices if choice.reason is None and not choice.has_gaps]
+    return [
+        ChosenSeries(
+            tuple(images[key] for key in choice.keys),
+            sum(frames[key] for key in choice.keys),
+            frozenset(images[key].key for key in choice.related_keys),
+            choice.reason,
+            choice.announce,
+        )
+        for choice in choices
+    ], gaps

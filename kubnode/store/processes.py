@@ -1,0 +1,58 @@
+"""The processes that serve from one database. Each says every few seconds that it is still there."""
+
+from __future__ import annotations
+
+import os
+import socket
+from dataclasses import asdict, dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import delete, select
+
+from kubnode import __version__
+from kubnode.config import ConfigError
+from kubnode.store.database import Store, upsert
+from kubnode.store.tables import Now, processes
+
+SILENCE_S = 20.0  # after which one counts as dead
+LISTED_S = 3600.0  # for which a dead one keeps its row
+
+
+@dataclass(frozen=True)
+class Process:
+    roles: list[str]
+    spool_mark: str
+    address: str | None = None  # on which it listens
+    id: str = field(default_factory=lambda: uuid4().hex)
+    host: str = field(default_factory=socket.gethostname)
+    pid: int = field(default_factory=os.getpid)
+    version: str = __version__
+
+
+def enrol(store: Store, process: Process) -> None:
+    """Call it with the port in hand. Raises ConfigError if the others work on another spool."""
+    with store.engine.begin() as connection:
+        gone = processes.c.seen_at < Now() - LISTED_S
+        if process.address:  # whoever held this port before has ended
+            gone |= (processes.c.host == process.host) & (processes.c.address == process.address)
+        connection.execute(delete(processes).where(gone))
+        alive = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
+        for other in connection.execute(alive.where(processes.c.spool_mark.not_in(["", process.spool_mark]))):
+            if process.spool_mark:
+                raise ConfigError(
+                    f"node.data_dir: the node on {other.host} uses this database with another folder; "
+                    "all roles must share one data_dir"
+                )
+
+
+def report(store: Store, process: Process, **status: Any) -> None:
+    """`status` is its models, device and faults."""
+    with store.engine.begin() as connection:
+        row = upsert(connection, processes).values(asdict(process) | status)
+        connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=status | {"seen_at": Now()}))
+
+
+def leave(store: Store, process: Process) -> None:
+    with store.engine.begin() as connection:
+        connection.execute(delete(processes).where(processes.c.id == process.id))

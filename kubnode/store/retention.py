@@ -1,0 +1,282 @@
+"""Removes finished work: its files, and every detail of the patient. States, times and digests stay."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, select, update
+
+from kubnode.store.audit import digest
+from kubnode.store.database import Store, upsert
+from kubnode.store.spool import remove
+from kubnode.store.tables import (
+    UNFINISHED,
+    UNSENT,
+    DeliveryState,
+    JobState,
+    Now,
+    deliveries,
+    events,
+    instances,
+    job_instances,
+    jobs,
+    open_associations,
+    secrets,
+    studies,
+)
+
+DAY_S = 86_400
+BATCH = 50  # jobs to a transaction, so that receiving never waits long for the lock
+
+JOB_DETAILS = (
+    *("patient_id", "patient_name", "accession_number", "study_uid"),
+    *("summary", "reason", "objection", "review_note"),
+)
+INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")
+STUDY_DETAILS = ("key", "request", "study_uid", "patient_id", "accession_number")
+
+LAST_REWRITE = "rewritten_at"
+SMALL_MIB = 20  # such a file is rewritten in a moment
+WAIT_S_PER_MIB = 30  # between rewrites of a larger one, since nothing else can write meanwhile
+IN_MEMORY_MIB = 256  # a larger one is copied through the system's temp folder
+READERS_MS = 1000  # to wait for them, during which no image can be stored
+
+ORPHAN_AGE_S = 3600  # far longer than a file waits for the row that names it
+STALLED_S = 600  # far longer than an association may be silent
+
+
+@dataclass(frozen=True)
+class Retention:
+    days: float
+    failed_days: float  # for a job that failed, or whose result a peer refused
+    trial_days: float = 0  # the least for a silent trial's job, but for its source images
+
+
+def purge(store: Store, retention: Retention) -> int:
+    """Returns how many jobs were purged. Work that is waiting never is."""
+
+    def quiet_for(days: float) -> ColumnElement[bool]:
+        since = Now() - days * DAY_S
+        return (jobs.c.finished_at <= since) & ~_has_delivery(deliveries.c.finished_at > since)
+
+    troubled = _is_troubled(DeliveryState.REFUSED)
+    expired = (
+        jobs.c.purged_at.is_(None),
+        jobs.c.finished_at <= Now() - min(retention.days, retention.failed_days) * DAY_S,  # for the index
+        (troubled & quiet_for(retention.failed_days)) | (~troubled & quiet_for(retention.days)),
+        ~_has_unfinished_sibling(),
+        ~_has_study(studies.c.interrupted, studies.c.deadline_at > Now()),
+    )
+    under_review = jobs.c.silent & (jobs.c.finished_at > Now() - retention.trial_days * DAY_S)
+    count = 0
+    while ids := _purge_some(store, *expired, ~under_review):
+        count += len(ids)
+    while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
+        pass
+    scrub(store)
+    return count
+
+
+def forget(store: Store, ids: Sequence[int]) -> list[int]:
+    """Purge these jobs now, but for any that has work waiting. Returns those that were purged."""
+    batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
+    purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
+    scrub(store)
+    return purged
+
+
+def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> int:
+    """Remove the files of delivered jobs, oldest first, until so much is free. Returns how many jobs.
+
+    Without its files, a partial CT and the rest of it would each get a result.
+    """
+    awaited = studies.c.deadline_at > Now()
+    delivered = (
+        jobs.c.cleared_at.is_(None),
+        ~jobs.c.silent,
+        ~_is_troubled(DeliveryState.REFUSED, DeliveryState.CANCELLED),
+        ~_has_unfinished_sibling(),
+        ~_has_study(awaited if partial_too else awaited | studies.c.interrupted),
+    )
+    count = 0
+    while store.spool.free_mib() < wanted_mib:
+        with store.engine.begin() as connection:
+            if not (ids := _take(connection, *delivered, limit=5)):
+                break
+            # Before the commit, which on a disk that is quite full needs the room itself.
+            for file in _clear(connection, store, ids):
+                remove(file)
+        count += len(ids)
+    return count
+
+
+def _has_study(*where: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(studies.c.id == jobs.c.study_id, *where)
+
+
+def _has_delivery(*where: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(deliveries.c.job_id == jobs.c.id, *where)
+
+
+def _in_state(*states: DeliveryState) -> ColumnElement[bool]:
+    # As an expression it has no index, which leaves the planner only the job's few rows to read.
+    return (deliveries.c.state + "").in_(states)
+
+
+def _is_troubled(*states: DeliveryState) -> ColumnElement[bool]:
+    undelivered = _has_delivery(_in_state(*states), deliveries.c.replaced_by.is_(None))
+    return (jobs.c.state == JobState.FAILED) | undelivered
+
+
+def _has_unfinished_sibling() -> ColumnElement[bool]:
+    sibling = jobs.alias("sibling")
+    return exists().where(sibling.c.study_id == jobs.c.study_id, (sibling.c.state + "").in_(UNFINISHED))
+
+
+def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
+    with store.engine.begin() as connection:
+        if not (ids := _take(connection, *where, limit=BATCH)):
+            return []
+        files = _clear(connection, store, ids)
+        _blank(connection, ids)
+    for file in files:
+        remove(file)
+    return ids
+
+
+def _remove_some_images(store: Store, *where: ColumnElement[bool]) -> list[int]:
+    with store.engine.begin() as connection:
+        if not (ids := _take(connection, *where, limit=BATCH)):
+            return []
+        files = _clear_images(connection, store, ids)
+    for file in files:
+        remove(file)
+    return ids
+
+
+def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[int]:
+    """Lock settled jobs, oldest first, and seal their CT studies: a later image will start a new one."""
+    settled = (
+        jobs.c.finished_at.is_not(None),
+        ~_has_delivery(_in_state(*UNSENT)),
+        ~_has_study(studies.c.due_at.is_not(None)),
+    )
+    oldest = select(jobs.c.id).where(*settled, *where).order_by(jobs.c.finished_at).limit(limit)
+    if not (ids := connection.scalars(oldest.with_for_update(skip_locked=True)).all()):
+        return []
+    theirs = select(jobs.c.study_id).where(jobs.c.id.in_(ids))
+    sealing = update(studies).where(studies.c.id.in_(theirs), studies.c.due_at.is_(None))
+    sealed = connection.scalars(sealing.values(dict.fromkeys(STUDY_DETAILS)).returning(studies.c.id)).all()
+    connection.execute(delete(open_associations).where(open_associations.c.study_id.in_(sealed)))
+    # Asked again: on Postgres an image or a resend may have come just before the locks were had.
+    return list(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(ids), *settled)))
+
+
+def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
+    """Let go of the jobs' files, and return those that nothing else needs."""
+    chosen = jobs.c.id.in_(ids)
+    folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
+    connection.execute(update(jobs).where(chosen).values(folder=None))
+    return [store.spool.attempts / name for name in folders] + _clear_images(connection, store, ids)
+
+
+def _clear_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
+    cleared_at = func.coalesce(jobs.c.cleared_at, Now())
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(cleared_at=cleared_at))
+    unused = _only_of(ids, jobs.c.cleared_at) & instances.c.file.is_not(None)
+    files = connection.scalars(select(instances.c.file).where(unused)).all()
+    connection.execute(update(instances).where(unused).values(file=None, description=None))
+    return [store.spool.images / name for name in files]
+
+
+def _blank(connection: Connection, ids: list[int]) -> None:
+    details = dict.fromkeys(JOB_DETAILS)
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
+    for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
+        connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
+    unused = _only_of(ids, jobs.c.purged_at)
+    slices = unused & instances.c.study_id.is_not(None) & instances.c.sop_instance_uid.is_not(None)
+    for uid in connection.scalars(select(instances.c.series_uid).where(slices).distinct()).all():
+        series = update(instances).where(slices, instances.c.series_uid.is_not_distinct_from(uid))
+        connection.execute(series.values(description=digest(uid or "")))  # by which a resend is known
+    connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
+
+
+def _only_of(ids: list[int], let_go_at: ColumnElement[float]) -> ColumnElement[bool]:
+    """The images of these jobs that no other job needs. A slice that was sent twice may be in no job."""
+    theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
+    any_image = instances.alias("any_image")
+    in_their_studies = select(any_image.c.id).where(
+        any_image.c.study_id.in_(select(jobs.c.study_id).where(jobs.c.id.in_(ids)))
+    )
+    # Not a join, which SQLite would start from all the jobs that are kept.
+    let_go = select(let_go_at).where(jobs.c.id == job_instances.c.job_id).correlate(job_instances)
+    needed = exists().where(job_instances.c.instance_id == instances.c.id, let_go.scalar_subquery().is_(None))
+    return instances.c.id.in_(theirs.union(in_their_studies)) & ~needed
+
+
+def scrub(store: Store) -> None:
+    if store.engine.dialect.name != "sqlite":
+        return
+    with store.engine.connect().execution_options(begin=None) as connection:
+        try:
+            _rewrite_if_due(connection, store.spool.free_mib())
+        finally:
+            _empty_the_journal(connection)
+
+
+def _empty_the_journal(connection: Connection) -> None:
+    """It holds the rows as they were. A long read, such as a backup, puts this off to the next purge."""
+    usual_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+    try:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={READERS_MS}")
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={usual_ms}")
+
+
+def _rewrite_if_due(connection: Connection, free_mib: float) -> None:
+    """secure_delete zeroes a row, but not the copies left where it lay before its page was split."""
+    last = float(connection.scalar(select(secrets.c.value).where(secrets.c.name == LAST_REWRITE)) or 0)
+    now, purged_since = connection.execute(select(Now(), exists().where(jobs.c.purged_at >= last))).one()
+    size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    mib = connection.exec_driver_sql(size).scalar_one() / 2**20
+    if not purged_since or now < last + (mib - SMALL_MIB) * WAIT_S_PER_MIB or free_mib < 3 * mib:
+        return
+    try:
+        connection.exec_driver_sql(f"PRAGMA temp_store={'MEMORY' if mib <= IN_MEMORY_MIB else 'FILE'}")
+        connection.exec_driver_sql("VACUUM")
+    finally:
+        connection.exec_driver_sql("PRAGMA temp_store=MEMORY")
+    done = upsert(connection, secrets).values(name=LAST_REWRITE, value=str(now))
+    connection.execute(done.on_conflict_do_update(index_elements=["name"], set_={"value": str(now)}))
+
+
+def sweep(store: Store) -> int:
+    """Returns how many files and folders went."""
+    orphans = _older(store.spool.incoming, STALLED_S)
+    orphans += _orphans(store, store.spool.images, instances.c.file)
+    orphans += _orphans(store, store.spool.attempts, jobs.c.folder)
+    for path in orphans:
+        remove(path)
+    return len(orphans)
+
+
+def _orphans(store: Store, folder: Path, names: Column[str]) -> list[Path]:
+    old = _older(folder, ORPHAN_AGE_S)
+    with store.reading() as connection:
+        named = set(connection.scalars(select(names).where(names.is_not(None))))
+    return [path for path in old if path.name not in named]
+
+
+def _older(folder: Path, age_s: float) -> list[Path]:
+    old = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - age_s:
+                old.append(path)
+    return old

@@ -1,0 +1,291 @@
+"""The tables. Times are seconds since 1970 by the database's clock, which every machine shares."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    false,
+    text,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.expression import FunctionElement
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"
+    SENT = "sent"
+    REFUSED = "refused"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+UNSENT = (DeliveryState.PENDING, DeliveryState.SENDING)
+SENT_OR_ON_ITS_WAY = (*UNSENT, DeliveryState.SENT)
+
+
+class Now(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(Now, "postgresql")
+def _postgres_now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
+    return "date_part('epoch', statement_timestamp())"
+
+
+def _id() -> Column[int]:
+    # SQLite numbers rows itself only in a column of type INTEGER, which has 64 bits there.
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
+def _claimable() -> list[Column[Any]]:
+    """The columns that `leases` works on."""
+    return [
+        Column("state", Text, nullable=False),
+        Column("due_at", Double, nullable=False, default=Now()),
+        Column("failures", Integer, nullable=False, default=0),
+        Column("lease_token", Text),
+        Column("lease_until", Double),
+        Column("reason", Text),
+        Column("created_at", Double, nullable=False, default=Now()),
+        Column("finished_at", Double),
+    ]
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+# One row: the folder of the spool that is this database's, so that it never sweeps another's files.
+spools = Table("spools", metadata, Column("name", Text, primary_key=True))
+
+# The CT images of one study, one patient and one sender. They become jobs once the study is quiet.
+studies = Table(
+    "studies",
+    metadata,
+    _id(),
+    Column("key", Text, index=True, unique=True),  # None once its images are gone: later ones start anew
+    Column("request", JSON(none_as_null=True)),  # what its jobs are made from, as of its latest image
+    Column("peer", Text),
+    Column("study_uid", Text, index=True),
+    Column("patient_id", Text, index=True),
+    Column("accession_number", Text, index=True),
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("last_image_at", Double, nullable=False, default=Now()),
+    Column("due_at", Double, index=True),  # when it will be quiet; None while no image awaits a job
+    Column("deadline_at", Double, nullable=False),  # when missing slices are waited for no longer
+    _flag("interrupted"),  # by an abort or a refusal, and the sender has not called again
+)
+
+# The open associations that have carried an image of a study.
+open_associations = Table(
+    "carriers",
+    metadata,
+    Column("association", Text, primary_key=True),
+    Column("study_id", BigInteger, ForeignKey("studies.id"), primary_key=True),
+    Column("process", Text, nullable=False),
+)
+
+instances = Table(
+    "instances",
+    metadata,
+    _id(),
+    Column("received_at", Double, nullable=False, default=Now()),
+    Column("peer", Text),  # None on a node with no peers
+    Column("calling_ae", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    Column("file", Text, index=True),  # its name in the spool, until retention or a full disk
+    Column("size_bytes", BigInteger, nullable=False),
+    Column("sop_class_uid", Text, nullable=False),
+    Column("sop_instance_uid", Text, index=True),
+    Column("series_uid", Text, index=True),
+    Column("study_uid", Text, index=True),
+    Column("uid_digest", Text, index=True),  # of the SOP Instance UID; it outlives retention
+    Column("study_id", BigInteger, index=True),  # for CT
+    Column("description", Text),  # for CT: all that choosing a series needs
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _id(),
+    *_claimable(),
+    Column("priority", Integer, nullable=False, default=0),  # the lowest goes first
+    Column("peer", Text),  # the sender
+    Column("routes", JSON, nullable=False),  # fixed on arrival, so new settings send nothing old
+    Column("modality", Text),
+    Column("study_uid", Text, index=True),
+    Column("patient_id", Text, index=True),
+    Column("patient_name", Text),
+    Column("accession_number", Text, index=True),
+    Column("folder", Text, index=True),  # of the attempt that was committed, in the spool
+    Column("outcome", Text),
+    Column("summary", JSON(none_as_null=True)),  # its entry of findings.json
+    Column("purged_at", Double),
+    Column("cleared_at", Double),  # when its images went, and unless it is a trial's, its results
+    Column("study_id", BigInteger, index=True),  # for CT
+    Column("slices", Integer),  # for CT
+    Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
+    Column("skip_reason", Text),  # a prior's: a worker only compares its pixels with earlier images
+    Column("lapses", Integer, nullable=False, server_default="0"),  # attempts whose process was killed
+    _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
+    Column("review", Text),  # a reader's verdict on the result
+    Column("review_note", Text),
+    Column("objects", JSON(none_as_null=True)),  # the SOP Instance UID of each result, by its name
+    # These tell a resend from a correction. They are digests and numbers, so they outlive retention.
+    Column("lineage", Text, index=True),  # equal for jobs that may be about the same images
+    Column("related", JSON(none_as_null=True)),  # for CT: the earlier jobs of the same acquisition
+    Column("filing", Text),  # the patient and study that the images came under
+    Column("pixels_digest", Text),
+    Column("result_key", Text),
+    Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
+    Index(None, "state", "priority", "due_at"),
+    Index(None, "purged_at", "finished_at"),
+    Index(None, "cleared_at", "finished_at"),
+    Index(None, "created_at"),
+    Index(None, "finished_at"),
+    Index(None, "state", "id"),
+    Index(None, "peer", "id"),
+    Index(None, "silent", "id"),
+    Index(None, "outcome", "id"),
+    Index(None, "pixels_digest", "id"),
+)
+
+job_instances = Table(
+    "job_instances",
+    metadata,
+    Column("job_id", BigInteger, ForeignKey("jobs.id"), primary_key=True),
+    Column("instance_id", BigInteger, ForeignKey("instances.id"), primary_key=True, index=True),
+)
+
+# The migrations give Postgres the same. Saying so here would import its dialect into every command.
+_REPLACED = text("replaced_by IS NOT NULL")
+_REFILED = text("refiled_by IS NOT NULL")
+_LIVE = text("state IN ('pending', 'sending', 'sent') AND replaced_by IS NULL")
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _id(),
+    *_claimable(),
+    Column("job_id", BigInteger, ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("peer", Text, nullable=False),
+    Column("kind", Text, nullable=False),  # the object's name: its kind, and for a CT key image "sc-1"
+    Column("result_key", Text, nullable=False, index=True),  # a digest, so it may outlive retention
+    Column("sop_instance_uid", Text, nullable=False, index=True),  # the result's own
+    Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
+    Column("refiled_by", BigInteger),  # the job that may be of the same image, under another patient or study
+    Column("kept_at", Double),  # when an admin said that it is rightly filed all the same
+    Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
+    _flag("unanswered"),  # it once went on the wire and no answer was recorded, so the peer may hold it
+    Index(None, "state", "peer", "due_at"),
+    Index(None, "peer", "job_id"),
+    Index(None, "replaced_by", sqlite_where=_REPLACED),
+    Index(None, "refiled_by", sqlite_where=_REFILED),
+    Index(None, "finished_at"),
+    Index(None, "result_key", "peer", "kind", unique=True, sqlite_where=_LIVE),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _id(),
+    Column("at", Double, nullable=False, default=Now()),
+    Column("job_id", BigInteger, ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("delivery_id", BigInteger, ForeignKey("deliveries.id")),  # None for the job's own
+    Column("state", Text, nullable=False),  # the one that it entered
+    Column("reason", Text),
+)
+
+# Who sent what, where it went, and what people did. It holds nothing about a patient, and is never purged.
+audit = Table(
+    "audit",
+    metadata,
+    _id(),
+    Column("at", Double, nullable=False, default=Now(), index=True),
+    Column("action", Text, nullable=False),
+    Column("party", Text, nullable=False),  # who did it, or to whom it was sent
+    Column("peer", Text),
+    Column("job_id", BigInteger, index=True),
+    Column("detail", Text),
+)
+
+rejections = Table(
+    "rejections",
+    metadata,
+    Column("calling_ae", Text, primary_key=True),
+    Column("called_ae", Text, primary_key=True),
+    Column("address", Text, primary_key=True),
+    Column("reason", Text, nullable=False),  # the latest
+    Column("count", BigInteger, nullable=False),
+    Column("first_at", Double, nullable=False, default=Now()),
+    Column("last_at", Double, nullable=False, default=Now()),
+)
+
+contacts = Table(
+    "contacts",
+    metadata,
+    Column("peer", Text, primary_key=True),
+    Column("heard_at", Double),  # when it last called to store
+    Column("reached_at", Double),  # when it last took our call
+    Column("failed_at", Double),
+    Column("error", Text),  # of the last call, if that failed
+)
+
+processes = Table(
+    "processes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("roles", JSON, nullable=False),
+    Column("address", Text),  # on which a receiver listens
+    Column("spool_mark", Text, nullable=False),  # equal for processes that share one spool
+    Column("models", JSON, nullable=False),  # a worker's "kub" and "ct": name, version and threshold
+    Column("device", Text),
+    Column("faults", JSON, nullable=False),  # sentences that say what is wrong with it now
+    Column("started_at", Double, nullable=False, default=Now()),
+    Column("seen_at", Double, nullable=False, default=Now()),
+)
+
+# Single values, such as the hash of the console's password.
+secrets = Table(
+    "secrets", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False)
+)

@@ -1,0 +1,1 @@
+"""What every recipe shares: the training loop, checkpoints, optimisers and export."""

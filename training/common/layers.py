@@ -1,0 +1,53 @@
+"""The layers and the optimiser that the project's own compact networks are made of."""
+
+from __future__ import annotations
+
+import keras
+from keras import KerasTensor as Tensor
+from keras import layers
+
+from .optimisers import Muon
+
+MOMENTUM = 0.95
+
+
+def convolve(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
+    x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, kernel_initializer="he_normal")(x)
+    x = layers.BatchNormalization(momentum=MOMENTUM)(x)
+    return layers.ReLU()(x) if activate else x
+
+
+def refine(x: Tensor, deep: bool = False) -> Tensor:
+    width = x.shape[-1]
+    change = convolve(convolve(x, width) if deep else x, width, activate=False)
+    return layers.ReLU()(layers.Add()([x, change]))
+
+
+def join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
+    narrowed = convolve(coarse, fine.shape[-1], size=1, activate=False)
+    return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
+
+
+def logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = False) -> Tensor:
+    layer, size, stride = (layers.Conv2DTranspose, 4, 2) if doubled else (layers.Conv2D, 1, 1)
+    return layer(
+        count,
+        size,
+        stride,
+        padding="same",
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.02),
+        bias_initializer=keras.initializers.Constant(start),
+        name=name,
+        dtype="float32",
+    )(x)
+
+
+def optimiser(rate: float, steps: int, muon: bool = False) -> keras.Optimizer:
+    warm_up = min(200, steps // 10)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        rate / 20, steps - warm_up, alpha=0.01, warmup_target=rate, warmup_steps=warm_up
+    )
+    kind = Muon if muon else keras.optimizers.AdamW
+    made = kind(schedule, weight_decay=0.05, beta_2=0.99, global_clipnorm=10.0)
+    made.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    return made

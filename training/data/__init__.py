@@ -1,0 +1,1 @@
+"""The public training data: its sources, and the project's own labels and splits."""

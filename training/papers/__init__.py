@@ -1,0 +1,1 @@
+"""Two published methods, as recipes and as experiments."""

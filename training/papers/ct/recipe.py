@@ -1,0 +1,63 @@
+"""The paper's recipe: SimCLR, fine-tuning, a threshold for whole scans, and a bundle that the node serves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kubnode.filters import Image, as_image
+from kubnode.inference.bundle import Bundle, TrainingRecord
+
+from ...common.export import Copied, write_bundle
+from .corpus import Fold, ScoreUnit, SliceSample
+from .metrics import Answers
+from .settings import Strategy
+from .trainer import Trainer
+
+RECIPE = "ct-paper"
+
+
+def train_paper(trainer: Trainer, fold: Fold, base: Bundle, out: Path) -> Bundle:
+    """The fold's validation patients choose the threshold. The anatomy network is that of `base`."""
+    corpus, tuned = trainer.corpus, trainer.train(Strategy.SSL, fold)
+    scores = trainer.score(tuned, fold.validation).scores
+    answers = Answers.of(fold.validation, scores, corpus.unit)
+    threshold = (
+        answers if corpus.unit is ScoreUnit.SCAN else _as_scans(fold.validation, scores)
+    ).best_threshold()
+    auc = answers.measure(threshold)["AUC"]
+    print(
+        f"validation: {corpus.describe(fold.validation)}; AUC {auc:.3f}, threshold {threshold:.3f}",
+        flush=True,
+    )
+    inherited = base.manifest.training
+    fingerprints = {sample.fingerprint for sample in (*fold.pretraining, *fold.validation)}
+    return write_bundle(
+        out,
+        name=RECIPE,
+        version="1",
+        detector=corpus.settings,
+        threshold=threshold,
+        training=TrainingRecord(
+            recipe=RECIPE,
+            seed=trainer.plan.seed,
+            data=f"{corpus.describe(fold.pretraining)}. The anatomy network is that of {base.manifest.name}.",
+            terms=f"Those of the training images, and for the anatomy network: {inherited.terms}",
+            films=tuple(sorted({*fingerprints, *inherited.films})),
+            parent=base.digest,
+        ),
+        networks={"anatomy": Copied(base, "anatomy"), "classifier": tuned.trained},
+    )
+
+
+def _as_scans(samples: Sequence[SliceSample], scores: Image) -> Answers:
+    """The node gives a scan its best score. A patient's pictures of one class stand in for a scan."""
+    best: dict[tuple[str, bool], float] = {}
+    for sample, score in zip(samples, scores.tolist(), strict=True):
+        key = sample.group, bool(sample.stone)
+        best[key] = max(score, best.get(key, 0))
+    return Answers(
+        np.array([stone for _, stone in best]), as_image(np.array([*best.values()])), np.ones(len(best))
+    )

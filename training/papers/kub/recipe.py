@@ -1,0 +1,60 @@
+"""The paper's recipe: crops, the classifier, the U-Net, and a bundle that the node serves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kubnode.inference.bundle import Bundle, TrainingRecord
+from kubnode.kub.sliding_window import POSITIVE
+
+from ...common.export import Copied, write_bundle
+from .pretraining import UnlabelledFilms, cut_unlabelled
+from .settings import ClassifierPlan, SegmenterPlan, Setup
+from .sources import CropSource, cut_sets, window_settings
+from .stages import Stages
+
+RECIPE = "kub-paper"
+
+
+def train_paper(
+    sources: Sequence[Sequence[CropSource]],
+    base: Bundle,
+    setup: Setup,
+    classifier: ClassifierPlan,
+    segmenter: SegmenterPlan,
+    out: Path,
+    films: UnlabelledFilms | None = None,
+) -> Bundle:
+    """`sources` are the training and validation films. The anatomy network is that of `base`.
+
+    With `films`, the classifier is first pretrained on those.
+    """
+    training, validation = cut_sets(sources, setup)
+    held_out = {source.group for source in sources[1]}
+    unlabelled = cut_unlabelled(films, base, setup, held_out, validation.films) if films else None
+    stages = Stages(training.crops, validation.crops, setup.seed)
+    trained = {
+        "classifier": stages.classifier(classifier, setup.work / "classifier", unlabelled)[0],
+        "segmenter": stages.segmenter(segmenter, setup.work / "segmenter")[0],
+    }
+    print("exporting to ONNX, which takes a few minutes for the paper's networks", flush=True)
+    inherited = base.manifest.training
+    pretrained_on = unlabelled.films if unlabelled else ()
+    pretraining = f", after SimCLR on {len(pretrained_on)} unlabelled films" if unlabelled else ""
+    return write_bundle(
+        out,
+        name=RECIPE,
+        version="1",
+        detector=window_settings(setup.spacing_mm),
+        threshold=POSITIVE,
+        training=TrainingRecord(
+            recipe=RECIPE,
+            seed=setup.seed,
+            data=f"Crops of {training}{pretraining}. The anatomy network is that of {base.manifest.name}.",
+            terms=f"Those of the training films, and for the anatomy network: {inherited.terms}",
+            films=tuple(sorted({*training.films, *validation.films, *pretrained_on, *inherited.films})),
+            parent=base.digest,
+        ),
+        networks={"anatomy": Copied(base, "anatomy"), **trained},
+    )
