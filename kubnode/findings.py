@@ -214,6 +214,7 @@ class Analysis:
     extent: Extent | None = None  # for CT; the pipeline sets this, and what it replaces
     replaces: tuple[EarlierResult, ...] = ()
     size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
+    partial: bool = False  # a CT series that ends short of the urinary tract; the rest may still arrive
 
     @property
     def film_stones(self) -> tuple[FilmStone, ...]:

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from kubnode.ct.anatomy import CELL_MM, Cells, CtAnatomy
 from kubnode.ct.preprocess import Map
-from kubnode.findings import WHOLE, Level, Volume, partly
+from kubnode.findings import NONE, WHOLE, Level, Volume, partly
 
 # Millimetres below the top of the sacrum. The middle ureter is the part in front of the sacroiliac joint.
 URETER_LEVELS_MM = {Level.UPPER: (-105.0, 0.0), Level.MIDDLE: (0.0, 58.0), Level.LOWER: (58.0, 115.0)}
@@ -26,6 +26,15 @@ KIDNEY_HU, BLOOD_HU = (65.0, 52.0), (95.0, 70.0)
 class SkipReason:
     reason: str
     abdominal: bool = True
+    partial: bool = False  # the urinary tract may be in slices that have not arrived
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that was not assessed."""
+
+    name: str
+    beyond_an_end: bool = False  # of the series
 
 
 def impossible_size(volume: Volume) -> SkipReason | None:
@@ -50,9 +59,11 @@ def reason_to_skip(seen: CtAnatomy) -> SkipReason | None:
     pelvis_mm = (agreeing & (seen.levels_mm > -60) & (seen.levels_mm < 135)).sum() * seen.slab_mm
     if pelvis_mm < min(70, 0.8 * length_mm):
         if _lungs(seen).sum() * seen.slab_mm > 150 and (kidneys[-1].any() or kidney_mm < 40):
-            return SkipReason("The series shows the chest, not the abdomen.", abdominal=False)
+            return SkipReason("The series shows the chest, not the abdomen.", abdominal=False, partial=True)
         if kidney_mm < min(20, 0.5 * length_mm):
-            return SkipReason("The series does not show the kidneys, ureters or bladder.", abdominal=False)
+            return SkipReason(
+                "The series does not show the kidneys, ureters or bladder.", abdominal=False, partial=True
+            )
     return _contrast(seen)
 
 
@@ -76,22 +87,32 @@ def _contrast(seen: CtAnatomy) -> SkipReason | None:
     return None
 
 
-def not_assessed(seen: CtAnatomy) -> tuple[str, ...]:
+def coverage_gaps(seen: CtAnatomy) -> list[Gap]:
+    """One whole kidney may be absent, and the whole bladder may be missed, so neither shows a short series.
+
+    Where either does lie beyond an end, so does part of the other kidney or of a ureter.
+    """
     first, last = seen.levels_mm[0] - seen.slab_mm / 2, seen.levels_mm[-1] + seen.slab_mm / 2
 
     def share(span_mm: tuple[float, float]) -> float:
         return max(0.0, min(last, span_mm[1]) - max(first, span_mm[0])) / (span_mm[1] - span_mm[0])
 
     kidneys = {side: _share_in_view(seen, kidney) for side, kidney in seen.each_kidney.items()}
-    names = [partly(f"{side} kidney", found) for side, found in kidneys.items() if found < WHOLE]
-    if len(names) == 2 and names[0].startswith("part") == names[1].startswith("part"):
-        names = [partly("kidneys", max(kidneys.values()))]
-    shares = {f"{level} ureters": share(span) for level, span in URETER_LEVELS_MM.items()}
-    shares["bladder"] = min(share(BLADDER_LEVELS_MM), 0.9 if _share_cut(seen.bladder) > 0.3 else 1)
-    names += [partly(organ, found) for organ, found in shares.items() if found < WHOLE]
+    gaps = [
+        Gap(partly(f"{side} kidney", found), found >= NONE)
+        for side, found in kidneys.items()
+        if found < WHOLE
+    ]
+    if len(gaps) == 2 and gaps[0].beyond_an_end == gaps[1].beyond_an_end:
+        gaps = [Gap(partly("kidneys", max(kidneys.values())), beyond_an_end=True)]
+    for level, span in URETER_LEVELS_MM.items():
+        if (found := share(span)) < WHOLE:
+            gaps.append(Gap(partly(f"{level} ureters", found), beyond_an_end=True))
+    if (found := min(share(BLADDER_LEVELS_MM), 0.9 if _share_cut(seen.bladder) > 0.3 else 1)) < WHOLE:
+        gaps.append(Gap(partly("bladder", found), found >= NONE))
     if (seen.hu[seen.levels_mm > BLADDER_LEVELS_MM[0] - 20] > 2500).sum() * seen.cell_ml > 8:
-        names.append("what metal in the pelvis obscures")
-    return tuple(names)
+        gaps.append(Gap("what metal in the pelvis obscures"))
+    return gaps
 
 
 def tract_slices(seen: CtAnatomy) -> range:

@@ -56,12 +56,25 @@ class CtModel:
 
     def analyze(self, volume: Volume) -> Analysis:
         if isinstance(seen := self._admit(volume), gate.SkipReason):
-            return Analysis(Outcome.SKIPPED, self.identity, reason=seen.reason, abdominal=seen.abdominal)
+            return Analysis(
+                Outcome.SKIPPED,
+                self.identity,
+                reason=seen.reason,
+                abdominal=seen.abdominal,
+                partial=seen.partial,
+            )
         if isinstance(self.method, SliceClassifier):
             return self._classify(seen, self.method)
         stones, hidden = find_stones(seen, self.method, self.identity.threshold)
         outcome = Outcome.STONES if stones else Outcome.NO_STONE_DETECTED
-        return Analysis(outcome, self.identity, stones, not_assessed=gate.not_assessed(seen) + hidden)
+        gaps = gate.coverage_gaps(seen)
+        return Analysis(
+            outcome,
+            self.identity,
+            stones,
+            not_assessed=(*(gap.name for gap in gaps), *hidden),
+            partial=any(gap.beyond_an_end for gap in gaps),
+        )
 
     def slices_to_classify(self, volume: Volume) -> list[int] | str:
         """Those that a classifier is served, and so should learn from; or else the reason to skip."""
@@ -84,11 +97,12 @@ class CtModel:
             if apart and scores[best] >= self.identity.threshold and len(keys) < MOST_KEY_SLICES:
                 keys.append(KeySlice(slices[best], float(scores[best])))
         unseen = classifier.not_assessed
-        uncovered = tuple(name for name in gate.not_assessed(seen) if not name.endswith(unseen))
+        gaps = [gap for gap in gate.coverage_gaps(seen) if not gap.name.endswith(unseen)]
         return Analysis(
             Outcome.STONES if keys else Outcome.NO_STONE_DETECTED,
             self.identity,
-            not_assessed=uncovered + unseen,
+            not_assessed=(*(gap.name for gap in gaps), *unseen),
+            partial=any(gap.beyond_an_end for gap in gaps),
             key_slices=tuple(keys),
             score=float(scores.max()),
         )

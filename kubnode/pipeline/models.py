@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from kubnode.findings import Analysis, Film, ModelIdentity
+from kubnode.findings import Film, ModelIdentity
 from kubnode.inference.bundle import (
     Bundle,
     BundleError,
@@ -18,6 +18,7 @@ from kubnode.inference.bundle import (
     open_bundle,
     shipped_folder,
 )
+from kubnode.inference.model import Model
 from kubnode.inference.runtime import claim_blas_memory, load_network
 from kubnode.kub.candidates import DenseDetector, Detector
 from kubnode.kub.model import KubModel
@@ -27,25 +28,15 @@ if TYPE_CHECKING:
     from kubnode.ct.model import CtModel
 
 
-class Model(Protocol):
-    @property
-    def identity(self) -> ModelIdentity: ...
-
-    @property
-    def device(self) -> str: ...
-
-    def analyze(self, film: Film) -> Analysis: ...
-
-
 @dataclass(frozen=True)
 class Models:
     """One model of each kind. Each is loaded on first use, so that a film never waits for the CT's."""
 
-    load_kub: Callable[[], Model]
+    load_kub: Callable[[], Model[Film]]
     load_ct: Callable[[], CtModel]
 
     @cached_property
-    def kub(self) -> Model:
+    def kub(self) -> Model[Film]:
         return self.load_kub()
 
     @cached_property
@@ -82,7 +73,7 @@ def load_models_with(folder: Path | None, *, device: str = "auto") -> Models:
 
 def load_kub_model(
     folder: Path | None = None, *, threshold: float | None = None, device: str = "auto"
-) -> Model:
+) -> Model[Film]:
     """The KUB model. Without a folder, the shipped one; without a threshold, the bundle's own."""
     bundle = _open(folder, "kub")
     anatomy = load_network(bundle, "anatomy", device)
