@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable
 from functools import wraps
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -24,16 +25,27 @@ train = typer.Typer(help="Train a model bundle.", no_args_is_help=True)
 experiment = typer.Typer(help="Repeat a paper's comparisons.", no_args_is_help=True)
 
 
-def _guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """A missing extra, or a fault that the user can mend, ends the command with one message."""
+def prepare(
+    sources: Annotated[Path, typer.Option(help="A folder of your unpacked downloads, in any layout.")],
+    out: Annotated[Path, typer.Option(help="The training folder to make or complete.")],
+) -> None:
+    """Lay out the public training data from your own downloads, and list what is missing."""
+    from .data.prepare import describe, prepare
+    from .data.sources import read_sources
+
+    typer.echo("\n".join(describe(prepare(sources, out, read_sources()), out)))
+
+
+def _guarded(command: Callable[..., None], needs: tuple[str, ...] = EXTRA) -> Callable[..., None]:
+    """A missing extra, or a fault that the user can fix, ends the command with one message."""
 
     @wraps(command)
     def run(**options: Any) -> None:
         from kubnode.datasets import DatasetError
         from kubnode.inference.bundle import BundleError
 
-        if missing := [name for name in EXTRA if find_spec(name) is None]:
-            fail(f"training needs {', '.join(missing)}; install kubnode's extra: pip install '.[train]'")
+        if missing := [name for name in needs if find_spec(name) is None]:
+            fail(f"training needs {', '.join(missing)}; install kubnode with its extra: kubnode[train]")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         try:
             command(**options)
@@ -43,6 +55,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+train.command("prepare")(_guarded(prepare, needs=()))
 train.command("kub")(_guarded(train_kub))
 train.command("kub-paper")(_guarded(train_kub_paper))
 train.command("ct")(_guarded(train_ct))

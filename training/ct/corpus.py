@@ -31,6 +31,7 @@ AXIAL_MM, CORONAL_MM = (0.8, 0.8), (1.15, 0.85)
 SERIES = "kits-noncontrast"
 SACRUM_SLICE, PELVIS_SCALE = 57.5, 1.08  # where its sacrum starts, and the standard pelvis over its own
 STACK_MM = 5.0
+_PREPARE = "add its data set with `kubnode train prepare`, and give that command's --out as --data"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +86,7 @@ def public_slices(data: Path) -> list[PublicSlice]:
     for folder, truth in (("ct-axial", "mask"), ("ct-coronal", "boxes")):
         index = data / folder / "index.csv"
         if not index.is_file():
-            raise TrainingError(
-                f"{index} is missing; --data is the folder that holds ct-axial/, ct-coronal/ and ct-series/"
-            )
+            raise TrainingError(f"{index} is missing; {_PREPARE}")
         with index.open(encoding="utf-8-sig", newline="") as file:
             found += [
                 PublicSlice(
@@ -99,13 +98,25 @@ def public_slices(data: Path) -> list[PublicSlice]:
                 )
                 for row in csv.DictReader(file)
             ]
+    _check_partial(found, data)
     return found
+
+
+def _check_partial(slices: Sequence[PublicSlice], data: Path) -> None:
+    """The recipe draws marked slices, and slices with stones, of each plane."""
+    anatomy = ct.read_anatomy()
+    marked = [item for item in slices if item.part == ct.TRAINING and item.truth and item.name in anatomy]
+    for folder in ("ct-axial", "ct-coronal"):
+        if not any(item.name.startswith(folder) for item in marked):
+            raise TrainingError(
+                f"{data / folder} has no training slice with a stone and anatomy labels; {_PREPARE}"
+            )
 
 
 def public_series(data: Path, name: str) -> Volume:
     files = sorted((data / "ct-series" / name).glob("*.dcm"))
     if not files:
-        raise TrainingError(f"{data / 'ct-series' / name} holds no .dcm file")
+        raise TrainingError(f"{data / 'ct-series' / name} holds no .dcm file; {_PREPARE}")
     return read_series(files).volume
 
 
@@ -126,20 +137,20 @@ def patients_kidneys(slices: Sequence[PublicSlice]) -> dict[str, list[list[float
 def _example(item: PublicSlice, marks: ct.Marks | None, kidneys: list[list[float]]) -> Example:
     pixels = item.pixels()
     spacing_mm = CORONAL_MM if item.coronal else AXIAL_MM
-    canvas = TargetGrid((pixels.shape[0], pixels.shape[1]), spacing_mm)
-    stones = resize(as_image(item.stones(pixels)), canvas.shape) > 0
-    maps = canvas.draw(marks) if marks else canvas.unknown()
+    grid = TargetGrid((pixels.shape[0], pixels.shape[1]), spacing_mm)
+    stones = resize(as_image(item.stones(pixels)), grid.shape) > 0
+    maps = grid.draw(marks) if marks else grid.unknown()
     if not marks:  # Only what lies far from the patient's kidneys is known.
         if item.coronal:
             near = grow(np.broadcast_to(stones.any(axis=1, keepdims=True), stones.shape), 100 / TARGET_MM)
         else:
-            near = grow((canvas.radii(kidneys) < 1) | stones, 32 / TARGET_MM)
+            near = grow((grid.radii(kidneys) < 1) | stones, 32 / TARGET_MM)
         maps[~near, : Map.ARTERY] = 0
     elif item.coronal:
         maps[..., Map.URETER] = np.where(grow(maps[..., Map.KIDNEY] == 1, 25 / TARGET_MM), np.nan, 0)
     maps[..., Map.STONE] = stone_target(stones)
     maps[(maps[..., Map.STONE] != 0) & (maps[..., Map.KIDNEY] == 0), Map.KIDNEY] = np.nan
-    image = resize(pixels, (2 * canvas.shape[0], 2 * canvas.shape[1])).astype(np.uint8)
+    image = resize(pixels, (2 * grid.shape[0], 2 * grid.shape[1])).astype(np.uint8)
     return Example(
         item.patient, image, maps.astype(np.float16), item.coronal, bool(marks), item.truth is None
     )
@@ -147,12 +158,12 @@ def _example(item: PublicSlice, marks: ct.Marks | None, kidneys: list[list[float
 
 def real_stack(volume: Volume) -> LabelledStack:
     keys = ct.series_marks(SERIES)
-    canvas = TargetGrid(volume.hu.shape[1:], volume.spacing_mm)
-    maps = np.stack([canvas.draw(marks_between(keys, at), every_ureter=True) for at in range(len(volume.hu))])
+    grid = TargetGrid(volume.hu.shape[1:], volume.spacing_mm)
+    maps = np.stack([grid.draw(marks_between(keys, at), every_ureter=True) for at in range(len(volume.hu))])
     maps[..., Map.STONE] = 0
-    images = np.stack([resize(window(hu), (2 * canvas.shape[0], 2 * canvas.shape[1])) for hu in volume.hu])
+    images = np.stack([resize(window(hu), (2 * grid.shape[0], 2 * grid.shape[1])) for hu in volume.hu])
     levels_mm = (np.arange(len(images)) - SACRUM_SLICE) * STACK_MM
-    dense = np.stack([resize(as_image(hu > 200), canvas.shape) > 0 for hu in volume.hu])
+    dense = np.stack([resize(as_image(hu > 200), grid.shape) > 0 for hu in volume.hu])
     mimics = np.flatnonzero((dense & (maps[..., Map.URETER] > 0.4)).any(axis=(1, 2)))
     levels_mm *= np.where(levels_mm > 0, PELVIS_SCALE, 1)
     return LabelledStack(images, maps, as_image(levels_mm), real=True, mimic_slices=tuple(mimics.tolist()))

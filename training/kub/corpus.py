@@ -89,7 +89,8 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
     folder, label_folder = data / "radiographs", label_folder or kub.FOLDER
     if not is_public(data):
         raise TrainingError(
-            f"{data} has no radiographs/index.csv; to train on your own films, add --from BUNDLE"
+            f"{data} has no radiographs/index.csv; make it with `kubnode train prepare`, "
+            "or add --from BUNDLE to train on your own films"
         )
     known, parts = kub.film_labels(label_folder), kub.parts_by_patient(label_folder)
     with (folder / "index.csv").open(encoding="utf-8", newline="") as index:
@@ -97,7 +98,7 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
     for row in rows:
         if row["file"] not in known or (row["patient"] and row["patient"] not in parts):
             raise TrainingError(f"{label_folder} has no label or no part in the split for {row['file']}")
-    return [
+    films = [
         PublicFilm(
             row["file"],
             folder / row["file"],
@@ -108,6 +109,21 @@ def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFil
         )
         for row in rows
     ]
+    if len(films) < len(known):
+        _check_partial(films, len(known), folder)
+    return films
+
+
+def _check_partial(films: Sequence[PublicFilm], labelled: int, folder: Path) -> None:
+    """Now, since the validation films are first needed after hours of training."""
+    frontal = [film for film in films if film.label.landmarks and not film.name.startswith("lumbar/")]
+    parts = {part: [film for film in frontal if film.part == part] for part in (kub.VALIDATION, kub.TEST)}
+    held = f"{folder} holds {len(films)} of the {labelled} labelled films"
+    if empty := [part for part, found in {"training": trained_on(frontal), **parts}.items() if not found]:
+        raise TrainingError(
+            f"{held}, and no abdomen or pelvis for {' or '.join(empty)}; add more by `kubnode train prepare`"
+        )
+    print(f"{held}, so figures will differ from the model card's", flush=True)
 
 
 def trained_on(films: Iterable[PublicFilm]) -> list[PublicFilm]:
@@ -139,19 +155,19 @@ def cache_cases(
         if case.fingerprint is None:
             continue
         film = case.film()
-        seen = find_anatomy(film, anatomy_network)
-        if seen.reason_to_skip:
-            print(f"{case.name} is left out. {seen.reason_to_skip}", flush=True)
+        found = find_anatomy(film, anatomy_network)
+        if found.reason_to_skip:
+            print(f"{case.name} is left out. {found.reason_to_skip}", flush=True)
             continue
         masks = [stone.mask for stone in case.stones()]
         films.append(
             _store(
                 case.name,
                 film,
-                seen.working(spacing_mm),
-                seen.anatomy.view,
-                seen.anatomy.places,
-                seen.width_mm,
+                found.working(spacing_mm),
+                found.anatomy.view,
+                found.anatomy.places,
+                found.width_mm,
                 masks,
                 [],
                 cache,

@@ -1,4 +1,4 @@
-"""The project's own labels for the public CT data. README.md here describes them."""
+"""The project's own labels for the public CT data. ../README.md describes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The project's own labels of the public radiographs, and their split by patient. See README.md here."""
+"""The project's own labels of the public radiographs, and their split by patient. See ../README.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Outlines of real renal stones, traced on coronal CT, which has the plane of a KUB.
 
-`python -m kubnode.training.labels.outlines DATA/ct-coronal` traces them again.
+`python -m kubnode.training.data.kub.outlines DATA/ct-coronal` traces them again.
 """
 
 from __future__ import annotations
