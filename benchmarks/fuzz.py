@@ -1,12 +1,12 @@
-"""Feeds damaged conversations to the acceptor, in this process and under a cap on its memory.
+"""Feeds damaged sessions to the acceptor, in this process and under a cap on its memory.
 
     python -m benchmarks.fuzz [--seconds 600] [--cap-mib 1024] [--seed 0]
 
 Each input is what a caller might send from its A-ASSOCIATE-RQ to its release, with bytes, lengths and whole
 stretches changed. It goes through admission, negotiation, and the PDU and command parsers. No socket is
-opened. A fault is an exception that the acceptor did not expect (MemoryError too), a visit that was opened
-and not closed, a file left behind, or an input that takes over HANG_S of CPU time. The first input that
-shows each fault is saved, and the exit status is then 1.
+opened. A fault is an exception that the acceptor did not expect (MemoryError too), an association that was
+opened and not closed, a file left behind, or an input that takes over HANG_S of CPU time. The first
+input that shows each fault is saved, and the exit status is then 1.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from structlog.testing import capture_logs
 
 from kubnode.config import Config
 from kubnode.dicom.net.ingest import AssociationEnd, AssociationInfo, ReceivedInstance, Rejection
-from kubnode.dicom.net.scp.association import Association
+from kubnode.dicom.net.scp.acceptor import Association
 from kubnode.dicom.net.scp.pdu import PduStream
 from kubnode.dicom.net.scp.slots import Slots
 from kubnode.dicom.net.sockets import VERIFICATION
@@ -63,30 +63,30 @@ class CountingIngest:
     def __init__(self, file: Path) -> None:
         self.file, self.counts = file, Counter[str]()
 
-    def opened(self, visit: AssociationInfo) -> None:
+    def opened(self, association: AssociationInfo) -> None:
         self.counts["accepted"] += 1
 
-    def check_room(self) -> None:
+    def check_free_space(self) -> None:
         pass
 
     def new_path(self) -> Path:
         return self.file
 
-    def keep(self, arrival: ReceivedInstance) -> None:
+    def store(self, instance: ReceivedInstance) -> None:
         self.counts["stored"] += 1
-        arrival.file.unlink()
+        instance.file.unlink()
 
-    def dropped(self, visit: AssociationInfo, sop_class_uid: str) -> None:
+    def dropped(self, association: AssociationInfo, sop_class_uid: str) -> None:
         self.counts["dropped"] += 1
 
-    def closed(self, visit: AssociationInfo, ending: AssociationEnd) -> None:
+    def closed(self, association: AssociationInfo, end: AssociationEnd) -> None:
         self.counts["closed"] += 1
 
     def rejected(self, rejection: Rejection) -> None:
         self.counts["rejected"] += 1
 
 
-def conversations() -> list[tuple[bytes, bytes, bytes]]:
+def sessions() -> list[tuple[bytes, bytes, bytes]]:
     """Each is an association request, a command and a data set."""
     film, store = uid.ComputedRadiographyImageStorage, store_command()
     deflated = zlib.compress(bytes(5000), wbits=-zlib.MAX_WBITS)
@@ -135,19 +135,19 @@ def make_input(request: bytes, command: bytes, data: bytes, random: Random) -> b
     return maybe("all", request[:2] + len(body).to_bytes(4) + body + messages)
 
 
-def find_fault(content: bytes, desk: CountingIngest) -> str | None:
+def find_fault(content: bytes, ingest: CountingIngest) -> str | None:
     connection: Any = Recording(content)
     try:
         with capture_logs() as logs:
-            Association(PduStream(connection, "127.0.0.1"), lambda: CONFIG, desk, Slots()).run()
+            Association(PduStream(connection, "127.0.0.1"), lambda: CONFIG, ingest, Slots()).run()
     except (Exception, Hang) as error:  # noqa: BLE001 - any is a finding
         return locate(error)
     for line in logs:
         if line["event"] == "unexpected fault" or line.get("status") == "C211":
             return f"{line['event']}: {line.get('error') or line.get('reason')}"
-    if desk.counts["accepted"] != desk.counts["closed"]:
-        return "a visit was not closed"
-    return "a file was left" if desk.file.exists() else None
+    if ingest.counts["accepted"] != ingest.counts["closed"]:
+        return "an association was not closed"
+    return "a file was left" if ingest.file.exists() else None
 
 
 def hang(*_: object) -> None:
@@ -163,23 +163,23 @@ def main() -> None:
     silence_libraries()
     resource.setrlimit(resource.RLIMIT_AS, (options.cap_mib * 2**20,) * 2)
     signal.signal(signal.SIGPROF, hang)
-    random, sources, counts, faults = Random(options.seed), conversations(), Counter[str](), Counter[str]()
+    random, sources, counts, faults = Random(options.seed), sessions(), Counter[str](), Counter[str]()
     start = time.monotonic()
     with TemporaryDirectory() as folder:
         while time.monotonic() < start + options.seconds:
-            content, desk = (
+            content, ingest = (
                 make_input(*random.choice(sources), random),
                 CountingIngest(Path(folder, "object")),
             )
             signal.setitimer(signal.ITIMER_PROF, HANG_S)
-            if fault := find_fault(content, desk):
-                desk.file.unlink(missing_ok=True)
+            if fault := find_fault(content, ingest):
+                ingest.file.unlink(missing_ok=True)
                 if fault not in faults:
                     saved = Path(mkdtemp(prefix="kubnode-fuzz-"), "input")
                     saved.write_bytes(content)
                     print(f"{saved}: {fault}", flush=True)
                 faults[fault] += 1
-            counts.update(desk.counts, inputs=1)
+            counts.update(ingest.counts, inputs=1)
     signal.setitimer(signal.ITIMER_PROF, 0)
     usage = resource.getrusage(resource.RUSAGE_SELF)
     print(

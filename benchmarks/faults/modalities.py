@@ -45,12 +45,12 @@ class Modalities:
         while not self._is_closed:
             port = self._ports[turn % len(self._ports)]
             sender = StorageScu(calling_ae=title, called_ae="KUBNODE", host="127.0.0.1", port=port)
-            (answer,) = sender.store([file])
-            if answer.verdict is StoreOutcome.STORED:
+            (response,) = sender.store([file])
+            if response.verdict is StoreOutcome.STORED:
                 file.unlink()
                 return
-            if answer.verdict is StoreOutcome.REFUSED:
-                raise RuntimeError(f"The node refused a good film for good. {answer.detail}")
+            if response.verdict is StoreOutcome.REFUSED:
+                raise RuntimeError(f"The node refused a good film for good. {response.detail}")
             self.tries_again += 1
             turn += 1
             time.sleep(0.3)

@@ -1,4 +1,4 @@
-"""Deliveries. Those of one job that are due at one peer are claimed and sent as a batch."""
+"""The delivery queue. A batch is one job's deliveries that are due at one destination."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Batch:
 
 
 def claim_batch(store: Store, peer: str, *, retries: bool = True) -> Batch | None:
-    """Results that have never failed go first. Without `retries`, only they do."""
+    """Results that have never failed go first. Without `retries`, only those are claimed."""
     with store.reading() as connection:
         if connection.scalar(_ANY_DUE if retries else _ANY_NEW, {"peer": peer}) is None:
             return None
@@ -58,7 +58,7 @@ def claim_batch(store: Store, peer: str, *, retries: bool = True) -> Batch | Non
 
 
 def make_due(store: Store, peer: str) -> None:
-    """The peer is back, or has been mended: what waits for it need not sit out its pause."""
+    """End the back-off of a peer's deliveries, because it is reachable again or its settings changed."""
     waiting = update(deliveries).where(_PENDING, deliveries.c.peer == peer, deliveries.c.due_at > Now())
     with store.engine.begin() as connection:
         connection.execute(waiting.values(due_at=Now()))
@@ -73,16 +73,16 @@ def peers_awaited(store: Store) -> set[str]:
 
 
 def cancel_for_trial(store: Store, older_than_s: float) -> int:
-    """Nothing is sent during a silent trial, and nothing old after it."""
+    """Cancel waiting deliveries, so that they are not sent when the silent trial ends."""
     old = deliveries.c.created_at <= Now() - older_than_s
     with store.engine.begin() as connection:
         return cancel_deliveries(connection, "A silent trial began.", _PENDING, old)
 
 
 def cancel_for_peer(connection: Connection, peer: str) -> int:
-    """The peer is removed, and a later one of the same name is to get nothing old. Returns how many."""
+    """Cancel a removed peer's deliveries, so a later peer of that name gets none. Returns how many."""
     reason = f"The peer {peer} was removed."
-    # In the order in which work moves, so that none slips from one step into an earlier one's place.
+    # Studies, then jobs, then deliveries: work moves in that order, so none is missed while it moves.
     arriving = select(studies.c.id, studies.c.request).where(studies.c.due_at.is_not(None))
     for study_id, request in connection.execute(
         arriving.order_by(studies.c.id).with_for_update(key_share=True)

@@ -1,221 +1,198 @@
-"""Delivers results. Each destination has a delivery worker of its own, so a dead peer delays no other."""
+"""Delivers results. Each destination has its own delivery workers, so a dead peer delays no other."""
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from time import monotonic
 
 import structlog
 from sqlalchemy import Connection
 
 from kubnode.config import RESULTS_FOLDER, Config
-from kubnode.dicom.net.scu import LOST, StorageScu, StoreOutcome, StoreResponse, own_fault
+from kubnode.dicom.net.scu import LOST, StoreOutcome, StoreResponse, local_failure
 from kubnode.queue.deliveries import Batch, BatchItem, cancel_for_trial, claim_batch, make_due, peers_awaited
 from kubnode.queue.leases import Backoff, LeaseLost, cancel_replaced
+from kubnode.service.destinations import Destination, DicomPeer, ResultsFolder
 from kubnode.service.logs import locate
 from kubnode.service.loop import Loop, renewing
 from kubnode.store import audit
-from kubnode.store.contacts import note_call
 from kubnode.store.database import Store
-from kubnode.store.spool import make_durable, make_private_folder
 from kubnode.store.tables import DeliveryState, deliveries
 
 FINAL = {StoreOutcome.STORED: DeliveryState.SENT, StoreOutcome.REFUSED: DeliveryState.REFUSED}
-CHECK_S = 300.0  # after which a peer that has had no call gets a C-ECHO
+CHECK_S = 300.0  # a destination that has been idle for this long is checked
 UNREACHABLE = Backoff()
 BUSY = Backoff(first_s=0.1, longest_s=5)  # between retries; results that have never failed do not wait
-LONG_CALL_S = 3.0  # after which other jobs' results go on a second association
+SLOW_BATCH_S = 3.0  # when a batch takes this long, other jobs' results go on a second association
 
 TICK_S = 0.5
-# When a trial ends, another machine may see the edit first. Its results must outlast that difference.
+# When a trial ends, another machine may see the edit first. Its new results must not be cancelled here.
 SETTINGS_LAG_S = 300.0
-
 
 log = structlog.get_logger()
 
 
 class DeliveryWorker:
-    """One that is made `beside` another works only while the other is in a long call, and makes no retries.
+    """Claims a batch, delivers it to one destination, and records each response.
 
-    So a peer usually sees one association at a time, and yet an object that it stalls on delays no other job.
+    A worker with a `primary` runs only while that one is slow, and makes no retries. So a peer usually
+    sees one association at a time, but an object that it stalls on delays no other job.
     """
 
     def __init__(
         self,
         config: Callable[[], Config],
         store: Store,
-        peer: str,
+        name: str,
         idle_s: float,
-        beside: DeliveryWorker | None = None,
+        primary: DeliveryWorker | None = None,
     ) -> None:
-        self._config, self._store, self._peer, self._idle_s = config, store, peer, idle_s
-        self._sender: StorageScu | None = None
-        self._addressed: object = None  # the settings that the sender was made from
-        self._misses = 0  # calls in a row that got no association
-        self._setbacks = 0  # calls in a row that got one, and delivered nothing
-        self._called_at = self._retries_at = monotonic()
-        self._beside = beside
-        self._calling_since: float | None = None
-
-    @property
-    def is_in_a_long_call(self) -> bool:
-        since = self._calling_since
-        return since is not None and monotonic() - since >= LONG_CALL_S
+        self._config, self._store, self._name, self._idle_s = config, store, name, idle_s
+        self._primary = primary
+        self._destination: Destination | None = None
+        self._settings: object = None  # those that the destination was made from
+        self._unreachable_count = 0  # batches in a row that got no association
+        self._busy_count = 0  # batches in a row that got one, and delivered nothing
+        self._contacted_at = self._retries_at = monotonic()
+        self._delivering_since: float | None = None
 
     def step(self) -> float:
-        """Deliver one job's results, if any are due. Returns the seconds until it is worth asking again."""
-        if self._beside and not self._beside.is_in_a_long_call:
+        """Deliver one batch, if any is due. Returns the seconds to wait before the next step."""
+        if self._primary and not self._primary.is_slow:
             return self._idle_s
-        if (config := self._config()).node.silent or not self._follow(config):
+        if (config := self._config()).node.silent or not (destination := self._current_destination(config)):
             return self._idle_s
         self._store.spool.check_mounted()
-        retries = not self._beside and monotonic() >= self._retries_at
-        if (parcel := claim_batch(self._store, self._peer, retries=retries)) is None:
-            self._check_on_the_peer()
+        retries = not self._primary and monotonic() >= self._retries_at
+        if (batch := claim_batch(self._store, self._name, retries=retries)) is None:
+            if not self._primary and monotonic() > self._contacted_at + CHECK_S:
+                self._contacted_at = monotonic()
+                destination.check(self._store)
             return self._idle_s
-        with renewing(parcel.lease, self._store.engine):
-            answers = self._hand_over(parcel, config)
-        self._called_at = monotonic()
-        self._record(parcel, answers, _party(config, self._peer))
-        return self._pause({answer.verdict for answer in answers})
+        with renewing(batch.lease, self._store.engine):
+            responses = self._deliver(destination, batch)
+        self._contacted_at = monotonic()
+        self._record(destination, batch, responses)
+        return self._back_off({response.verdict for response in responses})
 
-    def cut(self) -> None:
-        """From another thread: end a call that is under way."""
-        if self._sender:
-            self._sender.cut()
+    @property
+    def is_slow(self) -> bool:
+        since = self._delivering_since
+        return since is not None and monotonic() - since >= SLOW_BATCH_S
 
-    def _follow(self, config: Config) -> bool:
-        """Take up an edit of the peer. Returns whether anything may be sent to it."""
-        if self._peer == RESULTS_FOLDER:
-            return True
-        peer = config.peers.get(self._peer)
+    def interrupt(self) -> None:
+        """Called from another thread: end a delivery that is in progress."""
+        if self._destination:
+            self._destination.interrupt()
+
+    def _current_destination(self, config: Config) -> Destination | None:
+        """None if the peer is paused or removed. An edit of its settings ends its back-off."""
+        if self._name == RESULTS_FOLDER:
+            return ResultsFolder(config.node.data_dir / "results")
+        peer = config.peers.get(self._name)
         if peer is None or peer.port is None:
-            return False
-        if (addressed := (peer, config.tls, config.node.ae_title)) != self._addressed:
-            if not self._beside:
-                make_due(self._store, self._peer)
+            return None
+        if (settings := (peer, config.tls, config.node.ae_title)) != self._settings:
+            if not self._primary:
+                make_due(self._store, self._name)
                 self._retries_at = monotonic()
-            self._sender, self._addressed = StorageScu.for_peer(config, self._peer), addressed
-            self._misses = self._setbacks = 0
-        return not peer.paused
+            self._destination, self._settings = DicomPeer(config, self._name), settings
+            self._unreachable_count = self._busy_count = 0
+        return None if peer.paused else self._destination
 
-    def _hand_over(self, parcel: Batch, config: Config) -> list[StoreResponse]:
-        self._calling_since = monotonic()
+    def _deliver(self, destination: Destination, batch: Batch) -> list[StoreResponse]:
+        self._delivering_since = monotonic()
         try:
-            if self._sender:
-                return self._sender.store([delivery.file for delivery in parcel.deliveries])
-            folder = config.node.data_dir / "results" / f"job-{parcel.job_id}"
-            return [_copy(delivery, folder) for delivery in parcel.deliveries]
-        except Exception as fault:  # noqa: BLE001 - these results are to wait, and not the courier
-            log.error("unexpected fault", task=f"courier {self._peer}", error=locate(fault))
-            return [StoreResponse(StoreOutcome.LATER, own_fault(fault).detail)] * len(parcel.deliveries)
+            return destination.deliver(batch)
+        except Exception as error:  # noqa: BLE001 - this batch backs off, and the worker goes on
+            log.error("unexpected fault", task=f"delivery {self._name}", error=locate(error))
+            return [StoreResponse(StoreOutcome.LATER, local_failure(error).detail)] * len(batch.deliveries)
         finally:
-            self._calling_since = None
+            self._delivering_since = None
 
-    def _pause(self, verdicts: set[StoreOutcome]) -> float:
-        """While a peer is down it gets one call in each pause, however many results are waiting."""
-        if StoreOutcome.UNREACHABLE in verdicts:
-            self._misses += 1
-            return UNREACHABLE.after(self._misses)
-        self._misses, self._setbacks = 0, 0 if verdicts & FINAL.keys() else self._setbacks + 1
-        self._retries_at = monotonic() + (BUSY.after(self._setbacks) if self._setbacks else 0)
-        return 0
-
-    def _check_on_the_peer(self) -> None:
-        if self._sender and not self._beside and monotonic() > self._called_at + CHECK_S:
-            self._called_at = monotonic()
-            fault = self._sender.probe().obstacle
-            with self._store.engine.begin() as connection:
-                note_call(connection, self._peer, fault)
-
-    def _record(self, parcel: Batch, answers: list[StoreResponse], party: str) -> None:
+    def _record(self, destination: Destination, batch: Batch, responses: list[StoreResponse]) -> None:
         kinds: dict[StoreResponse, list[str]] = {}
         with self._store.engine.begin() as connection:
-            for delivery, answer in zip(parcel.deliveries, answers, strict=True):
-                kinds.setdefault(answer, []).append(delivery.kind)
-                if state := FINAL.get(answer.verdict):
-                    what = f"{delivery.kind} {delivery.sop_instance_uid}"
-                    audit.record(connection, state, party, peer=self._peer, job_id=parcel.job_id, detail=what)
-                # It was cancelled or handed on meanwhile. The trail still has to say where it went.
+            for delivery, response in zip(batch.deliveries, responses, strict=True):
+                kinds.setdefault(response, []).append(delivery.kind)
+                if state := FINAL.get(response.verdict):
+                    party, detail = destination.party, f"{delivery.kind} {delivery.sop_instance_uid}"
+                    audit.record(
+                        connection, state, party, peer=self._name, job_id=batch.job_id, detail=detail
+                    )
+                # If it was cancelled or reclaimed meanwhile, the audit trail must still say where it went.
                 with suppress(LeaseLost):
-                    _settle(connection, parcel, delivery, answer)
+                    _update_delivery(connection, batch, delivery, response)
             if kinds.keys() - {StoreResponse(StoreOutcome.STORED)}:
-                cancel_replaced(connection, deliveries.c.job_id == parcel.job_id)
-            if self._sender:
-                faults = (answer.detail for answer in answers if answer.verdict not in FINAL)
-                note_call(connection, self._peer, next(faults, None))
-        for answer, names in kinds.items():
-            say = {StoreOutcome.STORED: log.info, StoreOutcome.REFUSED: log.error}.get(
-                answer.verdict, log.warning
-            )
-            ending = FINAL.get(answer.verdict, "not sent yet")
-            say(f"results {ending}", job=parcel.job_id, peer=self._peer, kinds=names, reason=answer.detail)
+                cancel_replaced(connection, deliveries.c.job_id == batch.job_id)
+            errors = (response.detail for response in responses if response.verdict not in FINAL)
+            destination.record_contact(connection, next(errors, None))
+        for response, names in kinds.items():
+            write, event = {
+                StoreOutcome.STORED: (log.info, "results sent"),
+                StoreOutcome.REFUSED: (log.error, "results refused"),
+            }.get(response.verdict, (log.warning, "results not sent yet"))
+            write(event, job=batch.job_id, peer=self._name, kinds=names, reason=response.detail)
+
+    def _back_off(self, outcomes: set[StoreOutcome]) -> float:
+        """An unreachable peer gets one attempt after each back-off, however many results are waiting."""
+        if StoreOutcome.UNREACHABLE in outcomes:
+            self._unreachable_count += 1
+            return UNREACHABLE.after(self._unreachable_count)
+        self._unreachable_count = 0
+        self._busy_count = 0 if outcomes & FINAL.keys() else self._busy_count + 1
+        self._retries_at = monotonic() + (BUSY.after(self._busy_count) if self._busy_count else 0)
+        return 0
 
 
-def _settle(connection: Connection, parcel: Batch, delivery: BatchItem, answer: StoreResponse) -> None:
-    if answer.verdict in FINAL:
-        parcel.lease.finish(connection, delivery.id, FINAL[answer.verdict], reason=answer.detail)
+def _update_delivery(
+    connection: Connection, batch: Batch, delivery: BatchItem, response: StoreResponse
+) -> None:
+    if response.verdict in FINAL:
+        batch.lease.finish(connection, delivery.id, FINAL[response.verdict], reason=response.detail)
         return
-    # What was not tried goes again at once, without the object that the peer hung up on. A peer that is
-    # down is the courier's to wait for, so that all its results go the moment it is back.
-    failed = answer.verdict is StoreOutcome.LATER
+    # Only an object that failed backs off. An untried one is due again at once. For an unreachable peer
+    # the worker backs off instead, so that all its results go as soon as it is back.
+    failed = response.verdict is StoreOutcome.LATER
     wait_s = Backoff().after(delivery.failures + 1) if failed else 0
-    unanswered = deliveries.c.unanswered | (answer == LOST)
-    parcel.lease.put_back(connection, delivery.id, answer.detail, wait_s, failed, unanswered=unanswered)
-
-
-def _party(config: Config, name: str) -> str:
-    if peer := config.peers.get(name):
-        return audit.party(peer.ae_title, f"{peer.host}:{peer.port}")
-    return "the results folder"
-
-
-def _copy(delivery: BatchItem, folder: Path) -> StoreResponse:
-    """Whoever watches the folder sees a whole file or none."""
-    target = folder / f"{delivery.kind}-{delivery.sop_instance_uid}.dcm"
-    try:
-        make_private_folder(folder)
-        partial = shutil.copyfile(delivery.file, target.with_suffix(".part"))
-        make_durable(partial.replace(target))
-    except OSError as error:
-        return StoreResponse(StoreOutcome.LATER, f"Cannot write {target}: {error.strerror}.")
-    return StoreResponse(StoreOutcome.STORED)
+    unanswered = deliveries.c.unanswered | (response == LOST)
+    batch.lease.put_back(connection, delivery.id, response.detail, wait_s, failed, unanswered=unanswered)
 
 
 class DeliveryWorkers:
+    """Runs two workers for each destination, and cancels waiting results when a silent trial begins."""
+
     def __init__(self, config: Callable[[], Config], store: Store, idle_s: float) -> None:
         self._config, self._store, self._idle_s = config, store, idle_s
-        self._couriers: list[tuple[DeliveryWorker, Loop]] = []
-        self._names: set[str] = set()  # the destinations that have them
-        self._followed: Config | None = None
+        self._workers: list[tuple[DeliveryWorker, Loop]] = []
+        self._names: set[str] = set()  # the destinations that have workers
+        self._applied_config: Config | None = None
         self._silent_since: float | None = None
-        self._loop = Loop("dispatch", self._step)
+        self._loop = Loop("delivery workers", self._step)
 
     def start(self) -> None:
         self._step()
         self._loop.start()
 
     def wake(self) -> None:
-        for _, loop in self._couriers:
+        for _, loop in self._workers:
             loop.wake()
 
     def drain(self, grace_s: float, put_back_s: float) -> None:
-        """Send what is due now. A call that outlasts the grace is cut, and its results wait."""
+        """Send what is due now. A delivery that takes over `grace_s` is interrupted, and is retried later."""
         self._loop.stop()
         self._loop.join(put_back_s)
         self._stop_all(grace_s, when_idle=True)
         self._stop_all(0, when_idle=False)
-        for courier, _ in self._couriers:
-            courier.cut()
+        for worker, _ in self._workers:
+            worker.interrupt()
         self._stop_all(put_back_s, when_idle=False)
 
     def _step(self) -> float:
-        if (config := self._config()) is not self._followed:
-            self._follow(config)
-            self._followed = config
+        if (config := self._config()) is not self._applied_config:
+            self._start_workers(config)
+            self._applied_config = config
         if config.node.silent:
             self._silent_since = self._silent_since or monotonic()
             if count := cancel_for_trial(self._store, min(monotonic() - self._silent_since, SETTINGS_LAG_S)):
@@ -224,19 +201,19 @@ class DeliveryWorkers:
             self._silent_since = None
         return TICK_S
 
-    def _follow(self, config: Config) -> None:
-        """The courier of a peer that is gone stays, idle: it may be in the middle of a call."""
+    def _start_workers(self, config: Config) -> None:
+        """The workers of a removed peer are kept, idle: they may be in the middle of a batch."""
         names = {RESULTS_FOLDER, *(name for name, peer in config.peers.items() if peer.port)}
         for name in names - self._names:
             self._names.add(name)
-            first = DeliveryWorker(self._config, self._store, name, self._idle_s)
-            for courier in (
-                first,
-                DeliveryWorker(self._config, self._store, name, self._idle_s, beside=first),
+            primary = DeliveryWorker(self._config, self._store, name, self._idle_s)
+            for worker in (
+                primary,
+                DeliveryWorker(self._config, self._store, name, self._idle_s, primary=primary),
             ):
-                loop = Loop(f"courier {name}", courier.step)
-                # A copy, for the threads that wake them.
-                self._couriers = [*self._couriers, (courier, loop)]
+                loop = Loop(f"delivery {name}", worker.step)
+                # A new list, since other threads iterate over the old one.
+                self._workers = [*self._workers, (worker, loop)]
                 loop.start()
         self.wake()
         for name in peers_awaited(self._store) - names:
@@ -244,7 +221,7 @@ class DeliveryWorkers:
 
     def _stop_all(self, timeout_s: float, *, when_idle: bool) -> None:
         deadline = monotonic() + timeout_s
-        for _, loop in self._couriers:
+        for _, loop in self._workers:
             loop.stop(when_idle=when_idle)
-        for _, loop in self._couriers:
+        for _, loop in self._workers:
             loop.join(deadline - monotonic())

@@ -1,4 +1,4 @@
-"""What becomes of a received instance: a film is a job at once, and a CT image joins its study."""
+"""Queues each received instance: a radiograph becomes a job at once, and a CT image joins its study."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from kubnode.store.spool import Spool
 
 CURRENT_DAYS = 2  # the header's date is the modality's, in its own time zone
 
-_LONGEST = 256  # Postgres indexes no long value
+_MAX_LENGTH = 256  # Postgres cannot index a long value
 _DIGITISED = ("DF", "SD", "SI")  # Conversion Type
 _GB2312_ESCAPE = "\x1b$)A"  # which pydicom leaves in the text
 
@@ -43,81 +43,85 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class NodeIngest:
-    """The receiver's desk."""
+    """The node's `Ingest`. An instance's file and its database rows are durable when `store` returns."""
 
     config: Callable[[], Config]
-    store: Store
-    ledger: AssociationLog
+    _store: Store
+    association_log: AssociationLog
     process: str
     on_queued: Callable[[], None]
-    _carrying_ct: set[str] = field(default_factory=set)
+    _associations_with_ct: set[str] = field(default_factory=set)
 
-    def opened(self, visit: AssociationInfo) -> None:
-        self.ledger.heard(visit.caller)
+    def opened(self, association: AssociationInfo) -> None:
+        self.association_log.opened(association.caller)
 
-    def check_room(self) -> None:
-        if fault := lack_of_room(self.store.spool, self.config()):
-            raise OSError(errno.ENOSPC, fault)
+    def check_free_space(self) -> None:
+        if reason := lack_of_room(self._store.spool, self.config()):
+            raise OSError(errno.ENOSPC, reason)
 
     def new_path(self) -> Path:
-        return self.store.spool.new_image()
+        return self._store.spool.new_image()
 
-    def keep(self, arrival: ReceivedInstance) -> None:
-        header = _read_header(arrival.file)
+    def store(self, received: ReceivedInstance) -> None:
+        header = _read_header(received.file)
         if is_own_result(header):
-            arrival.file.unlink()
-            self.ledger.dropped(arrival.caller, "our own result")
-            log.info("dropped: our own result", calling_ae=arrival.caller.ae_title)
+            received.file.unlink()
+            self.association_log.dropped(received.caller, "our own result")
+            log.info("dropped: our own result", calling_ae=received.caller.ae_title)
             return
         try:
-            self._keep(arrival, header)
+            self._queue(received, header)
         except SQLAlchemyError as error:
-            log.error("database fault", task="intake", reason=describe(error))
+            log.error("database fault", task="ingest", reason=describe(error))
             raise OSError(errno.EAGAIN, "The database is not available") from error
 
-    def dropped(self, visit: AssociationInfo, sop_class_uid: str) -> None:
-        self.ledger.dropped(visit.caller, UID(sop_class_uid).name)
-
-    def closed(self, visit: AssociationInfo, ending: AssociationEnd) -> None:
-        carried_ct = visit.id in self._carrying_ct
-        self._carrying_ct.discard(visit.id)
-        self.ledger.ended(visit, ending, carried_ct=carried_ct)
-        if ending is AssociationEnd.REFUSED or (carried_ct and ending is AssociationEnd.ABORTED):
-            # Now, or the note could land after the sender's next try and make that wait as well.
-            with surviving("intake"):
-                self.ledger.write(StudyTimeouts(self.config().node.quiet_s))
-
-    def rejected(self, rejection: Rejection) -> None:
-        self.ledger.rejected(rejection)
-
-    def _keep(self, arrival: ReceivedInstance, header: Dataset) -> None:
-        config, caller = self.config(), arrival.caller
+    def _queue(self, received: ReceivedInstance, header: Dataset) -> None:
+        config, caller = self.config(), received.caller
         _check_still_a_peer(config, caller)
-        instance = _instance(arrival, header)
+        instance = _instance_record(received, header)
         # Without its UIDs a slice can join no study. As a job of its own it fails, and says why.
-        is_ct = arrival.sop_class_uid in CT_CLASSES
-        terms = job_options(header, config.node, date.today(), is_ct=is_ct)
-        order = patient_study_of(header), config.routes(caller.peer), terms
+        is_ct = received.sop_class_uid in CT_CLASSES
+        options = job_options(header, config.node, date.today(), is_ct=is_ct)
+        job_details = patient_study_of(header), config.routes(caller.peer), options
         if is_ct and instance.study_uid and tags.text(header, "SOPInstanceUID"):
-            is_first = arrival.visit.id not in self._carrying_ct
-            self._carrying_ct.add(arrival.visit.id)
+            is_first = received.association.id not in self._associations_with_ct
+            self._associations_with_ct.add(received.association.id)
             image = ReceivedSlice(
-                arrival.file, instance, describe_ct(header).to_json(), arrival.visit.id, self.process
+                received.file, instance, describe_ct(header).to_json(), received.association.id, self.process
             )
-            study_id = add_to_study(self.store, image, *order, StudyTimeouts(config.node.quiet_s))
+            study_id = add_to_study(self._store, image, *job_details, StudyTimeouts(config.node.quiet_s))
             if is_first:
                 log.info("CT arriving", study=study_id, calling_ae=caller.ae_title)
             return
-        job_id = queue_radiograph(self.store, arrival.file, instance, *order)
-        event = "job skipped" if terms.skip else "job queued"
+        job_id = queue_radiograph(self._store, received.file, instance, *job_details)
+        event = "job skipped" if options.skip else "job queued"
         log.info(
-            event, job=job_id, calling_ae=caller.ae_title, image=instance.sop_instance_uid, reason=terms.skip
+            event,
+            job=job_id,
+            calling_ae=caller.ae_title,
+            image=instance.sop_instance_uid,
+            reason=options.skip,
         )
         self.on_queued()
 
+    def dropped(self, association: AssociationInfo, sop_class_uid: str) -> None:
+        self.association_log.dropped(association.caller, UID(sop_class_uid).name)
+
+    def closed(self, association: AssociationInfo, end: AssociationEnd) -> None:
+        carried_ct = association.id in self._associations_with_ct
+        self._associations_with_ct.discard(association.id)
+        self.association_log.ended(association, end, carried_ct=carried_ct)
+        if end is AssociationEnd.REFUSED or (carried_ct and end is AssociationEnd.ABORTED):
+            # Written now: if it were recorded after the sender's retry, the study would wait again.
+            with surviving("ingest"):
+                self.association_log.write(StudyTimeouts(self.config().node.quiet_s))
+
+    def rejected(self, rejection: Rejection) -> None:
+        self.association_log.rejected(rejection)
+
 
 def lack_of_room(spool: Spool, config: Config) -> str | None:
-    """What is kept free is for the database, and for the results of the work in hand."""
+    """Why no image can be taken, if so. The reserve is for the database and unfinished jobs' results."""
     reserve = config.limits.free_disk_mib
     return f"Less than {reserve} MiB of disk is free" if spool.free_mib() < reserve else None
 
@@ -130,20 +134,20 @@ def _check_still_a_peer(config: Config, caller: Caller) -> None:
 
 
 def _read_header(file: Path) -> Dataset:
-    """One that cannot be read still makes a job, which says why."""
+    """An unreadable file still becomes a job, which fails with the reason."""
     try:
         return read_file(file, header_only=True)
     except Unreadable:
         return Dataset()
 
 
-def _instance(arrival: ReceivedInstance, header: Dataset) -> InstanceRecord:
+def _instance_record(received: ReceivedInstance, header: Dataset) -> InstanceRecord:
     return InstanceRecord(
-        peer=arrival.caller.peer,
-        calling_ae=arrival.caller.ae_title,
-        address=arrival.caller.address,
-        sop_class_uid=arrival.sop_class_uid,
-        sop_instance_uid=printable(tags.text(header, "SOPInstanceUID") or arrival.sop_instance_uid),
+        peer=received.caller.peer,
+        calling_ae=received.caller.ae_title,
+        address=received.caller.address,
+        sop_class_uid=received.sop_class_uid,
+        sop_instance_uid=printable(tags.text(header, "SOPInstanceUID") or received.sop_instance_uid),
         series_uid=printable(tags.text(header, "SeriesInstanceUID")),
         study_uid=printable(tags.text(header, "StudyInstanceUID")),
     )
@@ -154,14 +158,14 @@ def patient_study_of(header: Dataset) -> PatientStudy:
     texts = [exact_text(header, keyword) for keyword in keywords]
     if "ISO 2022 IR 58" in character_set(header):
         texts = [text.replace(_GB2312_ESCAPE, "") for text in texts]
-    texts[2] = _legible(texts[2])
+    texts[2] = _readable_name(texts[2])
     modality, patient_id, name, accession_number = map(printable, texts)
     return PatientStudy(modality, patient_id, name, accession_number, filing=digest(*owner(header)))
 
 
 def job_options(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool) -> JobOptions:
     """Current studies go before priors, and among each a film before a CT. No date counts as today's."""
-    day = _day_of(header) or today
+    day = _study_day(header) or today
     age_days, limit = (today - day).days, node.max_study_age_days
     skip = None
     if limit is not None and age_days > limit:
@@ -170,13 +174,13 @@ def job_options(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool
 
 
 def printable(text: str) -> str | None:
-    """Fit for any database, and never the same for two values: the unprintable is escaped, not dropped."""
+    """Safe for any database. Unprintable characters are escaped, so different values stay different."""
     text = text.strip(" ")
     if "\\" in text or not text.isprintable():
         text = "".join(map(_escaped, re.sub(r"\\(?=[xuU#])", r"\\x5c", text)))
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_LENGTH:
         mark = f"\\#{digest(text)}"
-        text = text[: _LONGEST - len(mark)] + mark
+        text = text[: _MAX_LENGTH - len(mark)] + mark
     return text or None
 
 
@@ -189,13 +193,13 @@ def _escaped(character: str) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
-def _legible(name: str) -> str:
-    """A name is only there to be read."""
+def _readable_name(name: str) -> str:
+    """A name is only displayed, never matched, so bad characters can be replaced."""
     name = re.sub("[\udc80-\udcff]", REPLACEMENT, name).rstrip("=")
     return "".join(character if character.isprintable() else " " for character in name)
 
 
-def _day_of(header: Dataset) -> date | None:
+def _study_day(header: Dataset) -> date | None:
     """The study's date, or the day of the exposure if that is later: a study may stay open for weeks."""
     known = [day for day in (tags.day(header, "StudyDate"), _day_acquired(header)) if day]
     return max(known) if known else _earliest(header, "SeriesDate", "AcquisitionDate", "ContentDate")

@@ -33,7 +33,7 @@ def record(
     job_id: int | None = None,
     detail: str | None = None,
 ) -> None:
-    """In the transaction of the deed itself. `party` is who did it, or to whom an object was sent."""
+    """Call it in the action's own transaction. `party` is who did it, or to whom an object was sent."""
     connection.execute(
         insert(audit), {"action": action, "party": party, "peer": peer, "job_id": job_id, "detail": detail}
     )
@@ -79,7 +79,7 @@ def first_details(connection: Connection, action: str, since: float) -> dict[str
 
 
 def digest(*facts: str | None) -> str:
-    """Stands for a UID or an identity where that has to be known again after retention."""
+    """A hash by which a UID or an identity can be recognised after retention has removed it."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 

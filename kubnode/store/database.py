@@ -55,7 +55,7 @@ POSTGRES_TIMEOUTS = {
 
 
 class DatabaseAway(ConfigError):
-    """The database does not answer now, and may in a moment."""
+    """The database is unavailable, probably only for a moment."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Store:
     commits: Commits
 
     def reading(self) -> Connection:
-        """For a `with` block that only reads. It takes no lock, so it holds up no sender."""
+        """For a `with` block that only reads. It takes no lock, so it delays no sender."""
         return _reading(self.engine)
 
 
@@ -96,18 +96,18 @@ def describe(error: SQLAlchemyError) -> str:
 
 
 def unusable(settings: NodeSettings, error: DBAPIError) -> ConfigError:
-    fault = DatabaseAway if _may_pass(error) else ConfigError
-    return fault(f"{_key(settings)}: cannot open the database: {describe(error)}")
+    error_class = DatabaseAway if _is_temporary(error) else ConfigError
+    return error_class(f"{_key(settings)}: cannot open the database: {describe(error)}")
 
 
 def _key(settings: NodeSettings) -> str:
     return "node.database" if settings.database else "node.data_dir"
 
 
-def _may_pass(error: DBAPIError) -> bool:
+def _is_temporary(error: DBAPIError) -> bool:
     if isinstance(error.orig, sqlite3.Error):
         return "locked" in str(error.orig)
-    # A server that says FATAL has answered, and objects to the login unless it speaks of its own state.
+    # FATAL means that the login was refused, unless the server is starting up or shutting down.
     refused = "FATAL" in str(error.orig) and "database system" not in str(error.orig)
     return isinstance(error, OperationalError) and not refused
 
@@ -180,8 +180,8 @@ def _connect_sqlite(path: Path) -> Engine:
 
 def _is_up_to_date(engine: Engine) -> bool:
     with _reading(engine) as connection:
-        is_made = inspect(connection).has_table("alembic_version")
-        return is_made and connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION
+        has_tables = inspect(connection).has_table("alembic_version")
+        return has_tables and connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION
 
 
 def _migrate(engine: Engine, key: str) -> None:
@@ -218,7 +218,7 @@ def open_store_for_command(settings: NodeSettings) -> Iterator[Store]:
 
 
 def has_served(settings: NodeSettings) -> bool:
-    """A folder that may not be looked into counts, so that opening it says what is wrong."""
+    """Whether a node has used data_dir. True if it is unreadable, so that opening it gives the error."""
     try:
         (settings.data_dir / "spool").stat()
     except OSError as error:

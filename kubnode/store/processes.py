@@ -1,4 +1,4 @@
-"""The processes that serve from one database. Each says every few seconds that it is still there."""
+"""The processes that serve from one database. Each writes a heartbeat every few seconds."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from kubnode.config import ConfigError
 from kubnode.store.database import Store, upsert
 from kubnode.store.tables import Now, processes
 
-SILENCE_S = 20.0  # after which one counts as dead
-LISTED_S = 3600.0  # for which a dead one keeps its row
+SILENCE_S = 20.0  # a process with no heartbeat for this long counts as dead
+LISTED_S = 3600.0  # how long a dead process keeps its row
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Process:
 
 
 def enrol(store: Store, process: Process) -> None:
-    """Call it with the port in hand. Raises ConfigError if the others work on another spool."""
+    """Call it after binding the port. Raises ConfigError if the others work on another spool."""
     with store.engine.begin() as connection:
         gone = processes.c.seen_at < Now() - LISTED_S
         if process.address:  # whoever held this port before has ended

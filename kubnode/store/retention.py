@@ -43,7 +43,7 @@ LAST_REWRITE = "rewritten_at"
 SMALL_MIB = 20  # such a file is rewritten in a moment
 WAIT_S_PER_MIB = 30  # between rewrites of a larger one, since nothing else can write meanwhile
 IN_MEMORY_MIB = 256  # a larger one is copied through the system's temp folder
-READERS_MS = 1000  # to wait for them, during which no image can be stored
+READERS_MS = 1000  # the longest wait for readers; no image can be stored meanwhile
 
 ORPHAN_AGE_S = 3600  # far longer than a file waits for the row that names it
 STALLED_S = 600  # far longer than an association may be silent
@@ -53,21 +53,21 @@ STALLED_S = 600  # far longer than an association may be silent
 class Retention:
     days: float
     failed_days: float  # for a job that failed, or whose result a peer refused
-    trial_days: float = 0  # the least for a silent trial's job, but for its source images
+    trial_days: float = 0  # the minimum for a silent trial's job, except its source images
 
 
 def purge(store: Store, retention: Retention) -> int:
     """Returns how many jobs were purged. Work that is waiting never is."""
 
-    def quiet_for(days: float) -> ColumnElement[bool]:
+    def finished_for(days: float) -> ColumnElement[bool]:
         since = Now() - days * DAY_S
         return (jobs.c.finished_at <= since) & ~_has_delivery(deliveries.c.finished_at > since)
 
-    troubled = _is_troubled(DeliveryState.REFUSED)
+    failed = _has_failure(DeliveryState.REFUSED)
     expired = (
         jobs.c.purged_at.is_(None),
         jobs.c.finished_at <= Now() - min(retention.days, retention.failed_days) * DAY_S,  # for the index
-        (troubled & quiet_for(retention.failed_days)) | (~troubled & quiet_for(retention.days)),
+        (failed & finished_for(retention.failed_days)) | (~failed & finished_for(retention.days)),
         ~_has_unfinished_sibling(),
         ~_has_study(studies.c.interrupted, studies.c.deadline_at > Now()),
     )
@@ -77,15 +77,15 @@ def purge(store: Store, retention: Retention) -> int:
         count += len(ids)
     while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
         pass
-    scrub(store)
+    erase_deleted_rows(store)
     return count
 
 
 def forget(store: Store, ids: Sequence[int]) -> list[int]:
-    """Purge these jobs now, but for any that has work waiting. Returns those that were purged."""
+    """Purge these jobs now, except any that has work waiting. Returns those that were purged."""
     batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
     purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
-    scrub(store)
+    erase_deleted_rows(store)
     return purged
 
 
@@ -98,17 +98,17 @@ def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> 
     delivered = (
         jobs.c.cleared_at.is_(None),
         ~jobs.c.silent,
-        ~_is_troubled(DeliveryState.REFUSED, DeliveryState.CANCELLED),
+        ~_has_failure(DeliveryState.REFUSED, DeliveryState.CANCELLED),
         ~_has_unfinished_sibling(),
         ~_has_study(awaited if partial_too else awaited | studies.c.interrupted),
     )
     count = 0
     while store.spool.free_mib() < wanted_mib:
         with store.engine.begin() as connection:
-            if not (ids := _take(connection, *delivered, limit=5)):
+            if not (ids := _lock_finished(connection, *delivered, limit=5)):
                 break
-            # Before the commit, which on a disk that is quite full needs the room itself.
-            for file in _clear(connection, store, ids):
+            # Before the commit, which needs free space itself.
+            for file in _release_files(connection, store, ids):
                 remove(file)
         count += len(ids)
     return count
@@ -127,7 +127,7 @@ def _in_state(*states: DeliveryState) -> ColumnElement[bool]:
     return (deliveries.c.state + "").in_(states)
 
 
-def _is_troubled(*states: DeliveryState) -> ColumnElement[bool]:
+def _has_failure(*states: DeliveryState) -> ColumnElement[bool]:
     undelivered = _has_delivery(_in_state(*states), deliveries.c.replaced_by.is_(None))
     return (jobs.c.state == JobState.FAILED) | undelivered
 
@@ -139,10 +139,10 @@ def _has_unfinished_sibling() -> ColumnElement[bool]:
 
 def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
     with store.engine.begin() as connection:
-        if not (ids := _take(connection, *where, limit=BATCH)):
+        if not (ids := _lock_finished(connection, *where, limit=BATCH)):
             return []
-        files = _clear(connection, store, ids)
-        _blank(connection, ids)
+        files = _release_files(connection, store, ids)
+        _erase_details(connection, ids)
     for file in files:
         remove(file)
     return ids
@@ -150,16 +150,16 @@ def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
 
 def _remove_some_images(store: Store, *where: ColumnElement[bool]) -> list[int]:
     with store.engine.begin() as connection:
-        if not (ids := _take(connection, *where, limit=BATCH)):
+        if not (ids := _lock_finished(connection, *where, limit=BATCH)):
             return []
-        files = _clear_images(connection, store, ids)
+        files = _release_images(connection, store, ids)
     for file in files:
         remove(file)
     return ids
 
 
-def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[int]:
-    """Lock settled jobs, oldest first, and seal their CT studies: a later image will start a new one."""
+def _lock_finished(connection: Connection, *where: ColumnElement[bool], limit: int) -> list[int]:
+    """Lock settled jobs, oldest first, and close their CT studies: a later image will start a new one."""
     settled = (
         jobs.c.finished_at.is_not(None),
         ~_has_delivery(_in_state(*UNSENT)),
@@ -169,36 +169,36 @@ def _take(connection: Connection, *where: ColumnElement[bool], limit: int) -> li
     if not (ids := connection.scalars(oldest.with_for_update(skip_locked=True)).all()):
         return []
     theirs = select(jobs.c.study_id).where(jobs.c.id.in_(ids))
-    sealing = update(studies).where(studies.c.id.in_(theirs), studies.c.due_at.is_(None))
-    sealed = connection.scalars(sealing.values(dict.fromkeys(STUDY_DETAILS)).returning(studies.c.id)).all()
-    connection.execute(delete(open_associations).where(open_associations.c.study_id.in_(sealed)))
-    # Asked again: on Postgres an image or a resend may have come just before the locks were had.
+    closing = update(studies).where(studies.c.id.in_(theirs), studies.c.due_at.is_(None))
+    closed = connection.scalars(closing.values(dict.fromkeys(STUDY_DETAILS)).returning(studies.c.id)).all()
+    connection.execute(delete(open_associations).where(open_associations.c.study_id.in_(closed)))
+    # Checked again: on Postgres an image or a resend may have come just before the locks were taken.
     return list(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(ids), *settled)))
 
 
-def _clear(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
-    """Let go of the jobs' files, and return those that nothing else needs."""
+def _release_files(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
+    """Clear the jobs' references to their files, and return the files that nothing else needs."""
     chosen = jobs.c.id.in_(ids)
     folders = connection.scalars(select(jobs.c.folder).where(chosen, jobs.c.folder.is_not(None))).all()
     connection.execute(update(jobs).where(chosen).values(folder=None))
-    return [store.spool.attempts / name for name in folders] + _clear_images(connection, store, ids)
+    return [store.spool.attempts / name for name in folders] + _release_images(connection, store, ids)
 
 
-def _clear_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
+def _release_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     cleared_at = func.coalesce(jobs.c.cleared_at, Now())
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(cleared_at=cleared_at))
-    unused = _only_of(ids, jobs.c.cleared_at) & instances.c.file.is_not(None)
+    unused = _used_only_by(ids, jobs.c.cleared_at) & instances.c.file.is_not(None)
     files = connection.scalars(select(instances.c.file).where(unused)).all()
     connection.execute(update(instances).where(unused).values(file=None, description=None))
     return [store.spool.images / name for name in files]
 
 
-def _blank(connection: Connection, ids: list[int]) -> None:
+def _erase_details(connection: Connection, ids: list[int]) -> None:
     details = dict.fromkeys(JOB_DETAILS)
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
     for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
-    unused = _only_of(ids, jobs.c.purged_at)
+    unused = _used_only_by(ids, jobs.c.purged_at)
     slices = unused & instances.c.study_id.is_not(None) & instances.c.sop_instance_uid.is_not(None)
     for uid in connection.scalars(select(instances.c.series_uid).where(slices).distinct()).all():
         series = update(instances).where(slices, instances.c.series_uid.is_not_distinct_from(uid))
@@ -206,7 +206,7 @@ def _blank(connection: Connection, ids: list[int]) -> None:
     connection.execute(update(instances).where(unused).values(dict.fromkeys(INSTANCE_DETAILS)))
 
 
-def _only_of(ids: list[int], let_go_at: ColumnElement[float]) -> ColumnElement[bool]:
+def _used_only_by(ids: list[int], released_at: ColumnElement[float]) -> ColumnElement[bool]:
     """The images of these jobs that no other job needs. A slice that was sent twice may be in no job."""
     theirs = select(job_instances.c.instance_id).where(job_instances.c.job_id.in_(ids))
     any_image = instances.alias("any_image")
@@ -214,23 +214,26 @@ def _only_of(ids: list[int], let_go_at: ColumnElement[float]) -> ColumnElement[b
         any_image.c.study_id.in_(select(jobs.c.study_id).where(jobs.c.id.in_(ids)))
     )
     # Not a join, which SQLite would start from all the jobs that are kept.
-    let_go = select(let_go_at).where(jobs.c.id == job_instances.c.job_id).correlate(job_instances)
-    needed = exists().where(job_instances.c.instance_id == instances.c.id, let_go.scalar_subquery().is_(None))
+    released = select(released_at).where(jobs.c.id == job_instances.c.job_id).correlate(job_instances)
+    needed = exists().where(
+        job_instances.c.instance_id == instances.c.id, released.scalar_subquery().is_(None)
+    )
     return instances.c.id.in_(theirs.union(in_their_studies)) & ~needed
 
 
-def scrub(store: Store) -> None:
+def erase_deleted_rows(store: Store) -> None:
+    """Remove the copies of purged rows that SQLite keeps in its file and its write-ahead log."""
     if store.engine.dialect.name != "sqlite":
         return
     with store.engine.connect().execution_options(begin=None) as connection:
         try:
-            _rewrite_if_due(connection, store.spool.free_mib())
+            _vacuum_if_due(connection, store.spool.free_mib())
         finally:
-            _empty_the_journal(connection)
+            _truncate_wal(connection)
 
 
-def _empty_the_journal(connection: Connection) -> None:
-    """It holds the rows as they were. A long read, such as a backup, puts this off to the next purge."""
+def _truncate_wal(connection: Connection) -> None:
+    """The WAL holds the old rows. A long read, such as a backup, postpones this to the next purge."""
     usual_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
     try:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={READERS_MS}")
@@ -239,7 +242,7 @@ def _empty_the_journal(connection: Connection) -> None:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={usual_ms}")
 
 
-def _rewrite_if_due(connection: Connection, free_mib: float) -> None:
+def _vacuum_if_due(connection: Connection, free_mib: float) -> None:
     """secure_delete zeroes a row, but not the copies left where it lay before its page was split."""
     last = float(connection.scalar(select(secrets.c.value).where(secrets.c.name == LAST_REWRITE)) or 0)
     now, purged_since = connection.execute(select(Now(), exists().where(jobs.c.purged_at >= last))).one()
@@ -257,7 +260,7 @@ def _rewrite_if_due(connection: Connection, free_mib: float) -> None:
 
 
 def sweep(store: Store) -> int:
-    """Returns how many files and folders went."""
+    """Delete old spool files and folders that no row refers to. Returns how many."""
     orphans = _older(store.spool.incoming, STALLED_S)
     orphans += _orphans(store, store.spool.images, instances.c.file)
     orphans += _orphans(store, store.spool.attempts, jobs.c.folder)

@@ -1,4 +1,4 @@
-"""The files that jobs name: received images, and a folder of results for each attempt."""
+"""The jobs' files: received images, and a folder of results for each attempt."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Spool:
             make_private_folder(folder)
 
     def mark(self) -> str:
-        """Equal for all who see this very folder, on whichever machine."""
+        """A random ID kept in the folder. It shows whether two processes share one spool."""
         file = self.root / "mark"
         with suppress(FileExistsError):
             os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
@@ -41,7 +41,7 @@ class Spool:
         return file.read_text().partition("\n")[0]
 
     def check_mounted(self) -> None:
-        """Raises OSError. A share that has dropped out must not pass for files that are missing."""
+        """Raises OSError. An unmounted network share must not be mistaken for missing files."""
         self.images.stat()
 
     def free_mib(self) -> float:
@@ -52,8 +52,8 @@ class Spool:
         return self.incoming / f"{uuid4().hex}.dcm"
 
     def take_in(self, file: Path) -> Path:
-        """Move an image that has arrived whole to its lasting place, durably."""
-        kept = file.rename(self.images / file.name)  # first, so that its passing name is never synced
+        """Move a complete image to `images`, durably."""
+        kept = file.rename(self.images / file.name)  # first, so that its temporary name is never synced
         try:
             make_durable(kept)
         except OSError:

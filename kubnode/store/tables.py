@@ -100,7 +100,7 @@ studies = Table(
     "studies",
     metadata,
     _id(),
-    Column("key", Text, index=True, unique=True),  # None once its images are gone: later ones start anew
+    Column("key", Text, index=True, unique=True),  # None once its images are gone: later ones start a new row
     Column("request", JSON(none_as_null=True)),  # what its jobs are made from, as of its latest image
     Column("peer", Text),
     Column("study_uid", Text, index=True),
@@ -158,14 +158,14 @@ jobs = Table(
     Column("outcome", Text),
     Column("summary", JSON(none_as_null=True)),  # its entry of findings.json
     Column("purged_at", Double),
-    Column("cleared_at", Double),  # when its images went, and unless it is a trial's, its results
+    Column("cleared_at", Double),  # when its images were deleted, and outside a trial its results
     Column("study_id", BigInteger, index=True),  # for CT
     Column("slices", Integer),  # for CT
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
     Column("skip_reason", Text),  # a prior's: a worker only compares its pixels with earlier images
-    Column("lapses", Integer, nullable=False, server_default="0"),  # attempts whose process was killed
+    Column("lapses", Integer, nullable=False, server_default="0"),  # kill count: attempts that were killed
     _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
-    Column("review", Text),  # a reader's verdict on the result
+    Column("review", Text),  # a reader's rating of the result
     Column("review_note", Text),
     Column("objects", JSON(none_as_null=True)),  # the SOP Instance UID of each result, by its name
     # These tell a resend from a correction. They are digests and numbers, so they outlive retention.
@@ -211,9 +211,9 @@ deliveries = Table(
     Column("sop_instance_uid", Text, nullable=False, index=True),  # the result's own
     Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
     Column("refiled_by", BigInteger),  # the job that may be of the same image, under another patient or study
-    Column("kept_at", Double),  # when an admin said that it is rightly filed all the same
+    Column("kept_at", Double),  # when an admin said that it is filed correctly
     Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
-    _flag("unanswered"),  # it once went on the wire and no answer was recorded, so the peer may hold it
+    _flag("unanswered"),  # it was once sent and no response was recorded, so the peer may hold it
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
     Index(None, "replaced_by", sqlite_where=_REPLACED),
@@ -263,7 +263,7 @@ contacts = Table(
     metadata,
     Column("peer", Text, primary_key=True),
     Column("heard_at", Double),  # when it last called to store
-    Column("reached_at", Double),  # when it last took our call
+    Column("reached_at", Double),  # when it last accepted our association
     Column("failed_at", Double),
     Column("error", Text),  # of the last call, if that failed
 )

@@ -35,8 +35,8 @@ def test_the_node_connects_only_to_its_peers_and_its_database(tmp_path):
             console = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+", node.log()), "the node", 180)[
                 0
             ]
-            answers = node.sender().store([save(each, tmp_path / each.SOPInstanceUID) for each in images])
-            assert {answer.verdict for answer in answers} == {StoreOutcome.STORED}
+            responses = node.sender().store([save(each, tmp_path / each.SOPInstanceUID) for each in images])
+            assert {response.verdict for response in responses} == {StoreOutcome.STORED}
             assert not node.sender("STRANGER").echo()
             with open_store(load_config(node.file).node) as node.store:
                 assert [job.state for job in node.settled(2)] == ["done", "done"]

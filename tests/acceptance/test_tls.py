@@ -114,18 +114,18 @@ def test_a_film_comes_and_its_results_go_over_tls(tmp_path, pki):
 
 
 @pytest.fixture
-def desk(tmp_path, pki):
+def scp(tmp_path, pki):
     peers = {"pacs": PACS | {"tls": True}, "room": PACS | {"ae_title": "CR1"}}
-    with receiving(tmp_path, tls=settings(pki), peers=peers) as desk:
-        yield desk
+    with receiving(tmp_path, tls=settings(pki), peers=peers) as scp:
+        yield scp
 
 
-def test_a_large_object_arrives_whole_and_a_plain_peer_shares_the_port(desk, tmp_path, pki):
+def test_a_large_object_arrives_whole_and_a_plain_peer_shares_the_port(scp, tmp_path, pki):
     source = changed(film(), PixelData=bytes(range(256)) * 2**14)
     file = save(source, tmp_path / "film.dcm")
-    assert succeeds("storescu", *dcmtk(pki), *desk.target(), file)
-    assert succeeds("storescu", *desk.target("CR1"), file)
-    assert [pydicom.dcmread(each.file).PixelData == source.PixelData for each in desk.arrivals] == [True] * 2
+    assert succeeds("storescu", *dcmtk(pki), *scp.target(), file)
+    assert succeeds("storescu", *scp.target("CR1"), file)
+    assert [pydicom.dcmread(each.file).PixelData == source.PixelData for each in scp.instances] == [True] * 2
 
 
 @pytest.mark.parametrize(
@@ -138,25 +138,25 @@ def test_a_large_object_arrives_whole_and_a_plain_peer_shares_the_port(desk, tmp
         ("pacs", "STRANGER", "No peer has this AE title."),
     ],
 )
-def test_a_caller_needs_a_trusted_certificate_as_well_as_its_title(desk, pki, own, title, reason):
-    assert not succeeds("echoscu", *([] if own == "plain" else dcmtk(pki, own)), *desk.target(title))
-    (rejection,) = wait_until(lambda: desk.rejections, "the report")
+def test_a_caller_needs_a_trusted_certificate_as_well_as_its_title(scp, pki, own, title, reason):
+    assert not succeeds("echoscu", *([] if own == "plain" else dcmtk(pki, own)), *scp.target(title))
+    (rejection,) = wait_until(lambda: scp.rejections, "the report")
     assert reason in rejection.reason
 
 
 def test_a_node_without_tls_says_that_it_was_called_with_it(tmp_path, pki):
-    with receiving(tmp_path) as desk:
-        assert not succeeds("echoscu", *dcmtk(pki), *desk.target())
-    assert desk.rejections[0].reason.startswith("It called with TLS. tls: give certificate")
+    with receiving(tmp_path) as scp:
+        assert not succeeds("echoscu", *dcmtk(pki), *scp.target())
+    assert scp.rejections[0].reason.startswith("It called with TLS. tls: give certificate")
 
 
 def test_changed_files_are_in_force_without_a_restart_and_may_trust_one_peer_alone(tmp_path, pki):
     trusted = shutil.copy(pki["stranger"].certificate, tmp_path / "trusted.pem")
-    with receiving(tmp_path, tls=settings(pki) | {"ca": trusted}) as desk:
-        assert not succeeds("echoscu", *dcmtk(pki), *desk.target())
+    with receiving(tmp_path, tls=settings(pki) | {"ca": trusted}) as scp:
+        assert not succeeds("echoscu", *dcmtk(pki), *scp.target())
         shutil.copy(pki["pacs"].certificate, trusted)
-        assert succeeds("echoscu", *dcmtk(pki), *desk.target())
-        assert not succeeds("echoscu", *dcmtk(pki, "named"), *desk.target())
+        assert succeeds("echoscu", *dcmtk(pki), *scp.target())
+        assert not succeeds("echoscu", *dcmtk(pki, "named"), *scp.target())
 
 
 @pytest.mark.parametrize(
@@ -171,8 +171,8 @@ def test_changed_files_are_in_force_without_a_restart_and_may_trust_one_peer_alo
 )
 def test_nothing_is_sent_unless_each_side_trusts_the_other(tmp_path, pki, theirs, ours, fault):
     with storescp(tmp_path, [] if theirs == "plain" else dcmtk(pki, theirs)) as port:
-        (answer,) = sender(settings(pki, ours), port).store([save(film(), tmp_path / "film.dcm")])
-    assert answer.verdict is StoreOutcome.UNREACHABLE and fault in answer.detail, answer
+        (response,) = sender(settings(pki, ours), port).store([save(film(), tmp_path / "film.dcm")])
+    assert response.verdict is StoreOutcome.UNREACHABLE and fault in response.detail, response
     assert list((tmp_path / "pacs").iterdir()) == []
 
 

@@ -1,4 +1,4 @@
-"""What a courier records of its calls. It is stepped by hand, against a real peer."""
+"""What a delivery worker records. It is stepped by hand, against a real peer."""
 
 import threading
 
@@ -8,7 +8,6 @@ from kubnode.admin.replaced import count_stale
 from kubnode.config import Config, NodeSettings
 from kubnode.dicom.net.scu import StorageScu
 from kubnode.service import delivery
-from kubnode.service import delivery as courier
 from kubnode.service.delivery import DeliveryWorkers
 from kubnode.store.database import open_store
 from kubnode.store.tables import contacts, deliveries
@@ -28,8 +27,10 @@ def step(store, archive):
     delivery.DeliveryWorker(lambda: Config(peers={"pacs": archive.peer}), store, "pacs", 0).step()
 
 
-def test_an_idle_peer_that_stores_but_declines_c_echo_is_well_until_it_is_down(store, monkeypatch):
-    monkeypatch.setattr(courier, "CHECK_S", -1)
+def test_an_idle_peer_that_stores_but_declines_c_echo_counts_as_reachable_until_it_is_down(
+    store, monkeypatch
+):
+    monkeypatch.setattr(delivery, "CHECK_S", -1)
     with Archive() as archive:
         step(store, archive)
     assert [(bool(row["reached_at"]), row["error"]) for row in rows(store, contacts)] == [(True, None)]
@@ -88,7 +89,7 @@ def test_a_fault_of_our_own_puts_that_result_back_with_its_cause(store, monkeypa
 
 
 def test_an_object_that_the_peer_stalls_on_delays_no_other_job(store, monkeypatch):
-    monkeypatch.setattr(courier, "LONG_CALL_S", 0.1)
+    monkeypatch.setattr(delivery, "SLOW_BATCH_S", 0.1)
     freed = threading.Event()
     add_result(store, "bad")
     add_result(store, "good")
@@ -96,11 +97,11 @@ def test_an_object_that_the_peer_stalls_on_delays_no_other_job(store, monkeypatc
         answer=lambda event: (event.dataset.PatientID == "bad" and not freed.wait(100)) or 0
     ) as pacs:
         config = Config(peers={"pacs": pacs.peer})
-        dispatch = DeliveryWorkers(lambda: config, store, 0.05)
-        dispatch.start()
+        workers = DeliveryWorkers(lambda: config, store, 0.05)
+        workers.start()
         try:
             wait_until(lambda: patients(pacs) == ["good"], "the other job's result")
         finally:
             freed.set()
-            dispatch.drain(30, 1)
+            workers.drain(30, 1)
     assert patients(pacs) == ["good", "bad"]

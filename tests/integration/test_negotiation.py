@@ -1,4 +1,4 @@
-"""Association requests and answers as older devices write them."""
+"""Association requests and replies as older devices write them."""
 
 import struct
 
@@ -38,14 +38,14 @@ REQUESTS = {
 
 
 @pytest.mark.parametrize("name", REQUESTS)
-def test_what_the_node_has_no_use_for_keeps_no_peer_out(tmp_path, name):
-    with receiving(tmp_path) as desk, Wire(desk.port) as caller:
+def test_a_request_with_odd_unused_items_is_accepted(tmp_path, name):
+    with receiving(tmp_path) as scp, Wire(scp.port) as caller:
         caller.send(REQUESTS[name])
         assert caller.read()[0] == wire.ACCEPT
         caller.begin_store()
         caller.send(data_pdu(value(b"ab")))
         assert caller.response().Status == 0
-    assert desk.arrivals[0].caller.ae_title == "PACS"
+    assert scp.instances[0].caller.ae_title == "PACS"
 
 
 EXPLICIT = uid.ExplicitVRLittleEndian.encode()
@@ -78,7 +78,7 @@ def store_one(tmp_path, port):
 
 
 @pytest.mark.parametrize("name", ACCEPTANCES)
-def test_what_the_node_has_no_use_for_keeps_no_result_back(tmp_path, name):
+def test_an_acceptance_with_odd_unused_items_lets_results_through(tmp_path, name):
     received = bytearray()
     with answering(ACCEPTANCES[name], received.extend) as port:
         assert store_one(tmp_path, port) == StoreResponse(StoreOutcome.STORED)
@@ -97,19 +97,19 @@ def test_what_the_node_has_no_use_for_keeps_no_result_back(tmp_path, name):
 )
 def test_a_peer_that_answers_in_dicom_never_has_its_port_blamed(tmp_path, reply, cause):
     with answering(reply) as port:
-        answer = store_one(tmp_path, port)
-    assert answer.verdict is StoreOutcome.UNREACHABLE
-    assert cause in answer.detail and "port" not in answer.detail
+        response = store_one(tmp_path, port)
+    assert response.verdict is StoreOutcome.UNREACHABLE
+    assert cause in response.detail and "port" not in response.detail
 
 
 def test_the_node_names_its_own_software_when_called_when_calling_and_in_the_spool(tmp_path):
-    with receiving(tmp_path) as desk:
-        association = desk.associate((CR,))
+    with receiving(tmp_path) as scp:
+        association = scp.associate((CR,))
         association.send_c_store(film())
         association.release()
     with Archive() as archive:
         store_one(tmp_path, archive.port)
-    meta = pydicom.dcmread(desk.arrivals[0].file).file_meta
+    meta = pydicom.dcmread(scp.instances[0].file).file_meta
     class_uid = meta.ImplementationClassUID
     assert class_uid.is_valid and class_uid.startswith("2.25.") and class_uid != PYNETDICOM_IMPLEMENTATION_UID
     assert meta.ImplementationVersionName == f"KUBNODE_{__version__}"

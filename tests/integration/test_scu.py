@@ -34,47 +34,47 @@ def store_at(port, files):
     return StorageScu(calling_ae="KUBNODE", called_ae="PACS", host="127.0.0.1", port=port).store(files)
 
 
-def verdicts(archive, files):
+def outcomes(archive, files):
     with archive:
-        return [answer.verdict for answer in sender_to(archive).store(files)]
+        return [response.verdict for response in sender_to(archive).store(files)]
 
 
 @pytest.mark.parametrize("explicit", [[], [uid.ExplicitVRLittleEndian]])
 def test_all_go_on_one_association_with_explicit_vr_where_the_peer_has_it(files, explicit):
     syntaxes = [uid.ImplicitVRLittleEndian, *explicit]
     archive = Archive(syntaxes=syntaxes)
-    assert verdicts(archive, files) == [StoreOutcome.STORED] * 3
+    assert outcomes(archive, files) == [StoreOutcome.STORED] * 3
     assert len(archive.associations) == 1
     assert {each.file_meta.TransferSyntaxUID for each in archive.stored} == {syntaxes[-1]}
 
 
 def test_a_class_that_is_declined_concerns_that_class_alone(files):
-    assert verdicts(Archive(declines=[DX]), files) == [
+    assert outcomes(Archive(declines=[DX]), files) == [
         StoreOutcome.STORED,
         StoreOutcome.REFUSED,
         StoreOutcome.STORED,
     ]
-    assert verdicts(Archive(declines=[CR, DX, SC]), files) == [StoreOutcome.REFUSED] * 3
+    assert outcomes(Archive(declines=[CR, DX, SC]), files) == [StoreOutcome.REFUSED] * 3
 
 
 def test_each_object_has_its_own_status(files):
     statuses = iter([0xA700, 0xC000, 0xB007])
     archive = Archive(answer=lambda event: next(statuses))
-    assert verdicts(archive, files) == [StoreOutcome.LATER, StoreOutcome.REFUSED, StoreOutcome.STORED]
+    assert outcomes(archive, files) == [StoreOutcome.LATER, StoreOutcome.REFUSED, StoreOutcome.STORED]
 
 
 def test_an_abort_is_no_success(files):
     archive = Archive(answer=lambda event: (event.context.abstract_syntax == DX and event.assoc.abort()) or 0)
-    assert verdicts(archive, files) == [StoreOutcome.STORED, StoreOutcome.LATER, StoreOutcome.UNTRIED]
+    assert outcomes(archive, files) == [StoreOutcome.STORED, StoreOutcome.LATER, StoreOutcome.UNTRIED]
 
 
 def test_a_peer_that_is_down_or_rejects_us_is_unreachable(files):
     archive = Archive()
-    assert {answer.verdict for answer in sender_to(archive).store(files)} == {StoreOutcome.UNREACHABLE}
+    assert {response.verdict for response in sender_to(archive).store(files)} == {StoreOutcome.UNREACHABLE}
     archive.entity.require_calling_aet = ["ANOTHER"]
     with archive:
-        (answer,) = sender_to(archive).store(files[:1])
-    assert (answer.verdict, "Calling AE title not recognised" in answer.detail) == (
+        (response,) = sender_to(archive).store(files[:1])
+    assert (response.verdict, "Calling AE title not recognised" in response.detail) == (
         StoreOutcome.UNREACHABLE,
         True,
     )
@@ -99,22 +99,22 @@ def test_no_response_is_lost_when_pynetdicoms_thread_is_slow_to_wake(files, monk
 
     make = Association.__init__
     monkeypatch.setattr(Association, "__init__", slowed)
-    assert verdicts(Archive(), files) == [StoreOutcome.STORED] * 3
+    assert outcomes(Archive(), files) == [StoreOutcome.STORED] * 3
 
 
 def test_a_lost_file_holds_up_no_other(files):
     files[0].unlink()
-    assert verdicts(Archive(), files) == [StoreOutcome.REFUSED, StoreOutcome.STORED, StoreOutcome.STORED]
+    assert outcomes(Archive(), files) == [StoreOutcome.REFUSED, StoreOutcome.STORED, StoreOutcome.STORED]
 
 
-def test_a_store_that_is_stuck_can_be_cut(files):
+def test_a_store_that_is_stuck_can_be_interrupted(files):
     stuck, freed = threading.Event(), threading.Event()
     with Archive(answer=lambda event: stuck.set() or freed.wait(60)) as archive, ThreadPoolExecutor() as pool:
         sender = sender_to(archive)
-        answers = pool.submit(sender.store, files[:1])
+        responses = pool.submit(sender.store, files[:1])
         assert stuck.wait(30)
-        sender.cut()
-        assert answers.result(30)[0].verdict is StoreOutcome.LATER
+        sender.interrupt()
+        assert responses.result(30)[0].verdict is StoreOutcome.LATER
         freed.set()
 
 
@@ -150,11 +150,11 @@ def test_a_large_object_is_never_held_in_memory(tmp_path, reply, pause_s):
     with wire.answering(reply, lambda piece: sizes.append(len(piece)) or time.sleep(pause_s)) as port:
         tracemalloc.start()
         try:
-            (answer,) = store_at(port, [file])
+            (response,) = store_at(port, [file])
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert (answer.verdict, list(tmp_path.iterdir())) == (StoreOutcome.STORED, [file])
+    assert (response.verdict, list(tmp_path.iterdir())) == (StoreOutcome.STORED, [file])
     assert peak < 24 * MIB and sum(sizes) > 48 * MIB
 
 
@@ -180,15 +180,15 @@ def test_implicit_vr_changes_no_value_not_even_a_name_in_the_wrong_character_set
 def test_a_peer_that_hangs_up_in_the_middle_of_a_large_object_ends_the_call(tmp_path, files):
     large = save(changed(film(), PixelData=bytes(48 * MIB)), tmp_path / "large.dcm")
     with wire.answering(wire.acceptance(), lambda piece: 1 / 0) as port:
-        answers = store_at(port, [large, files[0]])
-    assert [answer.verdict for answer in answers] == [StoreOutcome.LATER, StoreOutcome.UNTRIED]
+        responses = store_at(port, [large, files[0]])
+    assert [response.verdict for response in responses] == [StoreOutcome.LATER, StoreOutcome.UNTRIED]
 
 
 def test_a_file_that_cannot_be_read_holds_up_no_other(files):
     files[0].unlink()
     files[0].mkdir()
     files[1].write_bytes(files[1].read_bytes()[:150])
-    assert verdicts(Archive(), files) == [StoreOutcome.LATER, StoreOutcome.REFUSED, StoreOutcome.STORED]
+    assert outcomes(Archive(), files) == [StoreOutcome.LATER, StoreOutcome.REFUSED, StoreOutcome.STORED]
 
 
 def test_too_little_memory_halfway_through_an_object_is_named_and_is_that_objects_alone(files, monkeypatch):
@@ -201,10 +201,10 @@ def test_too_little_memory_halfway_through_an_object_is_named_and_is_that_object
     encode = DIMSEMessage.encode_msg
     monkeypatch.setattr(DIMSEMessage, "encode_msg", fail_after_the_command)
     with Archive() as archive:
-        answers = sender_to(archive).store(files)
-    assert [answer.verdict for answer in answers] == [
+        responses = sender_to(archive).store(files)
+    assert [response.verdict for response in responses] == [
         StoreOutcome.STORED,
         StoreOutcome.LATER,
         StoreOutcome.UNTRIED,
     ]
-    assert "too little memory" in answers[1].detail
+    assert "too little memory" in responses[1].detail

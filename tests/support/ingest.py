@@ -1,4 +1,4 @@
-"""A receiver on a real socket, with a desk that only takes notes."""
+"""An SCP on a real socket, with an `Ingest` that only records its calls."""
 
 from contextlib import contextmanager
 from uuid import uuid4
@@ -13,14 +13,20 @@ from tests.support.programs import free_port
 PACS = {"ae_title": "PACS", "host": "127.0.0.1", "port": 104}
 
 
-class Desk:
+class RecordingIngest:
     def __init__(self, folder, **tables):
         self.port, self.folder = free_port(), folder / "spool"
         self.folder.mkdir()
-        self.visits, self.arrivals, self.endings, self.rejections, self.not_kept = [], [], [], [], []
-        self.opened, self.keep, self.rejected = (
-            self.visits.append,
-            self.arrivals.append,
+        self.associations, self.instances, self.ends, self.rejections, self.dropped_classes = (
+            [],
+            [],
+            [],
+            [],
+            [],
+        )
+        self.opened, self.store, self.rejected = (
+            self.associations.append,
+            self.instances.append,
             self.rejections.append,
         )
         self.configure(**tables)
@@ -28,17 +34,17 @@ class Desk:
     def configure(self, **tables):
         self.config = Config(**{"node": {"port": self.port}, "peers": {"pacs": PACS}} | tables)
 
-    def check_room(self):
+    def check_free_space(self):
         pass
 
     def new_path(self):
         return self.folder / uuid4().hex
 
-    def dropped(self, visit, sop_class_uid):
-        self.not_kept.append(sop_class_uid)
+    def dropped(self, association, sop_class_uid):
+        self.dropped_classes.append(sop_class_uid)
 
-    def closed(self, visit, ending):
-        self.endings.append((visit, ending))
+    def closed(self, association, end):
+        self.ends.append((association, end))
 
     def files(self):
         return list(self.folder.iterdir())
@@ -57,10 +63,10 @@ class Desk:
 
 @contextmanager
 def receiving(folder, **tables):
-    desk = Desk(folder, **tables)
-    desk.receiver = Acceptor(lambda: desk.config, desk)
-    desk.receiver.start()
+    scp = RecordingIngest(folder, **tables)
+    scp.acceptor = Acceptor(lambda: scp.config, scp)
+    scp.acceptor.start()
     try:
-        yield desk
+        yield scp
     finally:
-        desk.receiver.stop(grace_s=0)
+        scp.acceptor.stop(grace_s=0)

@@ -76,14 +76,14 @@ def answering(reply, take=lambda piece: None):
     def serve(listener):
         with listener.accept()[0] as connection, suppress(ProtocolError):
             connection.settimeout(60)
-            link = PduStream(connection, "127.0.0.1")
-            link.read_pdu()
-            link.send(reply)
-            for request in link.requests():
+            stream = PduStream(connection, "127.0.0.1")
+            stream.read_pdu()
+            stream.send(reply)
+            for request in stream.requests():
                 for piece in request.data or ():
                     take(piece)
-                link.answer(request, 0)
-            link.send(bytes([RELEASED]) + RELEASE[1:])
+                stream.respond(request, 0)
+            stream.send(bytes([RELEASED]) + RELEASE[1:])
 
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
         listener.settimeout(60)

@@ -1,4 +1,4 @@
-"""What the SCP hands to the rest of the node, and what it asks of it."""
+"""`Ingest`: the interface through which the SCP hands received instances to the rest of the node."""
 
 from __future__ import annotations
 
@@ -6,6 +6,28 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
+
+
+class Ingest(Protocol):
+    """Each association calls it from its own thread. An OSError for an image gives A700, "try later"."""
+
+    def opened(self, association: AssociationInfo) -> None: ...
+
+    def check_free_space(self) -> None:
+        """Raises OSError. Called before an image's first byte is written, and again as it grows."""
+
+    def new_path(self) -> Path: ...
+
+    def store(self, instance: ReceivedInstance) -> None:
+        """Make it durable. Success is sent after this returns. OSError or BadObject deletes the file."""
+
+    def dropped(self, association: AssociationInfo, sop_class_uid: str) -> None:
+        """An object that is neither a radiograph nor CT was acknowledged and not kept."""
+
+    def closed(self, association: AssociationInfo, end: AssociationEnd) -> None:
+        """Called after the association's last `store`, and before a release is confirmed."""
+
+    def rejected(self, rejection: Rejection) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -17,7 +39,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class AssociationInfo:
-    """One association on which images may come."""
+    """An association with at least one storage context."""
 
     id: str
     caller: Caller
@@ -26,19 +48,19 @@ class AssociationInfo:
 @dataclass(frozen=True)
 class ReceivedInstance:
     file: Path
-    visit: AssociationInfo
+    association: AssociationInfo
     sop_class_uid: str
     sop_instance_uid: str
 
     @property
     def caller(self) -> Caller:
-        return self.visit.caller
+        return self.association.caller
 
 
 class AssociationEnd(StrEnum):
     RELEASED = "released"
     ABORTED = "aborted"
-    REFUSED = "refused"  # an object was not taken, however the association then ended; or it got no slot
+    REFUSED = "refused"  # an object was refused, however the association then ended; or no slot was free
 
 
 @dataclass(frozen=True)
@@ -52,26 +74,4 @@ class Rejection:
 
 
 class BadObject(Exception):
-    """Sending it again would not help."""
-
-
-class Ingest(Protocol):
-    """Each association calls it from a thread of its own. An OSError over an image means "try later"."""
-
-    def opened(self, visit: AssociationInfo) -> None: ...
-
-    def check_room(self) -> None:
-        """Asked before an image's first byte is written, and again as it grows."""
-
-    def new_path(self) -> Path: ...
-
-    def keep(self, arrival: ReceivedInstance) -> None:
-        """Success is answered once this has returned. On OSError or BadObject the file is removed."""
-
-    def dropped(self, visit: AssociationInfo, sop_class_uid: str) -> None:
-        """An object that is neither a radiograph nor CT was acknowledged and not kept."""
-
-    def closed(self, visit: AssociationInfo, ending: AssociationEnd) -> None:
-        """Follows the visit's last `keep`, and comes before a release is confirmed."""
-
-    def rejected(self, rejection: Rejection) -> None: ...
+    """The object is refused permanently: sending it again would not help."""

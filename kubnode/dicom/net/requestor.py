@@ -1,4 +1,7 @@
-"""Opens associations to one peer, over TLS if it asks for that, and says why when it cannot."""
+"""Opens associations to one peer, over TLS if it is configured, and explains a failure.
+
+Some of pynetdicom's methods are replaced. tests/unit/dicom/net/test_pynetdicom.py lists and pins them all.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,9 @@ from pynetdicom.transport import AddressInformation
 
 from kubnode.config import ConfigError, TlsSettings
 from kubnode.dicom.net import tls
-from kubnode.dicom.net.scp.negotiation import NO_REASON_GIVEN, plain_acceptance
+from kubnode.dicom.net.scp.negotiation import NO_REASON_GIVEN, normalise_acceptance
 from kubnode.dicom.net.scp.pdu import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME, PDU_HEADER
-from kubnode.dicom.net.sockets import SILENCE_S, cut, prepare, read, tune
+from kubnode.dicom.net.sockets import SILENCE_S, disconnect, prepare, read, tune
 
 CONNECT_TIMEOUT_S = 10.0
 QUEUED_BYTES = 2**21  # of an object, between its file and the socket
@@ -35,26 +38,26 @@ class Unreachable(Exception):
 
 
 @dataclass(frozen=True)
-class TlsContext:
+class PeerTls:
     settings: TlsSettings
-    name: str  # that the peer's certificate must bear
+    name: str  # the name that the peer's certificate must have
 
 
 class Requestor:
     def __init__(
-        self, calling_ae: str, called_ae: str, host: str, port: int, secured: TlsContext | None
+        self, calling_ae: str, called_ae: str, host: str, port: int, tls_settings: PeerTls | None
     ) -> None:
-        self._called_ae, self._host, self._port, self._secured = called_ae, host, port, secured
-        self._entity = AE(calling_ae)
-        self._entity.implementation_class_uid = IMPLEMENTATION_CLASS_UID
-        self._entity.implementation_version_name = IMPLEMENTATION_VERSION_NAME
-        self._entity.connection_timeout = CONNECT_TIMEOUT_S
-        self._entity.dimse_timeout = SILENCE_S
-        self._entity.network_timeout = None  # pynetdicom counts only what it receives, so not a long upload
+        self._called_ae, self._host, self._port, self._tls = called_ae, host, port, tls_settings
+        self._ae = AE(calling_ae)
+        self._ae.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+        self._ae.implementation_version_name = IMPLEMENTATION_VERSION_NAME
+        self._ae.connection_timeout = CONNECT_TIMEOUT_S
+        self._ae.dimse_timeout = SILENCE_S
+        self._ae.network_timeout = None  # pynetdicom counts only what it receives, so not a long upload
         self._lock = threading.Lock()
         self._connection: socket.socket | None = None
-        self._fault: str | None = None
-        self._is_cut = False
+        self._error: str | None = None
+        self._is_interrupted = False
 
     @contextmanager
     def association(self, contexts: list[PresentationContext]) -> Iterator[Association]:
@@ -71,28 +74,28 @@ class Requestor:
             if connection is not None:
                 connection.close()  # pynetdicom leaves it open if the other side hung up first
 
-    def cut(self) -> None:
+    def interrupt(self) -> None:
         """From another thread: end the association that is open, and any later one."""
         with self._lock:
-            self._is_cut = True
+            self._is_interrupted = True
             if self._connection is not None:
-                cut(self._connection)
+                disconnect(self._connection)
 
-    def hang_up(self, association: Association) -> None:
+    def drop(self, association: Association) -> None:
         """End it at once. An A-ABORT would wait behind all that is queued."""
         if self._connection is not None:
-            cut(self._connection)
+            disconnect(self._connection)
         association.kill()
 
     def _associate(self, contexts: list[PresentationContext]) -> Association:
-        self._fault, place = None, f"{self._host}:{self._port}"
+        self._error, place = None, f"{self._host}:{self._port}"
         try:
-            context = tls.client_context(self._secured.settings) if self._secured else None
-            handlers: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, self._opened, [context])]
+            context = tls.client_context(self._tls.settings) if self._tls else None
+            handlers: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, self._on_connected, [context])]
             peer = AddressInformation.from_addr_port(self._host, self._port)
             # Left to look this up, the C library would probe its routes with connect() for each association.
             ours = ("0.0.0.0" if peer.is_ipv4 else "::", 0)
-            association = self._entity.associate(
+            association = self._ae.associate(
                 peer.address, peer.port, contexts, self._called_ae, bind_address=ours, evt_handlers=handlers
             )
         except ConfigError as error:
@@ -101,13 +104,13 @@ class Requestor:
             raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
         if association.accepted_contexts or association.rejected_contexts:
             return association
-        if self._fault is not None:
-            raise Unreachable(self._fault)
+        if self._error is not None:
+            raise Unreachable(self._error)
         if self._connection is None:
             raise Unreachable(f"Cannot connect to {place}. Check its host and port, and any firewall.")
         raise Unreachable(f"No DICOM answer from {place}. Check its port, and whether it needs TLS.")
 
-    def _opened(self, event: evt.Event, context: ssl.SSLContext | None) -> None:
+    def _on_connected(self, event: evt.Event, context: ssl.SSLContext | None) -> None:
         """TLS starts here because pynetdicom's own would lose the reason for a failure."""
         transport = event.assoc.dul.socket
         assert transport is not None and transport.socket is not None
@@ -115,46 +118,46 @@ class Requestor:
         connection, transport.socket = transport.socket, None
         try:
             with self._lock:
-                if context is not None and self._secured is not None:
+                if context is not None and self._tls is not None:
                     connection = context.wrap_socket(
-                        connection, server_hostname=self._secured.name, do_handshake_on_connect=False
+                        connection, server_hostname=self._tls.name, do_handshake_on_connect=False
                     )
                 self._connection = connection
-                if self._is_cut:
-                    cut(connection)
+                if self._is_interrupted:
+                    disconnect(connection)
             if isinstance(connection, ssl.SSLSocket):
                 prepare(connection, CONNECT_TIMEOUT_S)
                 connection.do_handshake()
         except OSError as error:
-            self._fault = tls.explain(error)
+            self._error = tls.explain(error)
             return
         transport.socket = connection
         tune(event)
         transport.recv = lambda nr_bytes: self._read(connection, nr_bytes)  # type: ignore[method-assign]
         self._read_tolerantly(event.assoc)
-        _bound_the_queue(event.assoc)
+        _limit_send_queue(event.assoc)
 
     def _read_tolerantly(self, association: Association) -> None:
         decode = association.dul._decode_pdu
         proposed = {
             each.context_id: each.transfer_syntax[0] for each in association.requestor.requested_contexts
         }
-        association.dul._decode_pdu = lambda pdu: decode(bytearray(self._plain(bytes(pdu), proposed)))  # type: ignore[method-assign, assignment]
+        association.dul._decode_pdu = lambda pdu: decode(bytearray(self._normalise(bytes(pdu), proposed)))  # type: ignore[method-assign, assignment]
 
-    def _plain(self, pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
-        """What pynetdicom is sure to read. A fault noted here is told only if there is no association.
+    def _normalise(self, pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
+        """Rewrite a PDU so pynetdicom can parse it. `_error` is reported only if no association results.
 
-        pynetdicom loses the reason for a quick rejection, and its thread dies of an unknown code.
+        pynetdicom loses the reason for a quick rejection, and an unknown reason code crashes its thread.
         """
-        titles = f'We called "{self._called_ae}" as "{self._entity.ae_title}".'
+        titles = f'We called "{self._called_ae}" as "{self._ae.ae_title}".'
         if pdu[0] == ASSOCIATE_AC:
-            self._fault = "The peer accepted the association, but its A-ASSOCIATE-AC is malformed."
-            return plain_acceptance(pdu, proposed)
+            self._error = "The peer accepted the association, but its A-ASSOCIATE-AC is malformed."
+            return normalise_acceptance(pdu, proposed)
         if pdu[0] == ASSOCIATE_RJ:
-            self._fault = f"The peer rejected the association: {_reason(pdu)}. {titles}"
+            self._error = f"The peer rejected the association: {_reason(pdu)}. {titles}"
             return PDU_HEADER.pack(ASSOCIATE_RJ, 4) + bytes([0, *NO_REASON_GIVEN])
         if pdu[0] == ABORT:
-            self._fault = f"The peer aborted the association; its own log may say why. {titles}"
+            self._error = f"The peer aborted the association; its own log may say why. {titles}"
             return PDU_HEADER.pack(ABORT, 4) + bytes(4)
         return pdu
 
@@ -162,7 +165,7 @@ class Requestor:
         try:
             return read(connection, nr_bytes)
         except ssl.SSLError as error:  # TLS 1.3 refuses our certificate only after the handshake
-            self._fault = self._fault or tls.explain(error)
+            self._error = self._error or tls.explain(error)
             raise
 
 
@@ -175,11 +178,11 @@ def _reason(pdu: bytes) -> str:
         return f"source {rejection.source}, reason {rejection.reason_diagnostic}"
 
 
-def _bound_the_queue(association: Association) -> None:
+def _limit_send_queue(association: Association) -> None:
     """pynetdicom would read a whole file into its queue of PDUs, however slowly the peer takes them."""
     dul, send_pdu = association.dul, association.dul.send_pdu
 
-    def send_when_there_is_room(primitive: Any) -> None:
+    def send_when_queue_has_space(primitive: Any) -> None:
         if isinstance(primitive, P_DATA):
             most = QUEUED_BYTES // max(association.dimse.maximum_pdu_size, 4096)
             while dul.to_provider_queue.qsize() >= most:
@@ -188,4 +191,4 @@ def _bound_the_queue(association: Association) -> None:
                 time.sleep(0.001)
         send_pdu(primitive)
 
-    dul.send_pdu = send_when_there_is_room  # type: ignore[method-assign]
+    dul.send_pdu = send_when_queue_has_space  # type: ignore[method-assign]

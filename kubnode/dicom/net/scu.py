@@ -1,4 +1,4 @@
-"""The SCU: stores files at a peer, and says for each what the peer's answer means."""
+"""The SCU: stores files at a peer, and classifies each response as stored, refused or to be retried."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from kubnode.config import Config, ConfigError, ResultKind
 from kubnode.dicom import tags
-from kubnode.dicom.net.requestor import Requestor, TlsContext, Unreachable
+from kubnode.dicom.net.requestor import PeerTls, Requestor, Unreachable
 from kubnode.dicom.net.scp.pdu import file_header
 from kubnode.dicom.net.sockets import VERIFICATION
 
@@ -66,22 +66,22 @@ class StoreResponse:
 
 @dataclass(frozen=True)
 class Probe:
-    fault: str | None  # why there was no good answer to a C-ECHO
+    fault: str | None  # why the C-ECHO failed
     accepts: frozenset[ResultKind] = frozenset()
 
     @property
     def obstacle(self) -> str | None:
-        """Why results would not reach the peer. Some archives store, and yet take no C-ECHO."""
+        """Why results would not reach the peer. Some archives accept C-STORE but not C-ECHO."""
         return None if self.accepts and self.fault == NO_ECHO else self.fault
 
 
 class StorageScu:
-    """For one thread at a time, but for `cut`."""
+    """Not thread-safe, except for `interrupt`."""
 
     def __init__(
-        self, *, calling_ae: str, called_ae: str, host: str, port: int, secured: TlsContext | None = None
+        self, *, calling_ae: str, called_ae: str, host: str, port: int, tls_settings: PeerTls | None = None
     ) -> None:
-        self._dialer = Requestor(calling_ae, called_ae, host, port, secured)
+        self._requestor = Requestor(calling_ae, called_ae, host, port, tls_settings)
 
     @classmethod
     def for_peer(cls, config: Config, name: str) -> StorageScu:
@@ -93,7 +93,7 @@ class StorageScu:
             called_ae=peer.ae_title,
             host=peer.host,
             port=peer.port,
-            secured=TlsContext(config.tls, peer.tls_name or peer.host) if peer.tls else None,
+            tls_settings=PeerTls(config.tls, peer.tls_name or peer.host) if peer.tls else None,
         )
 
     def echo(self) -> bool:
@@ -105,7 +105,7 @@ class StorageScu:
 
     def _probe(self, sop_classes: list[UID]) -> Probe:
         try:
-            with self._dialer.association(
+            with self._requestor.association(
                 [build_context(each, SYNTAXES) for each in sop_classes]
             ) as association:
                 accepts = frozenset(
@@ -117,36 +117,38 @@ class StorageScu:
 
     def store(self, files: Sequence[Path]) -> list[StoreResponse]:
         """Sends them in order, on one association."""
-        answers: dict[int, StoreResponse] = {}
+        responses: dict[int, StoreResponse] = {}
         objects: dict[int, OutgoingObject] = {}
         for index, file in enumerate(files):
             try:
                 objects[index] = OutgoingObject.read(file)
-            except Exception as fault:  # noqa: BLE001 - it must hold up no other object
-                answers[index] = own_fault(fault)
+            except Exception as error:  # noqa: BLE001 - the other objects must still be sent
+                responses[index] = local_failure(error)
         if objects:
-            answers |= zip(objects, self._store_all(list(objects.values())), strict=True)
-        return [answers[index] for index in range(len(files))]
+            responses |= zip(objects, self._store_all(list(objects.values())), strict=True)
+        return [responses[index] for index in range(len(files))]
 
-    def cut(self) -> None:
+    def interrupt(self) -> None:
         """From another thread: end a `store` that is under way, and any later one."""
-        self._dialer.cut()
+        self._requestor.interrupt()
 
     def _store_all(self, objects: list[OutgoingObject]) -> list[StoreResponse]:
-        answers: list[StoreResponse] = []
+        responses: list[StoreResponse] = []
         try:
-            with self._dialer.association(_contexts(objects)) as association:
+            with self._requestor.association(_contexts(objects)) as association:
                 was_established = association.is_established
                 for each in objects:
                     try:
-                        answers.append(self._store(association, each))
-                    except Exception as fault:  # noqa: BLE001 - it must hold up no other object
-                        answers.append(own_fault(fault))
-                    if answers[-1] is LOST or (was_established and not association.is_established):
+                        responses.append(self._store(association, each))
+                    except Exception as error:  # noqa: BLE001 - the other objects must still be sent
+                        responses.append(local_failure(error))
+                    if responses[-1] is LOST or (was_established and not association.is_established):
                         break
         except Unreachable as error:
             return [StoreResponse(StoreOutcome.UNREACHABLE, str(error))] * len(objects)
-        return answers + [StoreResponse(StoreOutcome.UNTRIED, LOST.detail)] * (len(objects) - len(answers))
+        return responses + [StoreResponse(StoreOutcome.UNTRIED, LOST.detail)] * (
+            len(objects) - len(responses)
+        )
 
     def _store(self, association: Association, outgoing: OutgoingObject) -> StoreResponse:
         accepted = {(each.abstract_syntax, each.transfer_syntax[0]) for each in association.accepted_contexts}
@@ -156,9 +158,9 @@ class StorageScu:
         with outgoing.encoded(syntax) as file:
             try:
                 response = association.send_c_store(file)
-            except BaseException as fault:
-                self._dialer.hang_up(association)  # nothing can follow half a message
-                if isinstance(fault, RuntimeError | ConnectionError):  # the association had ended
+            except BaseException as error:
+                self._requestor.drop(association)  # nothing can follow half a message
+                if isinstance(error, RuntimeError | ConnectionError):  # the association had ended
                     return LOST
                 raise
         return read_status(response.Status) if "Status" in response else LOST
@@ -167,14 +169,14 @@ class StorageScu:
 LOST = StoreResponse(StoreOutcome.LATER, "The association was lost before the peer answered.")
 
 
-def own_fault(fault: Exception) -> StoreResponse:
+def local_failure(error: Exception) -> StoreResponse:
     """For an object that failed on this side. A message might quote a header, so only the type is given."""
-    if isinstance(fault, FileNotFoundError | InvalidDicomError):
+    if isinstance(error, FileNotFoundError | InvalidDicomError):
         return StoreResponse(StoreOutcome.REFUSED, "Its file is missing or damaged.")
-    if isinstance(fault, MemoryError):
+    if isinstance(error, MemoryError):
         return StoreResponse(StoreOutcome.LATER, "This node had too little memory to send it.")
-    cause = fault.strerror if isinstance(fault, OSError) else None
-    return StoreResponse(StoreOutcome.LATER, f"This node could not send it: {cause or type(fault).__name__}.")
+    cause = error.strerror if isinstance(error, OSError) else None
+    return StoreResponse(StoreOutcome.LATER, f"This node could not send it: {cause or type(error).__name__}.")
 
 
 def read_status(status: int) -> StoreResponse:
@@ -235,12 +237,12 @@ class OutgoingObject:
 
     @property
     def syntaxes(self) -> list[UID]:
-        """Those in which it can be sent, the best first."""
+        """The transfer syntaxes in which it can be sent, the best first."""
         return [self.syntax, *([ImplicitVRLittleEndian] if self.syntax == ExplicitVRLittleEndian else [])]
 
     @contextmanager
     def encoded(self, syntax: UID) -> Iterator[Path]:
-        """A file in one of its `syntaxes`. A copy lies beside it: a temp folder may be memory, or public."""
+        """A file in that syntax. A copy is made beside it: a temp folder may be in RAM, or public."""
         if syntax == self.syntax:
             yield self.file
             return
@@ -254,7 +256,7 @@ class OutgoingObject:
 
 
 def _copy_as_implicit(source: IO[bytes], target: IO[bytes], end: float, *, has_vrs: bool = True) -> None:
-    """Up to `end` or a delimiter. pydicom would load the pixels, and encode the patient's name anew."""
+    """Up to `end` or a delimiter. pydicom would load the pixels, and re-encode the patient's name."""
     while source.tell() < end:
         tag = _read(source, 4)
         vr = _read(source, 2) if has_vrs and tag[:2] != _ITEM[:2] else None

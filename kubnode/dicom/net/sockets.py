@@ -1,4 +1,4 @@
-"""Sockets as the node wants them: listening, large reads and time-outs."""
+"""Socket handling for the SCP and the SCU: listening, large reads and time-outs."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def read(connection: socket.socket, nr_bytes: int) -> bytearray:
     return buffer
 
 
-def cut(connection: socket.socket) -> None:
-    """From another thread. Unlike an A-ABORT, this also ends a read or a write that is stuck."""
+def disconnect(connection: socket.socket) -> None:
+    """Called from another thread. Unlike an A-ABORT, this also ends a read or a write that is stuck."""
     with suppress(OSError):
         # SSLSocket's own method first drops TLS, and a write in that moment would go out in the clear.
         socket.socket.shutdown(connection, socket.SHUT_RDWR)
@@ -50,8 +50,8 @@ def tune(event: evt.Event) -> None:
     prepare(transport.socket, SILENCE_S)
     transport.recv = partial(read, transport.socket)  # type: ignore[method-assign]
     if event.assoc.is_requestor:
-        # pynetdicom's own thread polls the responses' queue for requests. On a busy machine it can slip past
-        # its pause and throw a response away, and the C-STORE then hangs. Our SCU serves no requests.
+        # pynetdicom's own thread polls the responses' queue for requests. On a busy machine it can miss its
+        # pause and discard a response, and the C-STORE then hangs. Our SCU serves no requests.
         get_msg = dimse.get_msg
         dimse.get_msg = lambda block=False: get_msg(block) if block else (None, None)  # type: ignore[method-assign]
 

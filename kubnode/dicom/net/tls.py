@@ -9,7 +9,7 @@ from pathlib import Path
 from kubnode.config import ConfigError, TlsSettings
 
 HANDSHAKE = 0x16  # the first byte that a TLS client sends
-CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20"  # for TLS 1.2; all of 1.3's are sound
+CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20"  # for TLS 1.2; all of 1.3's are safe
 
 
 def server_context(settings: TlsSettings) -> ssl.SSLContext:
@@ -62,7 +62,7 @@ def _context(
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers(CIPHERS)
     context.verify_mode = ssl.CERT_REQUIRED
-    # So that `ca` may hold a peer's own certificate, or an intermediate, and vouch for nothing above it.
+    # So that `ca` may hold a peer's own certificate, or an intermediate, without trusting its issuer.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     try:
         context.load_verify_locations(ca)

@@ -1,4 +1,4 @@
-"""Who may call the node and what they may send: the answer to an A-ASSOCIATE-RQ (PS3.8 9.3.2 to 9.3.4)."""
+"""Who may call the node and what they may send: the reply to an A-ASSOCIATE-RQ (PS3.8 9.3.2 to 9.3.4)."""
 
 from __future__ import annotations
 
@@ -32,15 +32,15 @@ CALLING_AE_NOT_RECOGNISED = (1, 1, 3)
 CALLED_AE_NOT_RECOGNISED = (1, 1, 7)
 LOCAL_LIMIT_EXCEEDED = (2, 3, 2)
 
-KEPT_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
+STORED_CLASSES = frozenset({*RADIOGRAPH_CLASSES, *CT_CLASSES})
 APPLICATION_CONTEXT = UID("1.2.840.10008.3.1.1.1")
 STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
-MAY_LOSE = frozenset(
+LOSSY_SYNTAXES = frozenset(
     {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
 )
 ACCEPTANCE, CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 0, 3, 4
 
-# Places in the request, counted from the end of its type and length.
+# Offsets in the request, counted from the end of its type and length.
 _CALLED, _CALLING, _FIRST_ITEM = slice(4, 20), slice(20, 36), 68
 _APPLICATION_ITEM, _CONTEXT_ITEM, _RESULT_ITEM, _SYNTAX_ITEM = 0x10, 0x20, 0x21, 0x40
 _USER_ITEM, _MAXIMUM_LENGTH_ITEM = 0x50, 0x51
@@ -62,33 +62,39 @@ class AssociationRequest:
     is_certified: bool = False  # it came over TLS, with a certificate that we trust
 
 
-def admit(config: Config, call: AssociationRequest) -> Caller:
-    """Raises Rejected, with a reason that says which setting stands in the way."""
-    source = ip_address(call.address)
+def admit(config: Config, request: AssociationRequest) -> Caller:
+    """Raises Rejected, with a reason that names the setting to change."""
+    source = ip_address(request.address)
     if isinstance(source, IPv6Address):
         source = source.ipv4_mapped or source
     if not config.peers:
         if not source.is_loopback:
             raise Rejected("A node with no peers admits only callers on its own machine.")
-        return Caller(None, call.calling_ae, call.address)
-    titled = [name for name, peer in config.peers.items() if peer.ae_title == call.calling_ae]
-    if not titled:
+        return Caller(None, request.calling_ae, request.address)
+    with_title = [name for name, peer in config.peers.items() if peer.ae_title == request.calling_ae]
+    if not with_title:
         hints = [
             f' peers.{name} has "{peer.ae_title}", and case counts.'
             for name, peer in config.peers.items()
-            if peer.ae_title.lower() == call.calling_ae.lower()
+            if peer.ae_title.lower() == request.calling_ae.lower()
         ]
         raise Rejected("".join(["No peer has this AE title.", *hints[:1]]))
-    placed = [name for name in titled if any(_covers(entry, source) for entry in config.peers[name].sources)]
-    if not placed:
-        raise Rejected(f"This address is not in peers.{titled[0]}.allow_from, which is its host by default.")
-    if len(placed) > 1:
-        raise Rejected(f"It could be peers.{placed[0]} or peers.{placed[1]}; narrow their allow_from.")
-    if config.peers[placed[0]].tls and not call.is_certified:
-        raise Rejected(f"It called without TLS, and peers.{placed[0]}.tls is true.", NO_REASON_GIVEN)
-    if call.called_ae != config.node.ae_title:
+    with_address = [
+        name for name in with_title if any(_covers(entry, source) for entry in config.peers[name].sources)
+    ]
+    if not with_address:
+        raise Rejected(
+            f"This address is not in peers.{with_title[0]}.allow_from, which is its host by default."
+        )
+    if len(with_address) > 1:
+        raise Rejected(
+            f"It could be peers.{with_address[0]} or peers.{with_address[1]}; narrow their allow_from."
+        )
+    if config.peers[with_address[0]].tls and not request.is_certified:
+        raise Rejected(f"It called without TLS, and peers.{with_address[0]}.tls is true.", NO_REASON_GIVEN)
+    if request.called_ae != config.node.ae_title:
         raise Rejected(f"This node's AE title is {config.node.ae_title}.", CALLED_AE_NOT_RECOGNISED)
-    return Caller(placed[0], call.calling_ae, call.address)
+    return Caller(with_address[0], request.calling_ae, request.address)
 
 
 def _covers(entry: str, source: IPv4Address | IPv6Address) -> bool:
@@ -112,47 +118,116 @@ class Negotiated:
     contexts: dict[int, AcceptedContext]  # those accepted, by ID
 
     @property
-    def allow_storage(self) -> bool:
+    def allows_storage(self) -> bool:
         return any(context.sop_class != VERIFICATION for context in self.contexts.values())
 
 
 def read_titles(request: bytes) -> tuple[str, str]:
-    """The calling and the called AE title. They lie at fixed places, so nothing of a stranger's is parsed."""
+    """The calling and the called AE title. Their offsets are fixed, so admission parses nothing else."""
     return _title(request[_CALLING]), _title(request[_CALLED])
 
 
 def negotiate(request: bytes) -> Negotiated:
-    """Raises Rejected if the request makes no sense."""
+    """Raises Rejected if the request is malformed."""
     with _lock_for(request):
-        return _terms(request)
+        return _negotiate(request)
 
 
 @lru_cache(maxsize=16)
 def _lock_for(request: bytes) -> threading.Lock:
-    """Callers who come together with one request share one answer, and delay no caller with another."""
+    """Simultaneous identical requests are negotiated once, without delaying different requests."""
     return threading.Lock()
 
 
 @lru_cache(maxsize=16)
-def _terms(request: bytes) -> Negotiated:
-    """A device asks the same each time, and a hundred contexts take as long as ten slices."""
+def _negotiate(request: bytes) -> Negotiated:
+    """Cached: a device always sends the same request, and 100 contexts take as long as 10 CT slices."""
     try:
-        answers = [_answer(context) for context in _proposed(request)]
-        acceptance = _acceptance(request, answers)
+        results = [_set_result(context) for context in _proposed(request)]
+        acceptance = _acceptance(request, results)
     except _UNPARSABLE as error:
         raise Rejected("Its association request is malformed.", NO_REASON_GIVEN) from error
     contexts = {
-        answer.context_id: AcceptedContext(answer.abstract_syntax, answer.transfer_syntax[0])
-        for answer in answers
-        if answer.result == ACCEPTANCE and answer.context_id and answer.abstract_syntax
+        each.context_id: AcceptedContext(each.abstract_syntax, each.transfer_syntax[0])
+        for each in results
+        if each.result == ACCEPTANCE and each.context_id and each.abstract_syntax
     }
     return Negotiated(acceptance, contexts)
 
 
-def plain_acceptance(pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
+def choose_syntax(offered: Sequence[UID]) -> UID:
+    """The caller's first choice, which is most likely how it holds the image, with two exceptions.
+
+    It is never asked to compress with loss, nor to drop the value representations.
+    """
+    first = next((syntax for syntax in offered if syntax not in LOSSY_SYNTAXES), offered[0])
+    if (
+        first in (uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+        and uid.ExplicitVRLittleEndian in offered
+    ):
+        return uid.ExplicitVRLittleEndian
+    return first
+
+
+def _title(field: bytes) -> str:
+    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in field.strip(b" \0"))
+
+
+def _proposed(request: bytes) -> Iterator[PresentationContext]:
+    for content in _items(request, _FIRST_ITEM, _CONTEXT_ITEM):
+        item = PresentationContextItemRQ()
+        item.decode(content)
+        yield item.to_primitive()
+
+
+def _items(content: bytes, start: int, kind: int) -> Iterator[bytes]:
+    """The items of one type, each with its header."""
+    while start < len(content):
+        end = start + 4 + int.from_bytes(content[start + 2 : start + 4])
+        if content[start] == kind:
+            yield content[start:end]
+        start = end
+
+
+def _set_result(context: PresentationContext) -> PresentationContext:
+    offered = context.transfer_syntax
+    if context.abstract_syntax in STORED_CLASSES:
+        offered = [syntax for syntax in offered if syntax in decodable_syntaxes()]
+    if context.abstract_syntax is None or not _is_supported(context.abstract_syntax):
+        context.result = CLASS_NOT_SUPPORTED
+    else:
+        context.result = ACCEPTANCE if offered else SYNTAXES_NOT_SUPPORTED
+    context.transfer_syntax = [choose_syntax(offered or [uid.ImplicitVRLittleEndian])]
+    return context
+
+
+def _is_supported(sop_class: UID) -> bool:
+    """All storage classes, private ones too: a PACS that routes whole studies blocks on a refusal."""
+    return (
+        sop_class == VERIFICATION
+        or sop_class.startswith(STORAGE_ROOT)
+        or sop_class.is_private
+        or uid_to_service_class(sop_class) is StorageServiceClass
+    )
+
+
+def _acceptance(request: bytes, results: list[PresentationContext]) -> bytes:
+    reply = A_ASSOCIATE()
+    reply.application_context_name = APPLICATION_CONTEXT
+    reply.calling_ae_title, reply.called_ae_title = read_titles(request)
+    reply.presentation_context_definition_results_list = results
+    reply.maximum_length_received = MAX_PDU_BYTES
+    reply.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    version = ImplementationVersionNameNotification()
+    version.implementation_version_name = IMPLEMENTATION_VERSION_NAME
+    reply.user_information.append(version)
+    return A_ASSOCIATE_AC(reply).encode()
+
+
+def normalise_acceptance(pdu: bytes, proposed: Mapping[int | None, UID]) -> bytes:
     """A peer's A-ASSOCIATE-AC with only its contexts' results and its largest PDU, for pynetdicom to read.
 
-    `proposed` has our first syntax for each context's ID. Raises ValueError if it answers none of them.
+    `proposed` has our first syntax for each context's ID. Raises ValueError if none has a result.
     """
     body, results = pdu[6:], b""
     for item in _items(body, _FIRST_ITEM, _RESULT_ITEM):
@@ -178,72 +253,3 @@ def _largest_pdu(acceptance: bytes) -> int:
 
 def _item(kind: int, content: bytes) -> bytes:
     return struct.pack(">BxH", kind, len(content)) + content
-
-
-def choose_syntax(offered: Sequence[UID]) -> UID:
-    """The caller's first choice, which is most likely how it holds the image, with two exceptions.
-
-    It is never asked to compress with loss, nor to drop the value representations.
-    """
-    first = next((syntax for syntax in offered if syntax not in MAY_LOSE), offered[0])
-    if (
-        first in (uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian)
-        and uid.ExplicitVRLittleEndian in offered
-    ):
-        return uid.ExplicitVRLittleEndian
-    return first
-
-
-def _title(field: bytes) -> str:
-    return "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in field.strip(b" \0"))
-
-
-def _proposed(request: bytes) -> Iterator[PresentationContext]:
-    for content in _items(request, _FIRST_ITEM, _CONTEXT_ITEM):
-        item = PresentationContextItemRQ()
-        item.decode(content)
-        yield item.to_primitive()
-
-
-def _items(content: bytes, start: int, kind: int) -> Iterator[bytes]:
-    """Those of one type, each with its header."""
-    while start < len(content):
-        end = start + 4 + int.from_bytes(content[start + 2 : start + 4])
-        if content[start] == kind:
-            yield content[start:end]
-        start = end
-
-
-def _answer(context: PresentationContext) -> PresentationContext:
-    offered = context.transfer_syntax
-    if context.abstract_syntax in KEPT_CLASSES:
-        offered = [syntax for syntax in offered if syntax in decodable_syntaxes()]
-    if context.abstract_syntax is None or not _is_served(context.abstract_syntax):
-        context.result = CLASS_NOT_SUPPORTED
-    else:
-        context.result = ACCEPTANCE if offered else SYNTAXES_NOT_SUPPORTED
-    context.transfer_syntax = [choose_syntax(offered or [uid.ImplicitVRLittleEndian])]
-    return context
-
-
-def _is_served(sop_class: UID) -> bool:
-    """Every storage class is, vendors' own too: a PACS that routes whole studies would block on a refusal."""
-    return (
-        sop_class == VERIFICATION
-        or sop_class.startswith(STORAGE_ROOT)
-        or sop_class.is_private
-        or uid_to_service_class(sop_class) is StorageServiceClass
-    )
-
-
-def _acceptance(request: bytes, answers: list[PresentationContext]) -> bytes:
-    reply = A_ASSOCIATE()
-    reply.application_context_name = APPLICATION_CONTEXT
-    reply.calling_ae_title, reply.called_ae_title = read_titles(request)
-    reply.presentation_context_definition_results_list = answers
-    reply.maximum_length_received = MAX_PDU_BYTES
-    reply.implementation_class_uid = IMPLEMENTATION_CLASS_UID
-    version = ImplementationVersionNameNotification()
-    version.implementation_version_name = IMPLEMENTATION_VERSION_NAME
-    reply.user_information.append(version)
-    return A_ASSOCIATE_AC(reply).encode()

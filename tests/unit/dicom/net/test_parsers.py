@@ -13,8 +13,8 @@ from pynetdicom.dsutils import decode
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, P_DATA_TF
 from pynetdicom.pdu_primitives import A_ASSOCIATE, P_DATA
 
-from benchmarks.fuzz import CountingIngest, Recording, conversations, find_fault, make_input
-from kubnode.dicom.net.scp.negotiation import negotiate, plain_acceptance, read_titles
+from benchmarks.fuzz import CountingIngest, Recording, find_fault, make_input, sessions
+from kubnode.dicom.net.scp.negotiation import negotiate, normalise_acceptance, read_titles
 from kubnode.dicom.net.scp.pdu import PduStream
 from kubnode.dicom.net.sockets import VERIFICATION
 from tests.support.wire import RELEASE
@@ -68,8 +68,8 @@ def read_by_pynetdicom(kind, content):
 
 
 def results(acceptance):
-    answers = read_by_pynetdicom(A_ASSOCIATE_AC, acceptance).presentation_context_definition_results_list
-    return {each.context_id: each.transfer_syntax[0] if each.result == 0 else None for each in answers}
+    contexts = read_by_pynetdicom(A_ASSOCIATE_AC, acceptance).presentation_context_definition_results_list
+    return {each.context_id: each.transfer_syntax[0] if each.result == 0 else None for each in contexts}
 
 
 @settings(max_examples=60)
@@ -79,24 +79,28 @@ def test_an_association_request_and_its_answer(content):
     proposed = {each.context_id: each for each in theirs.presentation_context_definition_list}
     kind, body = PduStream(Recording(content), "").read_pdu()
     assert (kind, read_titles(body)) == (1, (theirs.calling_ae_title, theirs.called_ae_title))
-    terms = negotiate(bytes(body))
+    negotiated = negotiate(bytes(body))
     for number, context in proposed.items():
-        if ours := terms.contexts.get(number):
+        if ours := negotiated.contexts.get(number):
             assert ours.sop_class == context.abstract_syntax != FIND
             assert ours.syntax in context.transfer_syntax
         elif context.abstract_syntax != FIND:
             assert context.abstract_syntax == uid.CTImageStorage
             assert uid.ExplicitVRLittleEndian not in context.transfer_syntax
-    agreed = dict.fromkeys(proposed) | {number: each.syntax for number, each in terms.contexts.items()}
+    agreed = dict.fromkeys(proposed) | {number: each.syntax for number, each in negotiated.contexts.items()}
     first = {number: each.transfer_syntax[0] for number, each in proposed.items()}
-    assert results(terms.acceptance) == results(plain_acceptance(terms.acceptance, first)) == agreed
+    assert (
+        results(negotiated.acceptance)
+        == results(normalise_acceptance(negotiated.acceptance, first))
+        == agreed
+    )
 
 
 @settings(max_examples=60)
 @given(st.lists(messages(), min_size=1, max_size=3), NUMBERS)
 def test_requests_and_their_responses(sent, status):
-    link = PduStream(Recording(b"".join(pdu for pdus in sent for pdu in pdus) + RELEASE), "")
-    for ours, pdus in zip(link.requests(), sent, strict=True):
+    stream = PduStream(Recording(b"".join(pdu for pdus in sent for pdu in pdus) + RELEASE), "")
+    for ours, pdus in zip(stream.requests(), sent, strict=True):
         theirs = DIMSEMessage()
         for pdu in pdus:
             is_whole = theirs.decode_msg(read_by_pynetdicom(P_DATA_TF, pdu))
@@ -115,6 +119,6 @@ def test_requests_and_their_responses(sent, status):
 
 
 def test_the_fuzzers_first_inputs_reach_the_spool_and_show_no_fault(tmp_path, recwarn):
-    random, sources, desk = Random(0), conversations(), CountingIngest(tmp_path / "object")
-    assert {find_fault(make_input(*random.choice(sources), random), desk) for _ in range(200)} == {None}
-    assert desk.counts["stored"] and desk.counts["rejected"]
+    random, sources, ingest = Random(0), sessions(), CountingIngest(tmp_path / "object")
+    assert {find_fault(make_input(*random.choice(sources), random), ingest) for _ in range(200)} == {None}
+    assert ingest.counts["stored"] and ingest.counts["rejected"]

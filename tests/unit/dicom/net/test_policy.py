@@ -72,15 +72,15 @@ def test_a_sender_is_never_asked_to_lose_anything(offered, chosen):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "statuses"),
+    ("outcome", "statuses"),
     [
         (StoreOutcome.STORED, [0x0000, 0xB000, 0xB007, 0xBFFF, 0x0111]),
         (StoreOutcome.LATER, [0xA700, 0xA7FF, 0x0110, 0x0213]),
         (StoreOutcome.REFUSED, [0xA900, 0xC000, 0x0122, 0x1234]),
     ],
 )
-def test_statuses(verdict, statuses):
-    assert {read_status(status).verdict for status in statuses} == {verdict}
+def test_statuses(outcome, statuses):
+    assert {read_status(status).verdict for status in statuses} == {outcome}
 
 
 def test_back_off_doubles_up_to_its_cap_and_stays_there():
