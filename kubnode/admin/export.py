@@ -16,7 +16,7 @@ MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 NUMBER_OR_DATE = re.compile(
     rf"[\d\s.,:/%$()-]+(e[-+]?\d+|[ap]m?)?|[\d\s/-]*{MONTH}[\d\s,/-]*\d|\d+[\s/-]*{MONTH}", re.I
 )
-SURVIVES = re.compile(r"[1-9][0-9]{0,10}|[0-9]+(\.[0-9]+){3,}")  # a short plain number, or a UID
+KEPT_AS_IS = re.compile(r"[1-9][0-9]{0,10}|[0-9]+(\.[0-9]+){3,}")  # a short plain number, or a UID
 
 Row = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Sheet:
 
     def write(self, jobs: Iterable[Job]) -> Iterator[bytes]:
         text = io.StringIO()
-        text.write("\ufeff")  # by which Excel knows UTF-8
+        text.write("\ufeff")  # Excel needs this mark to read UTF-8
         writer = csv.writer(text)
         writer.writerow(self.columns)
         for job in jobs:
@@ -47,12 +47,12 @@ def cell(value: object) -> object:
     """An apostrophe keeps text as text: =1+1 is not run, and patient 00123 does not become patient 123."""
     if not isinstance(value, str) or isinstance(value, Timestamp):
         return value
-    if NUMBER_OR_DATE.fullmatch(value) and not SURVIVES.fullmatch(value):
+    if NUMBER_OR_DATE.fullmatch(value) and not KEPT_AS_IS.fullmatch(value):
         return f"'{value}"
     return FORMULA.sub(r"\1'", value)
 
 
-def _about(job: Job) -> Row:
+def _identifiers(job: Job) -> Row:
     named = ("peer", "modality", "accession_number", "patient_id", "patient_name", "study_uid", "replaced_by")
     return {"job": job.id, "queued_at": Timestamp(local_time(job.created_at))} | {
         name: getattr(job, name) for name in named
@@ -78,16 +78,18 @@ def _result(job: Job) -> list[Row]:
         "review_note": job.review_note,
         "purged_at": Timestamp(local_time(job.purged_at)),
     }
-    return [summary | _about(job) | found]
+    return [summary | _identifiers(job) | found]
 
 
 def _stones(job: Job) -> list[Row]:
     if job.state != "done":  # a resend has the same stones again
         return []
-    return [(job.summary or {}) | stone | _about(job) | {"stone": stone["number"]} for stone in job.stones]
+    return [
+        (job.summary or {}) | stone | _identifiers(job) | {"stone": stone["number"]} for stone in job.stones
+    ]
 
 
-_ABOUT = "job queued_at peer modality accession_number patient_id patient_name study_uid series_uid"
+_IDENTIFIERS = "job queued_at peer modality accession_number patient_id patient_name study_uid series_uid"
 _RESULT = (
     "state outcome reason stones largest_mm findings size_basis side_basis not_assessed model threshold "
     "review review_note replaced_by purged_at"
@@ -97,6 +99,6 @@ _STONE = (
     "size_basis side_basis replaced_by"
 )
 SHEETS = {
-    "results": Sheet(f"{_ABOUT} {_RESULT}".split(), _result),
-    "stones": Sheet(f"{_ABOUT} {_STONE}".split(), _stones),
+    "results": Sheet(f"{_IDENTIFIERS} {_RESULT}".split(), _result),
+    "stones": Sheet(f"{_IDENTIFIERS} {_STONE}".split(), _stones),
 }

@@ -1,4 +1,4 @@
-"""Retrying, resending and deleting jobs. `party` says who did it, for the audit trail."""
+"""Retrying, resending and deleting jobs. `actor` is who did it, for the audit trail."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, exists, select
 
+from kubnode.admin.peers import reassigned_names
 from kubnode.admin.records import Delivery, Job
 from kubnode.admin.search import read_jobs
-from kubnode.config import RESULTS_FOLDER, Config, Peer, edit
-from kubnode.queue.deliveries import cancel_for_peer
+from kubnode.config import RESULTS_FOLDER, Config
 from kubnode.queue.leases import DELIVERIES, JOBS, cancel_deliveries
 from kubnode.store import audit, retention
 from kubnode.store.database import Store
@@ -24,7 +24,6 @@ from kubnode.store.tables import (
     jobs,
 )
 
-REMOVED = "peer removed"
 ENDED = (DeliveryState.SENT, DeliveryState.REFUSED, DeliveryState.CANCELLED)
 
 
@@ -38,30 +37,30 @@ def why_no_retry(job: Job) -> str | None:
     if job.study_id is not None and job.related is None:
         # Its result could take the place of that of the series which was chosen.
         return "It is not a series that the node would choose to analyse."
-    return _why_closed(job)
+    return _why_unavailable(job)
 
 
-def retry(store: Store, config: Config, number: int, party: str) -> None:
-    """Analyse it again. Its results go where they were to go when it arrived, less any peer since removed."""
+def retry(store: Store, config: Config, number: int, actor: str) -> None:
+    """Analyse it again. Its results go where they were to go when it arrived, except to removed peers."""
     with store.engine.begin() as connection:
         job = _locked(connection, number)
         if reason := why_no_retry(job):
             raise ActionError(reason)
-        strangers = _strangers(connection, config, job)
+        reassigned = reassigned_names(connection, config, since=job.created_at)
         routes = connection.execute(select(jobs.c.routes).where(jobs.c.id == number)).scalar_one()
         JOBS.change(
             connection,
             jobs.c.id == number,
             state=JobState.QUEUED,
-            reason=f"Retried by {party}.",
-            routes={peer: routes[peer] for peer in routes.keys() - strangers if _reachable(config, peer)},
+            reason=f"Retried by {actor}.",
+            routes={peer: routes[peer] for peer in routes.keys() - reassigned if _reachable(config, peer)},
             failures=0,
             lapses=0,
             skip_reason=None,
             due_at=Now(),
             finished_at=None,
         )
-        audit.record(connection, "retried", party, job_id=number)
+        audit.record(connection, "retried", actor, job_id=number)
 
 
 def why_no_resend(job: Job, config: Config) -> str | None:
@@ -71,7 +70,7 @@ def why_no_resend(job: Job, config: Config) -> str | None:
         return "The node is in a silent trial, and sends nothing."
     if job.state in UNFINISHED:
         return "It has not been analysed yet."
-    if reason := _why_closed(job):
+    if reason := _why_unavailable(job):
         return reason
     if not job.deliveries:
         return "It has no results of its own to send."
@@ -86,7 +85,7 @@ def resend(
     store: Store,
     config: Config,
     number: int,
-    party: str,
+    actor: str,
     *,
     peer: str | None = None,
     states: Collection[DeliveryState] = ENDED,
@@ -107,20 +106,20 @@ def resend(
         ]
         if not chosen:
             raise ActionError(f"It has no such results{f' for {peer}' if peer else ''}.")
-        strangers = _strangers(connection, config, job)
-        if not (chosen := [each for each in chosen if each.peer not in strangers]):
+        reassigned = reassigned_names(connection, config, since=job.created_at)
+        if not (chosen := [each for each in chosen if each.peer not in reassigned]):
             raise ActionError(
-                "Its results were for a peer that was removed, and another system has the name."
+                "Its results were for a peer that was removed. That name now belongs to another system."
             )
         # One at a time, so that of two deliveries of one object the second sees the first.
-        count = sum(_send_again(connection, delivery, party) for delivery in chosen)
+        count = sum(_send_again(connection, delivery, actor) for delivery in chosen)
         if not count:
             raise ActionError("Another job has since sent the same results; resend that one.")
-        audit.record(connection, "resent", party, job_id=number, peer=peer, detail=f"{count} objects")
+        audit.record(connection, "resent", actor, job_id=number, peer=peer, detail=f"{count} objects")
     return count
 
 
-def delete(store: Store, numbers: Sequence[int], party: str) -> int:
+def delete(store: Store, numbers: Sequence[int], actor: str) -> int:
     """Stop these jobs, and remove their files and patient details now. Returns how many.
 
     Their rows stay, blanked as by retention. What a peer has been sent stays at the peer.
@@ -130,31 +129,15 @@ def delete(store: Store, numbers: Sequence[int], party: str) -> int:
         with store.engine.begin() as connection:
             found = read_jobs(connection, numbers[start : start + retention.BATCH], lock=True)
             ids = [job.id for job in found if job.purged_at is None]
-            _stop(connection, ids, party)
+            _stop(connection, ids, actor)
         purged = len(retention.forget(store, ids))
         count, left = count + purged, left + len(ids) - purged
     if left:
         raise ActionError(
-            f"Deleted {count}, and only stopped {left}, since more of their study is arriving. "
-            "Delete again when it has come."
+            f"Deleted {count}. Stopped but did not delete {left}, since more of their study is arriving. "
+            "Delete them again when the study is complete."
         )
     return count
-
-
-def remove_peer(store: Store, config: Config, name: str, party: str) -> int:
-    """Take it out of the file, and cancel the results that wait for it. Returns how many were cancelled.
-
-    A peer that was deleted from the file by hand is still known by what waits for it.
-    Raises ConfigError, and cancels nothing, if the file cannot be changed.
-    """
-    name = name.lower()
-    with store.engine.begin() as connection:
-        cancelled = cancel_for_peer(connection, name)
-        was = _system(config.peers[name]) if name in config.peers else ""
-        audit.record(connection, REMOVED, party, peer=name, detail=f"{was}{cancelled} results cancelled")
-        if name in config.peers or not cancelled:
-            edit.remove_peer(config.file, name)
-    return cancelled
 
 
 def _locked(connection: Connection, number: int) -> Job:
@@ -163,16 +146,16 @@ def _locked(connection: Connection, number: int) -> Job:
     return found[0]
 
 
-def _stop(connection: Connection, ids: list[int], party: str) -> None:
-    reason = f"Deleted by {party}."
+def _stop(connection: Connection, ids: list[int], actor: str) -> None:
+    reason = f"Deleted by {actor}."
     unfinished = (jobs.c.id.in_(ids), jobs.c.state.in_(UNFINISHED))
     JOBS.change(connection, *unfinished, state=JobState.SKIPPED, reason=reason, finished_at=Now())
     cancel_deliveries(connection, reason, deliveries.c.job_id.in_(ids), deliveries.c.state.in_(UNSENT))
     for number in ids:
-        audit.record(connection, "deleted", party, job_id=number)
+        audit.record(connection, "deleted", actor, job_id=number)
 
 
-def _why_closed(job: Job) -> str | None:
+def _why_unavailable(job: Job) -> str | None:
     if job.replaced_by is not None:
         return f"Job {job.replaced_by} has replaced it."
     if job.cleared_at is not None or job.purged_at is not None:
@@ -182,20 +165,6 @@ def _why_closed(job: Job) -> str | None:
 
 def _reachable(config: Config, peer: str) -> bool:
     return peer == RESULTS_FOLDER or (peer in config.peers and config.peers[peer].port is not None)
-
-
-def _system(peer: Peer) -> str:
-    return f"{audit.party(peer.ae_title, peer.host or 'no host')}; "
-
-
-def _strangers(connection: Connection, config: Config, job: Job) -> set[str]:
-    """The peers whose name was another system's when the job came: the first removal since says whose."""
-    removals = audit.first_details(connection, REMOVED, since=job.created_at)
-    return {
-        name
-        for name, detail in removals.items()
-        if name in config.peers and not detail.startswith(_system(config.peers[name]))
-    }
 
 
 def _resendable(job: Job, config: Config) -> list[Delivery]:
@@ -210,9 +179,9 @@ def _resendable(job: Job, config: Config) -> list[Delivery]:
     ]
 
 
-def _send_again(connection: Connection, delivery: Delivery, party: str) -> bool:
+def _send_again(connection: Connection, delivery: Delivery, actor: str) -> bool:
     other = deliveries.alias()
-    twin = exists().where(
+    duplicate = exists().where(
         *(other.c[name] == deliveries.c[name] for name in ("result_key", "peer", "kind")),
         other.c.id != deliveries.c.id,
         other.c.state.in_(SENT_OR_ON_ITS_WAY),
@@ -221,9 +190,9 @@ def _send_again(connection: Connection, delivery: Delivery, party: str) -> bool:
     changed = DELIVERIES.change(
         connection,
         deliveries.c.id == delivery.id,
-        ~twin,
+        ~duplicate,
         state=DeliveryState.PENDING,
-        reason=f"Sent again by {party}.",
+        reason=f"Sent again by {actor}.",
         failures=0,
         due_at=Now(),
         finished_at=None,

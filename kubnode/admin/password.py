@@ -13,7 +13,7 @@ from kubnode.store.tables import Now, secrets
 PASSWORD = "console password"
 SESSION = "console session "  # then the hash of its token; the value is when it ends
 SESSION_S = 8 * 3600
-ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # with none that is misread as another
+ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # no look-alike characters
 
 
 def has_password(store: Store) -> bool:
@@ -22,7 +22,7 @@ def has_password(store: Store) -> bool:
 
 
 def first_password(store: Store) -> str | None:
-    """Makes one if there is none yet. It can never be had again."""
+    """Makes one if there is none yet. Only its hash is kept, so it cannot be shown again."""
     if has_password(store):
         return None
     password = _new_password()
@@ -33,7 +33,7 @@ def first_password(store: Store) -> str | None:
 
 
 def reset_password(store: Store, actor: str) -> str:
-    """Makes another, and ends every session."""
+    """Makes a new password, and ends every session."""
     password = _new_password()
     row = {"name": PASSWORD, "value": _hashed(password, token_bytes(16))}
     with store.engine.begin() as connection:
@@ -45,12 +45,12 @@ def reset_password(store: Store, actor: str) -> str:
     return password
 
 
-def is_password(store: Store, guess: str) -> bool:
+def is_password(store: Store, attempt: str) -> bool:
     with store.reading() as connection:
         stored = _value(connection, PASSWORD)
     if stored is None:
         return False
-    return hmac.compare_digest(stored, _hashed(guess, salt=bytes.fromhex(stored.split("$")[1])))
+    return hmac.compare_digest(stored, _hashed(attempt, salt=bytes.fromhex(stored.split("$")[1])))
 
 
 def open_session(store: Store, actor: str) -> str:

@@ -1,13 +1,16 @@
-"""A job as people read it: its row, its deliveries and its timeline."""
+"""A job as people read it: its row, its deliveries, its timeline and its JSON."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from kubnode.admin.wording import counted, result_name
+from kubnode.admin.wording import counted, json_time, result_name
 from kubnode.store.tables import UNFINISHED, UNSENT, DeliveryState, JobState
+
+INTERNAL_FIELDS = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 
 
 @dataclass(frozen=True)
@@ -112,22 +115,56 @@ class TimelineStep:
     reason: str | None
 
 
-def timeline(story: JobHistory) -> list[tuple[TimelineStep, list[float]]]:
+def timeline(history: JobHistory) -> list[tuple[TimelineStep, list[float]]]:
     """Each step, and the times at which it was taken. A peer that is down for days leaves thousands."""
-    deliveries = {delivery.id: delivery for delivery in story.job.deliveries}
+    deliveries = {delivery.id: delivery for delivery in history.job.deliveries}
     peers = {number: delivery.peer for number, delivery in deliveries.items()}
     steps: list[tuple[TimelineStep, list[float]]] = []
-    going_round: dict[TimelineStep, list[float]] = {}  # since anything last came to an end
+    repeating: dict[TimelineStep, list[float]] = {}  # the steps since the last final state
     for (peer, state, reason), group in groupby(
-        story.events, lambda event: (peers.get(event.delivery_id or 0), event.state, event.reason)
+        history.events, lambda event: (peers.get(event.delivery_id or 0), event.state, event.reason)
     ):
         events = list(group)
         kinds = {deliveries[event.delivery_id].kind for event in events if event.delivery_id}
         what = result_name(min(kinds)) if len(kinds) == 1 else counted(len(kinds), "object")
         step = TimelineStep(f"{what} for {peer}" if peer else "Job", state, reason)
-        if step not in going_round:
-            steps.append((step, going_round.setdefault(step, [])))
-        going_round[step].append(events[0].at)
+        if step not in repeating:
+            steps.append((step, repeating.setdefault(step, [])))
+        repeating[step].append(events[0].at)
         if state not in (*UNFINISHED, *UNSENT):
-            going_round.clear()
+            repeating.clear()
     return steps
+
+
+def study_status(jobs: Sequence[Job]) -> str:
+    """One word for all the jobs of a study."""
+    current = [job for job in jobs if job.replaced_by is None]
+    states = {job.state for job in current}
+    sent = {delivery.state for job in current for delivery in job.deliveries}
+    if not states.isdisjoint(UNFINISHED):
+        return "analysing"
+    if not sent.isdisjoint(UNSENT):
+        return "sending"
+    if JobState.FAILED in states:
+        return "failed"
+    if DeliveryState.REFUSED in sent:
+        return "refused"
+    return "done" if JobState.DONE in states else "skipped" if current else "replaced"
+
+
+def job_json(job: Job) -> dict[str, Any]:
+    return as_json(job) | {"deliveries": list(map(as_json, job.deliveries)), "findings": job.summary}
+
+
+def history_json(history: JobHistory) -> dict[str, Any]:
+    images, events = list(map(as_json, history.images)), list(map(as_json, history.events))
+    return job_json(history.job) | {"images": images, "events": events}
+
+
+def as_json(record: object) -> dict[str, Any]:
+    """A record's fields, except the internal ones. Times are in UTC."""
+    return {
+        key: json_time(value) if key == "at" or key.endswith("_at") else value
+        for key, value in vars(record).items()
+        if key not in INTERNAL_FIELDS
+    }

@@ -1,6 +1,6 @@
-"""Finds jobs, and what became of them. The commands, the console and its API share it.
+"""Finds jobs and their history. The commands, the console and its API share it.
 
-Text is matched whole, so that a search for it rests on an index.
+Text is matched whole, so that a search for it uses an index.
 """
 
 from __future__ import annotations
@@ -116,7 +116,7 @@ def arriving(store: Store, filters: Filters, limit: int = 50) -> tuple[ArrivingS
         named = or_(instances.c.series_uid == uid, instances.c.sop_instance_uid == uid)
         return or_(studies.c.study_uid == uid, studies.c.id.in_(select(instances.c.study_id).where(named)))
 
-    where = [studies.c.due_at.is_not(None), *_plain(filters, studies)]
+    where = [studies.c.due_at.is_not(None), *_common_conditions(filters, studies)]
     if filters.text is not None:
         text = _storable(filters.text)
         where.append(or_(studies.c.accession_number == text, studies.c.patient_id == text, has_uid(text)))
@@ -159,7 +159,7 @@ def meanings(text: str) -> list[Filters]:
 
 
 def _matches(filters: Filters) -> Select[int]:
-    where = _plain(filters, jobs)
+    where = _common_conditions(filters, jobs)
     for name in ("state", "outcome", "silent"):
         if (value := getattr(filters, name)) is not None:
             where.append(jobs.c[name] == (_storable(value) if name == "outcome" else value))
@@ -172,11 +172,11 @@ def _matches(filters: Filters) -> Select[int]:
     if filters.uid is not None:
         where.append(_has_uid(_storable(filters.uid)))
     if filters.peer is not None or filters.delivery:
-        where.append(_concerns(filters.peer, filters.delivery))
+        where.append(_involves(filters.peer, filters.delivery))
     return select(jobs.c.id).where(*where)
 
 
-def _plain(filters: Filters, table: Table) -> list[ColumnElement[bool]]:
+def _common_conditions(filters: Filters, table: Table) -> list[ColumnElement[bool]]:
     """The conditions that read the same for a job and for a study that is still arriving."""
     where = [
         table.c[name] == _storable(value)
@@ -204,7 +204,7 @@ def _has_uid(uid: str) -> ColumnElement[bool]:
     return jobs.c.id.in_(union(*ways))
 
 
-def _concerns(peer: str | None, state: DeliveryState | None) -> ColumnElement[bool]:
+def _involves(peer: str | None, state: DeliveryState | None) -> ColumnElement[bool]:
     name = None if peer is None else _storable(peer).lower()
     theirs = [] if name is None else [deliveries.c.peer == name]
     if state is None:
@@ -224,7 +224,7 @@ def _rows(
 
 
 def _storable(text: str) -> str:
-    """Pasted text has spaces around it. What no database takes, such as NUL, is in no row either."""
+    """Pasted text has spaces around it. Characters that a database refuses, such as NUL, are replaced."""
     return text.strip().replace("\0", "?").encode(errors="replace").decode()
 
 

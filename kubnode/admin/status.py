@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.admin.replaced import count_stale
 from kubnode.config import RESULTS_FOLDER, Config, Peer
@@ -34,7 +35,7 @@ HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 LATENCY_SAMPLE = 1000  # the latest jobs
 
-ROLES = ("receiver", "worker", "sender")  # those that the work needs
+ROLES = ("receiver", "worker", "sender")  # the roles that a job needs
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,105 @@ class Backlog:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Latency:
     count: int
     median_s: float
     p95_s: float
 
     @classmethod
-    def of(cls, seconds: Sequence[float]) -> Spread | None:
+    def of(cls, seconds: Sequence[float]) -> Latency | None:
         ranked = sorted(seconds)
         if not ranked:
             return None
         return cls(len(ranked), *(ranked[ceil(share * len(ranked)) - 1] for share in (0.5, 0.95)))
+
+
+@dataclass(frozen=True)
+class PeerStatus:
+    name: str
+    settings: Peer | None  # None for one that results still wait for, but that the file no longer has
+    unsent: Backlog
+    refused: int  # in the last day
+    heard_at: float | None = None
+    reached_at: float | None = None
+    error: str | None = None
+
+    @property
+    def state(self) -> str:
+        if self.settings is None:
+            return "not in the settings"
+        if self.settings.port is None:
+            return "sends only"
+        if self.settings.paused:
+            return "paused"
+        return "last call failed" if self.error else "answering" if self.reached_at else "not called yet"
+
+
+@dataclass(frozen=True)
+class Disk:
+    free: int
+    total: int
+    reserve: int  # with less than this free, images are refused
+
+    @classmethod
+    def of(cls, store: Store, config: Config) -> Disk:
+        usage = shutil.disk_usage(store.spool.root)
+        return cls(usage.free, usage.total, config.limits.free_disk_mib * 2**20)
+
+
+@dataclass(frozen=True)
+class Overview:
+    now: float
+    queue: Backlog
+    arriving: int
+    jobs: dict[JobState, int]  # all that there have been
+    latency: dict[str, Latency | None]
+    peers: list[PeerStatus]
+    processes: Sequence[RowMapping]
+    callers_rejected: int  # in the last hour
+    replaced_results: int
+    possibly_misfiled: int
+
+    @classmethod
+    def read(cls, connection: Connection, config: Config, *, latency_over_s: float) -> Overview:
+        now = clock(connection)
+        return cls(
+            now,
+            queue(connection),
+            studies_arriving(connection),
+            job_counts(connection),
+            latency(connection, now - latency_over_s),
+            read_peers(connection, config),
+            live_processes(connection),
+            callers_rejected(connection, now - HOUR_S),
+            count_stale(connection),
+            count_stale(connection, possibly_misfiled=True),
+        )
+
+    def serving(self, role: str) -> int:
+        return sum(role in process["roles"] for process in self.processes)
+
+
+def read_peers(connection: Connection, config: Config) -> list[PeerStatus]:
+    waiting, refusals = unsent(connection), refused(connection, clock(connection) - DAY_S)
+    calls = select(contacts.c.peer, contacts.c.heard_at, contacts.c.reached_at, contacts.c.error)
+    contact = {peer: rest for peer, *rest in connection.execute(calls)}
+    names = [*config.peers, *sorted(waiting.keys() - config.peers.keys() - {RESULTS_FOLDER})]
+    return [
+        PeerStatus(
+            name, config.peers.get(name), waiting.get(name, Backlog()), refusals[name], *contact.get(name, ())
+        )
+        for name in names
+    ]
+
+
+def database_answers(store: Store) -> bool:
+    try:
+        with store.reading() as connection:
+            clock(connection)
+    except SQLAlchemyError:
+        return False
+    return True
 
 
 def clock(connection: Connection) -> float:
@@ -109,7 +198,7 @@ def delivery_counts(connection: Connection) -> Counter[tuple[str, str]]:
     return Counter({(state, peer): count for state, peer, count in rows})
 
 
-def latency(connection: Connection, since: float) -> dict[str, Spread | None]:
+def latency(connection: Connection, since: float) -> dict[str, Latency | None]:
     """From a job's entering the queue until it was "analysed", and until its last result was "stored"."""
     latest = select(jobs.c.id, jobs.c.state, jobs.c.created_at, jobs.c.finished_at)
     sample = latest.where(jobs.c.created_at >= since).order_by(jobs.c.created_at.desc()).limit(LATENCY_SAMPLE)
@@ -119,8 +208,8 @@ def latency(connection: Connection, since: float) -> dict[str, Spread | None]:
     spans = select(job.c.finished_at - job.c.created_at, stored_at - job.c.created_at)
     rows = connection.execute(spans.where(job.c.state == JobState.DONE)).all()
     return {
-        "analysed": Spread.of([analysed_s for analysed_s, _ in rows]),
-        "stored": Spread.of([stored_s for _, stored_s in rows if stored_s is not None]),
+        "analysed": Latency.of([analysed_s for analysed_s, _ in rows]),
+        "stored": Latency.of([stored_s for _, stored_s in rows if stored_s is not None]),
     }
 
 
@@ -135,82 +224,3 @@ def callers_rejected(connection: Connection, since: float) -> int:
 
 def _count(connection: Connection, *where: ColumnElement[bool]) -> int:
     return connection.execute(select(func.count()).where(*where)).scalar_one()
-
-
-@dataclass(frozen=True)
-class PeerStatus:
-    name: str
-    settings: Peer | None  # None for one that results still wait for, but that the file no longer has
-    unsent: Backlog
-    refused: int  # in the last day
-    heard_at: float | None = None
-    reached_at: float | None = None
-    error: str | None = None
-
-    @property
-    def state(self) -> str:
-        if self.settings is None:
-            return "not in the settings"
-        if self.settings.port is None:
-            return "sends only"
-        if self.settings.paused:
-            return "paused"
-        return "last call failed" if self.error else "answering" if self.reached_at else "not called yet"
-
-
-@dataclass(frozen=True)
-class Disk:
-    free: int
-    total: int
-    reserve: int  # with less than this free, images are refused
-
-    @classmethod
-    def of(cls, store: Store, config: Config) -> Disk:
-        usage = shutil.disk_usage(store.spool.root)
-        return cls(usage.free, usage.total, config.limits.free_disk_mib * 2**20)
-
-
-@dataclass(frozen=True)
-class Overview:
-    now: float
-    queue: Backlog
-    arriving: int
-    jobs: dict[JobState, int]  # all that there have been
-    latency: dict[str, Spread | None]
-    peers: list[PeerStatus]
-    processes: Sequence[RowMapping]
-    callers_rejected: int  # in the last hour
-    stale_results: int
-    possibly_misfiled: int
-
-    @classmethod
-    def read(cls, connection: Connection, config: Config, *, latency_over_s: float) -> Overview:
-        now = clock(connection)
-        return cls(
-            now,
-            queue(connection),
-            studies_arriving(connection),
-            job_counts(connection),
-            latency(connection, now - latency_over_s),
-            read_peers(connection, config),
-            live_processes(connection),
-            callers_rejected(connection, now - HOUR_S),
-            count_stale(connection),
-            count_stale(connection, possibly_misfiled=True),
-        )
-
-    def serving(self, role: str) -> int:
-        return sum(role in process["roles"] for process in self.processes)
-
-
-def read_peers(connection: Connection, config: Config) -> list[PeerStatus]:
-    waiting, refusals = unsent(connection), refused(connection, clock(connection) - DAY_S)
-    calls = select(contacts.c.peer, contacts.c.heard_at, contacts.c.reached_at, contacts.c.error)
-    contact = {peer: rest for peer, *rest in connection.execute(calls)}
-    names = [*config.peers, *sorted(waiting.keys() - config.peers.keys() - {RESULTS_FOLDER})]
-    return [
-        PeerStatus(
-            name, config.peers.get(name), waiting.get(name, Backlog()), refusals[name], *contact.get(name, ())
-        )
-        for name in names
-    ]

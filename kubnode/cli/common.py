@@ -22,7 +22,7 @@ DEFAULT_FILE = Path("kubnode.toml")
 
 ConfigOption = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", help="The settings. Default: ./kubnode.toml, if there is one."),
+    typer.Option("--config", metavar="FILE", help="The settings file. Default: ./kubnode.toml, if present."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -90,7 +90,7 @@ def opened_store(settings: "Config") -> Iterator["Store"]:
         fail(f"the database: {describe(error)}")
 
 
-def party() -> str:
+def actor() -> str:
     """Who runs this command, for the audit trail."""
     try:
         return f"{getpass.getuser()} at the command line"
@@ -111,5 +111,5 @@ def print_json(value: object) -> None:
 
 
 def printable(text: str) -> str:
-    """A sender's text must not break a line, or give the terminal orders."""
+    """A sender's text must not break a line, or send control codes to the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

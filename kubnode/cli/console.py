@@ -2,9 +2,9 @@
 
 import typer
 
-from kubnode.cli.common import ConfigOption, fail, load_settings, opened_store, party
+from kubnode.cli.common import ConfigOption, actor, fail, load_settings, opened_store
 
-console = typer.Typer(help="Look after the web console's login.", no_args_is_help=True)
+console = typer.Typer(help="Manage the web console's login.", no_args_is_help=True)
 
 
 @console.command("reset-password")
@@ -17,6 +17,6 @@ def reset(config: ConfigOption = None) -> None:
     if settings.node.database is None and not has_served(settings.node):
         fail(f"no node has run in {settings.node.data_dir}; start it first, or name its file with --config")
     with opened_store(settings) as store:
-        password = reset_password(store, party())
+        password = reset_password(store, actor())
     typer.echo("The console's new password, shown only this once:", err=True)
     typer.echo(password)

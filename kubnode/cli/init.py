@@ -27,9 +27,9 @@ def init(
     port: Annotated[int | None, _option("PORT", "The node's DICOM port. Default: 11112.")] = None,
     host: Annotated[
         str | None,
-        _option("ADDRESS", "Where it listens. Default: 0.0.0.0 if the PACS is elsewhere, else 127.0.0.1."),
+        _option("ADDRESS", "Address to listen on. Default: 0.0.0.0 for a remote PACS, else 127.0.0.1."),
     ] = None,
-    data_dir: Annotated[str | None, _option("DIR", "Its queue and images. Default: kubnode-data.")] = None,
+    data_dir: Annotated[str | None, _option("DIR", "The data folder. Default: kubnode-data.")] = None,
     pacs_ae_title: Annotated[str | None, _option("TITLE", "The AE title of the PACS.")] = None,
     pacs_host: Annotated[str | None, _option("ADDRESS", "The address or host name of the PACS.")] = None,
     pacs_port: Annotated[int | None, _option("PORT", "The DICOM port of the PACS.")] = None,
@@ -40,12 +40,10 @@ def init(
 ) -> None:
     """Write a commented settings file.
 
-    At a terminal it asks a few questions. Given any setting as an option, or with no terminal, it asks
-    nothing and takes the defaults for the rest.
+    At a terminal it asks a few questions. If you give any setting as an option, or there is no terminal,
+    it asks nothing and uses the defaults for the rest.
     """
-    from kubnode.config import NodeSettings
     from kubnode.config.edit import write_first_config
-    from kubnode.config.tables import is_loopback
 
     if config.exists() and not force:
         fail(f"{config} exists; edit it, name another file with --config, or replace it with --force")
@@ -58,24 +56,22 @@ def init(
     if pacs and (missing := [key for key in options if key not in pacs]):
         fail(f"the PACS also needs {' and '.join('--pacs-' + key.replace('_', '-') for key in missing)}")
 
-    defaults = NodeSettings().model_dump(mode="json", exclude_none=True)
     if not node and not pacs and sys.stdin.isatty():
-        node, pacs = _interview(defaults)
-    if pacs and not is_loopback(str(pacs["host"])):
-        defaults["host"] = "0.0.0.0"
+        node, pacs = _ask_questions()
     with config_errors():
-        settings = write_first_config(config, defaults | node, pacs)
-    _say_what_is_next(config, settings)
+        settings = write_first_config(config, node, pacs)
+    _print_next_steps(config, settings)
 
 
-def _interview(defaults: Answers) -> tuple[Answers, Answers]:
-    from kubnode.config.tables import AeTitle, Host, Port
+def _ask_questions() -> tuple[Answers, Answers]:
+    from kubnode.config.tables import AeTitle, Host, NodeSettings, Port
 
-    typer.echo("Enter takes the answer in brackets. All of it can be changed later.\n")
+    defaults = NodeSettings()
+    typer.echo("Press Enter for the default in brackets. You can change everything later.\n")
     node = {
-        "ae_title": _ask("This node's AE title", AeTitle, defaults["ae_title"]),
-        "port": _ask("This node's DICOM port", Port, defaults["port"]),
-        "data_dir": _ask("The folder for its queue and images", str, defaults["data_dir"]),
+        "ae_title": _ask("This node's AE title", AeTitle, defaults.ae_title),
+        "port": _ask("This node's DICOM port", Port, defaults.port),
+        "data_dir": _ask("The folder for its queue and images", str, defaults.data_dir),
     }
     pacs = {}
     if typer.confirm("Connect a PACS now?", default=True):
@@ -90,20 +86,20 @@ def _interview(defaults: Answers) -> tuple[Answers, Answers]:
 
 
 def _ask(question: str, kind: Any, default: object = None) -> Any:
-    """Asks again until the answer is one that the file may hold."""
+    """Asks again until the answer is valid."""
     from pydantic import TypeAdapter, ValidationError
 
-    from kubnode.config.load import describe_mistake
+    from kubnode.config.load import describe_error
 
     while True:
         answer = typer.prompt(question, default=default and str(default)).strip()
         try:
             return TypeAdapter(kind).validate_python(answer)
         except ValidationError as error:
-            typer.echo(f"  {describe_mistake(error)}")
+            typer.echo(f"  {describe_error(error)}")
 
 
-def _say_what_is_next(file: Path, settings: Config) -> None:
+def _print_next_steps(file: Path, settings: Config) -> None:
     node = settings.node
     option = "" if file == DEFAULT_FILE else f" --config {shlex.quote(str(file))}"
     address = "this machine's address" if node.host in ("0.0.0.0", "::") else node.host

@@ -4,14 +4,13 @@ from typing import Annotated
 
 import typer
 
-from kubnode.admin.wording import counted
 from kubnode.cli.common import (
     ConfigOption,
     JsonOption,
-    fail,
+    actor,
+    config_errors,
     load_settings,
     opened_store,
-    party,
     print_json,
     print_table,
 )
@@ -27,11 +26,11 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Your own name for it,
 def add(
     name: Name,
     ae_title: Annotated[str, typer.Option(metavar="TITLE", help="Its AE title.")],
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where it takes results.")] = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Its address or host name.")] = None,
     port: Annotated[int | None, typer.Option("--port", metavar="PORT", help="Its DICOM port.")] = None,
     results: Annotated[
         list[str] | None,
-        typer.Option(metavar="TYPES", help="What it is sent, of sc, seg, sr and gsps. Default: sc,seg,sr."),
+        typer.Option(metavar="TYPES", help="Result types to send it: sc, seg, sr, gsps. Default: sc,seg,sr."),
     ] = None,
     allow_from: Annotated[
         list[str] | None,
@@ -48,28 +47,23 @@ def add(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Add a PACS or a modality. A running node admits it at once."""
-    from kubnode.config.edit import add_peer
+    """Add a PACS or a modality. A running node accepts it with no restart."""
+    from kubnode.admin import peers as actions
     from kubnode.config.tables import split
-    from kubnode.store import audit
 
     lists = {"results": results, "allow_from": allow_from, "results_to": results_to}
     values: dict[str, object] = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
     values |= {key: split(",".join(items)) for key, items in lists.items() if items is not None}
-    before = load_settings(config)
-    with opened_store(before) as store, store.engine.begin() as connection:
-        settings = add_peer(before.file, name, values, listen=listen)
-        audit.record(connection, "peer added", party(), peer=name.lower())
-    typer.echo(f"Added {name} to {settings.file}.")
-    if settings.node.host != before.node.host:
-        typer.echo(f"The node will listen on {settings.node.host}. If it is running, restart it.")
-    if advice := settings.why_it_cannot_call(name.lower()):
+    settings = load_settings(config)
+    with opened_store(settings) as store:
+        typer.echo(actions.add(store, settings, name, values, actor(), listen=listen))
+    if advice := load_settings(config).why_it_cannot_call(name.lower()):
         typer.echo(advice)
 
 
 @peers.command("list")
 def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """The peers, where each may call from, and where its results go."""
+    """List the peers, their allowed addresses, and where their results go."""
     settings = load_settings(config)
     entries = [
         {
@@ -104,14 +98,11 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
 @peers.command()
 def remove(name: Name, config: ConfigOption = None) -> None:
     """Remove a peer, and cancel the results that wait for it."""
-    from kubnode.admin.jobs import remove_peer
-    from kubnode.config.edit import after_removal
+    from kubnode.admin import peers as actions
 
     settings = load_settings(config)
     with opened_store(settings) as store:
-        cancelled = remove_peer(store, settings, name, party())
-    still_to_do = after_removal(settings, name)
-    typer.echo(f"Removed {name}, and cancelled {counted(cancelled, 'waiting result')}.{still_to_do}")
+        typer.echo(actions.remove(store, settings, name, actor()).message)
 
 
 @peers.command()
@@ -120,15 +111,9 @@ def echo(
     config: ConfigOption = None,
 ) -> None:
     """Send a C-ECHO, and ask which result types the peer accepts. Nothing is stored."""
-    from kubnode.admin.checks.peers import check_peers
+    from kubnode.admin import peers as actions
     from kubnode.cli.check import report
 
-    settings = load_settings(config)
-    if name is not None and name.lower() not in settings.peers:
-        fail(f"there is no peer called {name!r}; the peers are: {', '.join(settings.peers) or 'none'}")
-    names = [name.lower()] if name else [each for each, peer in settings.peers.items() if peer.port]
-    if not names:
-        fail("no peer has a host and port to call; add one with `kubnode peers add`")
-    if settings.peers[names[0]].port is None:
-        fail(f"peers.{names[0]} only sends: it has no host and port to call. Send a C-ECHO from it instead.")
-    report(check_peers(settings, names))
+    with config_errors():
+        results = actions.echo(load_settings(config), name)
+    report(results)

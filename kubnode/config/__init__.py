@@ -1,4 +1,4 @@
-"""The node's settings: a TOML file, with the environment laid over it."""
+"""The node's settings: a TOML file, overridden by environment variables."""
 
 from kubnode.config.file import ConfigError, why_read_only
 from kubnode.config.load import load_config

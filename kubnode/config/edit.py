@@ -1,4 +1,4 @@
-"""Changes the file as its owner would, with every comment kept. The console and the commands share it.
+"""Writes and edits the settings file, and keeps its comments.
 
 A change is checked as a whole file before it is written, and each function returns the new settings.
 """
@@ -17,8 +17,25 @@ from tomlkit.items import InlineTable, Table
 from kubnode.config.file import ConfigError, locked, read_text, why_read_only, write_text
 from kubnode.config.load import environment_under, parse_config
 from kubnode.config.root import Config
+from kubnode.config.tables import NodeSettings, is_loopback
 
 Values = Mapping[str, object]  # None stands for "leave the key out"
+
+
+def write_first_config(file: Path, node: Values, pacs: Values | None) -> Config:
+    """Fills in first.toml.in, with defaults for what `node` lacks. An invalid file is not written."""
+    defaults = NodeSettings().model_dump(mode="json", exclude_none=True)
+    if pacs and not is_loopback(str(pacs["host"])):
+        defaults["host"] = "0.0.0.0"
+    values = {key: tomlkit.item(value).as_string() for key, value in {**defaults, **node}.items()}
+    text = Template(files(__package__).joinpath("first.toml.in").read_text(encoding="utf-8")).substitute(
+        values
+    )
+    if pacs:
+        text += f"\n{_peer_table('pacs', pacs)}"
+    config = parse_config(text, file)
+    write_text(file, text)
+    return config
 
 
 def add_peer(file: Path | None, name: str, values: Values, *, listen: str | None = None) -> Config:
@@ -32,7 +49,7 @@ def add_peer(file: Path | None, name: str, values: Values, *, listen: str | None
         if isinstance(peers := document.get("peers"), InlineTable):
             peers[name] = _given(values)
             return document.as_string()
-        return f"{document.as_string().rstrip()}\n\n{peer_table(name, values)}".lstrip()
+        return f"{document.as_string().rstrip()}\n\n{_peer_table(name, values)}".lstrip()
 
     return _edit(file, add)
 
@@ -53,7 +70,7 @@ def update_peer(file: Path | None, name: str, values: Values) -> Config:
 
 
 def remove_peer(file: Path | None, name: str) -> Config:
-    """Only the file is changed. `jobs.actions.remove_peer` also cancels what waits for the peer."""
+    """Only the file is changed. `admin.peers.remove` also cancels what waits for the peer."""
 
     def remove(document: TOMLDocument, config: Config) -> str:
         spelt = _spelling(document, name)
@@ -88,12 +105,6 @@ def why_needed(config: Config, name: str) -> str | None:
     return None
 
 
-def after_removal(config: Config, name: str) -> str:
-    """What the admin must still do, as a sentence to append."""
-    is_last = list(config.peers) == [name.lower()]
-    return " It was the last peer, so a running node keeps it until it is restarted." if is_last else ""
-
-
 def set_silent(file: Path | None, silent: bool) -> Config:
     def switch(document: TOMLDocument, config: Config) -> str:
         _set_node(document, "silent", silent)
@@ -102,7 +113,7 @@ def set_silent(file: Path | None, silent: bool) -> Config:
     return _edit(file, switch)
 
 
-def peer_table(name: str, values: Values) -> str:
+def _peer_table(name: str, values: Values) -> str:
     return tomlkit.dumps({"peers": {name: _given(values)}})
 
 
@@ -155,15 +166,6 @@ def _spelling(document: TOMLDocument, name: str) -> str:
 
 def _refuse_if_overridden(*key: str) -> None:
     if variable := environment_under(key):
-        raise ConfigError(f"{'.'.join(key)}: the environment sets {variable}, which wins; change it there")
-
-
-def write_first_config(file: Path, node: Values, pacs: Values | None) -> Config:
-    """`node` has a value for each blank in first.toml.in. Nothing is written unless the whole is valid."""
-    template = Template(files(__package__).joinpath("first.toml.in").read_text(encoding="utf-8"))
-    text = template.substitute({key: tomlkit.item(value).as_string() for key, value in node.items()})
-    if pacs:
-        text += f"\n{peer_table('pacs', pacs)}"
-    config = parse_config(text, file)
-    write_text(file, text)
-    return config
+        raise ConfigError(
+            f"{'.'.join(key)}: the environment sets {variable}, which overrides the file; change it there"
+        )

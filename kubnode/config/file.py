@@ -1,4 +1,4 @@
-"""The file on the disk: read, and replaced in one step, so that a running node never sees half of it."""
+"""Reads the settings file and replaces it atomically, so that a running node never sees half of it."""
 
 import fcntl
 import os
@@ -32,7 +32,7 @@ def why_read_only(file: Path | None) -> str | None:
     except OSError as error:
         return f"{file}: {error.strerror}"
     if not writable:
-        return f"{file} is read-only; make the change where it is kept, or let this user write to it."
+        return f"{file} is read-only; change it where it is managed, or let this user write to it."
     if not os.access(real.parent, os.W_OK):
         return f"{file} is read-only, since this user cannot write to its folder."
     return None
@@ -51,7 +51,7 @@ def locked(file: Path) -> Iterator[None]:
 
 
 def write_text(file: Path, text: str) -> None:
-    """A new file is its owner's alone, since it may come to hold a password. An old one keeps its access."""
+    """A new file is private, since it may later hold a password. An existing file keeps its permissions."""
     real = file.resolve()
     try:
         with NamedTemporaryFile(dir=real.parent, prefix=f".{real.name}.", delete=False) as draft:
@@ -69,7 +69,7 @@ def write_text(file: Path, text: str) -> None:
 
 
 def _copy_access(old: os.stat_result, descriptor: int) -> None:
-    with suppress(PermissionError):  # only root may give a file away
+    with suppress(PermissionError):  # only root may change a file's owner
         os.fchown(descriptor, -1, old.st_gid)
         os.fchown(descriptor, old.st_uid, -1)
     os.fchmod(descriptor, stat.S_IMODE(old.st_mode))

@@ -1,4 +1,4 @@
-"""The settings in force: the file is read again whenever it has changed."""
+"""The current settings: the file is read again whenever it has changed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from kubnode.config.load import parse_config
 
 SETTLE_S = 0.1  # an editor may write the file in several steps
 
-# These are read once. The process goes on with their old values, so that it says what it does.
+# These are read once. Until a restart the old values are kept, since those are the ones in use.
 AT_START = {
     "node": ("host", "port", "data_dir", "database", "log_format"),
     "model": tuple(ModelSettings.model_fields),
@@ -34,7 +34,7 @@ class LiveConfig:
         self._config = config
         self._seen: Stamp = ()  # the file may have changed since it was first read
         self._lock = threading.Lock()
-        self.fault: str | None = None  # why the file is not, or not wholly, in force
+        self.fault: str | None = None  # why the file is not fully applied
 
     def __call__(self) -> Config:
         file = self._config.file
@@ -53,7 +53,7 @@ class LiveConfig:
         try:
             config, waiting = _keep_what_needs_a_restart(self._config, self._read(file))
         except ConfigError as error:
-            self.fault = f"The last edit of the settings is not in force: {error}"
+            self.fault = f"The last edit of the settings was not applied: {error}"
             log.error("settings not reloaded; the last good ones stay in force", reason=str(error))
         else:
             self.fault = f"A restart is needed for {', '.join(waiting)}." if waiting else None
@@ -67,7 +67,7 @@ class LiveConfig:
     def _read(self, file: Path) -> Config:
         text = read_text(file)
         config = parse_config(text, file)
-        # A file with no key is valid, and would end a trial. A full disk or a slip in an editor leaves one.
+        # A file with no key is valid, and would end a trial. A full disk or an editing mistake can leave one.
         if not any(tomllib.loads(text).values()) and config.model_dump() != self._config.model_dump():
             raise ConfigError(f"{file} is empty, or holds only comments and headings")
         return config
@@ -83,7 +83,7 @@ def _stamp(file: Path) -> Stamp:
 
 def _keep_what_needs_a_restart(old: Config, new: Config) -> tuple[Config, list[str]]:
     if old.peers and not new.peers:
-        # The file may have been cut short. Of all that it says, only the start of a trial can do no harm.
+        # The file may be truncated. The only change that is safe to apply is the start of a trial.
         node = old.node.model_copy(update={"silent": old.node.silent or new.node.silent})
         return old.model_copy(update={"node": node}), ["the removal of every peer"]
     tables, waiting = {}, []

@@ -1,4 +1,4 @@
-"""Reads the file, and words each mistake in it as one line that names the key."""
+"""Loads the settings file. Each error is one line that names the key."""
 
 import difflib
 import os
@@ -13,8 +13,8 @@ from kubnode.config.file import ConfigError, read_text
 from kubnode.config.root import Config
 from kubnode.config.tables import Peer
 
-# What a line that is not TOML most often holds, after a copy from an email or a web page.
-SLIPS = {
+# Common causes of invalid TOML, as in text copied from an email or a web page.
+TOML_MISTAKES = {
     r"[^\S \t]": "it has a no-break or other odd space; type its spaces again",
     r"[\u2018\u2019\u201c\u201d]": 'it has curly quotes; use straight ones, "like these"',
     r"^\s*```": "remove the lines of backticks",
@@ -34,7 +34,7 @@ def parse_config(text: str, path: Path | None) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}{_likely_cause(text, error)}") from error
     except ValidationError as error:
-        raise ConfigError(describe_mistake(error)) from error
+        raise ConfigError(describe_error(error)) from error
 
 
 def environment_under(key: tuple[str, ...]) -> str | None:
@@ -47,7 +47,7 @@ def _checked(content: dict[str, Any]) -> dict[str, Any]:
     # BaseSettings would take a key such as `_env_file` for an instruction to itself.
     for key in content.keys() - Config.model_fields.keys():
         raise ConfigError(_unknown_key((key,)))
-    # The environment knows no case, so neither do the peers' names.
+    # Environment variables are matched in any case, so peer names are too.
     if isinstance(peers := content.get("peers"), dict):
         content["peers"] = {name.lower(): peer for name, peer in peers.items()}
         if len(content["peers"]) < len(peers):
@@ -55,7 +55,7 @@ def _checked(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
-def describe_mistake(errors: ValidationError) -> str:
+def describe_error(errors: ValidationError) -> str:
     # A misspelt key also shows as a missing one, and the misspelling is the cause.
     error = min(errors.errors(), key=lambda details: details["type"] != "extra_forbidden")
     key = tuple(part for part in error["loc"] if isinstance(part, str))
@@ -79,7 +79,7 @@ def _likely_cause(text: str, error: tomllib.TOMLDecodeError) -> str:
     """The line itself is not quoted, since it may hold a password."""
     number = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(number[1]) - 1 if number else -1].removesuffix("\r")
-    return next((f": {advice}" for pattern, advice in SLIPS.items() if re.search(pattern, line)), "")
+    return next((f": {advice}" for pattern, advice in TOML_MISTAKES.items() if re.search(pattern, line)), "")
 
 
 def _unknown_key(key: tuple[str, ...]) -> str:
@@ -87,8 +87,8 @@ def _unknown_key(key: tuple[str, ...]) -> str:
         name: list((Peer if name == "peers" else type(field.default)).model_fields)
         for name, field in Config.model_fields.items()
     }
-    if homes := [f"[{name}]".replace("peers", "peers.NAME") for name in tables if key[-1] in tables[name]]:
-        return f"{'.'.join(key)}: this key belongs under {' or '.join(homes)}"
+    if headings := [f"[{name}]".replace("peers", "peers.NAME") for name in tables if key[-1] in tables[name]]:
+        return f"{'.'.join(key)}: this key belongs under {' or '.join(headings)}"
     known = tables[key[0]] if len(key) > 1 else list(tables)
     close = difflib.get_close_matches(key[-1].lower(), known, n=1)
     advice = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"

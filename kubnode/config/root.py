@@ -72,7 +72,7 @@ class Config(BaseSettings):
         return {name: list(self.peers[name].results) for name in self._destinations(sender)}
 
     def why_it_cannot_call(self, name: str) -> str | None:
-        """The trap of a first peer on another machine."""
+        """Advice for a peer on another machine, if the node listens on loopback only."""
         sources = self.peers[name].sources
         if not self.node.loopback_only or not sources or any(map(is_loopback, sources)):
             return None

@@ -73,7 +73,7 @@ def split(text: str) -> list[str]:
 
 
 Item = TypeVar("Item")
-Several = Annotated[
+ListOf = Annotated[
     tuple[Item, ...], BeforeValidator(lambda value: split(value) if isinstance(value, str) else value)
 ]
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
@@ -92,7 +92,7 @@ class Table(BaseModel):
         return self.model_copy(update={key: folder / value for key, value in self if isinstance(value, Path)})
 
 
-class Listener(Table):
+class ListenAddress(Table):
     host: Host = "127.0.0.1"
 
     @property
@@ -100,18 +100,18 @@ class Listener(Table):
         return is_loopback(self.host)
 
 
-class Certified(Table):
+class CertificateFiles(Table):
     certificate: Location | None = None
     key: Location | None = None
 
     @model_validator(mode="after")
-    def _come_together(self) -> Self:
+    def _all_or_none(self) -> Self:
         if (self.certificate is None) != (self.key is None):
             raise ValueError("give both certificate and key, or neither")
         return self
 
 
-class NodeSettings(Listener):
+class NodeSettings(ListenAddress):
     ae_title: AeTitle = "KUBNODE"
     port: Port = 11112
     data_dir: Location = Path("kubnode-data")
@@ -146,24 +146,24 @@ class LimitSettings(Table):
     free_disk_mib: int = Field(default=512, ge=0)
 
 
-class TlsSettings(Certified):
+class TlsSettings(CertificateFiles):
     ca: Location | None = None
 
     @model_validator(mode="after")
-    def _come_together(self) -> Self:
+    def _all_or_none(self) -> Self:
         if len({file is None for file in (self.certificate, self.key, self.ca)}) > 1:
             raise ValueError("give certificate, key and ca, or none of them")
         return self
 
 
-class ConsoleSettings(Listener, Certified):
+class ConsoleSettings(ListenAddress, CertificateFiles):
     port: int = Field(default=8112, ge=0, le=65535)  # 0: any that is free
     print_password: bool = True  # at the first start; off for a service, whose output is kept
     api_token: str | None = Field(default=None, repr=False)  # None: the API is off
 
     @field_validator("api_token")
     @classmethod
-    def _cannot_be_guessed(cls, token: str | None) -> str | None:
+    def _long_enough(cls, token: str | None) -> str | None:
         if token is not None and len(token) < SHORTEST_TOKEN:
             raise ValueError(
                 f"use at least {SHORTEST_TOKEN} characters; `openssl rand -hex 24` makes a good one"
@@ -175,9 +175,9 @@ class Peer(Table):
     ae_title: AeTitle
     host: Host | None = None
     port: Port | None = None
-    results: Several[ResultKind] = ("sc", "seg", "sr")
-    allow_from: Several[Source] | None = None
-    results_to: Several[Annotated[str, AfterValidator(str.lower)]] | None = None
+    results: ListOf[ResultKind] = ("sc", "seg", "sr")
+    allow_from: ListOf[Source] | None = None
+    results_to: ListOf[Annotated[str, AfterValidator(str.lower)]] | None = None
     tls: bool = False
     tls_name: Host | None = None  # the name in its certificate, where that is not its host
     paused: bool = False
@@ -186,7 +186,7 @@ class Peer(Table):
     @classmethod
     def _needs_a_host(cls, port: int | None, info: ValidationInfo) -> int | None:
         if port and info.data.get("host") is None:
-            raise ValueError("a port needs a host beside it")
+            raise ValueError("a port also needs a host")
         return port
 
     @property

@@ -14,13 +14,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from kubnode.console import api, login, monitoring
-from kubnode.console.pages import callers, job, jobs, peers, replaced, status, trial
+from kubnode.console.pages import callers, jobs, peers, replaced, status, trial
 from kubnode.console.render import render
 from kubnode.console.user import AppState, LoginNeeded
 from kubnode.service.logs import locate
 from kubnode.store.database import describe
 
-PAGES = (status, jobs, job, peers, callers, replaced, trial)
+PAGES = (status, jobs, peers, callers, replaced, trial)
 LARGEST_FORM_BYTES = 2**16
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -34,9 +34,9 @@ HEADERS = {
 log = structlog.get_logger()
 
 
-def create_app(site: AppState, *, pages: bool) -> FastAPI:
+def create_app(state: AppState, *, pages: bool) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.site = site
+    app.state.site = state
     app.include_router(monitoring.router)
     if pages:
         for module in (login, *PAGES, api):
@@ -44,11 +44,11 @@ def create_app(site: AppState, *, pages: bool) -> FastAPI:
         app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
         app.middleware("http")(_guard)
         for kind in (LoginNeeded, HTTPException, RequestValidationError, SQLAlchemyError, Exception):
-            app.add_exception_handler(kind, _explain)
+            app.add_exception_handler(kind, _handle_error)
     return app
 
 
-async def _guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
     headers = request.headers
     if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > LARGEST_FORM_BYTES:
         return _error(
@@ -57,12 +57,12 @@ async def _guard(request: Request, answer: Callable[[Request], Awaitable[Respons
     # This covers the login form too, which has no session to take a token from.
     if request.method == "POST" and headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         return _error(request, 403, "This form came from another site.")
-    response = await answer(request)
+    response = await call_next(request)
     response.headers.update(HEADERS)
     return response
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _handle_error(request: Request, error: Exception) -> Response:
     match error:
         case LoginNeeded():
             wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
@@ -75,9 +75,9 @@ def _explain(request: Request, error: Exception) -> Response:
             return _error(request, 400, f"{first['loc'][-1]}: {first['msg']}.")
         case SQLAlchemyError():
             log.error("database fault", task="console", reason=describe(error))
-            return _error(request, 503, "The database does not answer. The node goes on when it is back.")
+            return _error(request, 503, "The database does not answer. The node continues when it is back.")
     log.error("unexpected fault", task="console", error=locate(error))
-    return _error(request, 500, "The console met an internal error. The node's log says where.")
+    return _error(request, 500, "The console had an internal error. See the node's log.")
 
 
 def _error(request: Request, code: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

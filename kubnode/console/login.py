@@ -24,33 +24,33 @@ def login_page(then: str = "/") -> Response:
 @router.post("/login")
 def log_in(
     request: Request,
-    site: CurrentState,
+    state: CurrentState,
     password: Annotated[str, Form()] = "",
     then: Annotated[str, Form()] = "/",
 ) -> Response:
     address = address_of(request)
     try:
-        right = site.password_guesses.judge(address, lambda: is_password(site.store, password.strip()))
-    except RateLimited as refusal:
-        page = render("login.html", 429, then=then, error=str(refusal))
-        page.headers.update(refusal.headers)
+        accepted = state.login_limit.check(address, lambda: is_password(state.store, password.strip()))
+    except RateLimited as error:
+        page = render("login.html", 429, then=then, error=str(error))
+        page.headers.update(error.headers)
         return page
-    if not right:
+    if not accepted:
         log.warning("wrong console password", address=address)
-        return render("login.html", 401, then=then, error="That is not the password.")
-    response = RedirectResponse(then if _is_ours(then) else "/", 303)
-    set_cookie(request, response, session_cookie(site), open_session(site.store, actor_of(request)))
+        return render("login.html", 401, then=then, error="The password is wrong.")
+    response = RedirectResponse(then if _is_local_path(then) else "/", 303)
+    set_cookie(request, response, session_cookie(state), open_session(state.store, actor_of(request)))
     return response
 
 
 @router.post("/logout")
-def log_out(viewer: LoggedIn, site: CurrentState) -> Response:
-    close_session(site.store, viewer.token)
+def log_out(user: LoggedIn, state: CurrentState) -> Response:
+    close_session(state.store, user.token)
     response = RedirectResponse("/login", 303)
-    response.delete_cookie(session_cookie(site))
+    response.delete_cookie(session_cookie(state))
     return response
 
 
-def _is_ours(path: str) -> bool:
+def _is_local_path(path: str) -> bool:
     """Browsers read a second slash, or a backslash, as the start of another site's name."""
     return re.fullmatch(r"/([a-z][!-~]*)?", path) is not None

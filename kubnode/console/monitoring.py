@@ -24,18 +24,15 @@ router = APIRouter()
 @router.get("/healthz")
 @router.head("/healthz")
 async def alive() -> Response:
-    """Asks nothing of the database, since a restart would not mend that."""
+    """Asks nothing of the database, since a restart would not fix that."""
     return JSONResponse({"status": "ok"})
 
 
 @router.get("/readyz")
 @router.head("/readyz")
-def ready(site: CurrentState) -> Response:
-    faults = list(site.faults())
-    try:
-        with site.store.reading() as connection:
-            status.clock(connection)
-    except SQLAlchemyError:
+def ready(state: CurrentState) -> Response:
+    faults = list(state.faults())
+    if not status.database_answers(state.store):
         faults.append("The database does not answer.")
     return JSONResponse(
         {"status": "not ready" if faults else "ready", "faults": faults}, 503 if faults else 200
@@ -43,19 +40,19 @@ def ready(site: CurrentState) -> Response:
 
 
 @router.get("/metrics")
-def metrics(site: CurrentState) -> Response:
+def metrics(state: CurrentState) -> Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(Metrics(site))
+    registry.register(Metrics(state))
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
-    site: AppState
+    state: AppState
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        config, store = self.site.config(), self.site.store
+        config, store = self.state.config(), self.state.store
         disk = Disk.of(store, config)
         yield _by("build_info", "Always 1.", "version", [(__version__, 1)])
         yield _one("silent", "1 during a silent trial.", config.node.silent)
@@ -68,7 +65,7 @@ class Metrics(Collector):
         except SQLAlchemyError:
             overview = None
         yield _one("database_up", "1 if the database answers this process.", overview is not None)
-        yield _one("ready", "1 if /readyz answers 200.", overview is not None and not self.site.faults())
+        yield _one("ready", "1 if /readyz answers 200.", overview is not None and not self.state.faults())
         if overview is not None:
             yield from _work(overview)
             yield from _peers(overview)
@@ -81,23 +78,28 @@ class Metrics(Collector):
 def _work(node: Overview) -> Iterator[GaugeMetricFamily]:
     yield _by("jobs", "Jobs, by state.", "state", node.jobs.items())
     yield _one("oldest_queued_seconds", "The age of the oldest queued job.", node.queue.oldest_s)
-    yield _one("studies_arriving", "CT studies that are not yet quiet.", node.arriving)
-    spreads = [(until, spread) for until, spread in node.latency.items() if spread]
+    yield _one("studies_arriving", "CT studies that are still arriving.", node.arriving)
+    latencies = [(until, latency) for until, latency in node.latency.items() if latency]
     for name, label in (("median", "Median"), ("p95", "95th percentile")):
-        seconds = [(until, getattr(spread, f"{name}_s")) for until, spread in spreads]
+        seconds = [(until, getattr(latency, f"{name}_s")) for until, latency in latencies]
         yield _by(
             f"latency_{name}_seconds", f"{label} time from queueing, in the last hour.", "until", seconds
         )
     yield _by("processes", "Live processes, by role.", "role", [(role, node.serving(role)) for role in ROLES])
-    yield _one("rejected_callers", "Callers turned away in the last hour.", node.callers_rejected)
+    yield _one("rejected_callers", "Callers rejected in the last hour.", node.callers_rejected)
     yield _one(
-        "replaced_results", "Replaced results that are still to be removed at a peer.", node.stale_results
+        "replaced_results", "Replaced results that are still to be removed at a peer.", node.replaced_results
+    )
+    yield _one(
+        "possibly_misfiled_results",
+        "Possibly misfiled results that are still to be checked at a peer.",
+        node.possibly_misfiled,
     )
 
 
 def _peers(node: Overview) -> Iterator[GaugeMetricFamily]:
     called = [(peer.name, not peer.error) for peer in node.peers if peer.error or peer.reached_at]
-    yield _by("peer_up", "1 if the last call to the peer went through.", "peer", called)
+    yield _by("peer_up", "1 if the last call to the peer succeeded.", "peer", called)
     paused = [(peer.name, peer.state == "paused") for peer in node.peers]
     yield _by("peer_paused", "1 while its deliveries are paused.", "peer", paused)
     waits = [(peer.name, peer.unsent.oldest_s) for peer in node.peers]

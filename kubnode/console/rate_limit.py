@@ -1,4 +1,4 @@
-"""The limit on guessing a password or a token."""
+"""The limit on failed attempts at a password or a token."""
 
 import threading
 from collections import deque
@@ -10,30 +10,30 @@ from time import monotonic
 
 class RateLimited(Exception):
     def __init__(self, wait_s: int) -> None:
-        super().__init__(f"Too many wrong tries. Wait {wait_s} s, then try again.")
+        super().__init__(f"Too many failed attempts. Wait {wait_s} s, then try again.")
         self.headers = {"Retry-After": str(wait_s)}
 
 
 @dataclass
 class RateLimit:
-    """Each address has a few wrong guesses in any minute. Past that, not even a right one is looked at."""
+    """Each address may fail a few times in any minute. After that, even a correct attempt is refused."""
 
     allowed: int = 5
     window_s: float = 60
     clock: Callable[[], float] = monotonic
-    _wrong: deque[tuple[float, str]] = field(default_factory=deque)
+    _failures: deque[tuple[float, str]] = field(default_factory=deque)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def judge(self, address: str, is_right: Callable[[], bool]) -> bool:
-        # One at a time, so that a burst cannot outrun the count, nor take the cores from the analysis.
+    def check(self, address: str, is_correct: Callable[[], bool]) -> bool:
+        # One at a time, so that a burst cannot exceed the limit, or take CPU from the analysis.
         with self._lock:
             now = self.clock()
-            while self._wrong and self._wrong[0][0] <= now - self.window_s:
-                self._wrong.popleft()
-            times = [at for at, guesser in self._wrong if guesser == address]
+            while self._failures and self._failures[0][0] <= now - self.window_s:
+                self._failures.popleft()
+            times = [at for at, source in self._failures if source == address]
             if len(times) >= self.allowed:
                 raise RateLimited(ceil(times[0] + self.window_s - now))
-            if is_right():
+            if is_correct():
                 return True
-            self._wrong.append((now, address))
+            self._failures.append((now, address))
             return False

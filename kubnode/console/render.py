@@ -1,5 +1,7 @@
-"""Turns a template into a page. Every value is escaped."""
+"""Turns a template into a page, with the labels and helpers that templates use. Every value is escaped."""
 
+from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -10,7 +12,23 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kubnode import __version__
 from kubnode.admin import wording
-from kubnode.console import words
+from kubnode.admin.records import Job
+from kubnode.admin.trial import Review
+
+OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
+REVIEWS = {
+    Review.AGREE: "Agree",
+    Review.FALSE_MARK: "False mark",
+    Review.MISSED_STONE: "Missed stone",
+    Review.BOTH: "False mark and missed stone",
+    Review.UNSURE: "Cannot tell",
+}
+TONES = {
+    **dict.fromkeys(("done", "sent", "answering"), "good"),
+    **dict.fromkeys(("queued", "running", "pending", "sending", "arriving"), "busy"),
+    **dict.fromkeys(("paused", "replaced", "not in the settings"), "warn"),
+    **dict.fromkeys(("failed", "refused", "last call failed"), "bad"),
+}
 
 
 def render(template: str, status: int = 200, **context: Any) -> Response:
@@ -23,11 +41,33 @@ def link(path: str, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{max(seconds, 0):.1f} s"
+def person(name: str | None) -> str:
+    """Doe^Jane^Q is "Doe, Jane Q". A name's other scripts follow it."""
+    scripts = []
+    for script in (name or "").split("="):
+        family, *rest = script.split("^")
+        scripts.append(", ".join(filter(None, [family, " ".join(filter(None, rest))])))
+    return "=".join(filter(None, scripts))
+
+
+def headline(job: Job) -> str:
+    """Nothing while there is no result, so that the outcome of an earlier try is not taken for it."""
+    if job.finished_at is None:
+        return ""
+    if job.outcome not in OUTCOMES:
+        return "Not analysed"
+    count = len(job.stones)
+    return wording.counted(count, "stone") if count else OUTCOMES[job.outcome]
+
+
+def delivery_counts(job: Job) -> Counter[tuple[str, str]]:
+    """How many of its objects are in each state, by peer."""
+    return Counter((delivery.peer, str(delivery.state)) for delivery in job.deliveries)
+
+
+def labelled(values: Iterable[str]) -> list[tuple[str, str]]:
+    """The options of a menu, where each value is its own label."""
+    return [(value, value) for value in values]
 
 
 _templates = Environment(
@@ -39,7 +79,12 @@ _templates = Environment(
     auto_reload=False,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals.update(version=__version__, link=link, words=words, wording=wording)
+_templates.globals.update(
+    version=__version__, wording=wording, OUTCOMES=OUTCOMES, REVIEWS=REVIEWS, TONES=TONES
+)
+_templates.globals.update(
+    link=link, person=person, headline=headline, delivery_counts=delivery_counts, labelled=labelled
+)
 _templates.filters.update(
-    when=wording.local_time, duration=duration, plural=wording.counted, number="{:,}".format
+    when=wording.local_time, duration=wording.duration, plural=wording.counted, number="{:,}".format
 )

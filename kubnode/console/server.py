@@ -28,8 +28,7 @@ from kubnode.service.loop import surviving
 from kubnode.store.database import Store
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
-
-LIFE = timedelta(days=825)  # the longest that Apple's systems accept
+CERTIFICATE_LIFETIME = timedelta(days=825)  # the longest that Apple's systems accept
 RENEW_WITHIN = timedelta(days=365)
 
 
@@ -42,7 +41,7 @@ def serving(
 ) -> Iterator[str]:
     """Yields the address. Without `pages` there is only health and metrics. Raises ConfigError."""
     settings = config().console
-    certificate, key = certificate_for(settings, config().node.data_dir) if pages else (None, None)
+    certificate, key = _certificate_files(settings, config().node.data_dir) if pages else (None, None)
     options = uvicorn.Config(
         create_app(AppState(config, store, faults), pages=pages),
         ssl_certfile=certificate,
@@ -51,7 +50,7 @@ def serving(
         ssl_ciphers=CIPHERS,
         log_config=None,
         access_log=False,  # a search's address holds a patient's ID
-        proxy_headers=False,  # or a caller could name a new address for each guess
+        proxy_headers=False,  # or a caller could name a new address for each login attempt
         server_header=False,
         lifespan="off",
         ws="none",
@@ -67,7 +66,7 @@ def serving(
         url = _url(settings, listener.getsockname()[1], secure=certificate is not None)
         with surviving("console password"):  # the database may have just gone away
             if pages:
-                _offer_password(settings, store)
+                _print_first_password(settings, store)
         server = uvicorn.Server(options)
         thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
         thread.start()
@@ -79,7 +78,7 @@ def serving(
             thread.join(GRACE_S + 1)
 
 
-def _offer_password(settings: ConsoleSettings, store: Store) -> None:
+def _print_first_password(settings: ConsoleSettings, store: Store) -> None:
     """Never in the log, which a site may keep and ship."""
     if settings.print_password and (password := first_password(store)):
         print(f"The console's password, shown only this once: {password}", flush=True)
@@ -104,7 +103,7 @@ def _url(settings: ConsoleSettings, port: int, *, secure: bool) -> str:
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def certificate_for(settings: ConsoleSettings, data_dir: Path) -> tuple[Path | None, Path | None]:
+def _certificate_files(settings: ConsoleSettings, data_dir: Path) -> tuple[Path | None, Path | None]:
     """The files of the certificate and its key; neither for plain HTTP on loopback."""
     if settings.certificate and settings.key:
         for name, file in (("certificate", settings.certificate), ("key", settings.key)):
@@ -134,7 +133,12 @@ def self_signed(host: str) -> str:
     start = datetime.now(UTC) - timedelta(days=1)  # a browser's clock may be behind
     certificate = (
         x509.CertificateBuilder(
-            subject, subject, key.public_key(), x509.random_serial_number(), start, start + LIFE
+            subject,
+            subject,
+            key.public_key(),
+            x509.random_serial_number(),
+            start,
+            start + CERTIFICATE_LIFETIME,
         )
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)

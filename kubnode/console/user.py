@@ -1,4 +1,4 @@
-"""The user at the browser. Every page asks for a `LoggedIn`, which is how each gets the login's checks."""
+"""The logged-in user. Every page takes a `LoggedIn`, which checks the session and the form's CSRF token."""
 
 import hmac
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 from fastapi import Depends, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
+from kubnode.admin.jobs import ActionError
 from kubnode.admin.password import is_open
-from kubnode.config import Config, why_read_only
+from kubnode.config import Config, ConfigError, why_read_only
 from kubnode.console.rate_limit import RateLimit
 from kubnode.console.render import render
 from kubnode.store import audit
@@ -21,16 +22,16 @@ NOTICE = "kubnode_notice"  # the cookie that carries a message across a redirect
 
 @dataclass(frozen=True)
 class AppState:
-    config: Callable[[], Config]  # the settings in force now
+    config: Callable[[], Config]  # the current settings
     store: Store
     faults: Callable[[], list[str]]  # why this process is not ready
-    password_guesses: RateLimit = field(default_factory=RateLimit)
-    token_guesses: RateLimit = field(default_factory=RateLimit)
+    login_limit: RateLimit = field(default_factory=RateLimit)
+    token_limit: RateLimit = field(default_factory=RateLimit)
 
 
 async def state_of(request: Request) -> AppState:
-    site: AppState = request.app.state.site
-    return site
+    state: AppState = request.app.state.site
+    return state
 
 
 CurrentState = Annotated[AppState, Depends(state_of)]
@@ -70,20 +71,23 @@ class User:
             response.delete_cookie(NOTICE)
         return response
 
-    def confirm(self, question: str, consequences: list[str], label: str, *, back: str) -> Response:
+    def confirm(self, question: str, effects: list[str], label: str, *, back: str) -> Response:
         """A page whose button posts to the same address."""
-        words = {"question": question, "consequences": consequences, "label": label}
+        words = {"question": question, "effects": effects, "label": label}
         return self.show("confirm.html", 200, path=self.request.url.path, back=back, **words)
 
-    def send_to(self, path: str, message: str, *, good: bool = True) -> Response:
+    def redirect(self, path: str, message: str, *, good: bool = True) -> Response:
         response = RedirectResponse(path, 303)
         notice = quote(f"{'good' if good else 'bad'}:{message[:1000]}", safe="")
         set_cookie(self.request, response, NOTICE, notice)
         return response
 
-    def audit(self, action: str, *, peer: str | None = None, detail: str | None = None) -> None:
-        with self.store.engine.begin() as connection:
-            audit.record(connection, action, self.actor, peer=peer, detail=detail)
+    def act(self, path: str, action: Callable[[], str]) -> Response:
+        """Runs an admin action, and shows its message or its error on the page at `path`."""
+        try:
+            return self.redirect(path, action())
+        except (ActionError, ConfigError) as error:
+            return self.redirect(path, str(error), good=False)
 
 
 def address_of(request: Request) -> str:
@@ -94,23 +98,23 @@ def actor_of(request: Request) -> str:
     return f"console from {address_of(request)}"
 
 
-def session_cookie(site: AppState) -> str:
-    """Cookies know no ports, so each node on a machine needs a name of its own."""
-    return f"kubnode_{site.store.spool.root.name[:8]}"
+def session_cookie(state: AppState) -> str:
+    """Browsers share cookies between ports, so each node on a machine needs a name of its own."""
+    return f"kubnode_{state.store.spool.root.name[:8]}"
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str) -> None:
     response.set_cookie(name, value, httponly=True, samesite="lax", secure=request.url.scheme == "https")
 
 
-def _logged_in(request: Request, site: CurrentState, csrf: Annotated[str, Form()] = "") -> User:
-    token = request.cookies.get(session_cookie(site))
-    if not token or not is_open(site.store, token):
+def _logged_in(request: Request, state: CurrentState, csrf: Annotated[str, Form()] = "") -> User:
+    token = request.cookies.get(session_cookie(state))
+    if not token or not is_open(state.store, token):
         raise LoginNeeded
-    viewer = User(request, site.config(), site.store, token)
-    if request.method != "GET" and not hmac.compare_digest(csrf.encode(), viewer.csrf.encode()):
+    user = User(request, state.config(), state.store, token)
+    if request.method != "GET" and not hmac.compare_digest(csrf.encode(), user.csrf.encode()):
         raise HTTPException(403, "This form is not from your session. Reload its page and try again.")
-    return viewer
+    return user
 
 
 LoggedIn = Annotated[User, Depends(_logged_in)]

@@ -44,7 +44,7 @@ def save_series(datasets: Iterable[Dataset], folder: Path) -> list[Path]:
 def _make_film(out: Path, say: Say) -> list[Path]:
     phantom = make_phantom(spacing_mm=SPACING_MM)
     phantom.dataset().save_as(out / "phantom.dcm", enforce_file_format=True)
-    say(f"\nMade a KUB phantom of {_size(phantom.pixels.shape)} pixels. It is no patient. It holds:")
+    say(f"\nMade a KUB phantom of {_size(phantom.pixels.shape)} pixels. It is synthetic, and contains:")
     for stone in phantom.stones:
         say(f"     {_place(stone.side, None, stone.site):<22}{stone.long_axis_mm:5.1f} mm")
     return [out / "phantom.dcm"]
@@ -52,7 +52,7 @@ def _make_film(out: Path, say: Say) -> list[Path]:
 
 def _make_series(out: Path, say: Say) -> list[Path]:
     phantom = make_ct_phantom()
-    say(f"\nMade a CT phantom of {_size(phantom.hu.shape)} voxels. It is no patient either. It holds:")
+    say(f"\nMade a CT phantom of {_size(phantom.hu.shape)} voxels. It is synthetic, and contains:")
     for stone in phantom.stones:
         place = _place(stone.side, stone.level, stone.site)
         say(f"     {place:<22}{stone.long_axis_mm:5.1f} mm {stone.volume_mm3:5.0f} mm3 {stone.hu:5.0f} HU")
@@ -69,7 +69,9 @@ def _round_trip(
     seconds = time.monotonic() - started
     if job.state is not JobState.DONE or job.summary is None or "sc" not in archive.received:
         raise DemoError(f"the phantom's job ended {job.state}: {job.reason or f'see {node.log}'}")
-    kinds = ", ".join(f"{len(all_of)} {kind}".removeprefix("1 ") for kind, all_of in archive.received.items())
+    kinds = ", ".join(
+        f"{len(objects)} {kind}".removeprefix("1 ") for kind, objects in archive.received.items()
+    )
     say(f"Sent it by C-STORE. {seconds:.1f} s later the PACS had its results: {kinds.upper()}.")
     _save_results(archive.received, out)
     (out / "findings.json").write_text(json.dumps([job.summary], indent=2) + "\n")

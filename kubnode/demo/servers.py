@@ -21,10 +21,10 @@ from kubnode.config import NodeSettings
 from kubnode.dicom.net.scu import RESULT_CLASSES, StorageScu, StoreOutcome
 from kubnode.store.database import open_store
 
-PATIENCE_S = 180
+TIMEOUT_S = 180
 QUIET_S = 1  # enough for a sender that never pauses within a series
 
-_AT_ONCE = 200  # files on one association, all of which the sender holds in memory
+_FILES_PER_ASSOCIATION = 200  # the sender holds them all in memory
 
 AE_TITLE = "DEMO-PACS"
 HOST = "127.0.0.1"
@@ -48,33 +48,33 @@ class DemoNode:
         return StorageScu(calling_ae=AE_TITLE, called_ae=to.ae_title, host=to.host, port=to.port)
 
     def send(self, files: Sequence[Path]) -> None:
-        """As the PACS."""
-        for first in range(0, len(files), _AT_ONCE):
-            for answer in self.sender.store(files[first : first + _AT_ONCE]):
+        """Sends the files with the PACS's AE title."""
+        for first in range(0, len(files), _FILES_PER_ASSOCIATION):
+            for answer in self.sender.store(files[first : first + _FILES_PER_ASSOCIATION]):
                 if answer.verdict is not StoreOutcome.STORED:
-                    raise DemoError(f"the node did not take an image: {answer.detail}")
+                    raise DemoError(f"the node did not accept an image: {answer.detail}")
 
     def settled_job(self) -> Job:
-        """Wait for a further job that has nothing more to send back."""
+        """Waits for the next job that has finished and has nothing left to send."""
         with open_store(self.settings) as store:
 
-            def further() -> list[Job]:
+            def new_jobs() -> list[Job]:
                 jobs = search(store, Filters()).jobs
                 return [job for job in jobs if job.settled and job.id not in self._reported]
 
-            self.wait_until(lambda: bool(further()), "send its results")
-            job = further()[-1]
+            self.wait_until(lambda: bool(new_jobs()), "send its results")
+            job = new_jobs()[-1]
         self._reported.add(job.id)
         return job
 
     def wait_until(self, condition: Callable[[], bool], goal: str) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not condition():
             if self.process.poll() is not None:
-                last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise DemoError(f"the node stopped before it could {goal}; {self.log} ends: {last_words}")
+                last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise DemoError(f"the node stopped before it could {goal}; {self.log} ends: {last_line}")
             if time.monotonic() > deadline:
-                raise DemoError(f"the node did not {goal} within {PATIENCE_S} s; see {self.log}")
+                raise DemoError(f"the node did not {goal} within {TIMEOUT_S} s; see {self.log}")
             time.sleep(0.05)
 
 

@@ -11,7 +11,7 @@ from tests.support.console import console, echoing_archive, study
 from tests.support.node import peer
 from tests.support.programs import free_port, program, wait_until
 
-PATIENCE_MS = 120_000
+TIMEOUT_MS = 120_000
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def node(tmp_path_factory, pacs):
 
 @pytest.fixture(scope="module")
 def tab():
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program("chromium"))
         yield browser.new_page()
@@ -39,23 +39,23 @@ def tab():
 @pytest.fixture
 def page(tab, node):
     """Logged in. A script's error, a broken policy or a dialog fails the test."""
-    troubles = []
+    errors = []
 
     def on_message(message):
         if "Content Security Policy" in message.text:
-            troubles.append(message.text)
+            errors.append(message.text)
 
-    listeners = {"pageerror": lambda error: troubles.append(error), "console": on_message}
-    listeners["dialog"] = lambda dialog: (troubles.append(dialog.message), dialog.dismiss())
+    listeners = {"pageerror": lambda error: errors.append(error), "console": on_message}
+    listeners["dialog"] = lambda dialog: (errors.append(dialog.message), dialog.dismiss())
     for event, listener in listeners.items():
         tab.on(event, listener)
-    tab.set_default_timeout(PATIENCE_MS)
+    tab.set_default_timeout(TIMEOUT_MS)
     cookies = [{"name": name, "value": value, "url": node.url} for name, value in node.web.cookies.items()]
     tab.context.add_cookies(cookies)
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
-    assert troubles == []
+    assert errors == []
 
 
 def press(page, label):
@@ -78,8 +78,8 @@ def test_login_leads_to_the_page_that_was_asked_for_and_logout_ends_it(page, nod
     page.context.clear_cookies()
     page.goto(f"{node.url}/peers")
     expect(page.get_by_label("Password")).to_be_focused()
-    page.keyboard.type("a wrong guess\n")
-    expect(page.get_by_role("alert")).to_have_text("That is not the password.")
+    page.keyboard.type("a wrong password\n")
+    expect(page.get_by_role("alert")).to_have_text("The password is wrong.")
 
     expect(page.get_by_label("Password")).to_be_focused()
     page.keyboard.type(f"{node.password}\n")
@@ -109,7 +109,7 @@ def test_rejected_caller_is_added_by_keyboard_and_can_then_send_with_no_restart(
         expect(page.get_by_label("Port", exact=True)).to_be_focused()
         page.keyboard.press("Control+A")
         page.keyboard.type(f"{archive.port}\n")
-        expect(page.get_by_role("status")).to_contain_text("Peer new_pacs is added")
+        expect(page.get_by_role("status")).to_contain_text("Added new_pacs to")
         assert "now admit these titles and this address, as peer new_pacs" in node.web.read("/callers")
 
         node.analysed(study(), "NEW_PACS")
@@ -189,7 +189,7 @@ def test_removing_a_peer_shows_its_deliveries_cancelled(page, node):
     press(page, "Remove gone")
     expect(page.get_by_role("main")).to_contain_text("cancelled: 2 objects")
     press(page, "Remove the peer")
-    expect(page.get_by_role("status")).to_have_text("Peer gone is removed, and 2 waiting objects cancelled.")
+    expect(page.get_by_role("status")).to_have_text("Removed gone, and cancelled 2 waiting results.")
     expect(page.get_by_role("row").last).to_contain_text("2 cancelled")
     assert not node.sender("GONE").echo()
 

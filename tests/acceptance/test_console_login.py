@@ -82,9 +82,9 @@ def test_reset_gives_no_password_that_the_node_would_not_know(tmp_path):
 
 def test_every_page_needs_the_login(node):
     assert len(ROUTES) > 20
-    with Client(node.url, cookies=dict.fromkeys(node.web.cookies, "made-up")) as stranger:
+    with Client(node.url, cookies=dict.fromkeys(node.web.cookies, "made-up")) as anonymous:
         for method, path in ROUTES:
-            answer = stranger.request(method, path)
+            answer = anonymous.request(method, path)
             assert (answer.status_code, answer.headers["location"][:6]) == (303, "/login"), path
 
 
@@ -101,7 +101,7 @@ def test_form_from_another_site_is_refused_even_at_the_login(node):
         assert web.log_in(node.password).status_code == 403
 
 
-def test_session_is_void_after_logout(node):
+def test_session_is_invalid_after_logout(node):
     with Client(node.url) as web:
         cookie = web.log_in(node.password).headers["set-cookie"]
         assert "HttpOnly" in cookie and "SameSite=lax" in cookie
@@ -129,15 +129,15 @@ def test_login_leads_to_no_other_site(node, then):
         assert web.log_in(node.password, then=then).headers["location"] == "/"
 
 
-def test_guesses_are_limited_whatever_address_they_claim(tmp_path):
+def test_login_attempts_are_limited_whatever_address_they_claim(tmp_path):
     with served(tmp_path, port=0) as (url, store), Client(url) as web:
         password = reset_password(store, "the tests")
         for number in range(5):
             web.headers["X-Forwarded-For"] = f"192.0.2.{number}"
-            assert web.log_in("guess").status_code == 401
+            assert web.log_in("wrong").status_code == 401
         answer = web.log_in(password)
         assert answer.status_code == 429 and 0 < int(answer.headers["Retry-After"]) <= 60
-        assert "Too many wrong tries" in words_of(answer)
+        assert "Too many failed attempts" in words_of(answer)
 
 
 def test_oversized_form_is_refused(node):

@@ -13,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
 from kubnode.admin import jobs
-from kubnode.store import audit, tables
+from kubnode.admin.audit import trail
+from kubnode.store import tables
 from tests.support.console import TOKEN, console, echoing_archive, study, words_of
 from tests.support.postgres import postgres
 from tests.support.programs import wait_until
@@ -125,34 +126,36 @@ def test_replaced_results_are_listed_until_they_are_marked_as_removed(node):
     film = study()
     film.PixelData = film.PixelData[2:] + film.PixelData[:2]
     old = node.analysed(film)
-    stale = [each.SOPInstanceUID for each in node.pacs.stored[-3:]]
+    replaced = [each.SOPInstanceUID for each in node.pacs.stored[-3:]]
     wrong_patient, film.PatientID = film.PatientID, "THE-RIGHT-ONE"
     node.analysed(film)
     page = node.web.read("/replaced")
-    assert wrong_patient in page and sorted(re.findall(r"2\.25\.\d+", page)) == sorted(stale)
+    assert wrong_patient in page and sorted(re.findall(r"2\.25\.\d+", page)) == sorted(replaced)
     assert metrics(node)["kubnode_replaced_results",] == 1
 
     assert "nothing to remove" in words_of(node.web.submit("/replaced/removed", job=old.id, peer="pacs"))
     assert "Marked as removed at the peer" in node.web.read(f"/jobs/{old.id}")
-    assert list(audit.trail(node.store, job_id=old.id))[-1].party == "console from 127.0.0.1"
+    assert list(trail(node.store, job_id=old.id))[-1].party == "console from 127.0.0.1"
 
 
 def test_a_possibly_misfiled_result_is_listed_until_it_is_marked(node):
     first, second, _ = (node.analysed(study()) for _ in range(3))  # the same pixels
     assert re.search(r"possibly misfiled results to check", node.web.read("/"))
+    listed_before = metrics(node)["kubnode_possibly_misfiled_results",]
     assert f"#{first.id} possibly misfiled Came again as #{second.id}" in node.web.read("/replaced")
     for job, path in ((first, "/replaced/kept"), (second, "/replaced/removed")):
         uid = job.deliveries[0].sop_instance_uid
         assert uid in node.web.read("/replaced")
         assert uid not in words_of(node.web.submit(path, job=job.id, peer="pacs", possibly_misfiled="True"))
-    assert list(audit.trail(node.store, job_id=first.id))[-1].action == "marked as rightly filed"
+    assert metrics(node)["kubnode_possibly_misfiled_results",] == listed_before - 2
+    assert list(trail(node.store, job_id=first.id))[-1].action == "marked as rightly filed"
 
 
 def test_failed_job_is_flagged_with_its_reason_until_it_is_purged(node):
     film = study()
     film.PixelData = film.PixelData[:100]
     job = node.analysed(film)
-    assert "1 job failed in the last 24 hours." in node.web.read("/")
+    assert '"/jobs?state=failed">1 job failed in the last 24 hours.' in node.web.get("/").text
     assert node.web.read(f"/jobs/{job.id}").count(job.reason) == 2  # in the findings and the timeline
     assert listed(node, "state=failed&q=&peer=") == [job.id]
 
@@ -182,9 +185,9 @@ def test_trial_counts_a_resend_once_and_takes_no_review_of_a_sent_result(node):
     first, again = node.analysed(film := study()), node.analysed(film)
     node.web.submit("/trial/end")
     for number in (1, again.id):
-        assert "not saved" in words_of(node.web.submit(f"/trial/reviews/{number}", verdict="agree"))
+        assert "not saved" in words_of(node.web.submit(f"/trial/reviews/{number}", review="agree"))
     assert "Stones 1 0 1 0" in words_of(
-        node.web.submit(f"/trial/reviews/{first.id}", verdict="agree", note="\0")
+        node.web.submit(f"/trial/reviews/{first.id}", review="agree", note="\0")
     )
     [stone] = csv.DictReader(io.StringIO(node.web.get("/trial/stones.csv").content.decode("utf-8-sig")))
     assert [stone[name] for name in ("job", "side", "long_axis_mm")] == [str(first.id), "left", "8.0"]
@@ -194,14 +197,14 @@ def test_status_warns_of_trial_results_that_will_be_purged_unexported(node):
     node.web.submit("/trial/start")
     job = node.analysed(study())
     node.web.submit("/trial/end")
-    assert "in no export" not in node.web.read("/")
+    assert "not been exported" not in node.web.read("/")
     for table, time in ((tables.jobs, "finished_at"), (tables.audit, "at")):
         with node.store.engine.begin() as connection:
             connection.execute(update(table).values({time: table.c[time] - 4 * 86_400}))
     purged = date.fromtimestamp(job.finished_at + 3 * 86_400)
-    assert f"in no export will be purged from {purged}" in node.web.read("/")
+    assert f"not been exported will be purged from {purged}" in node.web.read("/")
     node.web.get("/trial/results.csv").raise_for_status()
-    assert "in no export" not in node.web.read("/")
+    assert "not been exported" not in node.web.read("/")
 
 
 def test_ct_shows_as_arriving_before_it_has_a_job(node):

@@ -94,11 +94,11 @@ def test_results_for_a_peer_that_left_the_file_are_shown_and_can_be_cancelled(no
         job = JOBS.add(connection, routes={})
         DELIVERIES.add(connection, job_id=job, peer="old", kind="sc", result_key="k", sop_instance_uid="1.2")
     assert "Peer old is not in the settings, with 1 object waiting." in node.web.read("/")
-    assert "1 waiting object cancelled" in words_of(node.web.submit("/peers/old/remove"))
+    assert "cancelled 1 waiting result" in words_of(node.web.submit("/peers/old/remove"))
     assert "not in the settings" not in node.web.read("/peers")
 
 
-def test_peer_that_has_results_waiting_is_mended_but_not_made_another_system(node):
+def test_peer_that_has_results_waiting_is_corrected_but_not_made_another_system(node):
     with node.store.engine.begin() as connection:
         job = JOBS.add(connection, routes={})
         DELIVERIES.add(connection, job_id=job, peer="pacs", kind="sc", result_key="w", sop_instance_uid="1.3")

@@ -2,7 +2,9 @@
 
 import pytest
 
-from kubnode.admin.jobs import ActionError, delete, remove_peer, resend, retry
+from kubnode.admin import peers, trial
+from kubnode.admin.audit import trail
+from kubnode.admin.jobs import ActionError, delete, resend, retry
 from kubnode.admin.search import Filters, arriving, find_job, matching_numbers
 from kubnode.config import ConfigError, load_config
 from kubnode.config.edit import add_peer, set_silent
@@ -14,7 +16,6 @@ from kubnode.queue.leases import LeaseLost
 from kubnode.queue.series import close_study
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study, next_quiet_study
 from kubnode.service.studies import plan
-from kubnode.store.audit import trail
 from tests.support.jobs import SUBJECT, analyse, bytes_under, commit, deliver, queue
 from tests.support.node import Node, peer
 from tests.support.series import ct_series
@@ -133,18 +134,18 @@ def test_removing_a_peer_cancels_its_results_and_no_others(store, config):
     analyse(store, pacs=["sc"], vna=["sc"])
     config.file.chmod(0o444)
     with pytest.raises(ConfigError, match="read-only"):
-        remove_peer(store, config, "vna", "Ada")
+        peers.remove(store, config, "vna", "Ada")
     assert states(store, 1) == [("pacs", "pending"), ("vna", "pending")]
 
     config.file.chmod(0o644)
-    assert remove_peer(store, config, "VNA", "Ada") == 1
+    assert peers.remove(store, config, "VNA", "Ada").cancelled == 1
     assert states(store, 1) == [("pacs", "pending"), ("vna", "cancelled")]
     assert list(load_config(config.file).peers) == ["pacs"]
 
 
 def test_another_archive_under_a_removed_peers_name_gets_none_of_its_patients(store, config):
     def replace_pacs(*address):
-        remove_peer(store, load_config(config.file), "pacs", "Ada")
+        peers.remove(store, load_config(config.file), "pacs", "Ada")
         return add_peer(config.file, "pacs", peer(*address))
 
     analyse(store, "stones", pacs=["sc"])
@@ -157,3 +158,24 @@ def test_another_archive_under_a_removed_peers_name_gets_none_of_its_patients(st
     assert claim_batch(store, "pacs") is None
 
     assert resend(store, replace_pacs("PACS", 4242), 1, "Ada") == 1
+
+
+def test_each_change_to_the_settings_is_audited_and_a_refused_one_is_not(store, config):
+    peers.add(store, config, "Room1", peer("CR1", 106), "Ada")
+    peers.update(store, config, "vna", {"port": 107}, "Ada")
+    for paused in (True, False):
+        peers.set_paused(store, config, "pacs", paused, "Ada")
+    trial.start(store, config, "Ada")
+    assert load_config(config.file).node.silent
+    trial.end(store, config, "Ada")
+    for name in ("pacs", "bad\0name"):
+        with pytest.raises(ConfigError):
+            peers.add(store, config, name, peer("OTHER", 108), "Ada")
+    assert [(entry.action, entry.peer) for entry in trail(store)] == [
+        ("peer added", "room1"),
+        ("peer edited", "vna"),
+        ("peer paused", "pacs"),
+        ("peer resumed", "pacs"),
+        ("silent trial started", None),
+        ("silent trial ended", None),
+    ]

@@ -68,19 +68,19 @@ def test_pages_lead_both_ways_and_do_not_shift_when_jobs_arrive(store):
     assert [job.id for job in every_match(store, Filters(), 5)] == [6, 5, 4, 3, 2]
 
 
-def test_a_jobs_story_has_its_images_deliveries_and_timeline(store):
+def test_a_jobs_history_has_its_images_deliveries_and_timeline(store):
     analyse(store, uid="1.2.3", pacs=["sc"])
     deliver(store, "refused", reason="No room.")
-    story = find_job(store, 1)
-    assert [(image.sop_instance_uid, image.calling_ae) for image in story.images] == [("1.2.3", "PACS")]
-    assert [(each.kind, each.state, each.reason) for each in story.job.deliveries] == [
+    history = find_job(store, 1)
+    assert [(image.sop_instance_uid, image.calling_ae) for image in history.images] == [("1.2.3", "PACS")]
+    assert [(each.kind, each.state, each.reason) for each in history.job.deliveries] == [
         ("sc", "refused", "No room.")
     ]
-    assert " ".join(each.state for each in story.events) == "queued running done pending sending refused"
+    assert " ".join(each.state for each in history.events) == "queued running done pending sending refused"
 
 
 def test_a_job_that_finishes_while_it_is_read_is_never_done_without_its_deliveries(store):
-    def story_with_a_commit_after(queries):
+    def history_with_a_commit_after(queries):
         number, attempt, count = queue(store), claim_job(store), itertools.count(1)
 
         def finish(connection, cursor, statement, *rest):
@@ -88,13 +88,13 @@ def test_a_job_that_finishes_while_it_is_read_is_never_done_without_its_deliveri
                 commit(store, attempt, f"key{queries}")
 
         event.listen(store.engine, "after_cursor_execute", finish)
-        story = find_job(store, number)
+        history = find_job(store, number)
         event.remove(store.engine, "after_cursor_execute", finish)
-        return story
+        return history
 
-    for story in map(story_with_a_commit_after, range(1, 5)):
-        assert not story.job.settled
-        assert {each.delivery_id for each in story.events} <= {
+    for history in map(history_with_a_commit_after, range(1, 5)):
+        assert not history.job.settled
+        assert {each.delivery_id for each in history.events} <= {
             None,
-            *(each.id for each in story.job.deliveries),
+            *(each.id for each in history.job.deliveries),
         }

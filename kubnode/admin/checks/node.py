@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import RowMapping
 
-from kubnode.admin.checks.result import CheckResult, Grade
+from kubnode.admin.checks import CheckResult, Grade
 from kubnode.config import Config, ConfigError, ModelSettings
 from kubnode.dicom.net import tls
 from kubnode.dicom.net.sockets import listen, why_not_listening
@@ -21,25 +21,27 @@ def check_models(settings: ModelSettings) -> Iterator[CheckResult]:
         ("kub", load_kub_model, settings.kub, settings.threshold),
         ("ct", load_ct_model, settings.ct, settings.ct_threshold),
     )
-    whole = []
+    loaded = []
     for kind, load, folder, threshold in kinds:
         try:
             identity = load(folder, threshold=threshold, device="cpu").identity
         except BundleError as error:
             advice = (
-                f"Mend model.{kind}, or remove it to use the shipped model."
+                f"Fix model.{kind}, or remove it to use the shipped model."
                 if folder
                 else "Install kubnode again."
             )
             yield CheckResult(Grade.FAIL, f"{kind.upper()} model", f"{str(error).rstrip('.')}. {advice}")
         else:
-            whole.append((load, folder))
+            loaded.append((load, folder))
             text = f"{identity.name} {identity.version}, at threshold {identity.threshold:g}"
             yield CheckResult(Grade.OK, f"{kind.upper()} model", text)
-    if not whole:
+    if not loaded:
         return
     try:
-        device = min(load(folder, device=settings.device).device for load, folder in whole)  # cpu before cuda
+        device = min(
+            load(folder, device=settings.device).device for load, folder in loaded
+        )  # cpu before cuda
     except BundleError as error:
         yield CheckResult(Grade.FAIL, "device", f"model.device: {error}")
     else:
@@ -49,11 +51,11 @@ def check_models(settings: ModelSettings) -> Iterator[CheckResult]:
 
 def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[CheckResult]:
     """`processes` are those that serve from this database now. A port that they hold is no fault."""
-    ours = [process for process in processes if process["host"] == socket.gethostname()]
+    local = [process for process in processes if process["host"] == socket.gethostname()]
     node, console = config.node, config.console
 
     address, error = f"{node.host}:{node.port}", _try_to_listen(node.host, node.port)
-    held = [process["address"] for process in ours if (process["address"] or "").endswith(f":{node.port}")]
+    held = [process["address"] for process in local if (process["address"] or "").endswith(f":{node.port}")]
     if error is None:
         yield CheckResult(
             Grade.OK, "DICOM port", f"{address} is free, for {node.ae_title}. The node is not listening yet."
@@ -71,7 +73,7 @@ def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[Che
     in_use = error is not None and error.errno == errno.EADDRINUSE
     if error is None:
         yield CheckResult(Grade.OK, "console port", f"{address} is free.")
-    elif in_use and ours:
+    elif in_use and local:
         yield CheckResult(Grade.OK, "console port", f"{address} is in use, and the node is running.")
     elif in_use and "port" not in console.model_fields_set:
         text = (

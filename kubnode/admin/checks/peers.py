@@ -1,43 +1,44 @@
-"""Whether each peer answers, takes what it is to be sent, and can call the node."""
+"""Whether each peer answers, accepts its result types, and can call the node."""
 
 import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from sqlalchemy import RowMapping
-
-from kubnode.admin.checks.result import CheckResult, Grade
+from kubnode.admin.checks import CheckResult, Grade
 from kubnode.config import Config, as_network
 from kubnode.config.tables import is_loopback
-from kubnode.dicom.net.scp.negotiation import AssociationRequest, Rejected, admit
 from kubnode.dicom.net.scu import RESULT_CLASSES, Probe, StorageScu
 
 
 def check_peers(config: Config, names: Sequence[str]) -> Iterator[CheckResult]:
-    """All at once, so that dead peers cost one timeout between them."""
+    """In parallel, so that several unreachable peers take one time-out in all."""
     with ThreadPoolExecutor(16) as pool:
-        yield from pool.map(lambda name: _call(config, name), names)
+        yield from pool.map(lambda name: _check_peer(config, name), names)
 
 
 def check_callers(config: Config) -> Iterator[CheckResult]:
-    """What would keep a peer from calling. It is a failure only where no peer is left that can."""
+    """Why a peer could not call the node. It is a failure only if no peer can."""
     if not config.peers:
         advice = "Add a PACS with `kubnode peers add`."
         yield CheckResult(
             Grade.NOTE, "peers", f"None, so results go to {config.node.data_dir / 'results'}. {advice}"
         )
     senders = [name for name, peer in config.peers.items() if peer.sources]
-    faults = {name: fault for name in senders if (fault := _why_shut_out(config, name))}
+    faults = {name: fault for name in senders if (fault := _why_it_cannot_call(config, name))}
     for name, fault in faults.items():
         yield CheckResult(Grade.FAIL if len(faults) == len(senders) else Grade.NOTE, f"peer {name}", fault)
 
 
-def _call(config: Config, name: str) -> CheckResult:
+def _check_peer(config: Config, name: str) -> CheckResult:
     if (peer := config.peers[name]).port is None:
         return CheckResult(
             Grade.OK, f"peer {name}", f"{peer.ae_title} only sends, so test it with a C-ECHO from its side."
         )
-    return check_probe(config, name, StorageScu.for_peer(config, name).probe())
+    return check_probe(config, name, probe_peer(config, name))
+
+
+def probe_peer(config: Config, name: str) -> Probe:
+    return StorageScu.for_peer(config, name).probe()
 
 
 def check_probe(config: Config, name: str, probe: Probe) -> CheckResult:
@@ -52,7 +53,7 @@ def check_probe(config: Config, name: str, probe: Probe) -> CheckResult:
         classes = " and ".join(
             f"{kind} ({RESULT_CLASSES[kind].name}, {RESULT_CLASSES[kind]})" for kind in refused
         )
-        advice = f"Have it accept {classes} from {config.node.ae_title}"
+        advice = f"Configure it to accept {classes} from {config.node.ae_title}"
         if rest := [f'"{kind}"' for kind in peer.results if kind in probe.accepts]:
             advice += f", or set results = [{', '.join(rest)}] under [peers.{name}]"
         return CheckResult(Grade.FAIL, subject, f"{answer} {advice}.")
@@ -63,25 +64,13 @@ def check_probe(config: Config, name: str, probe: Probe) -> CheckResult:
     return CheckResult(Grade.OK, subject, answer)
 
 
-def now_admitted(config: Config, rejection: RowMapping) -> str | None:
-    """A rejection keeps its old reason, which would read as if the admin's change had not worked."""
-    call = AssociationRequest(
-        rejection["calling_ae"], rejection["called_ae"], rejection["address"], is_certified=True
-    )
-    try:
-        peer = admit(config, call).peer
-    except Rejected:
-        return None
-    return peer and f"The settings now admit these titles and this address, as peer {peer}."
-
-
-def _why_shut_out(config: Config, name: str) -> str | None:
+def _why_it_cannot_call(config: Config, name: str) -> str | None:
     sources = config.peers[name].sources
     addresses = [address for source in sources for address in _addresses(source)]
     if not addresses:
         return (
-            f"The name {sources[0]} has no address here, so {name} would be rejected when it calls. "
-            f"Mend the name, or give its address, under [peers.{name}]."
+            f"The name {sources[0]} does not resolve here, so {name} would be rejected when it calls. "
+            f"Fix the name, or give its address, under [peers.{name}]."
         )
     return None if any(map(is_loopback, addresses)) else config.why_it_cannot_call(name)
 

@@ -1,55 +1,52 @@
-"""Whether the database and the disk can be used, and what a node that has run there has to report."""
+"""Whether the database and the disk can be used, and the problems that the node has recorded."""
 
 import os
 import shutil
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import RowMapping, select
+from sqlalchemy import RowMapping
 from sqlalchemy.exc import SQLAlchemyError
 
-from kubnode.admin.checks.peers import now_admitted
-from kubnode.admin.checks.result import CheckResult, Grade
+from kubnode.admin.callers import RejectedCaller, list_rejected
+from kubnode.admin.checks import CheckResult, Grade
 from kubnode.admin.status import HOUR_S, live_processes
 from kubnode.config import RESULTS_FOLDER, Config, ConfigError
 from kubnode.queue.deliveries import peers_awaited
-from kubnode.store.database import describe, open_store_for_command
-from kubnode.store.tables import Now, rejections
+from kubnode.store.database import OLDEST_SQLITE, describe, open_store_for_command
 
 REJECTIONS_SHOWN = 5
-COMFORTABLE_MIB = 5 * 1024
+LOW_DISK_MIB = 5 * 1024
 
 
 @dataclass(frozen=True)
 class DatabaseCheck:
-    verdict: CheckResult
-    processes: tuple[RowMapping, ...] = ()  # that are alive
-    rejections: tuple[RowMapping, ...] = ()  # the latest
-    forgotten: tuple[str, ...] = ()  # peers that results wait for, and that the settings no longer have
+    result: CheckResult
+    processes: Sequence[RowMapping] = ()  # that are alive
+    rejected: Sequence[RejectedCaller] = ()  # the latest
+    unknown_peers: Sequence[str] = ()  # that results wait for, and that the settings no longer have
 
 
 def check_database(config: Config) -> DatabaseCheck:
-    recent = select(rejections).where(rejections.c.last_at > Now() - HOUR_S)
-    recent = recent.order_by(rejections.c.last_at.desc()).limit(REJECTIONS_SHOWN)
     try:
-        with open_store_for_command(config.node) as store, store.reading() as connection:
+        with open_store_for_command(config.node) as store:
             url = store.engine.url
-            forgotten = tuple(sorted(peers_awaited(store) - {RESULTS_FOLDER, *config.peers}))
-            running, rejected = (
-                tuple(live_processes(connection)),
-                tuple(connection.execute(recent).mappings()),
-            )
+            unknown_peers = sorted(peers_awaited(store) - {RESULTS_FOLDER, *config.peers})
+            rejected = list_rejected(store, config, within_s=HOUR_S, limit=REJECTIONS_SHOWN)
+            with store.reading() as connection:
+                running = live_processes(connection)
     except (ConfigError, SQLAlchemyError) as error:
         cause = str(error) if isinstance(error, ConfigError) else describe(error)
-        advice = (
-            "Check that Postgres runs, and the user, password and name in node.database."
-            if config.node.database
-            else "Run this as the node's own user, and check node.data_dir."
-        )
-        return DatabaseCheck(CheckResult(Grade.FAIL, "database", f"{cause.rstrip('.')}. {advice}"))
+        text = f"{cause.rstrip('.')}."
+        if config.node.database:
+            text += " Check that Postgres runs, and the user, password and name in node.database."
+        elif sqlite3.sqlite_version_info >= OLDEST_SQLITE:  # that error has its own advice
+            text += " Run this as the node's own user, and check node.data_dir."
+        return DatabaseCheck(CheckResult(Grade.FAIL, "database", text))
     place = f"Postgres, {url.database} on {url.host or 'this machine'}"
     text = place if config.node.database else f"SQLite, in {config.node.data_dir}"
-    return DatabaseCheck(CheckResult(Grade.OK, "database", text), running, rejected, forgotten)
+    return DatabaseCheck(CheckResult(Grade.OK, "database", text), running, rejected, unknown_peers)
 
 
 def check_disk(config: Config) -> CheckResult:
@@ -65,23 +62,24 @@ def check_disk(config: Config) -> CheckResult:
     if free_mib <= reserve_mib:
         refusal = f"under the {reserve_mib} MiB of limits.free_disk_mib, so images would be refused"
         return CheckResult(Grade.FAIL, "disk", f"{text}, which is {refusal}. {advice}")
-    if free_mib < reserve_mib + COMFORTABLE_MIB:
+    if free_mib < reserve_mib + LOW_DISK_MIB:
         return CheckResult(Grade.NOTE, "disk", f"{text}, which a few CT studies would fill. {advice}")
     return CheckResult(Grade.OK, "disk", text)
 
 
-def recent_trouble(config: Config, database: DatabaseCheck) -> Iterator[CheckResult]:
+def recent_problems(database: DatabaseCheck) -> Iterator[CheckResult]:
     for process in database.processes:
         for fault in process["faults"]:
             yield CheckResult(
                 Grade.NOTE, "running node", f"Process {process['pid']} on {process['host']}: {fault}"
             )
-    for name in database.forgotten:
+    for name in database.unknown_peers:
         advice = f"Add it again to send them, or cancel them with `kubnode peers remove {name}`."
         yield CheckResult(
             Grade.NOTE, f"peer {name}", f"Results wait for it, and it is not in the settings. {advice}"
         )
-    for row in database.rejections:
+    for caller in database.rejected:
+        row = caller.rejection
         call = f'"{row["calling_ae"]}" at {row["address"]} called "{row["called_ae"]}" within the last hour.'
-        sentences = filter(None, (call, row["reason"], now_admitted(config, row)))
+        sentences = filter(None, (call, row["reason"], caller.now_admitted))
         yield CheckResult(Grade.NOTE, "rejected", " ".join(sentences))

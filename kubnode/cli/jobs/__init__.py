@@ -9,20 +9,18 @@ from kubnode.admin.wording import counted, local_time
 from kubnode.cli.common import (
     ConfigOption,
     JsonOption,
+    actor,
     fail,
     grouped,
     load_settings,
     opened_store,
-    party,
     print_json,
     print_table,
 )
 from kubnode.cli.jobs import views
 from kubnode.cli.jobs.selection import Selection, Since, Until, read_time
 
-jobs = typer.Typer(
-    help="Find out what became of a study, and retry, resend or delete it.", no_args_is_help=True
-)
+jobs = typer.Typer(help="Find a study's jobs, and retry, resend or delete them.", no_args_is_help=True)
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N at most.")]
 
@@ -32,7 +30,8 @@ Limit = Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N 
 def list_jobs(
     selection: Selection, limit: Limit = 50, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
-    """Jobs, newest first."""
+    """List jobs, newest first."""
+    from kubnode.admin.records import job_json
     from kubnode.admin.search import arriving, every_match
 
     settings, filters = load_settings(config), selection.filters()
@@ -40,7 +39,7 @@ def list_jobs(
         found = list(every_match(store, filters, limit + 1))
         studies = arriving(store, filters)
     if as_json:
-        print_json([views.job_json(job) for job in found[:limit]])
+        print_json([job_json(job) for job in found[:limit]])
     elif found:
         views.print_jobs(found[:limit])
     elif not studies:
@@ -57,7 +56,8 @@ def list_jobs(
 def show(
     selection: Selection, limit: Limit = 20, as_json: JsonOption = False, config: ConfigOption = None
 ) -> None:
-    """Each job in full: its findings, deliveries and timeline."""
+    """Show each job in full: its findings, deliveries and timeline."""
+    from kubnode.admin.records import history_json
     from kubnode.admin.search import arriving, find_job, matching_numbers
 
     selection.require_something()
@@ -66,13 +66,13 @@ def show(
         if not matching_numbers(store, filters) and (studies := arriving(store, filters)):
             fail(f"no job matches yet. {views.arriving_line(studies[0])}")
         numbers = selection.numbers(store)
-        stories = [story for number in numbers[-limit:] if (story := find_job(store, number))]
+        histories = [history for number in numbers[-limit:] if (history := find_job(store, number))]
     if as_json:
-        print_json([views.history_json(story) for story in stories])
+        print_json([history_json(history) for history in histories])
     else:
-        for index, story in enumerate(stories):
+        for index, history in enumerate(histories):
             typer.echo("\n" if index else "", nl=bool(index))
-            views.print_history(story)
+            views.print_history(history)
     if len(numbers) > limit:
         typer.echo(f"These are the newest {limit} of {len(numbers)}; --limit shows more.", err=True)
 
@@ -88,7 +88,7 @@ def retry(selection: Selection, as_json: JsonOption = False, config: ConfigOptio
     with opened_store(settings) as store:
         _each(
             selection.numbers(store),
-            lambda number: actions.retry(store, settings, number, party()),
+            lambda number: actions.retry(store, settings, number, actor()),
             "retried",
             as_json,
         )
@@ -106,7 +106,7 @@ def resend(selection: Selection, as_json: JsonOption = False, config: ConfigOpti
     with opened_store(settings) as store:
 
         def send(number: int) -> int:
-            return actions.resend(store, settings, number, party(), peer=filters.peer, states=states)
+            return actions.resend(store, settings, number, actor(), peer=filters.peer, states=states)
 
         _each(selection.numbers(store), send, "resent", as_json)
 
@@ -119,17 +119,19 @@ def delete(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Stop jobs, and remove their files and patient details from the node. The PACS keeps its own."""
+    """Stop jobs, and remove their files and patient details from the node. The PACS keeps its copies."""
     from kubnode.admin import jobs as actions
 
     selection.require_something()
     with opened_store(load_settings(config)) as store:
         numbers = selection.numbers(store)
-        question = f"Delete {counted(len(numbers), 'job')}? What is not yet analysed or sent never will be."
+        question = (
+            f"Delete {counted(len(numbers), 'job')}? Their remaining analyses and deliveries are cancelled."
+        )
         if not yes:
             typer.confirm(question, abort=True, err=True)
         try:
-            actions.delete(store, numbers, party())
+            actions.delete(store, numbers, actor())
         except actions.ActionError as error:
             fail(str(error))
     _report("deleted", numbers, {}, as_json)
@@ -137,15 +139,15 @@ def delete(
 
 @jobs.command()
 def replaced(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Objects to remove at a peer, and those that are possibly misfiled, with their UIDs."""
+    """List the objects to remove at a peer, and those that are possibly misfiled, with their UIDs."""
     from kubnode.admin.replaced import list_stale
 
     with opened_store(load_settings(config)) as store, store.reading() as connection:
-        stale = list_stale(connection)
+        results = list_stale(connection)
     if as_json:
-        print_json([views.stale_json(each) for each in stale])
+        print_json([each.as_json() for each in results])
     else:
-        views.print_stale(stale)
+        views.print_replaced(results)
 
 
 @jobs.command()
@@ -160,14 +162,15 @@ def audit(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """The audit trail, oldest first: who sent what, where it went, and what people did."""
-    from kubnode.store.audit import trail
+    """Show the audit trail, oldest first: who sent what, where it went, and what people did."""
+    from kubnode.admin import records
+    from kubnode.admin.audit import trail
 
     start, end = read_time("--since", since), read_time("--until", until, end_of_day=True)
     with opened_store(load_settings(config)) as store:
-        entries = list(trail(store, job_id=job, uid=uid, peer=peer and peer.lower(), since=start, until=end))
+        entries = list(trail(store, job_id=job, uid=uid, peer=peer, since=start, until=end))
     if as_json:
-        print_json([views.as_json(entry) | {"job_id": entry.job_id} for entry in entries])
+        print_json([records.as_json(entry) | {"job_id": entry.job_id} for entry in entries])
     else:
         rows = [(local_time(e.at), e.action, e.party, e.peer, e.job_id, e.detail or "") for e in entries]
         print_table([("TIME", "ACTION", "PARTY", "PEER", "JOB", ""), *rows])

@@ -1,4 +1,4 @@
-"""The options with which every `kubnode jobs` command says which jobs it means."""
+"""The options that select jobs, shared by the `kubnode jobs` commands."""
 
 from __future__ import annotations
 
@@ -34,20 +34,22 @@ class Selection:
         str | None,
         typer.Argument(metavar="WHAT", help="A job's number, accession number, patient ID or UID."),
     ] = None
-    job: Annotated[int | None, typer.Option(metavar="N", help="By the job's number alone.")] = None
-    accession: Annotated[str | None, typer.Option(metavar="NUMBER", help="By accession number alone.")] = None
-    patient_id: Annotated[str | None, typer.Option(metavar="ID", help="By patient ID alone.")] = None
+    job: Annotated[int | None, typer.Option(metavar="N", help="Match only the job number.")] = None
+    accession: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="Match only the accession number.")
+    ] = None
+    patient_id: Annotated[str | None, typer.Option(metavar="ID", help="Match only the patient ID.")] = None
     uid: Annotated[
         str | None,
-        typer.Option("--uid", metavar="UID", help="By the UID of a study, series, image or result."),
+        typer.Option("--uid", metavar="UID", help="Match the UID of a study, series, image or result."),
     ] = None
     state: Annotated[
         State | None,
         typer.Option(
             "--state",
             metavar="STATE",
-            help="Of the job: queued, running, done, skipped, failed. "
-            "Or of a result: pending, sent, refused, cancelled.",
+            help="A job's state: queued, running, done, skipped, failed. "
+            "Or a result's: pending, sent, refused, cancelled.",
         ),
     ] = None
     peer: Annotated[
@@ -89,8 +91,8 @@ class Selection:
         if not (found := matching_numbers(store, filters)):
             fail("no job matches")
         if self.text is not None:
-            readings = (set(matching_numbers(store, meaning)) & set(found) for meaning in meanings(self.text))
-            if any(reading and len(reading) < len(found) for reading in readings):
+            matches = (set(matching_numbers(store, meaning)) & set(found) for meaning in meanings(self.text))
+            if any(each and len(each) < len(found) for each in matches):
                 fail(
                     f"{self.text!r} means more than one thing; use --job, --accession, --patient-id or --uid"
                 )

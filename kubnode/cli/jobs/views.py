@@ -1,76 +1,44 @@
-"""Jobs as text and as JSON."""
+"""Jobs as text for a terminal."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from kubnode.admin.wording import counted, json_time, local_time, stone_size
+from kubnode.admin.wording import counted, local_time, stone_size
 from kubnode.cli.common import print_table, printable
 
 if TYPE_CHECKING:
     from kubnode.admin.records import ArrivingStudy, Job, JobHistory
-    from kubnode.admin.replaced import Stale
+    from kubnode.admin.replaced import ResultAtPeer
 
-INNER = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 REASON_WIDTH = 60
-STALE_HEADINGS = {
+REPLACED_HEADINGS = {
     False: "Replaced. Remove these at the peer, and then mark them in the console:",
     True: "Possibly misfiled. The same image seems to have come again under another patient or study.\n"
     "Check these at the peer, and then mark them in the console:",
 }
 
 
-def as_json(record: Any) -> dict[str, Any]:
-    """Its fields but for the node's inner ones, with times in UTC."""
-    return asdict(
-        record,
-        dict_factory=lambda pairs: {key: _value(key, value) for key, value in pairs if key not in INNER},
-    )
-
-
-def job_json(job: Job) -> dict[str, Any]:
-    return as_json(job) | {"findings": job.summary}
-
-
-def history_json(story: JobHistory) -> dict[str, Any]:
-    images, events = ([as_json(each) for each in part] for part in (story.images, story.events))
-    return job_json(story.job) | {"images": images, "events": events}
-
-
-def stale_json(stale: Stale) -> dict[str, Any]:
-    return {
-        "job_id": stale.job["id"],
-        "status": "possibly_misfiled" if stale.possibly_misfiled else "replaced",
-        "later_job_id": stale.later_job,
-        "peer": stale.peer,
-        **{key: stale.job[key] for key in ("patient_id", "patient_name", "accession_number", "study_uid")},
-        "objects": [
-            {key: each[key] for key in ("kind", "state", "sop_instance_uid")} for each in stale.objects
-        ],
-    }
-
-
-def print_stale(stale: Sequence[Stale]) -> None:
+def print_replaced(results: Sequence[ResultAtPeer]) -> None:
     heading = ("JOB", "LATER JOB", "PEER", "ACCESSION", "PATIENT ID", "RESULT", "STATE", "SOP INSTANCE UID")
-    if not stale:
+    if not results:
         typer.echo("There is nothing to remove.")
-    for index, unsure in enumerate(sorted({each.possibly_misfiled for each in stale})):
+    for index, misfiled in enumerate(sorted({each.possibly_misfiled for each in results})):
         rows = [
             (
                 *(each.job["id"], each.later_job, each.peer),
                 *(each.job["accession_number"], each.job["patient_id"]),
                 *(one["kind"], one["state"], one["sop_instance_uid"]),
             )
-            for each in stale
-            if each.possibly_misfiled == unsure
+            for each in results
+            if each.possibly_misfiled == misfiled
             for one in each.objects
         ]
-        typer.echo("\n" * index + STALE_HEADINGS[unsure])
+        typer.echo("\n" * index + REPLACED_HEADINGS[misfiled])
         _section(heading, rows)
 
 
@@ -99,11 +67,11 @@ def arriving_line(study: ArrivingStudy) -> str:
     return printable(f"A CT study is arriving: {whose}, {so_far}.")
 
 
-def print_history(story: JobHistory) -> None:
+def print_history(history: JobHistory) -> None:
     from kubnode.admin.records import timeline
 
-    job, summary = story.job, story.job.summary or {}
-    callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in story.images)
+    job, summary = history.job, history.job.summary or {}
+    callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in history.images)
     model = summary.get("model")
     facts = {
         "Job": f"{job.id}, {job.state}{', in a silent trial' if job.silent else ''}",
@@ -113,9 +81,9 @@ def print_history(story: JobHistory) -> None:
         "Patient ID": job.patient_id,
         "Accession": job.accession_number,
         "Study UID": job.study_uid,
-        "Series UID": ", ".join(dict.fromkeys(filter(None, (image.series_uid for image in story.images)))),
-        "Image UID": story.images[0].sop_instance_uid if len(story.images) == 1 else None,
-        "Received": f"{counted(len(story.images), 'image')} from {', '.join(callers)}",
+        "Series UID": ", ".join(dict.fromkeys(filter(None, (image.series_uid for image in history.images)))),
+        "Image UID": history.images[0].sop_instance_uid if len(history.images) == 1 else None,
+        "Received": f"{counted(len(history.images), 'image')} from {', '.join(callers)}",
         "Model": model and f"{model['name']} {model['version']}",
     }
     print_table((f"{name}:", value) for name, value in facts.items() if value)
@@ -137,7 +105,7 @@ def print_history(story: JobHistory) -> None:
     _section(("TO", "RESULT", "STATE", "SOP INSTANCE UID", ""), deliveries)
     events = [
         (local_time(times[0]), step.subject, step.state, f"{_repeats(times)} {step.reason or ''}".strip())
-        for step, times in timeline(story)
+        for step, times in timeline(history)
     ]
     _section(("TIME", "WHAT", "BECAME", ""), events)
 
@@ -190,7 +158,3 @@ def _delivery(job: Job) -> str | None:
 
 def _shortened(text: str | None) -> str | None:
     return f"{text[: REASON_WIDTH - 3]}..." if text and len(text) > REASON_WIDTH else text
-
-
-def _value(key: str, value: Any) -> Any:
-    return json_time(value) if key == "at" or key.endswith("_at") else value

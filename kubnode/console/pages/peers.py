@@ -1,4 +1,4 @@
-"""The peers: listed, added, edited, paused, tested and removed. Each change goes to the config file."""
+"""The list of peers, and the forms that change them."""
 
 import re
 from typing import Annotated, Self
@@ -6,19 +6,12 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from kubnode.admin import jobs, status
-from kubnode.admin.checks.peers import check_probe
-from kubnode.admin.checks.result import Grade
-from kubnode.admin.status import read_peers
-from kubnode.admin.wording import counted
+from kubnode.admin import peers, status
+from kubnode.admin.checks import Grade
 from kubnode.config import ConfigError, Peer
-from kubnode.config.edit import add_peer, after_removal, update_peer, why_needed
 from kubnode.config.tables import split
 from kubnode.console.render import link
 from kubnode.console.user import LoggedIn, User
-from kubnode.dicom.net.scu import StorageScu
-from kubnode.queue.deliveries import make_due
-from kubnode.store.contacts import note_call
 
 ITSELF = "."  # in `results_to`, since a new peer has no name yet
 
@@ -76,7 +69,7 @@ class PeerForm(BaseModel):
         }
 
     def changes(self, peer: Peer) -> dict[str, object]:
-        """Only the keys that were edited, so that the others stay as their owner wrote them."""
+        """Only the keys that were edited, so that the others stay as they are in the file."""
         before = self.of(self.name, peer).values()
         return {
             key: value for key, value in self.values().items() if _unordered(value) != _unordered(before[key])
@@ -87,130 +80,98 @@ def _unordered(value: object) -> object:
     return sorted(value) if isinstance(value, list) else value
 
 
-def _peer(viewer: LoggedIn, name: str) -> Peer:
-    if name not in viewer.config.peers:
+def _peer(user: LoggedIn, name: str) -> Peer:
+    if name not in user.config.peers:
         raise HTTPException(404, f"There is no peer called {name}.")
-    return viewer.config.peers[name]
+    return user.config.peers[name]
 
 
-ThePeer = Annotated[Peer, Depends(_peer)]
-Typed = Annotated[PeerForm, Depends(PeerForm.read)]
+def _removable(user: LoggedIn, name: str) -> None:
+    """A peer that was deleted from the file by hand is still listed while results wait for it."""
+    with user.store.reading() as connection:
+        if all(peer.name != name for peer in status.read_peers(connection, user.config)):
+            raise HTTPException(404, f"There is no peer called {name}.")
+
+
+FoundPeer = Annotated[Peer, Depends(_peer)]
+PostedForm = Annotated[PeerForm, Depends(PeerForm.read)]
 
 
 @router.get("")
-def peers(viewer: LoggedIn) -> Response:
-    with viewer.store.reading() as connection:
-        return viewer.show(
-            "peers.html", peers=read_peers(connection, viewer.config), now=status.clock(connection)
-        )
+def list_peers(user: LoggedIn) -> Response:
+    with user.store.reading() as connection:
+        found, now = status.read_peers(connection, user.config), status.clock(connection)
+    return user.show("peers.html", peers=found, now=now)
 
 
 @router.get("/new")
-def new(viewer: LoggedIn, ae_title: str = "", host: str = "") -> Response:
-    """A rejected caller's link fills in what it used."""
+def new(user: LoggedIn, ae_title: str = "", host: str = "") -> Response:
+    """A rejected caller's link fills in its AE title and address."""
     name = re.sub(r"[^\w-]+", "-", ae_title.lower()).strip("-")
     results = list(Peer.model_fields["results"].default)
     form = PeerForm(name=name, ae_title=ae_title, host=host, results=results, results_to=[ITSELF])
-    return _show_form(viewer, form, is_new=True)
+    return _show_form(user, form, is_new=True)
 
 
 @router.post("/new")
-def add(viewer: LoggedIn, form: Typed) -> Response:
+def add(user: LoggedIn, form: PostedForm) -> Response:
     try:
-        add_peer(viewer.config.file, form.name, form.values())
+        message = peers.add(user.store, user.config, form.name, form.values(), user.actor)
     except ConfigError as error:
-        return _show_form(viewer, form, is_new=True, error=str(error))
-    viewer.audit("peer added", peer=form.name.lower())
-    return viewer.send_to("/peers", f"Peer {form.name.lower()} is added, and in force now.")
+        return _show_form(user, form, is_new=True, error=str(error))
+    return user.redirect("/peers", message)
 
 
 @router.get("/{name}/edit")
-def edit(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
-    return _show_form(viewer, PeerForm.of(name, peer), is_new=False)
+def edit(user: LoggedIn, name: str, peer: FoundPeer) -> Response:
+    return _show_form(user, PeerForm.of(name, peer), is_new=False)
 
 
 @router.post("/{name}/edit")
-def save(viewer: LoggedIn, name: str, peer: ThePeer, form: Typed) -> Response:
+def save(user: LoggedIn, name: str, peer: FoundPeer, form: PostedForm) -> Response:
     form.name = name
-    changes = form.changes(peer)
-    if len(changes.keys() & {"ae_title", "host", "port"}) > 1 and (waiting := _waiting(viewer, name)):
-        error = (
-            f"This looks like another system, and it would get what waits for {name}: "
-            f"{counted(waiting, 'object')}. Add it as a new peer. If it is the same system, "
-            "change its AE title, host and port one at a time."
-        )
-        return _show_form(viewer, form, is_new=False, error=error)
     try:
-        update_peer(viewer.config.file, name, changes)
+        message = peers.update(user.store, user.config, name, form.changes(peer), user.actor)
     except ConfigError as error:
-        return _show_form(viewer, form, is_new=False, error=str(error))
-    viewer.audit("peer edited", peer=name)
-    return viewer.send_to("/peers", f"Peer {name} is saved, and in force now.")
+        return _show_form(user, form, is_new=False, error=str(error))
+    return user.redirect("/peers", message)
 
 
 @router.post("/{name}/pause")
-def pause(viewer: LoggedIn, name: str, peer: ThePeer, paused: Annotated[bool, Form()]) -> Response:
-    try:
-        update_peer(viewer.config.file, name, {"paused": paused or None})
-    except ConfigError as error:
-        return viewer.send_to("/peers", str(error), good=False)
-    viewer.audit("peer paused" if paused else "peer resumed", peer=name)
-    now = (
-        "paused. Its results wait, and it may still send" if paused else "resumed. What waited for it is sent"
-    )
-    return viewer.send_to("/peers", f"Peer {name} is {now}.")
+def pause(user: LoggedIn, name: str, peer: FoundPeer, paused: Annotated[bool, Form()]) -> Response:
+    return user.act("/peers", lambda: peers.set_paused(user.store, user.config, name, paused, user.actor))
 
 
 @router.post("/{name}/echo")
-def echo(viewer: LoggedIn, name: str, peer: ThePeer) -> Response:
+def echo(user: LoggedIn, name: str, peer: FoundPeer) -> Response:
     try:
-        probe = StorageScu.for_peer(viewer.config, name).probe()
+        result = peers.echo_and_record(user.store, user.config, name)
     except ConfigError as error:
-        return viewer.send_to("/peers", str(error), good=False)
-    with viewer.store.engine.begin() as connection:
-        note_call(connection, name, probe.obstacle)
-    if probe.obstacle is None:
-        make_due(viewer.store, name)
-    verdict = check_probe(viewer.config, name, probe)
-    return viewer.send_to("/peers", f"C-ECHO to {name}: {verdict.text}", good=verdict.grade is not Grade.FAIL)
+        return user.redirect("/peers", str(error), good=False)
+    return user.redirect("/peers", f"C-ECHO to {name}: {result.text}", good=result.grade is not Grade.FAIL)
 
 
-@router.get("/{name}/remove")
-def ask_to_remove(viewer: LoggedIn, name: str) -> Response:
-    waiting = _waiting(viewer, name)
-    if name in viewer.config.peers and (reason := why_needed(viewer.config, name)):
-        return viewer.send_to("/peers", reason, good=False)
-    consequences = [
-        f"The results that wait for it are cancelled: {counted(waiting, 'object')} at present. "
-        "So are those of the images that are still to be analysed.",
-        "It can no longer send to this node. To hold its results for a while instead, pause it.",
-    ]
-    return viewer.confirm(f"Remove peer {name}?", consequences, "Remove the peer", back="/peers")
-
-
-@router.post("/{name}/remove")
-def remove(viewer: LoggedIn, name: str) -> Response:
-    _waiting(viewer, name)
+@router.get("/{name}/remove", dependencies=[Depends(_removable)])
+def ask_to_remove(user: LoggedIn, name: str) -> Response:
     try:
-        count = jobs.remove_peer(viewer.store, viewer.config, name, viewer.actor)
+        effects = peers.removal_effects(user.store, user.config, name)
     except ConfigError as error:
-        return viewer.send_to("/peers", str(error), good=False)
-    where = link("/jobs", peer=name, delivery="cancelled") if count else "/peers"
-    done = f"Peer {name} is removed, and {counted(count, 'waiting object')} cancelled."
-    return viewer.send_to(where, done + after_removal(viewer.config, name))
+        return user.redirect("/peers", str(error), good=False)
+    return user.confirm(f"Remove peer {name}?", effects, "Remove the peer", back="/peers")
 
 
-def _waiting(viewer: User, name: str) -> int:
-    """A peer that was taken out of the file by hand is still known by what waits for it."""
-    with viewer.store.reading() as connection:
-        for peer in read_peers(connection, viewer.config):
-            if peer.name == name:
-                return peer.unsent.count
-    raise HTTPException(404, f"There is no peer called {name}.")
+@router.post("/{name}/remove", dependencies=[Depends(_removable)])
+def remove(user: LoggedIn, name: str) -> Response:
+    try:
+        removal = peers.remove(user.store, user.config, name, user.actor)
+    except ConfigError as error:
+        return user.redirect("/peers", str(error), good=False)
+    path = link("/jobs", peer=name, delivery="cancelled") if removal.cancelled else "/peers"
+    return user.redirect(path, removal.message)
 
 
-def _show_form(viewer: User, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
+def _show_form(user: User, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
     key = re.match(r"peers\.[\w-]+\.(\w+): ", error or "")
     wrong = key[1] if key else "name" if error and is_new and error.startswith("peers.") else None
     context = {"form": form, "is_new": is_new, "error": error, "wrong": wrong, "itself": ITSELF}
-    return viewer.show("peer_form.html", 400 if error else 200, **context)
+    return user.show("peer_form.html", 400 if error else 200, **context)

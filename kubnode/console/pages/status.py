@@ -1,76 +1,13 @@
 """The first page: whether anything needs attention, and then the queue, latency, peers, disk and models."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 from fastapi import APIRouter, Response
 
-from kubnode.admin.status import DAY_S, ROLES, Disk, Overview, PeerStatus, arrivals_by_hour, job_counts
-from kubnode.admin.trial import oldest_unexported
-from kubnode.admin.wording import counted, local_time
-from kubnode.console.render import duration, link
+from kubnode.admin.concerns import read_status
 from kubnode.console.user import LoggedIn
-from kubnode.store.tables import JobState
-
-LONG_WAIT_S = 600
-LOW_DISK = 4  # times the reserve
 
 router = APIRouter()
 
 
-@dataclass(frozen=True)
-class Concern:
-    text: str
-    where: str | None = None  # the page on which to see to it
-
-
 @router.get("/")
-def status(viewer: LoggedIn) -> Response:
-    with viewer.store.reading() as connection:
-        node = Overview.read(connection, viewer.config, latency_over_s=DAY_S)
-        hours = arrivals_by_hour(connection, node.now)
-        today = job_counts(connection, since=min(hours))
-        unexported = oldest_unexported(connection)
-    disk = Disk.of(viewer.store, viewer.config)
-    concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED])))
-    trial_s = viewer.config.node.trial_days * DAY_S
-    if unexported and unexported + trial_s / 2 < node.now:
-        purged = local_time(unexported + trial_s, "%Y-%m-%d")
-        text = f"Trial results that are in no export will be purged from {purged}."
-        concerns.append(Concern(text, "/trial"))
-    return viewer.show("status.html", node=node, disk=disk, today=today, hours=hours, concerns=concerns)
-
-
-def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
-    """The gravest first."""
-    yield from (Concern(f"No {role} is running.") for role in ROLES if not node.serving(role))
-    yield from (Concern(fault) for process in node.processes for fault in process["faults"])
-    if disk.free < LOW_DISK * disk.reserve:
-        yield Concern(f"The disk is nearly full. Images are refused below {disk.reserve // 2**20} MiB free.")
-    if node.queue.oldest_s > LONG_WAIT_S:
-        waited = duration(node.queue.oldest_s)
-        yield Concern(f"The oldest job in the queue came {waited} ago.", link("/jobs", state="queued"))
-    for peer in node.peers:
-        yield from _about_peer(peer)
-    if failed:
-        yield Concern(f"{counted(failed, 'job')} failed in the last 24 hours.", link("/jobs", state="failed"))
-    if node.callers_rejected:
-        yield Concern(f"{counted(node.callers_rejected, 'caller')} rejected in the last hour.", "/callers")
-    if node.stale_results:
-        yield Concern(f"{counted(node.stale_results, 'replaced result')} to remove from a PACS.", "/replaced")
-    if node.possibly_misfiled:
-        yield Concern(f"{counted(node.possibly_misfiled, 'possibly misfiled result')} to check.", "/replaced")
-
-
-def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
-    waiting = f", with {counted(peer.unsent.count, 'object')} waiting" if peer.unsent.count else ""
-    if peer.state == "last call failed":
-        yield Concern(f"The last call to peer {peer.name} failed{waiting}.", "/peers")
-    elif peer.state in ("not in the settings", "paused"):
-        yield Concern(f"Peer {peer.name} is {peer.state}{waiting}.", "/peers")
-    elif peer.unsent.oldest_s > LONG_WAIT_S:
-        text = f"Peer {peer.name} is {duration(peer.unsent.oldest_s)} behind{waiting}."
-        yield Concern(text, link("/jobs", peer=peer.name, delivery="pending"))
-    if peer.refused:
-        text = f"Peer {peer.name} refused {counted(peer.refused, 'object')} in the last 24 hours."
-        yield Concern(text, link("/jobs", peer=peer.name, delivery="refused"))
+def status(user: LoggedIn) -> Response:
+    return user.show("status.html", **vars(read_status(user.store, user.config)))

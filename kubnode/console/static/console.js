@@ -5,12 +5,12 @@ document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("input:not([type=radio], [type=checkbox]), textarea, select");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const search = event.key === "/" && document.getElementById("search");
-  const verdict = document.getElementsByName("verdict")[Number(event.key) - 1];
+  const review = document.getElementsByName("review")[Number(event.key) - 1];
   if (search) {
     search.focus();
     search.select();
-  } else if (verdict) {
-    verdict.checked = true;
+  } else if (review) {
+    review.checked = true;
     document.getElementById("note").focus();
   } else return;
   event.preventDefault();
@@ -24,7 +24,7 @@ async function refresh() {
     if (response?.redirected) return location.reload(); // the session has ended
     const text = response?.ok ? await response.text().catch(() => "") : "";
     const fresh = new DOMParser().parseFromString(text, "text/html").getElementById(shown.id);
-    document.getElementById("stale").hidden = Boolean(fresh);
+    document.getElementById("offline").hidden = Boolean(fresh);
     if (fresh && fresh.innerHTML !== shown.innerHTML && !inUse(shown)) replace(shown, fresh);
   }
   setTimeout(refresh, 1000 * shown.dataset.live);

@@ -1,12 +1,13 @@
 import json
 import os
 import socket
+import sqlite3
 from pathlib import Path
 
 from pynetdicom.sop_class import SegmentationStorage, Verification
 
 from kubnode.admin.checks.peers import check_callers
-from kubnode.admin.checks.storage import check_database, recent_trouble
+from kubnode.admin.checks.storage import check_database, recent_problems
 from kubnode.config import Config, load_config
 from kubnode.config.edit import add_peer
 from kubnode.store.contacts import note_rejection
@@ -22,20 +23,20 @@ def archive(title, **options):
     return made
 
 
-def verdicts(printed):
+def results(printed):
     return {each["subject"]: f"{each['grade']} {each['text']}" for each in json.loads(printed)}
 
 
-def test_a_sound_node_passes_and_nothing_is_left_behind(kubnode, tmp_path):
+def test_a_healthy_node_passes_and_nothing_is_left_behind(kubnode, tmp_path):
     with archive("PACS") as pacs:
         node = Node(tmp_path, console={"port": free_port()}, pacs=pacs.peer)
-        found = verdicts(kubnode("check --json"))
+        found = results(kubnode("check --json"))
         assert kubnode("peers echo").endswith("answers, and accepts sc, seg, sr, gsps.\n")
     assert {"settings", "KUB model", "CT model", "device", "database", "disk", "peer pacs"} <= found.keys()
     assert not pacs.stored and list(tmp_path.iterdir()) == [node.file]
 
 
-def test_every_fault_is_found_in_one_run_and_each_says_how_to_mend_it(kubnode, tmp_path):
+def test_every_fault_is_found_in_one_run_and_each_says_how_to_fix_it(kubnode, tmp_path):
     strict = archive("STRICT")
     strict.entity.require_calling_aet = ["OTHER"]
     with (
@@ -58,7 +59,7 @@ def test_every_fault_is_found_in_one_run_and_each_says_how_to_mend_it(kubnode, t
         )
         printed = kubnode("check --json", 1)
     advice = {
-        "CT model": "Mend model.ct",
+        "CT model": "Fix model.ct",
         "device": "onnxruntime-gpu",
         "database": "Check that Postgres runs",
         "disk": "Free some space",
@@ -70,7 +71,7 @@ def test_every_fault_is_found_in_one_run_and_each_says_how_to_mend_it(kubnode, t
         "peer strict": 'We called "STRICT" as "KUBNODE"',
         "peer down": "Check its host and port",
     }
-    failed = {subject: text for subject, text in verdicts(printed).items() if text.startswith("fail")}
+    failed = {subject: text for subject, text in results(printed).items() if text.startswith("fail")}
     assert failed.keys() == advice.keys() and "hunter2" not in printed
     for subject, words in advice.items():
         assert words in failed[subject]
@@ -83,8 +84,8 @@ def test_a_misspelt_key_gets_one_line(kubnode):
 
 def test_a_node_that_no_peer_could_reach_fails():
     remote = {"pacs": {"ae_title": "PACS", "host": "192.0.2.10", "port": 104}}
-    [verdict] = check_callers(Config(peers=remote))
-    assert verdict.grade == "FAIL" and 'host = "0.0.0.0"' in verdict.text
+    [result] = check_callers(Config(peers=remote))
+    assert result.grade == "FAIL" and 'host = "0.0.0.0"' in result.text
     assert [each.grade for each in check_callers(Config(peers=remote | {"here": peer("HERE", 104)}))] == [
         "note"
     ]
@@ -95,22 +96,22 @@ def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store, store.engine.begin() as connection:
         note_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
-    [verdict] = recent_trouble(config, check_database(config))
-    assert '"PASC" at 192.0.2.10' in verdict.text and verdict.text.endswith("No peer has this AE title.")
+    [result] = recent_problems(check_database(config))
+    assert '"PASC" at 192.0.2.10' in result.text and result.text.endswith("No peer has this AE title.")
 
     config = add_peer(config.file, "pacs", {"ae_title": "PASC", "host": "192.0.2.10", "port": 104})
-    [verdict] = recent_trouble(config, check_database(config))
-    assert verdict.text.endswith("now admit these titles and this address, as peer pacs.")
+    [result] = recent_problems(check_database(config))
+    assert result.text.endswith("now admit these titles and this address, as peer pacs.")
 
 
 def test_results_for_a_peer_deleted_by_hand_are_shown_until_it_is_removed(kubnode, tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store:
         analyse(store, sender="old")
-    [verdict] = recent_trouble(config, check_database(config))
-    assert "`kubnode peers remove old`" in verdict.text
+    [result] = recent_problems(check_database(config))
+    assert "`kubnode peers remove old`" in result.text
     assert "cancelled 2 waiting results" in kubnode("peers remove old")
-    assert not list(recent_trouble(config, check_database(config)))
+    assert not list(recent_problems(check_database(config)))
     assert "no such peer" in kubnode("peers remove old", 1)
 
 
@@ -120,5 +121,11 @@ def test_a_check_by_root_leaves_the_spool_to_the_nodes_user(tmp_path):
         store.spool.incoming.rmdir()  # as in the spool of an earlier version
     owner = 12345 if os.geteuid() == 0 else os.geteuid()
     os.chown(store.spool.root.parent, owner, -1)
-    assert check_database(config).verdict.grade == "ok"
+    assert check_database(config).result.grade == "ok"
     assert store.spool.incoming.stat().st_uid == owner
+
+
+def test_an_old_sqlite_is_named_without_advice_about_the_user(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    result = check_database(load_config(Node(tmp_path).file)).result
+    assert result.grade == "FAIL" and "SQLite 3.7.17" in result.text and "own user" not in result.text

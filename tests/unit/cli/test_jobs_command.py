@@ -44,7 +44,7 @@ def test_jobs_are_listed_by_any_name_and_in_bulk(kubnode, store, listed):
     assert " ".join(row.split()[3:]) == "pacs CR ACC-88214 ID-73519 done 2 sent No stone detected."
 
 
-def test_show_tells_the_whole_story(kubnode, store):
+def test_show_prints_the_patient_deliveries_and_timeline(kubnode, store):
     printed = kubnode("jobs show ACC-2")
     for fact in (
         SUBJECT.patient_name,
@@ -54,9 +54,9 @@ def test_show_tells_the_whole_story(kubnode, store):
         "No room.",
     ):
         assert fact in printed
-    [story] = json.loads(kubnode("jobs show 2 --json"))
-    assert story["events"][-1]["state"] == "refused" and story["images"][0]["calling_ae"] == "PACS"
-    assert datetime.fromisoformat(story["created_at"]).tzinfo is not None
+    [history] = json.loads(kubnode("jobs show 2 --json"))
+    assert history["events"][-1]["state"] == "refused" and history["images"][0]["calling_ae"] == "PACS"
+    assert datetime.fromisoformat(history["created_at"]).tzinfo is not None
 
 
 def test_show_gives_each_stone_with_what_is_known_of_its_size(kubnode, store):

@@ -3,25 +3,25 @@ from types import SimpleNamespace
 import pytest
 
 from kubnode.admin.records import Event, JobHistory, timeline
-from kubnode.admin.status import Spread
+from kubnode.admin.status import Latency
 from kubnode.console.rate_limit import RateLimit, RateLimited
-from kubnode.console.words import person
+from kubnode.console.render import person
 
 
-def test_wrong_guesses_shut_out_only_their_address_and_only_for_a_while():
+def test_failed_attempts_block_only_their_address_and_only_for_a_while():
     now = 0
-    guesses = RateLimit(allowed=2, clock=lambda: now)
-    assert [guesses.judge("a", lambda right=right: right) for right in (False, True, False)] == [
+    limit = RateLimit(allowed=2, clock=lambda: now)
+    assert [limit.check("a", lambda right=right: right) for right in (False, True, False)] == [
         False,
         True,
         False,
     ]
     now = 45
     with pytest.raises(RateLimited, match="Wait 15 s"):
-        guesses.judge("a", lambda: True)
-    assert guesses.judge("b", lambda: True)
+        limit.check("a", lambda: True)
+    assert limit.check("b", lambda: True)
     now = 60
-    assert guesses.judge("a", lambda: True)
+    assert limit.check("a", lambda: True)
 
 
 def test_timeline_folds_the_tries_of_an_outage_and_not_a_later_resend():
@@ -38,9 +38,9 @@ def test_timeline_folds_the_tries_of_an_outage_and_not_a_later_resend():
     ]
 
 
-def test_spread_is_by_rank():
-    assert Spread.of(range(100, 0, -1)) == Spread(100, 50, 95)
-    assert Spread.of([]) is None
+def test_latency_percentiles_are_by_rank():
+    assert Latency.of(range(100, 0, -1)) == Latency(100, 50, 95)
+    assert Latency.of([]) is None
 
 
 @pytest.mark.parametrize(
