@@ -186,7 +186,7 @@ class Peer(Table):
     @classmethod
     def _needs_a_host(cls, port: int | None, info: ValidationInfo) -> int | None:
         if port and info.data.get("host") is None:
-            raise ValueError("a port also needs a host")
+            raise ValueError("a port needs a host; set host too")
         return port
 
     @property

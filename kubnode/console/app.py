@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 def create_app(state: AppState, *, pages: bool) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.site = state
+    app.state.console = state
     app.include_router(monitoring.router)
     if pages:
         for module in (login, *PAGES, api):

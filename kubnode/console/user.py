@@ -30,7 +30,7 @@ class AppState:
 
 
 async def state_of(request: Request) -> AppState:
-    state: AppState = request.app.state.site
+    state: AppState = request.app.state.console
     return state
 
 

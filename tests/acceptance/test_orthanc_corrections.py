@@ -24,7 +24,7 @@ numbers = count(1)
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def systems(tmp_path_factory):
     port = free_port()
     folder = tmp_path_factory.mktemp("orthanc")
     overwriting = {"OverwriteInstances": True}
@@ -48,51 +48,53 @@ def images(modality):
     return [image]
 
 
-def analysed(site, study):
+def analysed(systems, study):
     """Orthanc sends the study's source images. Returns their job."""
-    node, before = site.node, len(site.node.jobs())
-    series = site.pacs.get(f"/studies/{study}/series")
+    node, before = systems.node, len(systems.node.jobs())
+    series = systems.pacs.get(f"/studies/{study}/series")
     sources = [each["ID"] for each in series if each["MainDicomTags"].get("Manufacturer") != "kubnode"]
-    site.pacs.post("/modalities/node/store", Resources=sources)
+    systems.pacs.post("/modalities/node/store", Resources=sources)
     wait_until(lambda: not rows(node.store, open_associations), "the association to be noted as ended")
     let_time_pass(node.store, 100 * QUIET_S, studies)
     return node.settled(before + 1)[-1]
 
 
-def listed(site, job):
-    printed = CliRunner().invoke(app, ["jobs", "replaced", "--json", "--config", str(site.node.file)]).stdout
+def listed(systems, job):
+    printed = (
+        CliRunner().invoke(app, ["jobs", "replaced", "--json", "--config", str(systems.node.file)]).stdout
+    )
     return [each for each in json.loads(printed) if each["job_id"] == job.id]
 
 
 @pytest.mark.parametrize("is_prior", [False, True], ids=["current", "prior"])
 @pytest.mark.parametrize("way", ["modify", "split", "modify and keep the UIDs"])
 @pytest.mark.parametrize("modality", ["CR", "CT"])
-def test_the_result_under_the_wrong_patient_is_listed_with_its_uids(site, modality, way, is_prior):
+def test_the_result_under_the_wrong_patient_is_listed_with_its_uids(systems, modality, way, is_prior):
     sources = images(modality)
-    stored, *_ = map(site.pacs.store, sources)
+    stored, *_ = map(systems.pacs.store, sources)
     study = stored["ParentStudy"]
-    wrong = analysed(site, study)
-    results = {each.SOPInstanceUID for each in site.pacs.instances() if each.PatientID == wrong.patient_id}
+    wrong = analysed(systems, study)
+    results = {each.SOPInstanceUID for each in systems.pacs.instances() if each.PatientID == wrong.patient_id}
     results -= {each.SOPInstanceUID for each in sources}
-    assert (wrong.state, listed(site, wrong)) == ("done", [])
+    assert (wrong.state, listed(systems, wrong)) == ("done", [])
 
     right = {"PatientID": wrong.patient_id.replace("WRONG", "RIGHT"), "PatientName": "Right^Patient"}
     right |= {"StudyDate": "20010203"} if is_prior else {}
     if way == "split":
-        moved = site.pacs.post(f"/studies/{study}/split", Series=[stored["ParentSeries"]], Replace=right)
+        moved = systems.pacs.post(f"/studies/{study}/split", Series=[stored["ParentSeries"]], Replace=right)
         corrected = moved["TargetStudy"]
     else:
         keep = UIDS if "keep" in way else []
         modify = f"/patients/{stored['ParentPatient']}/modify"
-        patient = site.pacs.post(modify, Replace=right, Keep=keep, Force=True)["ID"]
-        (corrected,) = site.pacs.get(f"/patients/{patient}")["Studies"]
-    later = analysed(site, corrected)
+        patient = systems.pacs.post(modify, Replace=right, Keep=keep, Force=True)["ID"]
+        (corrected,) = systems.pacs.get(f"/patients/{patient}")["Studies"]
+    later = analysed(systems, corrected)
 
     assert (later.patient_id, later.state) == (right["PatientID"], "skipped" if is_prior else "done")
     assert {each.state for each in later.deliveries} == (set() if is_prior else {"sent"})
-    (entry,) = listed(site, wrong)
+    (entry,) = listed(systems, wrong)
     assert entry["status"] == ("replaced" if "keep" in way else "possibly_misfiled")
     assert results and {each["sop_instance_uid"] for each in entry["objects"]} == results
-    assert (entry["later_job_id"], listed(site, later)) == (later.id, [])
-    for patient in site.pacs.get("/patients"):
-        site.pacs.request(f"/patients/{patient}", method="DELETE")
+    assert (entry["later_job_id"], listed(systems, later)) == (later.id, [])
+    for patient in systems.pacs.get("/patients"):
+        systems.pacs.request(f"/patients/{patient}", method="DELETE")

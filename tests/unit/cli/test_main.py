@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from kubnode import __version__
 from kubnode.cli import app
 
-HELP_THEN_MODULES = """
+RUN_THEN_MODULES = """
 import sys
 from kubnode.cli import app
 app(sys.argv[1:], standalone_mode=False)
@@ -15,7 +15,7 @@ print(*sys.modules, file=sys.stderr)
 
 
 def help_and_modules(*arguments):
-    command = [sys.executable, "-c", HELP_THEN_MODULES, *arguments, "--help"]
+    command = [sys.executable, "-c", RUN_THEN_MODULES, *arguments, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     return done.stdout, set(done.stderr.split())
 
@@ -48,3 +48,10 @@ def test_a_demo_that_cannot_write_says_so_in_one_line(tmp_path):
     assert result.exit_code == 1
     [line] = result.output.splitlines()
     assert line.startswith(f"Error: {tmp_path / 'file' / 'out'}") and line.endswith(": Not a directory")
+
+
+def test_listing_jobs_imports_no_imaging_or_web_library(tmp_path):
+    command = [sys.executable, "-c", RUN_THEN_MODULES, "jobs", "list"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "No job matches" in done.stdout
+    assert not set(done.stderr.split()) & {"fastapi", "numpy", "pydicom", "pynetdicom"}

@@ -5,7 +5,7 @@ import pytest
 from kubnode.config import ConfigError, load_config, why_read_only
 from kubnode.config.edit import add_peer, remove_peer, set_silent, update_peer
 
-SITE = """\
+SETTINGS = """\
 # Ward 3's node.
 [node]
 host = "0.0.0.0"  # every address
@@ -39,27 +39,30 @@ SPELLINGS = {
 
 @pytest.fixture
 def file(tmp_path):
-    (tmp_path / "kubnode.toml").write_text(SITE)
+    (tmp_path / "kubnode.toml").write_text(SETTINGS)
     return tmp_path / "kubnode.toml"
 
 
 def test_a_new_peer_is_added_and_nothing_else_changes(file):
     assert add_peer(file, "vna", VNA) == load_config(file)
     added = '\n[peers.vna]\nae_title = "VNA"\nhost = "192.0.2.3"\nport = 104\nresults = ["sc"]\n'
-    assert file.read_text() == SITE + added
+    assert file.read_text() == SETTINGS + added
 
 
 def test_an_edit_keeps_each_comment_in_its_place(file):
     update_peer(file, "pacs", {"port": 4242, "paused": True, "tls": None})
     set_silent(file, True)
-    expected = SITE.replace("104  # ask Röntgen IT\n", "4242  # ask Röntgen IT\npaused = true\n")
+    expected = SETTINGS.replace("104  # ask Röntgen IT\n", "4242  # ask Röntgen IT\npaused = true\n")
     assert file.read_text() == expected.replace("address\n", "address\nsilent = true\n")
     assert not update_peer(file, "pacs", {"paused": None}).peers["pacs"].paused
 
 
 def test_removing_a_peer_keeps_the_comment_above_the_next_table(file):
     assert list(remove_peer(file, "OLD").peers) == ["pacs"]
-    assert file.read_text() == SITE[: SITE.index("[peers.old]")] + "\n# Ours.\n[model]\nthreshold = 0.5\n"
+    assert (
+        file.read_text()
+        == SETTINGS[: SETTINGS.index("[peers.old]")] + "\n# Ours.\n[model]\nthreshold = 0.5\n"
+    )
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -78,7 +81,7 @@ def test_every_way_of_writing_a_table_can_be_edited(file, spelling):
 
 
 def test_line_endings_access_and_a_link_survive(file):
-    file.write_bytes(SITE.replace("\n", "\r\n").encode("utf-8-sig"))
+    file.write_bytes(SETTINGS.replace("\n", "\r\n").encode("utf-8-sig"))
     file.chmod(0o640)
     link = file.with_name("link.toml")
     link.symlink_to(file)
@@ -109,7 +112,7 @@ def test_text_with_quotes_stays_text(file):
 def test_a_bad_change_is_named_and_not_written(file, change, message):
     with pytest.raises(ConfigError, match=message):
         change(file)
-    assert file.read_text() == SITE
+    assert file.read_text() == SETTINGS
 
 
 def test_a_peer_that_is_needed_is_not_removed(file):
@@ -128,7 +131,7 @@ def test_a_read_only_file_is_left_alone(file):
         set_silent(file, True)
     with pytest.raises(ConfigError, match="kubnode init"):
         set_silent(None, True)
-    assert file.read_text() == SITE
+    assert file.read_text() == SETTINGS
 
 
 def test_a_change_that_the_environment_would_undo_is_refused(file, monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 
 from kubnode.config import RESULTS_FOLDER, ConfigError, Peer, load_config
 
-MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
-SITE = """
+MANUAL = Path(__file__).parents[3] / "docs" / "configuration.md"
+SETTINGS = """
 [node]
 ae_title = "KUBNODE"
 host = "0.0.0.0"
@@ -50,12 +50,12 @@ def test_with_no_file_the_node_is_local_and_writes_to_a_folder(tmp_path, monkeyp
 
 
 def test_paths_start_at_the_file(load, tmp_path):
-    config = load(SITE)
+    config = load(SETTINGS)
     assert (config.node.data_dir, config.model.kub) == (tmp_path / "data", tmp_path / "bundles/kub")
 
 
 def test_results_go_back_to_the_sender_or_to_its_results_to(load):
-    config = load(SITE)
+    config = load(SETTINGS)
     assert config.routes("pacs") == config.routes("room1") == {"pacs": ["sc", "gsps"]}
 
 
@@ -65,7 +65,7 @@ def test_the_manuals_example_loads(load):
 
 
 def test_a_file_saved_by_notepad_is_the_same(load):
-    assert load(SITE.replace("\n", "\r\n"), "utf-8-sig") == load(SITE)
+    assert load(SETTINGS.replace("\n", "\r\n"), "utf-8-sig") == load(SETTINGS)
 
 
 def test_the_environment_overrides_single_keys(load, monkeypatch):
@@ -74,7 +74,7 @@ def test_the_environment_overrides_single_keys(load, monkeypatch):
     monkeypatch.setenv("KUBNODE_PEERS__PACS__RESULTS", '["sr"]')
     monkeypatch.setenv("KUBNODE_PEERS__ROOM1__AE_TITLE", "1234")
     monkeypatch.setenv("KUBNODE_PEERS__ROOM1__ALLOW_FROM", "192.0.2.7, ::1")
-    config = load(SITE)
+    config = load(SETTINGS)
     assert (config.node.port, config.node.host, config.model.threshold) == (104, "0.0.0.0", 0.7)
     assert (config.peers["pacs"].results, config.peers["pacs"].port) == (("sr",), 4242)
     assert (config.peers["room1"].ae_title, config.peers["room1"].sources) == ("1234", ("192.0.2.7", "::1"))
@@ -113,7 +113,7 @@ def test_a_bad_variable_is_named(load, monkeypatch, variable, value, message):
         (PACS + "allow_from = 192", "peers.pacs.allow_from: should be a list"),
         (PACS + PACS.replace("pacs", "twin"), 'peers.twin.ae_title: peers.pacs also calls as "PACS"'),
         (PACS + PACS.replace("pacs", "Pacs"), "peers: two of the names differ only in case"),
-        (SITE.replace('allow_from = ["192.0.2.0/24"]', ""), "peers.room1.allow_from: give the addresses"),
+        (SETTINGS.replace('allow_from = ["192.0.2.0/24"]', ""), "peers.room1.allow_from: give the addresses"),
         (PACS + "silent = true", "peers.pacs.silent: this key belongs under [node]"),
         ('ae_title = "A"', "ae_title: this key belongs under [node] or [peers.NAME]"),
         ('[tls]\nca = "ca.pem"', "tls: give certificate, key and ca"),
@@ -168,7 +168,7 @@ def test_an_unreadable_file_is_named(load, tmp_path):
     with pytest.raises(ConfigError, match=r"kubnode\.toml is not valid TOML.*line 2"):
         load("[node]\nae_title = KUBNODE")
     with pytest.raises(ConfigError, match="save it as UTF-8"):
-        load(SITE, "utf-16")
+        load(SETTINGS, "utf-16")
 
 
 @pytest.mark.parametrize(("table", "key"), [("node", "data_dir"), ("model", "kub")])
