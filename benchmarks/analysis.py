@@ -21,7 +21,6 @@ from benchmarks.report import report
 from kubnode.dicom.read.film import read_radiograph
 from kubnode.inference.bundle import SlidingWindowSettings
 from kubnode.kub.anatomy import FilmAnatomy, find_anatomy
-from kubnode.kub.model import KubModel
 from kubnode.kub.sliding_window import cut, prepare
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline.models import load_kub_model
@@ -42,9 +41,9 @@ def paper_pipeline() -> Callable[[FilmAnatomy], None]:
     classifier.predict_on_batch(np.zeros((BATCH, WINDOW_PX, WINDOW_PX, 1), np.float32))
     segmenter.predict_on_batch(np.zeros((OUTLINED, WINDOW_PX, WINDOW_PX, 1), np.float32))
 
-    def run(seen: FilmAnatomy) -> None:
-        working = seen.working(SPACING_MM)
-        regions = prepare(working.image, seen.anatomy.places_on(working.shape), PAPER)
+    def run(film_anatomy: FilmAnatomy) -> None:
+        working = film_anatomy.working(SPACING_MM)
+        regions = prepare(working.image, film_anatomy.anatomy.places_on(working.shape), PAPER)
         corners = islice(cycle(regions.corners), CLASSIFIED)
         windows = np.stack([cut(regions.image, corner, WINDOW_PX) for corner in corners])[..., None]
         for batch in np.split(windows, CLASSIFIED // BATCH):
@@ -65,14 +64,13 @@ def main() -> None:
     parser.add_argument("--films", type=int, default=3)
     count = parser.parse_args().films
     model, paper, rows = load_kub_model(device="cpu"), paper_pipeline(), []
-    assert isinstance(model, KubModel)
     for spacing_mm in (0.1, 0.4):
         ours, theirs, found = [], [], 0
         for seed in range(count):
             film = read_radiograph(make_phantom(seed, spacing_mm=spacing_mm).dataset()).film
             found += len(model.analyze(film).stones)
             ours += [seconds(partial(model.analyze, film)) for _ in range(5)]
-            theirs.append(seconds(partial(paper, find_anatomy(film, model.anatomy_network))))
+            theirs.append(seconds(partial(paper, find_anatomy(film, model.anatomy_network, model.gate))))
         times = f"{median(ours):.3f}", f"{median(theirs):.1f}", f"{median(theirs) / median(ours):.0f}"
         rows.append(["{} x {}".format(*film.shape), *times, f"{found} for {3 * count}"])
     header = ["Pixels", "kubnode, s", "The paper, s", "Times as fast", "Marks for stones"]

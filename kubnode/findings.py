@@ -1,4 +1,4 @@
-"""The frozen values that every layer speaks: a film or a volume, and what was found on it."""
+"""The values that every layer shares: a film or a volume, and what was found on it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from kubnode.geometry import Mask, Orientation, VoxelMask
 
 WHOLE = 0.93  # of an organ in view, for it to count as assessed
-NONE = 0.3
+NONE = 0.3  # with less in view, the whole organ is named as not assessed
 
 
 class Outcome(StrEnum):
@@ -47,7 +47,7 @@ class SizeBasis(StrEnum):
 
 
 class SideBasis(StrEnum):
-    TAG = "tag"  # the header says how the film lies
+    TAG = "tag"  # the header gives the orientation
     ASSUMED = "assumed"  # "up" comes from the anatomy, and the film is taken as not mirrored
     UNKNOWN = "unknown"  # as ASSUMED, but a mirror is likely, so no side is given
 
@@ -62,9 +62,8 @@ class Film:
     orientation: Orientation | None = None  # set when, and only when, side_basis is TAG
     side_basis: SideBasis = SideBasis.ASSUMED
     pixel_aspect: float = 1.0  # a pixel's height over its width; counts only without a spacing
-    conflicting_width_mm: float | None = (
-        None  # of a pixel, by a second spacing that no magnification explains
-    )
+    # A pixel's width by a second spacing in the header, if no magnification explains the difference.
+    conflicting_width_mm: float | None = None
     age_years: float | None = None
 
     @property
@@ -230,8 +229,8 @@ class Analysis:
         return sum(stone.volume_mm3 for stone in self.ct_stones)
 
 
-def partly(organ: str, share_seen: float) -> str:
-    return organ if share_seen < NONE else f"part of the {organ}"
+def partly(organ: str, share_in_view: float) -> str:
+    return organ if share_in_view < NONE else f"part of the {organ}"
 
 
 def was_analysed(analysis: Analysis) -> bool:

@@ -1,4 +1,4 @@
-"""Places on a pixel grid: small masks, and the eight ways in which a film can lie."""
+"""Masks on a pixel or voxel grid, and the eight image orientations."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ class Orientation:
         return turned[:, ::-1] if self.mirrored else turned
 
     def apply_to_mask(self, mask: Mask, shape: Shape) -> Mask:
-        """`shape` is that of the grid on which `mask` lies before the turn."""
+        """`shape` is that of the grid of `mask` before the rotation."""
         top, left = mask.top, mask.left
         (rows, columns), (height, width) = shape, mask.pixels.shape
         for _ in range(self.quarter_turns):

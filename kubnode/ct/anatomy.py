@@ -1,4 +1,4 @@
-"""A first, coarse look at a whole series: where its organs are, and how far down the body each slice lies."""
+"""The anatomy of a series on a coarse grid: its organs, and the level of each slice in the body."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from scipy.special import expit
 
-from kubnode.ct.networks import Run, read_anatomy
+from kubnode.ct.networks import read_anatomy
 from kubnode.ct.preprocess import CELL_PX, FRAME_SPACING_MM, LEVEL_UNIT_MM, Map, frame_centre, rescale, window
 from kubnode.filters import Image, as_image
-from kubnode.findings import Side, Volume
+from kubnode.findings import Level, Side, Volume
+from kubnode.inference.model import RunNetwork
 
 Floats = NDArray[np.float64]
 Cells = NDArray[np.bool_]
@@ -23,6 +24,9 @@ CELL_MM = FRAME_SPACING_MM * CELL_PX
 # Levels are millimetres below the top of the sacrum, on a standard body.
 KIDNEY_LEVELS_MM = (-175.0, -55.0)
 PELVIS_FROM_MM, PELVIS_TO_MM = -30.0, 155.0
+# The middle ureter is the part in front of the sacroiliac joint.
+URETER_LEVELS_MM = {Level.UPPER: (-105.0, 0.0), Level.MIDDLE: (0.0, 58.0), Level.LOWER: (58.0, 115.0)}
+BLADDER_LEVELS_MM = (75.0, 128.0)
 LEVEL_SPREAD_MM = 14.0
 LEAST_ORGAN_ML = 3.0
 TRUNK_WIDTH_MM = 185.0  # wider than any head or limb
@@ -44,23 +48,23 @@ class CtAnatomy:
         return self.slab_mm * CELL_MM**2 / 1000
 
     @cached_property
-    def chances(self) -> Image:
-        """The organs' maps from 0 to 1. Neighbouring slabs have a say, as the network sees each alone."""
+    def probabilities(self) -> Image:
+        """The organs' maps from 0 to 1. Smoothed across slabs, as the network sees each alone."""
         return as_image(
             ndimage.gaussian_filter1d(expit(self.maps[..., : Map.STONE]), 3 / self.slab_mm, axis=0)
         )
 
     @cached_property
-    def seen_levels_mm(self) -> Floats:
-        """The level of each slab, judged alone."""
+    def raw_levels_mm(self) -> Floats:
+        """The level of each slab, from that slab alone."""
         return np.array([middle_levels_mm(maps).mean() for maps in self.maps], dtype=np.float64)
 
     @cached_property
     def levels_mm(self) -> Floats:
-        """By the pelvis's bones where they are in view. Above them one slice is too like the next."""
-        line = _agreed_line(self.seen_levels_mm, self.slab_depths_mm)
+        """By the pelvis's bones where they are in view. Above them, slices differ too little."""
+        line = _consensus_line(self.raw_levels_mm, self.slab_depths_mm)
         slabs = np.flatnonzero(self.kidneys.any(axis=(1, 2)))
-        if (self.seen_levels_mm > PELVIS_FROM_MM).sum() * self.slab_mm > 40 or not len(slabs):
+        if (self.raw_levels_mm > PELVIS_FROM_MM).sum() * self.slab_mm > 40 or not len(slabs):
             return line
         depths, (top, bottom) = self.slab_depths_mm, KIDNEY_LEVELS_MM
         whole = [
@@ -79,7 +83,7 @@ class CtAnatomy:
     @cached_property
     def midline(self) -> Floats:
         """The column, in cells, of the middle of the body in each slab."""
-        strong = self.chances[..., Map.MIDLINE].sum(axis=1) ** 2
+        strong = self.probabilities[..., Map.MIDLINE].sum(axis=1) ** 2
         tissue = (self.hu > 0).sum(axis=1) + 1e-6
         weights = strong + 0.05 * tissue / tissue.sum(axis=1, keepdims=True)
         columns = weights @ np.arange(weights.shape[1]) / weights.sum(axis=1)
@@ -101,8 +105,11 @@ class CtAnatomy:
 
     @cached_property
     def each_kidney(self) -> dict[Side, Cells]:
-        chance, left = self.chances[..., Map.KIDNEY] * self.trunk[:, None, None], self.across_mm >= 0
-        return {Side.RIGHT: self._organ(chance * ~left), Side.LEFT: self._organ(chance * left)}
+        probability, left = (
+            self.probabilities[..., Map.KIDNEY] * self.trunk[:, None, None],
+            self.across_mm >= 0,
+        )
+        return {Side.RIGHT: self._organ(probability * ~left), Side.LEFT: self._organ(probability * left)}
 
     @cached_property
     def kidneys(self) -> Cells:
@@ -111,16 +118,16 @@ class CtAnatomy:
     @cached_property
     def bladder(self) -> Cells:
         in_pelvis = (self.levels_mm > PELVIS_FROM_MM) & (self.levels_mm < PELVIS_TO_MM)
-        return self._organ(self.chances[..., Map.BLADDER] * in_pelvis[:, None, None])
+        return self._organ(self.probabilities[..., Map.BLADDER] * in_pelvis[:, None, None])
 
-    def _organ(self, chance: Image) -> Cells:
+    def _organ(self, probability: Image) -> Cells:
         """The piece with the most cells that the network is sure of, if there are enough."""
-        pieces, count = ndimage.label(chance > 0.5)
-        sure = np.bincount(pieces[chance > 0.75], minlength=count + 1)
+        pieces, count = ndimage.label(probability > 0.5)
+        sure = np.bincount(pieces[probability > 0.75], minlength=count + 1)
         return np.asarray((pieces == sure.argmax()) & (sure.max() * self.cell_ml >= LEAST_ORGAN_ML))
 
     def cells_of(self, voxels: ArrayLike) -> Floats:
-        """From slice, row and column of the volume to those of the survey, as fractions."""
+        """From slice, row and column of the volume to slab, row and column of the cells, as fractions."""
         return np.asarray((np.asarray(voxels) + 0.5) / self.voxels_per_cell - 0.5)
 
     @property
@@ -133,7 +140,7 @@ class CtAnatomy:
         return float(ndimage.map_coordinates(values, at, np.float32, order=1, mode="nearest").mean())
 
 
-def find_anatomy(volume: Volume, anatomy: Run) -> CtAnatomy:
+def find_anatomy(volume: Volume, network: RunNetwork) -> CtAnatomy:
     step_mm = float(np.median(volume.slabs_mm))
     per_slab = max(1, round(SLAB_MM / step_mm))
     images, cells = [], []
@@ -153,7 +160,7 @@ def find_anatomy(volume: Volume, anatomy: Run) -> CtAnatomy:
         per_slab * step_mm,
         stacked,
         np.stack(cells),
-        read_anatomy(anatomy, stacked, centres),
+        read_anatomy(network, stacked, centres),
     )
 
 
@@ -167,7 +174,7 @@ def middle_levels_mm(maps: Image) -> Image:
     )
 
 
-def _agreed_line(levels_mm: Floats, depths_mm: Floats) -> Floats:
+def _consensus_line(levels_mm: Floats, depths_mm: Floats) -> Floats:
     """The straight line that most slabs agree on. Those of the pelvis count most."""
     weights = np.where(levels_mm > PELVIS_FROM_MM, 3.0, 1.0) * (levels_mm < PELVIS_TO_MM)
     best, line = -1.0, levels_mm

@@ -1,4 +1,4 @@
-"""Dense foci in and near the urinary tract, found by their HU on the volume's own voxels."""
+"""Candidates on CT: dense regions in and near the urinary tract, found by HU on the volume's own voxels."""
 
 from __future__ import annotations
 
@@ -10,21 +10,16 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from kubnode.ct.anatomy import Cells, CtAnatomy
-from kubnode.ct.preprocess import Map
-from kubnode.findings import Volume
+from kubnode.ct.measure import mask_size
+from kubnode.ct.preprocess import Map, voxel_mm
+from kubnode.findings import Side, Volume
 from kubnode.geometry import VoxelMask
+from kubnode.inference.parameters import CtCandidates
 
 Box = tuple[slice, ...]
 Hu = NDArray[np.int16]
 
-LEAST_HU = 120.0
 TISSUE_HU = 35.0
-NOISE_MARGIN = 5.5  # standard deviations: a search covers millions of voxels
-QUIET_HU = 20.0
-SMOOTHINGS_MM = (0.0, 0.5, 0.7, 1.0, 1.4)
-HIGHEST_EDGE_HU = 600.0  # a dense core must not cut away the stone around it
-LARGEST_ML = 250.0
-MOST_PEAKS = 40
 TOUCHING = np.ones((3, 3, 3), dtype=bool)
 
 
@@ -37,65 +32,99 @@ class DenseRegion:
     searched: bool  # most of it lies where a stone could
 
 
-def find_dense_regions(seen: CtAnatomy) -> list[DenseRegion]:
-    """Those that were searched for, and their small neighbours. Whole bones are left out."""
-    volume, zone = seen.volume, _zone(seen)
+@dataclass(frozen=True, eq=False)
+class CtCandidate:
+    mask: VoxelMask
+    neighbours: int  # other calcifications nearby
+
+
+def find_candidates(anatomy: CtAnatomy, limits: CtCandidates) -> tuple[list[CtCandidate], list[str]]:
+    """The candidates, likeliest first, and the names of what could not be searched."""
+    volume, regions = anatomy.volume, find_dense_regions(anatomy, limits)
+    searched = [region for region in regions if region.searched]
+    tubes = [region for region in searched if _is_tube(region, volume, limits)]
+    unsearched = sorted({name for tube in tubes if (name := _hidden_by(tube, anatomy, limits))})
+    voxel_mm3 = voxel_mm(volume).prod()
+    peaks = [
+        (mask, region)
+        for region in searched
+        if region not in tubes and region.mask.voxels.sum() * voxel_mm3 >= limits.min_mm3
+        for mask in split(region, limits)
+    ]
+    peaks.sort(key=lambda peak: -anatomy.sample(anatomy.maps[..., Map.STONE], peak[0].indices))
+    if len(peaks) > limits.max_count:
+        unsearched.append(f"dense foci beyond the likeliest {limits.max_count}")
+    small = [region for region in regions if region.mask.voxels.sum() * voxel_mm3 < limits.neighbour_max_mm3]
+    centres = np.reshape([_centre_mm(region, volume) for region in small], (-1, 3))
+    candidates = []
+    for mask, region in peaks[: limits.max_count]:
+        near = np.linalg.norm(centres - _centre_mm(region, volume), axis=1) < limits.neighbour_mm
+        candidates.append(CtCandidate(mask, int(near.sum()) - (region in small)))
+    return candidates, unsearched
+
+
+def find_dense_regions(anatomy: CtAnatomy, limits: CtCandidates) -> list[DenseRegion]:
+    """Those in the search zone, and their small neighbours. Whole bones are left out."""
+    volume, zone = anatomy.volume, _zone(anatomy, limits)
     if not zone.any():
         return []
     cells = ndimage.find_objects(ndimage.maximum_filter(zone, 7).view(np.uint8))[0]
     box = tuple(
         slice(int(side.start * size), int(np.ceil(side.stop * size)))
-        for side, size in zip(cells, seen.voxels_per_cell, strict=True)
+        for side, size in zip(cells, anatomy.voxels_per_cell, strict=True)
     )
-    hu, noise_hu = _denoise(seen, box, zone)
-    pieces, _ = ndimage.label(hu >= max(LEAST_HU, TISSUE_HU + NOISE_MARGIN * noise_hu), TOUCHING)
+    hu, noise_hu = _denoise(anatomy, box, zone, limits)
+    pieces, _ = ndimage.label(hu >= max(limits.min_hu, TISSUE_HU + limits.noise_margin * noise_hu), TOUCHING)
     voxel_ml = np.prod(voxel_mm(volume)) / 1000
-    clumps = []
+    regions = []
     for number, part in enumerate(ndimage.find_objects(pieces), start=1):
         voxels = pieces[part] == number
-        if np.count_nonzero(voxels) * voxel_ml > LARGEST_ML:
+        if np.count_nonzero(voxels) * voxel_ml > limits.max_ml:
             continue
         first, top, left = (outer.start + inner.start for outer, inner in zip(box, part, strict=True))
         mask = VoxelMask((first, top, left), voxels)
-        at = (mask.indices / seen.voxels_per_cell).astype(int)
-        clumps.append(DenseRegion(mask, hu[part].copy(), bool(zone[tuple(at.T)].mean() > 0.5)))
-    return clumps
+        at = (mask.indices / anatomy.voxels_per_cell).astype(int)
+        regions.append(DenseRegion(mask, hu[part].copy(), bool(zone[tuple(at.T)].mean() > 0.5)))
+    return regions
 
 
-def split(clump: DenseRegion) -> list[VoxelMask]:
-    """Each peak that stands alone at half its height is a focus, and that contour is its outline."""
-    hu = np.where(clump.mask.voxels, clump.hu, -1024)
-    peaks = np.argwhere(clump.mask.voxels & (hu == ndimage.maximum_filter(hu, 3)))
-    taken, foci = np.zeros(hu.shape, dtype=bool), []
+def split(region: DenseRegion, limits: CtCandidates) -> list[VoxelMask]:
+    """One mask for each peak that is separate at half its height, outlined at that height."""
+    hu = np.where(region.mask.voxels, region.hu, -1024)
+    peaks = np.argwhere(region.mask.voxels & (hu == ndimage.maximum_filter(hu, 3)))
+    taken, masks = np.zeros(hu.shape, dtype=bool), []
     tried = 0
     for peak in map(tuple, peaks[np.argsort(-hu[tuple(peaks.T)], kind="stable")]):
         if taken[peak]:
             continue
-        if (tried := tried + 1) > MOST_PEAKS:
+        if (tried := tried + 1) > limits.max_peaks:
             break
-        top = _piece_at(hu >= min((hu[peak] + TISSUE_HU) / 2, HIGHEST_EDGE_HU), peak)
+        top = _piece_at(hu >= min((hu[peak] + TISSUE_HU) / 2, limits.max_edge_hu), peak)
         if not (top & taken).any():
             taken |= top
-            foci.append(VoxelMask.of(top, clump.mask.corner))
-    return foci
+            masks.append(VoxelMask.of(top, region.mask.corner))
+    return masks
 
 
-def voxel_mm(volume: Volume) -> NDArray[np.float64]:
-    return np.array([np.median(volume.slabs_mm), *volume.spacing_mm])
+def _is_tube(region: DenseRegion, volume: Volume, limits: CtCandidates) -> bool:
+    """A stent, a drain, or a calcified artery."""
+    if (np.multiply(region.mask.voxels.shape, voxel_mm(volume)) ** 2).sum() < limits.tube_min_length_mm**2:
+        return False
+    size = mask_size(region.mask, volume)
+    section_mm2 = size.volume_mm3 / size.long_axis_mm
+    return size.long_axis_mm > limits.tube_min_length_mm and section_mm2 < limits.tube_max_section_mm2
 
 
-def box_around(mask: VoxelMask, volume: Volume, margin_mm: float | tuple[float, float, float]) -> Box:
-    margins = np.ceil(np.divide(margin_mm, voxel_mm(volume))).astype(int)
-    return tuple(
-        slice(max(0, side.start - margin), min(size, side.stop + margin))
-        for side, margin, size in zip(mask.box, margins, volume.hu.shape, strict=True)
-    )
+def _hidden_by(tube: DenseRegion, anatomy: CtAnatomy, limits: CtCandidates) -> str | None:
+    voxels = tube.mask.indices
+    if anatomy.sample(anatomy.maps[..., Map.STONE], voxels) < limits.min_stone_logit:
+        return None
+    side = Side.LEFT if anatomy.sample(anatomy.across_mm, voxels) > 0 else Side.RIGHT
+    return f"what touches the tube on the {side}"
 
 
-def within(mask: VoxelMask, box: Box) -> Cells:
-    """`mask` on the grid of a box that holds it."""
-    first, top, left = (at - side.start for at, side in zip(mask.corner, box, strict=True))
-    return VoxelMask((first, top, left), mask.voxels).on(tuple(side.stop - side.start for side in box))
+def _centre_mm(region: DenseRegion, volume: Volume) -> NDArray[np.float64]:
+    return volume.places_mm(region.mask.indices.mean(axis=0))
 
 
 def _piece_at(voxels: Cells, place: tuple[int, ...]) -> Cells:
@@ -103,24 +132,30 @@ def _piece_at(voxels: Cells, place: tuple[int, ...]) -> Cells:
     return np.asarray(pieces == pieces[place])
 
 
-def _zone(seen: CtAnatomy) -> Cells:
-    """Generous: whether a focus is a stone is decided later."""
-    organs = seen.kidneys | seen.bladder | (seen.chances[..., Map.URETER] > 0.04)
-    return np.asarray(ndimage.maximum_filter(organs, 3) | (seen.maps[..., Map.STONE] > -2))
+def _zone(anatomy: CtAnatomy, limits: CtCandidates) -> Cells:
+    """Where to search. It is generous, since scoring decides what is a stone."""
+    organs = (
+        anatomy.kidneys
+        | anatomy.bladder
+        | (anatomy.probabilities[..., Map.URETER] > limits.min_ureter_probability)
+    )
+    return np.asarray(
+        ndimage.maximum_filter(organs, 3) | (anatomy.maps[..., Map.STONE] > limits.min_stone_logit)
+    )
 
 
-def _denoise(seen: CtAnatomy, box: Box, zone: Cells) -> tuple[Hu, float]:
+def _denoise(anatomy: CtAnatomy, box: Box, zone: Cells, limits: CtCandidates) -> tuple[Hu, float]:
     """The box, smoothed as little as will bring its noise down, and the noise that is left."""
-    hu, sizes_mm = seen.volume.hu[box], voxel_mm(seen.volume)
+    hu, sizes_mm = anatomy.volume.hu[box], voxel_mm(anatomy.volume)
     slabs = np.flatnonzero(zone.any(axis=(1, 2)))
-    middles = slabs[np.linspace(0, len(slabs) - 1, 10).astype(int)] * seen.per_slab - box[0].start
-    for sigma_mm in SMOOTHINGS_MM:
+    middles = slabs[np.linspace(0, len(slabs) - 1, 10).astype(int)] * anatomy.per_slab - box[0].start
+    for sigma_mm in limits.smoothings_mm:
         sigmas = sigma_mm / sizes_mm
         reach = round(2 * sigmas[0])
         samples = [_smooth(hu[max(0, at - reach) : at + reach + 1], sigmas)[min(at, reach)] for at in middles]
-        # The shoulders and the hips are noisier than the waist, and the worst decides the false marks.
+        # Shoulders and hips are noisier than the waist, and the noisiest part gives the false positives.
         noise_hu = float(np.quantile([_noise(sample, sizes_mm[1]) for sample in samples], 0.8))
-        if noise_hu <= QUIET_HU:
+        if noise_hu <= limits.max_noise_hu:
             break
     return _smooth(hu, sigmas), noise_hu
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kubnode.filters import Image, as_image, resize
 from kubnode.findings import Volume
 from kubnode.inference.bundle import SliceClassifierSettings
+from kubnode.inference.model import RunNetwork
 
 Box = tuple[slice, slice]
 
@@ -25,7 +26,7 @@ OUTLINE_PX = 128  # the size at which the body is found
 @dataclass(frozen=True)
 class SliceClassifier:
     settings: SliceClassifierSettings
-    network: Callable[[Image], list[Image]]
+    network: RunNetwork
 
     @property
     def not_assessed(self) -> tuple[str, ...]:

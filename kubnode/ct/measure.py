@@ -14,15 +14,16 @@ from scipy.optimize import least_squares
 from scipy.spatial.distance import pdist
 
 from kubnode.ct.anatomy import Floats
-from kubnode.ct.candidates import LEAST_HU, box_around, voxel_mm, within
+from kubnode.ct.preprocess import box_around, voxel_mm, within
 from kubnode.findings import Volume
 from kubnode.geometry import VoxelMask
 
 LARGEST_FITTED_MM = ((0.8, 3.0), (10.0, 16.0))  # at these sizes of voxel, these diameters
 WORST_FIT = 0.1  # what an ellipsoid leaves unexplained beyond the noise, over the stone's contrast
 FLOOR_HU = 45.0  # below this, a voxel's value says more about fat and urine than about the stone
+DENSE_HU = 120.0
 SAMPLE_MM = 0.47
-# What is assumed where the voxels cannot tell, and how firmly, as the spread of a logarithm.
+# Priors of the fit: each usual value, and the standard deviation of its logarithm.
 USUAL_HU, HU_SPREAD = 750.0, 0.6
 USUAL_BLUR_MM, BLUR_SPREAD = 0.45, 0.35
 SHAPE_SPREAD = 0.2
@@ -73,10 +74,10 @@ def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> Size | None:
     contrast = hu[inside].max() - ground
     noise = 1.5 * float(np.median(np.abs(around - np.median(around))))
     scanner = _Scanner(volume, box, mask)
-    used = near | (hu < LEAST_HU)  # A neighbouring stone is none of this one's business.
+    used = near | (hu < DENSE_HU)  # leaves out a neighbouring stone
     observed, error = np.maximum(hu, FLOOR_HU)[used], np.hypot(min(noise, 60), 0.025 * contrast)
 
-    def misfit(values: Floats) -> Floats:
+    def residuals(values: Floats) -> Floats:
         density, blur_mm = np.exp(values[9:])
         made = ground + density * scanner.scan(values[:3], _shape(values), blur_mm)
         logs = np.log(np.linalg.eigvalsh(_shape(values))) / -2
@@ -94,7 +95,7 @@ def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> Size | None:
         [0, 0, 0, *[np.log(radius_mm)] * 3, 0, 0, 0, np.log(1.2 * contrast), np.log(USUAL_BLUR_MM)]
     )
     reach = np.array([*[max(3, sizes_mm[0])] * 3, *[1.5] * 3, *[2] * 3, 2, 1.2])
-    fitted = least_squares(misfit, start, bounds=(start - reach, start + reach), max_nfev=15, ftol=3e-3)
+    fitted = least_squares(residuals, start, bounds=(start - reach, start + reach), max_nfev=15, ftol=3e-3)
     left = np.sqrt(max(np.mean((fitted.fun[:-5][near[used]] * error) ** 2) - noise**2, 0))
     if left > WORST_FIT * contrast:
         return None

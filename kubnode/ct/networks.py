@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -12,17 +11,17 @@ from scipy.special import expit
 
 from kubnode.ct.preprocess import CELL_PX, FRAME_PX, FRAME_SPACING_MM, Map, brighten, frame_centre, rescale
 from kubnode.filters import Image, as_image, resize
+from kubnode.inference.bundle import SliceNetworkSettings
 from kubnode.inference.components import Candidate, components
-
-Run = Callable[[Image], list[Image]]
+from kubnode.inference.model import RunNetwork
 
 FRAMES_AT_ONCE = 8
-NOWHERE = -12.0  # the logit outside the frame
+OUTSIDE_LOGIT = -12.0  # the logit outside the frame
 USUAL_FIELD_MM = 410.0
 OUTLINE_STEP_PX = 4  # the outline network takes sizes that this divides
 
 
-def read_anatomy(network: Run, images: Image, centres: NDArray[np.float64]) -> Image:
+def read_anatomy(network: RunNetwork, images: Image, centres: NDArray[np.float64]) -> Image:
     """Every `Map` of each image, which is at the frame's spacing. The level is NaN outside the frame."""
     count, rows, columns = images.shape
     height, width = FRAME_PX
@@ -38,17 +37,17 @@ def read_anatomy(network: Run, images: Image, centres: NDArray[np.float64]) -> I
         both = (network(frames)[0] + network(frames[:, :, ::-1])[0][:, :, ::-1]) / 2
         for at, framed in zip(some, both, strict=True):
             top, left = (corners[at] - FRAME_PX) // CELL_PX
-            maps[at] = [*[NOWHERE] * Map.LEVEL, np.nan]
-            seen = maps[at, max(top, 0) : top + height // CELL_PX, max(left, 0) : left + width // CELL_PX]
-            seen[:] = framed[max(-top, 0) :, max(-left, 0) :][: seen.shape[0], : seen.shape[1]]
+            maps[at] = [*[OUTSIDE_LOGIT] * Map.LEVEL, np.nan]
+            inside = maps[at, max(top, 0) : top + height // CELL_PX, max(left, 0) : left + width // CELL_PX]
+            inside[:] = framed[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]]
     return maps
 
 
 @dataclass(frozen=True)
 class SliceNetwork:
-    anatomy: Run
-    outline: Run
-    spacing_mm: float  # at which `outline` has learnt
+    anatomy: RunNetwork
+    outline: RunNetwork
+    settings: SliceNetworkSettings
 
     def detect(self, pixels: NDArray[np.uint8], spacing_mm: float | None = None) -> list[Candidate]:
         """Everything that it outlines on one axial slice in an abdominal window, whatever the score."""
@@ -63,8 +62,8 @@ class SliceNetwork:
     def outlines(self, image: Image, spacing_mm: tuple[float, float]) -> Image:
         """For each pixel, how much it looks like part of a stone, wherever it lies."""
         shape = (image.shape[0], image.shape[1])
-        scales = np.divide(spacing_mm, self.spacing_mm)
-        # It has learnt from the usual range of pixel sizes, and resampling would blur the smallest stones.
+        scales = np.divide(spacing_mm, self.settings.spacing_mm)
+        # It was trained on the usual range of pixel sizes, and resampling would blur the smallest stones.
         if np.abs(np.log(scales)).max() > 0.3:
             rows, columns = np.maximum(np.rint(shape * scales), 1).astype(int)
             image = resize(image, (rows, columns)).clip(0, 1)

@@ -1,4 +1,4 @@
-"""A slice as the networks see it: one window, and one frame around the body."""
+"""A slice as the networks see it (one window, one frame around the body), and boxes cut from a volume."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.filters import Image, as_image, resize
+from kubnode.findings import Volume
+from kubnode.geometry import VoxelMask
 
 WINDOW_HU = (-140.0, 260.0)
 FRAME_PX = (128, 160)
@@ -62,3 +64,23 @@ def rescale(image: NDArray[Any], spacing_mm: tuple[float, float]) -> Image:
     cells = np.multiply(image.shape, spacing_mm) / (FRAME_SPACING_MM * CELL_PX)
     rows, columns = np.maximum(np.rint(cells), 1).astype(int) * CELL_PX
     return resize(image, (rows, columns))
+
+
+def voxel_mm(volume: Volume) -> NDArray[np.float64]:
+    return np.array([np.median(volume.slabs_mm), *volume.spacing_mm])
+
+
+def box_around(
+    mask: VoxelMask, volume: Volume, margin_mm: float | tuple[float, float, float]
+) -> tuple[slice, ...]:
+    margins = np.ceil(np.divide(margin_mm, voxel_mm(volume))).astype(int)
+    return tuple(
+        slice(max(0, side.start - margin), min(size, side.stop + margin))
+        for side, margin, size in zip(mask.box, margins, volume.hu.shape, strict=True)
+    )
+
+
+def within(mask: VoxelMask, box: tuple[slice, ...]) -> NDArray[np.bool_]:
+    """`mask` on the grid of a box that holds it."""
+    first, top, left = (at - side.start for at, side in zip(mask.corner, box, strict=True))
+    return VoxelMask((first, top, left), mask.voxels).on(tuple(side.stop - side.start for side in box))

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     JsonValue,
     ValidationError,
@@ -20,7 +18,19 @@ from pydantic import (
     model_validator,
 )
 
-FORMAT_VERSION = 1
+from kubnode.inference.parameters import (
+    KUB_NETWORK_ONLY,
+    KUB_WITH_PRIOR,
+    CtCandidates,
+    CtGate,
+    CtScoring,
+    KubCandidates,
+    KubGate,
+    KubScoring,
+)
+from kubnode.inference.scorer import ManifestModel
+
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 NAME_PATTERN = r"^[A-Za-z0-9._-]{1,40}$"
 VERSION_PATTERN = r"^[A-Za-z0-9._+-]{1,20}$"
@@ -32,16 +42,14 @@ class BundleError(Exception):
     """The bundle cannot be used. The message says why."""
 
 
-class ManifestModel(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
 class DenseSettings(ManifestModel):
     """One pass of the network `stones` over the urinary zones."""
 
     method: Literal["dense"] = "dense"
     spacing_mm: float = Field(gt=0)
     clahe_limit: float = Field(gt=0)
+    candidates: KubCandidates = KubCandidates()
+    scoring: KubScoring = KUB_WITH_PRIOR
 
 
 class SlidingWindowSettings(ManifestModel):
@@ -52,13 +60,16 @@ class SlidingWindowSettings(ManifestModel):
     clahe_limit: float = Field(gt=0)
     window_px: int = Field(gt=0)
     stride_px: int = Field(gt=0)
+    scoring: KubScoring = KUB_NETWORK_ONLY
 
 
 class SliceNetworkSettings(ManifestModel):
-    """CT: the network `stones` outlines on axial slices, where the network `anatomy` expects the tract."""
+    """CT: dense regions in the urinary tract, scored with the networks `anatomy` and `outline`."""
 
     method: Literal["slice_network"] = "slice_network"
     spacing_mm: float = Field(gt=0)
+    candidates: CtCandidates = CtCandidates()
+    scoring: CtScoring = CtScoring()
 
 
 class SliceClassifierSettings(ManifestModel):
@@ -89,7 +100,7 @@ class TrainingRecord(ManifestModel):
     seed: int
     data: str  # in words
     terms: str  # what the data allow the weights to be used for
-    films: tuple[str, ...] = ()  # the fingerprint of each film that it has learnt from
+    films: tuple[str, ...] = ()  # the fingerprint of each film that it was trained on
     parent: str | None = None  # the digest of the bundle that it was fine-tuned from
 
 
@@ -98,6 +109,7 @@ class Manifest(ManifestModel):
     kind: Kind = "kub"
     name: str = Field(pattern=NAME_PATTERN)
     version: str = Field(pattern=VERSION_PATTERN)
+    gate: KubGate | CtGate = Field(default_factory=dict, validate_default=True)  # type: ignore[arg-type]
     detector: DetectorSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]
@@ -109,6 +121,11 @@ class Manifest(ManifestModel):
         if isinstance(content, dict) and isinstance(content.get("detector"), CtSettings):
             return {"kind": "ct", **content}
         return content
+
+    @field_validator("gate", mode="before")
+    @classmethod
+    def _gate_of_its_kind(cls, gate: Any, info: ValidationInfo) -> KubGate | CtGate:
+        return (CtGate if info.data.get("kind") == "ct" else KubGate).model_validate(gate)
 
     @field_validator("detector")
     @classmethod
@@ -128,9 +145,11 @@ class Bundle:
     def digest(self) -> str:
         """Covers the networks too, through their digests in the manifest.
 
-        Defaults are left out, so that a field added in a later release changes no old bundle's digest.
+        Defaults and the format are left out, so that a later release changes no old bundle's digest.
         """
-        content = self.manifest.model_dump(mode="json", exclude_defaults=True)
+        content = self.manifest.model_dump(mode="json", exclude_defaults=True, exclude={"format_version"})
+        if not content["gate"]:  # its default depends on the kind, so pydantic leaves an empty one
+            del content["gate"]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def onnx_path(self, network: str) -> Path:
@@ -154,7 +173,14 @@ def open_bundle(folder: Path) -> Bundle:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    """In the current format, with every key stated."""
+    current = manifest.model_copy(update={"format_version": FORMAT_VERSION})
+    (folder / MANIFEST).write_text(current.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def update_manifest(bundle: Bundle, **changes: object) -> Bundle:
+    write_manifest(bundle.folder, bundle.manifest.model_copy(update=changes))
+    return open_bundle(bundle.folder)
 
 
 def file_sha256(path: Path) -> str:

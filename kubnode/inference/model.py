@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from kubnode.filters import Image
 from kubnode.findings import Analysis, Film, ModelIdentity, Volume
 
+RunNetwork = Callable[[Image], list[Image]]  # from a batch to the network's outputs
 Input_contra = TypeVar("Input_contra", bound=Film | Volume, contravariant=True)
 
 

@@ -60,13 +60,13 @@ class Network:
 
 @cache
 def claim_blas_memory() -> None:
-    """Before any image: OpenBLAS takes its buffer on first use, and ends the process if there is no room."""
-    np.empty(BLAS_BYTES, np.uint8)  # raises where it would end
+    """Call before any image. OpenBLAS allocates on first use, and exits the process if that fails."""
+    np.empty(BLAS_BYTES, np.uint8)  # raises MemoryError where OpenBLAS would exit
     np.matmul(np.ones((256, 256)), np.ones((256, 256)))
 
 
 def unused_gpu(device_in_use: str, setting: str, root: Path = Path("/")) -> str | None:
-    """What to tell the admin of a machine whose GPU stands idle."""
+    """What to tell the admin of a machine whose GPU is unused."""
     if device_in_use == "cuda" or not any(any(root.glob(pattern)) for pattern in GPU_FILES):
         return None
     if setting == "cpu":
@@ -91,19 +91,19 @@ def _on_gpu(path: Path) -> onnxruntime.InferenceSession:
     if CUDA not in onnxruntime.get_available_providers():
         raise NoGpu("this ONNX Runtime cannot use a GPU; install onnxruntime-gpu in place of onnxruntime")
     with redirect_stdout(sys.stderr):  # it prints what it misses
-        onnxruntime.preload_dlls()  # CUDA and cuDNN from their wheels, which lie on no library path
+        onnxruntime.preload_dlls()  # CUDA and cuDNN from their wheels, which are on no library path
     try:
         session = _open(path, [(CUDA, CUDA_OPTIONS), CPU])
         if CUDA not in session.get_providers():
             raise NoGpu("CUDA cannot be loaded; install NVIDIA's driver and onnxruntime-gpu[cuda,cudnn]")
-        _try_out(session)
+        _test_run(session)
     except _BAD_GPU as error:
         cause = " ".join(str(error).split())
         raise NoGpu(f"the network does not run on the GPU ({cause}); check NVIDIA's driver") from error
     return session
 
 
-def _try_out(session: onnxruntime.InferenceSession) -> None:
+def _test_run(session: onnxruntime.InferenceSession) -> None:
     """A missing cuDNN, or a GPU that is too old, shows only when a kernel runs."""
     entry = session.get_inputs()[0]
     open_sides = [1] + [TRIAL_SIDE] * (len(entry.shape) - 1)

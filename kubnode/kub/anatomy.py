@@ -1,8 +1,7 @@
-"""What a film shows, which way is up, its scale, and where each pixel lies on the atlas."""
+"""What a film shows, which way is up, its scale, and each pixel's place on the atlas."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -12,28 +11,14 @@ import numpy as np
 from kubnode.filters import Image, as_image, blur, resize
 from kubnode.findings import Film, SideBasis, SizeBasis
 from kubnode.geometry import Orientation, Shape
+from kubnode.inference.model import RunNetwork
+from kubnode.inference.parameters import KubGate, KubScale
 from kubnode.kub import atlas
-from kubnode.kub.coverage import shows_urinary_tract
 from kubnode.kub.preprocess import Box, WorkingFilm, clahe, exposed_field, normalise
 
 INPUT_PX = 256
 PLACE_UNIT_MM = 100.0  # the network gives places in these
-LEAST_SURE_OF_UP = 0.4
-LEAST_SURE_TO_TURN = 0.65
-MOST_BENT_MM = 17.0
-SCOLIOSIS_ALLOWANCE = 1.0  # in logits
-CONTRAST_ALLOWANCE = 1.5
-COARSEST_MM = 1.5
-LONGEST_FIELD_MM = 1200.0
-
-# Each range takes in the small and the large of that age, and leaves out half and twice their builds.
-AGES_YEARS = (2, 5, 10, 16)
-LEAST_BUILDS = (0.35, 0.4, 0.5, 0.67)
-MOST_BUILDS = (0.8, 0.95, 1.2, 1.4)
-# A small child has the build of a large adult whose film was halved. Only an age tells them apart.
-LEAST_BUILD_WITHOUT_AGE = 0.6
-# A corrected spacing leaves out the magnification that the atlas has, which is taken to lie between these.
-ATLAS_MAGNIFICATIONS = (1.05, 1.15)
+RELEASED_GATE = KubGate()
 
 
 class ViewClass(StrEnum):
@@ -67,7 +52,7 @@ class AnatomyMap:
         return as_image(atlas.in_zone(name, self.places_on(shape)))
 
     def atlas_mm_per_unit(self, height: float, width: float) -> float:
-        """The scale of a film of this size in any unit, were the patient of average build."""
+        """The scale of a film of this size in any unit, assuming an average build."""
         rows, columns = (np.indices(self.places.shape[:2]) + 0.5).reshape(2, -1)
         grid = np.stack(
             [columns * width / self.places.shape[1], rows * height / self.places.shape[0]], axis=1
@@ -77,59 +62,6 @@ class AnatomyMap:
         design = np.hstack([grid, np.ones((len(grid), 1))])
         affine = np.linalg.lstsq(design * weights, places * weights, rcond=None)[0]
         return float(np.sqrt(abs(np.linalg.det(affine[:2]))))
-
-
-def anatomy_channels(image: Image) -> Image:
-    """The anatomy network's input: the whole field stretched to a square."""
-    square = normalise(resize(image, (INPUT_PX, INPUT_PX)))
-    fine, coarse = clahe(square, 4.0, spacing_mm=1.5), clahe(square, 2.0, spacing_mm=0.75)
-    return as_image(cv2.merge([square, fine, coarse])) * 4 - 2
-
-
-def read_anatomy(network: Callable[[Image], list[Image]], image: Image) -> AnatomyMap:
-    """Looks at all four turns, so that the answer does not depend on how the image lies."""
-    channels = anatomy_channels(image)
-    places, views, turns = network(np.stack([np.rot90(channels, turn) for turn in range(4)]))
-    votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
-    upright = int(np.argmax(votes))
-    mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
-    mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
-    plane, bends = _split_off_plane(as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
-    # An abdomen leaves no doubt which way is up, and its places make an orderly map. Other things seldom do.
-    sure_of_up = np.exp(np.max(votes) / 4) >= (LEAST_SURE_TO_TURN if upright else LEAST_SURE_OF_UP)
-    orderly = np.median(np.linalg.norm(bends, axis=2)) <= MOST_BENT_MM
-    doubtful = not (sure_of_up and orderly)
-    logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
-    # Contrast is far commoner in training than among real films, and a staghorn or teeth can look like it.
-    logits[list(ViewClass).index(ViewClass.CONTRAST)] -= CONTRAST_ALLOWANCE
-    if not doubtful:
-        # A twisted spine looks lateral too, but a true lateral view makes no such map.
-        logits[list(ViewClass).index(ViewClass.LATERAL)] -= SCOLIOSIS_ALLOWANCE
-    return AnatomyMap(list(ViewClass)[int(np.argmax(logits))], upright, plane + blur(bends, 1.0), doubtful)
-
-
-def _split_off_plane(places: Image) -> tuple[Image, Image]:
-    """The best affine map, and what is left over."""
-    cells = np.indices(places.shape[:2]).reshape(2, -1).T
-    design = np.column_stack([cells, np.ones(len(cells))])
-    fitted = design @ np.linalg.lstsq(design, places.reshape(-1, 2), rcond=None)[0]
-    plane = as_image(fitted.reshape(places.shape))
-    return plane, places - plane
-
-
-def _log_softmax(logits: Image) -> Image:
-    return as_image(logits - np.logaddexp.reduce(logits))
-
-
-REASONS = {
-    ViewClass.OTHER: "The image does not look like a frontal radiograph of the abdomen or pelvis.",
-    ViewClass.LATERAL: (
-        "The image looks like a lateral or steeply oblique view; only frontal views are analysed."
-    ),
-    ViewClass.CONTRAST: "The image seems to show contrast medium, which can hide or mimic a stone.",
-    ViewClass.INFANT: "The image seems to show an infant, and the model was not made for infants.",
-    ViewClass.INVERTED: "The image shows bone dark, although its header says otherwise.",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,29 +80,21 @@ class FilmAnatomy:
 
     @property
     def reason_to_skip(self) -> str | None:
-        if self.anatomy.view is not ViewClass.FRONTAL:
-            return REASONS[self.anatomy.view]
-        if self.anatomy.doubtful:
-            return "The anatomy could not be made out well enough to place a stone."
-        if not shows_urinary_tract(self.anatomy.places):
-            return "The image shows too little of the urinary tract."
-        if self.width_mm > COARSEST_MM:
-            return f"The image is too coarse to show a stone: about {self.width_mm:.1f} mm to a pixel."
-        if max(self.film.pixels[self.field].shape) * self.width_mm > LONGEST_FIELD_MM:
-            return "The image shows far more than the abdomen."
-        return None
+        from kubnode.kub.gate import reason_to_skip
+
+        return reason_to_skip(self, RELEASED_GATE)
 
     def working(self, spacing_mm: float) -> WorkingFilm:
         return WorkingFilm.of(self.film, self.field, self.orientation, self.width_mm, spacing_mm)
 
 
-def find_anatomy(film: Film, network: Callable[[Image], list[Image]]) -> FilmAnatomy:
+def find_anatomy(film: Film, network: RunNetwork, gate: KubGate = RELEASED_GATE) -> FilmAnatomy:
     field = exposed_field(film.pixels)
     pixels = film.pixels[field]
     step = max(1, min(pixels.shape) // (3 * INPUT_PX))
     thumbnail = resize(pixels[::step, ::step], (INPUT_PX, INPUT_PX))
     stated = film.orientation or Orientation()
-    anatomy = read_anatomy(network, np.ascontiguousarray(stated.apply(thumbnail)))
+    anatomy = read_anatomy(network, np.ascontiguousarray(stated.apply(thumbnail)), gate)
 
     orientation, side_basis = stated, film.side_basis
     if anatomy.quarter_turns and anatomy.view is ViewClass.FRONTAL and not anatomy.doubtful:
@@ -183,17 +107,61 @@ def find_anatomy(film: Film, network: Callable[[Image], list[Image]]) -> FilmAna
     height, width = film.pixel_size
     size = pixels.shape[0] * height / width, float(pixels.shape[1])
     by_anatomy = anatomy.atlas_mm_per_unit(*(size[::-1] if orientation.swaps_axes else size))
-    objection = size_objection(film, by_anatomy)
+    objection = size_objection(film, by_anatomy, gate.scale)
     width_mm = width if film.spacing_mm and not objection else by_anatomy
     return FilmAnatomy(film, field, anatomy, orientation, side_basis, width_mm, objection)
 
 
-def size_objection(film: Film, width_by_anatomy_mm: float) -> str | None:
-    """Why the film's spacing gives no sizes. The width is a pixel's, were the patient the atlas's."""
+def anatomy_channels(image: Image) -> Image:
+    """The anatomy network's input: the whole field stretched to a square."""
+    square = normalise(resize(image, (INPUT_PX, INPUT_PX)))
+    fine, coarse = clahe(square, 4.0, spacing_mm=1.5), clahe(square, 2.0, spacing_mm=0.75)
+    return as_image(cv2.merge([square, fine, coarse])) * 4 - 2
+
+
+def read_anatomy(network: RunNetwork, image: Image, gate: KubGate) -> AnatomyMap:
+    """Runs all four rotations, so that the answer does not depend on the image's orientation."""
+    channels = anatomy_channels(image)
+    places, views, turns = network(np.stack([np.rot90(channels, turn) for turn in range(4)]))
+    votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
+    upright = int(np.argmax(votes))
+    mirror_places, mirror_views, _ = network(Orientation(upright, mirrored=True).apply(channels)[None])
+    mirrored_back = mirror_places[0, :, ::-1] * np.array([-1, 1], dtype=np.float32)
+    affine, residuals = _fit_affine(as_image((places[upright] + mirrored_back) * (PLACE_UNIT_MM / 2)))
+    # An abdomen gives a confident orientation and a nearly affine map. Other body parts seldom do.
+    confident = np.exp(np.max(votes) / 4) >= (
+        gate.min_rotation_confidence if upright else gate.min_upright_confidence
+    )
+    undistorted = np.median(np.linalg.norm(residuals, axis=2)) <= gate.max_distortion_mm
+    doubtful = not (confident and undistorted)
+    logits = (views.sum(axis=0) + views[upright] + 2 * mirror_views[0]) / 7
+    logits[list(ViewClass).index(ViewClass.CONTRAST)] -= gate.contrast_allowance
+    if not doubtful:
+        logits[list(ViewClass).index(ViewClass.LATERAL)] -= gate.scoliosis_allowance
+    return AnatomyMap(
+        list(ViewClass)[int(np.argmax(logits))], upright, affine + blur(residuals, 1.0), doubtful
+    )
+
+
+def _fit_affine(places: Image) -> tuple[Image, Image]:
+    """The best affine map, and what is left over."""
+    cells = np.indices(places.shape[:2]).reshape(2, -1).T
+    design = np.column_stack([cells, np.ones(len(cells))])
+    fitted = design @ np.linalg.lstsq(design, places.reshape(-1, 2), rcond=None)[0]
+    affine = as_image(fitted.reshape(places.shape))
+    return affine, places - affine
+
+
+def _log_softmax(logits: Image) -> Image:
+    return as_image(logits - np.logaddexp.reduce(logits))
+
+
+def size_objection(film: Film, width_by_anatomy_mm: float, scale: KubScale) -> str | None:
+    """Why the film's spacing gives no sizes. The width is a pixel's, assuming an average build."""
     if film.spacing_mm is None:
         return None
-    least, most = _builds(film.age_years)
-    low, high = (1, 1) if film.size_basis is SizeBasis.DETECTOR else ATLAS_MAGNIFICATIONS
+    least, most = _builds(film.age_years, scale)
+    low, high = (1, 1) if film.size_basis is SizeBasis.DETECTOR else scale.atlas_magnification
     build = film.spacing_mm[1] / width_by_anatomy_mm
     if (too_small := build * high < least) or build * low > most:
         patient = "a patient of this age"
@@ -206,8 +174,8 @@ def size_objection(film: Film, width_by_anatomy_mm: float) -> str | None:
     return None
 
 
-def _builds(age_years: float | None) -> tuple[float, float]:
+def _builds(age_years: float | None, scale: KubScale) -> tuple[float, float]:
+    ages, smallest, largest = zip(*scale.builds_by_age, strict=True)
     if age_years is None:
-        return LEAST_BUILD_WITHOUT_AGE, MOST_BUILDS[-1]
-    least, most = (float(np.interp(age_years, AGES_YEARS, ends)) for ends in (LEAST_BUILDS, MOST_BUILDS))
-    return least, most
+        return scale.min_build_without_age, largest[-1]
+    return float(np.interp(age_years, ages, smallest)), float(np.interp(age_years, ages, largest))

@@ -1,9 +1,8 @@
-"""Candidates on a film: what every detector gives, and the default one, a single dense pass."""
+"""Candidates on a film: the detector protocol, and the default detector, one dense pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import cv2
@@ -12,17 +11,13 @@ import numpy as np
 from kubnode.filters import Image, as_image, grow
 from kubnode.inference.bundle import DenseSettings
 from kubnode.inference.components import Candidate, components
+from kubnode.inference.model import RunNetwork
+from kubnode.inference.parameters import KubCandidates
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import AnatomyMap
 from kubnode.kub.preprocess import WorkingFilm, stone_channels
-from kubnode.kub.scoring import weigh
-
-STAGHORN_MM2 = 300.0  # the least area of its largest piece
-NECK_MM = 4.0  # the longest that may be too thin to show
 
 STRIDE_PX = 32  # the network's coarsest cell
-MARGIN_MM = 20.0
-LOWEST_SCORE = 0.02  # the network learns outlines only where a stone is at all likely
 
 
 class Detector(Protocol):
@@ -31,37 +26,15 @@ class Detector(Protocol):
 
     @property
     def lowest_mm(self) -> float:
-        """How far down the atlas it looks."""
+        """The place on the atlas below which it does not search."""
 
     def detect(self, working: WorkingFilm, anatomy: AnatomyMap) -> list[Candidate]: ...
-
-
-def join_branches(probability: Image, spacing_mm: float) -> Image:
-    """Bridge the short gaps around a very large piece, since a staghorn is one stone."""
-    inside = probability >= 0.5
-    _, pieces, boxes, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
-    large = 1 + np.flatnonzero(boxes[1:, cv2.CC_STAT_AREA] * spacing_mm**2 >= STAGHORN_MM2)
-    reach_px = NECK_MM / spacing_mm
-    joined = probability.copy()
-    for piece in large:
-        left, top, width, height = boxes[piece, :4]
-        margin = round(3 * reach_px)
-        box = np.s_[
-            max(0, top - margin) : top + height + margin, max(0, left - margin) : left + width + margin
-        ]
-        trunk = pieces[box] == piece
-        near_trunk = grow(trunk, reach_px)
-        closed = ~grow(~grow(inside[box], reach_px), reach_px)
-        branches = inside[box] & ~trunk & near_trunk
-        bridges = closed & near_trunk & grow(branches, reach_px)
-        joined[box] = np.maximum(joined[box], 0.6 * bridges)
-    return joined
 
 
 @dataclass(frozen=True)
 class DenseDetector:
     settings: DenseSettings
-    network: Callable[[Image], list[Image]]
+    network: RunNetwork
 
     @property
     def spacing_mm(self) -> float:
@@ -76,17 +49,17 @@ class DenseDetector:
         rows, columns = self._region(places)
         channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]
         outline, scores = self._maps(channels)
-        found = []
-        for one in components(join_branches(outline * (scores > LOWEST_SCORE), self.spacing_mm), scores):
-            mask = one.mask
-            score = weigh(one.score, places[rows, columns][mask.box][mask.pixels], self.spacing_mm)
-            found.append(Candidate(one.top + rows.start, one.left + columns.start, one.probability, score))
-        return found
+        limits = self.settings.candidates
+        joined = join_branches(outline * (scores > limits.min_score), self.spacing_mm, limits)
+        return [
+            replace(one, top=one.top + rows.start, left=one.left + columns.start)
+            for one in components(joined, scores)
+        ]
 
     def _region(self, places: Image) -> tuple[slice, slice]:
         zones = atlas.in_urinary_zones(places)
         left, top, width, height = cv2.boundingRect(zones.astype(np.uint8))
-        margin = round(MARGIN_MM / self.spacing_mm)
+        margin = round(self.settings.candidates.margin_mm / self.spacing_mm)
         return slice(max(0, top - margin), top + height + margin), slice(
             max(0, left - margin), left + width + margin
         )
@@ -94,11 +67,33 @@ class DenseDetector:
     def _maps(self, channels: Image) -> tuple[Image, Image]:
         height, width = channels.shape[:2]
         padded = np.pad(channels, ((0, -height % STRIDE_PX), (0, -width % STRIDE_PX), (0, 0)), mode="reflect")
-        # The mirror image is a second opinion: the mean of the two makes fewer stray marks.
-        looks = zip(self.network(padded[None]), self.network(padded[None, :, ::-1]), strict=True)
-        outline, scores = ((plain + mirrored[:, :, ::-1])[0, :, :, 0] / 2 for plain, mirrored in looks)
+        # Averaging with the mirror image gives fewer false positives.
+        outputs = zip(self.network(padded[None]), self.network(padded[None, :, ::-1]), strict=True)
+        outline, scores = ((plain + mirrored[:, :, ::-1])[0, :, :, 0] / 2 for plain, mirrored in outputs)
         scores = as_image(cv2.resize(scores, outline.shape[::-1]))
         return _sigmoid(outline[:height, :width]), _sigmoid(scores[:height, :width])
+
+
+def join_branches(probability: Image, spacing_mm: float, limits: KubCandidates) -> Image:
+    """Bridge the short gaps around a very large piece, since a staghorn is one stone."""
+    inside = probability >= 0.5
+    _, pieces, boxes, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
+    large = 1 + np.flatnonzero(boxes[1:, cv2.CC_STAT_AREA] * spacing_mm**2 >= limits.staghorn_min_mm2)
+    reach_px = limits.staghorn_gap_mm / spacing_mm
+    joined = probability.copy()
+    for piece in large:
+        left, top, width, height = boxes[piece, :4]
+        margin = round(3 * reach_px)
+        box = np.s_[
+            max(0, top - margin) : top + height + margin, max(0, left - margin) : left + width + margin
+        ]
+        trunk = pieces[box] == piece
+        near_trunk = grow(trunk, reach_px)
+        closed = ~grow(~grow(inside[box], reach_px), reach_px)
+        branches = inside[box] & ~trunk & near_trunk
+        bridges = closed & near_trunk & grow(branches, reach_px)
+        joined[box] = np.maximum(joined[box], 0.6 * bridges)
+    return joined
 
 
 def _sigmoid(logits: Image) -> Image:

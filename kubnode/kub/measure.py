@@ -1,18 +1,55 @@
-"""The size of a stone, and how well it stands out."""
+"""A stone's site, side and size on a film, and its contrast."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.filters import Image, grow, resize
-from kubnode.findings import Film
+from kubnode.findings import Film, FilmStone, Side, SideBasis, Site
 from kubnode.geometry import Mask
+from kubnode.inference.components import Candidate
+from kubnode.kub import atlas
+from kubnode.kub.anatomy import FilmAnatomy
+from kubnode.kub.preprocess import WorkingFilm
 
 RING_MM = (1.5, 6.0)  # the surroundings, as distances from the outline
 CONTRAST_SPACING_MM = 0.5  # noise depends on the pixel size, so finer films are measured at this one
 FILM_LENGTH_MM = 430.0  # taken for a film without a spacing
+
+
+def measure_stones(
+    candidates: Sequence[Candidate], places: Image, working: WorkingFilm, anatomy: FilmAnatomy
+) -> tuple[FilmStone, ...]:
+    """Numbered as in a report: right before left, and each side in the candidates' order, from the top."""
+    stones = [_stone(candidate, places, working, anatomy) for candidate in candidates]
+    stones.sort(key=lambda stone: (Side.RIGHT, Side.LEFT, None).index(stone.side))
+    return tuple(replace(stone, number=number) for number, stone in enumerate(stones, start=1))
+
+
+def _stone(candidate: Candidate, places: Image, working: WorkingFilm, anatomy: FilmAnatomy) -> FilmStone:
+    mask, (rows, columns) = candidate.mask, working.shape
+    across, down = np.mean(places[mask.box][mask.pixels], axis=0)
+    place = float(across), float(down)
+    site, level = atlas.site_of(place, axes(mask, (working.spacing_mm,) * 2)[0])
+    has_side = anatomy.side_basis is not SideBasis.UNKNOWN and site is not Site.BLADDER
+    source_mask = working.to_source(candidate.top, candidate.left, candidate.probability)
+    long_axis, short_axis = axes(source_mask, anatomy.film.pixel_size) if anatomy.measurable else (None, None)
+    return FilmStone(
+        number=0,
+        side=atlas.side_of(place) if has_side else None,
+        site=site,
+        level=level,
+        long_axis_mm=long_axis,
+        short_axis_mm=short_axis,
+        score=candidate.score,
+        source_mask=source_mask,
+        cut_by_edge=0 in (mask.top, mask.left) or mask.bottom == rows or mask.right == columns,
+    )
 
 
 def axes(mask: Mask, pixel_size: tuple[float, float]) -> tuple[float, float]:

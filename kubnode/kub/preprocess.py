@@ -16,7 +16,7 @@ from kubnode.geometry import Mask, Orientation, Shape
 Box = tuple[slice, slice]
 
 SAMPLES_PER_LINE = 96
-FLAT = 0.07  # a border line varies less than this share of what a busy line does
+FLAT = 0.07  # a border line varies less than this share of the variation of an exposed line
 
 CLAHE_TILE_MM = 48.0
 DETAIL_MM = 6.0
@@ -28,17 +28,17 @@ def exposed_field(pixels: NDArray[Any]) -> Box:
     # One border can hide another: a line through two borders of different greys is not flat.
     for _ in range(3):
         inside = pixels[rows, columns]
-        rows, columns = _busy_lines(inside, rows.start), _busy_lines(inside.T, columns.start)
+        rows, columns = _exposed_lines(inside, rows.start), _exposed_lines(inside.T, columns.start)
     return rows, columns
 
 
-def _busy_lines(lines: NDArray[Any], first: int) -> slice:
+def _exposed_lines(lines: NDArray[Any], first: int) -> slice:
     samples = np.sort(lines[:, :: max(1, lines.shape[1] // SAMPLES_PER_LINE)], axis=1)
-    # The extremes are left out, so that lettering does not make a border busy.
+    # The extremes are left out, so that lettering in a border is ignored.
     margin = samples.shape[1] // 12
     spread = samples[:, -1 - margin].astype(np.float32) - samples[:, margin]
-    busy = np.flatnonzero(spread >= FLAT * np.percentile(spread, 95))
-    return slice(first + int(busy[0]), first + int(busy[-1]) + 1)
+    exposed = np.flatnonzero(spread >= FLAT * np.percentile(spread, 95))
+    return slice(first + int(exposed[0]), first + int(exposed[-1]) + 1)
 
 
 def normalise(image: Image) -> Image:
@@ -59,10 +59,10 @@ def clahe(image: Image, limit: float, spacing_mm: float) -> Image:
 
 
 def detail(image: Image, spacing_mm: float) -> Image:
-    """What stands out from its surroundings, in units of how busy those are."""
+    """A high-pass image, divided by its local amplitude."""
     high_pass = image - blur(image, DETAIL_MM / spacing_mm)
-    busyness = blur(np.abs(high_pass), SURROUNDINGS_MM / spacing_mm)
-    ratio = high_pass / (4 * busyness + 0.006)
+    amplitude = blur(np.abs(high_pass), SURROUNDINGS_MM / spacing_mm)
+    ratio = high_pass / (4 * amplitude + 0.006)
     return as_image(ratio / np.sqrt(1 + np.abs(ratio)))
 
 

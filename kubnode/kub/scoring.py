@@ -1,33 +1,49 @@
-"""What a candidate's place and size say about it, whatever it looks like.
-
-The stone network sees too little of the film to know where it is. Most of its stray marks are specks, or lie
-at the rim of the zones: rib cartilage and colon beside a kidney, phleboliths beside a lower ureter.
-"""
+"""A candidate's score on a film: the bundle's scorer, applied to its network score, place and size."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import cv2
 import numpy as np
 
 from kubnode.filters import Image, as_image
+from kubnode.inference.components import Candidate
+from kubnode.inference.scorer import Scorer
 from kubnode.kub import atlas
 
 URETER_WIDTH_MM = 9
-# Each of these divides the odds by e. They were chosen on the validation set.
-AWAY_MM = 7.0
-SMALLER_MM = 0.8
-SPECK_MM = 4.0  # from this diameter up, size counts for nothing
-MOST_FOR_PLACE = 3.0  # so that a plain stone in an odd place is still marked
+EPSILON = 1e-12  # keeps the logit of a saturated score finite
 
 
-def weigh(score: float, places: Image, spacing_mm: float) -> float:
-    """`places` holds the atlas place of each of the candidate's pixels."""
-    away_mm = float(atlas.look_up(_distance_from_organs(), places).min())
-    diameter_mm = 2 * spacing_mm * np.sqrt(len(places) / np.pi)
-    doubt = min(away_mm / AWAY_MM, MOST_FOR_PLACE) + max(SPECK_MM - diameter_mm, 0) / SMALLER_MM
-    return float(score / (score + (1 - score) * np.exp(doubt)))
+def score_candidates(
+    candidates: Sequence[Candidate], places: Image, spacing_mm: float, scorer: Scorer
+) -> list[Candidate]:
+    """`places` holds the atlas place of each pixel of the working image."""
+    logits = [scorer.logit(extract_features(candidate, places, spacing_mm)) for candidate in candidates]
+    scores = 0.5 + 0.5 * np.tanh(np.divide(logits, 2))
+    return [
+        replace(candidate, score=float(score)) for candidate, score in zip(candidates, scores, strict=True)
+    ]
+
+
+def extract_features(candidate: Candidate, places: Image, spacing_mm: float) -> dict[str, float]:
+    """Each of `KUB_FEATURES`."""
+    mask, score = candidate.mask, np.clip(candidate.score, EPSILON, 1 - EPSILON)
+    covered = places[mask.box][mask.pixels]
+    return {
+        "network_logit": float(np.log(score / (1 - score))),
+        "organ_distance_mm": float(atlas.look_up(_distance_from_organs(), covered).min()),
+        "diameter_mm": float(2 * spacing_mm * np.sqrt(mask.area / np.pi)),
+    }
+
+
+def share_in_zones(candidate: Candidate, places: Image) -> float:
+    """How much of the candidate projects over the urinary tract."""
+    mask = candidate.mask
+    return float(atlas.in_urinary_zones(places[mask.box][mask.pixels]).mean())
 
 
 @cache

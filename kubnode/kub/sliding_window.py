@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -13,12 +13,12 @@ from kubnode.filters import Image, as_image
 from kubnode.geometry import Scalar
 from kubnode.inference.bundle import SlidingWindowSettings
 from kubnode.inference.components import Candidate, components
+from kubnode.inference.model import RunNetwork
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import AnatomyMap
 from kubnode.kub.preprocess import WorkingFilm, clahe
 
 Corner = tuple[int, int]  # a window's top row and left column
-Network = Callable[[Image], list[Image]]
 
 POSITIVE = 0.5
 BATCH = 32
@@ -44,7 +44,7 @@ def prepare(image: Image, places: Image, settings: SlidingWindowSettings) -> Reg
     bottom = int(rows[-1]) + 1 if rows.size else 0
     midline = int(np.abs(places[..., 0]).mean(axis=0).argmin())
     lefts = _starts(0, midline, settings) + _starts(midline, image.shape[1], settings)
-    # A mark outside the urinary zones is dropped later, so a window with none of them needs no look.
+    # A mark outside the urinary zones is dropped later, so a window with none of them is not classified.
     wanted = searched & atlas.in_urinary_zones(places)
     corners = [
         corner
@@ -83,8 +83,8 @@ class SlidingWindowDetector:
     """Both networks take windows with values from 0 to 1, and give probabilities."""
 
     settings: SlidingWindowSettings
-    classifier: Network
-    segmenter: Network
+    classifier: RunNetwork
+    segmenter: RunNetwork
 
     @property
     def spacing_mm(self) -> float:
@@ -106,7 +106,7 @@ class SlidingWindowDetector:
         masks = self._run(self.segmenter, regions.image, list(positive))
         return components(*self._merge(regions, positive, masks))
 
-    def _run(self, network: Network, image: Image, corners: Sequence[Corner]) -> list[Image]:
+    def _run(self, network: RunNetwork, image: Image, corners: Sequence[Corner]) -> list[Image]:
         outputs: list[Image] = []
         for start in range(0, len(corners), BATCH):
             windows = [

@@ -6,26 +6,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from kubnode.findings import Film, ModelIdentity
 from kubnode.inference.bundle import (
-    Bundle,
     BundleError,
-    DenseSettings,
     Kind,
-    SlidingWindowSettings,
+    Manifest,
     open_bundle,
     shipped_folder,
 )
 from kubnode.inference.model import Model
-from kubnode.inference.runtime import claim_blas_memory, load_network
-from kubnode.kub.candidates import DenseDetector, Detector
+from kubnode.inference.runtime import Network, claim_blas_memory, load_network
 from kubnode.kub.model import KubModel
-from kubnode.kub.sliding_window import SlidingWindowDetector
 
 if TYPE_CHECKING:
     from kubnode.ct.model import CtModel
+
+
+Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -73,44 +72,33 @@ def load_models_with(folder: Path | None, *, device: str = "auto") -> Models:
 
 def load_kub_model(
     folder: Path | None = None, *, threshold: float | None = None, device: str = "auto"
-) -> Model[Film]:
-    """The KUB model. Without a folder, the shipped one; without a threshold, the bundle's own."""
-    bundle = _open(folder, "kub")
-    anatomy = load_network(bundle, "anatomy", device)
-    return KubModel(_identity(bundle, threshold), anatomy.device, anatomy, _detector(bundle, device))
+) -> KubModel:
+    return _load("kub", KubModel.of, folder, threshold, device)
 
 
 def load_ct_model(
     folder: Path | None = None, *, threshold: float | None = None, device: str = "auto"
 ) -> CtModel:
-    """The CT model, with the same defaults as `load_model`."""
-    from kubnode.ct.model import CtModel
+    from kubnode.ct.model import CtModel  # imports SciPy, which a film does not need
 
-    bundle = _open(folder, "ct")
-    return CtModel.of(bundle, _identity(bundle, threshold), partial(load_network, bundle, device=device))
+    return _load("ct", CtModel.of, folder, threshold, device)
 
 
-def _open(folder: Path | None, kind: Kind) -> Bundle:
+def _load(
+    kind: Kind,
+    build: Callable[[Manifest, ModelIdentity, Callable[[str], Network]], Loaded],
+    folder: Path | None,
+    threshold: float | None,
+    device: str,
+) -> Loaded:
+    """Without a folder, the shipped bundle; without a threshold, the bundle's own."""
     claim_blas_memory()
     bundle = open_bundle(folder or shipped_folder(kind))
-    if (found := bundle.manifest.kind) != kind:
-        raise BundleError(
-            f"{bundle.folder} is a {found.upper()} model, where a {kind.upper()} model is needed"
-        )
-    return bundle
-
-
-def _identity(bundle: Bundle, threshold: float | None) -> ModelIdentity:
     manifest = bundle.manifest
+    if manifest.kind != kind:
+        raise BundleError(
+            f"{bundle.folder} is a {manifest.kind.upper()} model, where a {kind.upper()} model is needed"
+        )
     in_force = manifest.threshold if threshold is None else threshold
-    return ModelIdentity(manifest.name, manifest.version, bundle.digest, in_force)
-
-
-def _detector(bundle: Bundle, device: str) -> Detector:
-    settings = bundle.manifest.detector
-    if isinstance(settings, DenseSettings):
-        return DenseDetector(settings, load_network(bundle, "stones", device))
-    assert isinstance(settings, SlidingWindowSettings)
-    return SlidingWindowDetector(
-        settings, load_network(bundle, "classifier", device), load_network(bundle, "segmenter", device)
-    )
+    identity = ModelIdentity(manifest.name, manifest.version, bundle.digest, in_force)
+    return build(manifest, identity, partial(load_network, bundle, device=device))

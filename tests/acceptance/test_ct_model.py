@@ -54,6 +54,8 @@ def test_plaque_clips_and_bowel_contrast_are_passed_over_and_the_pelvis_is_not_a
     analysis = examine_series(series(shared_data, "hcc-noncontrast"), model).analysis
     assert analysis.outcome is Outcome.NO_STONE_DETECTED
     assert {"lower ureters", "bladder"} <= set(analysis.not_assessed)
+    assert analysis.partial
+    assert not model.analyze(phantom.volume).partial
 
 
 def test_a_gallstone_and_phleboliths_are_passed_over_at_any_dose(model, shared_data):
@@ -103,6 +105,8 @@ def test_a_series_that_ends_in_a_stone_says_so(model, phantom):
     analysis = model.analyze(part(phantom.volume, slice(phantom.stones[0].mask.widest_slice + 1)))
     assert [stone.cut_by_edge for stone in analysis.stones] == [True]
     assert {"part of the kidneys", "middle ureters", "bladder"} <= set(analysis.not_assessed)
+    assert analysis.partial
+    assert not model.analyze(phantom.volume).partial
 
 
 def test_a_series_of_the_pelvis_is_analysed_without_the_kidneys(model, phantom):

@@ -1,4 +1,4 @@
-"""A CT whose patient did not lie as the scanner was told."""
+"""A CT whose header gives the wrong patient position."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from kubnode.pipeline import examine_series
 from kubnode.pipeline.models import load_ct_model
 
 SIDE, BACK, FEET = "on its side", "front and back", "head and feet"
-# Quarter turns about the table's length, whether the patient lies end for end, and what the reason names.
+# Quarter turns about the table's length, whether head and feet are swapped, and what the reason names.
 POSITIONS = {
     "prone": (2, False, {BACK}),
     "feet first": (0, True, {FEET}),
@@ -80,7 +80,7 @@ def test_a_classifier_is_not_served_a_wrong_position(model, phantom):
     def network(batch):
         pytest.fail("the classifier ran")
 
-    model = replace(model, method=SliceClassifier(SliceClassifierSettings(size_px=16), network))
+    model = replace(model, detector=SliceClassifier(SliceClassifierSettings(size_px=16), network))
     assert_skipped_with_a_capture(model.analyze(lying(phantom, "feet first")), "feet first")
     assert BACK in model.slices_to_classify(lying(phantom, "prone"))
 

@@ -39,7 +39,7 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
     assert analysis.outcome is not Outcome.FAILED
 
 
-def test_the_folds_judge_every_film_by_a_model_that_has_not_learnt_from_it(tmp_path):
+def test_the_folds_score_every_film_with_a_model_that_was_not_trained_on_it(tmp_path):
     data = write_public_phantoms(tmp_path / "data", ["fold1", "fold2", "validation", "test"])
     films, shipped = public_films(data, data), open_bundle(shipped_folder())
     results = score_folds(films, shipped, shipped, tmp_path / "out", tmp_path / "work")
@@ -113,8 +113,8 @@ def test_the_test_set_is_the_same_each_time_and_of_test_patients_alone(tmp_path)
     assert 1.2 < np.min(contrasts) < np.max(contrasts) < 3.7
 
 
-def scored(*stray, true=()):
-    marks = [SimpleNamespace(score=score, finds=()) for score in stray]
+def scored(*false, true=()):
+    marks = [SimpleNamespace(score=score, finds=()) for score in false]
     marks += [SimpleNamespace(score=score, finds=(0,)) for score in true]
     return SimpleNamespace(analysed=True, label=Label.STONE, marks=marks)
 
@@ -127,5 +127,5 @@ def scored(*stray, true=()):
         ([scored(0.97)] * 19, None),
     ],
 )
-def test_the_threshold_is_the_lowest_that_keeps_stray_marks_rare(films, expected):
+def test_the_threshold_is_the_lowest_that_keeps_false_positives_rare(films, expected):
     assert choose_threshold(films) == expected

@@ -32,25 +32,25 @@ def films(public, tmp_path_factory):
     return corpus.cache_public(public, 0.5, tmp_path_factory.mktemp("cache"))
 
 
-def test_no_model_learns_from_the_patients_that_judge_it(shared_data):
+def test_no_model_is_trained_on_its_test_patients(shared_data):
     films = corpus.public_films(shared_data)
     learnt = {film.patient for film in corpus.trained_on(films)}
-    judges = {kub.TEST, kub.STONES, kub.VALIDATION}
-    assert learnt.isdisjoint(film.patient for film in films if film.part in judges)
+    held_out = {kub.TEST, kub.STONES, kub.VALIDATION}
+    assert learnt.isdisjoint(film.patient for film in films if film.part in held_out)
     assert {film.part for film in films if film.label.stones} == {kub.STONES}
     assert {film.part for film in films if not film.patient} == {kub.ALWAYS_TRAINED}
 
 
-def test_each_fold_is_judged_on_the_patients_that_the_other_learns_from(shared_data):
+def test_each_fold_is_tested_on_the_patients_that_the_other_is_trained_on(shared_data):
     first = corpus.public_films(shared_data)
     second = folds.swapped(first)
     for one, other in ((first, second), (second, first)):
-        judges = {film.patient for film in one if film.part == kub.TEST}
-        assert judges == {film.patient for film in corpus.trained_on(other) if film.patient}
-        assert judges.isdisjoint(film.patient for film in corpus.trained_on(one))
+        held_out = {film.patient for film in one if film.part == kub.TEST}
+        assert held_out == {film.patient for film in corpus.trained_on(other) if film.patient}
+        assert held_out.isdisjoint(film.patient for film in corpus.trained_on(one))
 
 
-def test_decoys_are_the_tempting_marks_and_scenes_are_cut_around_them(films):
+def test_hard_negatives_are_the_false_positives_and_scenes_are_cut_around_them(films):
     found = [
         Candidate(top, 200, np.ones((5, 5), np.float32), score) for top, score in ((100, 0.01), (300, 0.4))
     ]

@@ -1,7 +1,7 @@
 """Marks and the gate's rates over every real film whose patient is known, in two folds by patient.
 
-A model that `train kub` made is one fold's: it has not learnt from the test patients. A second model learns
-from those, and is judged on the patients that the first has learnt from.
+A model that `train kub` made is one fold's: it was not trained on the test patients. A second model is
+trained on those, and is tested on the first one's training patients.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from . import corpus, test_set
 from .corpus import PublicFilm
 
 ABOUT = (
-    "Real films that nobody has read for stones, each judged by the one of two models that has not learnt "
-    "from its patient, at that model's threshold. The validation patients among them chose both thresholds."
+    "Real films with no labels for stones, each scored by the one of two models that was not trained "
+    "on its patient, at that model's threshold. The validation patients among them chose both thresholds."
 )
 
 
@@ -53,9 +53,7 @@ def score_folds(
         own_cases = read_dataset(work / f"{name}-films")
         tested = {film.name for film in held_out if film.part == kub.TEST}
         if learnt := tested.intersection(trained_on(bundle, own_cases)):
-            raise TrainingError(
-                f"{bundle.folder} has learnt from {min(learnt)}, so it cannot be judged on it"
-            )
+            raise TrainingError(f"{bundle.folder} was trained on {min(learnt)}, so it cannot be tested on it")
         model = load_kub_model(bundle.folder)
         own_scores = score_cases(model, own_cases)
         write_results(model.identity, own_cases, own_scores, out / name, about=test_set.ABOUT)

@@ -17,8 +17,7 @@ from kubnode.inference.bundle import (
     BundleError,
     DenseSettings,
     TrainingRecord,
-    open_bundle,
-    write_manifest,
+    update_manifest,
 )
 from kubnode.inference.runtime import load_network as load_served_network
 from kubnode.kub.candidates import DenseDetector
@@ -40,9 +39,9 @@ PUBLIC_TERMS = (
     "MODEL_CARD.md of kubnode's shipped model credits all sources."
 )
 
-STRAY_MARKS_A_FILM = 0.5
+FALSE_POSITIVES_PER_FILM = 0.5
 FEWEST_FILMS = 20  # from fewer, the choice would be luck
-LOWEST = 0.2  # a few clean films are no reason to mark what the network doubts
+LOWEST = 0.2  # so that a few clean films cannot lower it to where marks are mostly false
 
 
 def train_public(
@@ -111,7 +110,7 @@ def fine_tune(
     name: str,
     version: str,
 ) -> Bundle:
-    """The stone network learns the site's films and masks. The anatomy network stays as it is."""
+    """The stone network learns the site's films and masks. Everything else is the parent's."""
     detector, inherited = parent.manifest.detector, parent.manifest.training
     if not isinstance(detector, DenseSettings):
         raise BundleError(f"{parent.folder} was made by the recipe {inherited.recipe}, not by {RECIPE}")
@@ -151,19 +150,22 @@ def fine_tune(
             "stones": Trained(networks.stone_network, parent.manifest.networks["stones"].arguments, stones),
         },
     )
+    bundle = update_manifest(bundle, gate=parent.manifest.gate)
     print("choosing the threshold on the validation films", flush=True)
     return calibrate(bundle, validation, work / "validation")
 
 
 def choose_threshold(scores: Sequence[CaseScore]) -> float | None:
-    """The lowest at which stray marks stay rare: false ones, and any on an unread film."""
+    """The lowest at which false positives stay rare. Any mark on an unlabelled film counts as one."""
     films = [film for film in scores if film.analysed and film.label is not Label.NOT_KUB]
     if len(films) < FEWEST_FILMS:
         return None
-    stray = [mark.score for film in films for mark in film.marks if not mark.finds]
-    allowed = STRAY_MARKS_A_FILM * len(films)
+    false_positives = [mark.score for film in films for mark in film.marks if not mark.finds]
+    allowed = FALSE_POSITIVES_PER_FILM * len(films)
     enough = (
-        each for each in THRESHOLDS if each >= LOWEST and sum(score >= each for score in stray) <= allowed
+        each
+        for each in THRESHOLDS
+        if each >= LOWEST and sum(score >= each for score in false_positives) <= allowed
     )
     return next(enough, THRESHOLDS[-1])
 
@@ -177,9 +179,9 @@ def calibrate(bundle: Bundle, cases: Sequence[Case], report: Path, about: str | 
         # From now on these films are no fair test of the bundle either.
         training = bundle.manifest.training
         films = tuple(sorted({*training.films, *(case.fingerprint for case in cases if case.fingerprint)}))
-        changes = {"threshold": threshold, "training": training.model_copy(update={"films": films})}
-        write_manifest(bundle.folder, bundle.manifest.model_copy(update=changes))
-        bundle = open_bundle(bundle.folder)
+        bundle = update_manifest(
+            bundle, threshold=threshold, training=training.model_copy(update={"films": films})
+        )
         notes.append("The threshold was chosen on these films, so their figures flatter the model.")
     else:
         print(f"fewer than {FEWEST_FILMS} validation films were analysed, so the threshold is left as it was")

@@ -27,9 +27,9 @@ OUTLINE_UNIT = 1000  # the weight of one stone's pixels; smaller weights would n
 FAINTEST = 1.5  # contrast-to-noise; no reader could be sure of less
 DENSEST_STRENGTH = 0.6
 STONES_A_SCENE = 9  # at most
-STRAYED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
+DISPLACED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
 OTHER_BODY_PARTS = 0.1  # their share of the backgrounds
-AT_A_DECOY = 0.35  # the share of scenes, once decoys are known
+AT_A_HARD_NEGATIVE = 0.35  # the share of scenes, once hard negatives are known
 AS_EXPOSED = 0.25  # the share of scenes that keep their film's own look
 
 
@@ -51,17 +51,17 @@ class StoneBatches:
         frontal = [film for film in self.films if film.view is ViewClass.FRONTAL]
         others = [film for film in self.films if film.view is ViewClass.OTHER]
         with_stones = [film for film in frontal if film.stones]
-        decoys = [(film, decoy) for film in frontal for decoy in film.decoys]
+        negatives = [(film, place) for film in frontal for place in film.decoys]
         inputs, outlines, scores = [], [], []
         for _ in range(self.batch_size):
-            decoy = None
+            centre = None
             if with_stones and chance(rng, 0.5):
                 film = one_of(rng, with_stones)
-            elif decoys and chance(rng, AT_A_DECOY):
-                film, decoy = one_of(rng, decoys)
+            elif negatives and chance(rng, AT_A_HARD_NEGATIVE):
+                film, centre = one_of(rng, negatives)
             else:
                 film = one_of(rng, others if others and chance(rng, OTHER_BODY_PARTS) else frontal)
-            sample = draw_sample(rng, film, frontal, self.size_px, decoy)
+            sample = draw_sample(rng, film, frontal, self.size_px, centre)
             inputs.append(stone_channels(sample.image, film.spacing_mm, self.clahe_limit))
             outline, score = targets(sample)
             outlines.append(outline)
@@ -83,7 +83,7 @@ def draw_sample(
     real = np.zeros(scene.shape, np.uint8) if marks is None else cut.warp(marks, cv2.INTER_NEAREST)
     _clutter(rng, scene, frontal)
     count = rng.integers(3) if film.stones else rng.integers(2, STONES_A_SCENE + 1)
-    stones = embed_stones(rng, scene, int(count), real > 0, STRAYED)
+    stones = embed_stones(rng, scene, int(count), real > 0, DISPLACED)
     if chance(rng, AS_EXPOSED):
         image = as_image(np.clip(scene.image, 0, 1))
     else:
@@ -102,7 +102,9 @@ def draw_sample(
     return Sample(image, cover, unsure)
 
 
-def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed: float = 0) -> list[Embedded]:
+def embed_stones(
+    rng: Rng, scene: Scene, count: int, taken: np.ndarray, displaced: float = 0
+) -> list[Embedded]:
     """Up to `count`, where the scene shows the urinary tract. None touches another, or what is `taken`."""
     taken, stones = taken.copy(), []
     stent = mimics.stent(rng, scene) if chance(rng, 0.06) else None
@@ -111,7 +113,7 @@ def embed_stones(rng: Rng, scene: Scene, count: int, taken: np.ndarray, strayed:
         if plan.shape == "staghorn" and chance(rng, 0.35):
             plan = replace(plan, length_mm=plan.length_mm * rng.uniform(1, 1.9))
         centre = scene.locate(plan.place)[0]
-        if not scene.holds(centre) and plan.site is Site.KIDNEY and chance(rng, strayed):
+        if not scene.holds(centre) and plan.site is Site.KIDNEY and chance(rng, displaced):
             centre = rng.random(2) * scene.shape[::-1]
         if stent is not None and plan.length_mm < 15 and chance(rng, 0.4):
             centre = stent[rng.integers(len(stent))] + rng.normal(0, 2 / scene.spacing_mm, 2)

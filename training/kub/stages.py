@@ -47,7 +47,7 @@ def train_anatomy(films: Sequence[TrainingFilm], settings: KubRecipeSettings, wo
 def train_stones_twice(
     films: Sequence[TrainingFilm], build: Callable[[], keras.Model], settings: KubRecipeSettings, work: Path
 ) -> Path:
-    """Two thirds of the steps from the start; the rest more gently, with the decoys that those have left."""
+    """Two thirds of the steps from the start; the rest at a lower rate, with hard negatives."""
     later = max(1, settings.stone_steps // 3)
     first = replace(settings, stone_steps=max(1, settings.stone_steps - later))
     weights = train_stones(films, build, DETECTOR.clahe_limit, first, work)
@@ -57,7 +57,7 @@ def train_stones_twice(
         model.load_weights(weights)
         return model
 
-    print("looking for what the network takes for stones", flush=True)
+    print("mining hard negatives", flush=True)
     films = with_hard_negatives(films, DenseDetector(DETECTOR, trained().predict_on_batch))
     second = replace(
         settings, stone_steps=later, learning_rate=settings.learning_rate * 2 / 3, seed=settings.seed + 1

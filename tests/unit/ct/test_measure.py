@@ -8,6 +8,7 @@ from kubnode.ct.features import surroundings
 from kubnode.ct.measure import is_cut, mask_size, stone_size
 from kubnode.findings import Side, Site, Volume
 from kubnode.geometry import VoxelMask
+from kubnode.inference.parameters import CtCandidates
 from kubnode.phantom.ct.scanner import add_noise
 from kubnode.phantom.ct.tract import add_stone
 from kubnode.phantom.stones import StonePlan
@@ -61,7 +62,7 @@ def test_a_tilted_gantry_lengthens_a_column_of_voxels():
 @pytest.mark.parametrize(("valley_hu", "count"), [(150, 2), (380, 1)])
 def test_touching_stones_are_apart_only_with_a_deep_valley_between_them(valley_hu, count):
     hu = np.array([[[200, 1000, 1000, valley_hu, 400, 400, 130]]], np.int16)
-    assert len(split(DenseRegion(VoxelMask.of(hu > 120), hu, True))) == count
+    assert len(split(DenseRegion(VoxelMask.of(hu > 120), hu, True), CtCandidates())) == count
 
 
 def in_fat():
@@ -81,7 +82,7 @@ def test_only_a_tube_of_water_counts_as_a_dilated_ureter(tube_hu, dilated):
     assert (around.rim > 0.6) == (tube_hu > 0)
 
 
-def test_gas_beside_a_focus_is_noticed():
+def test_gas_beside_a_candidate_is_noticed():
     hu, _, _, stone = in_fat()
     hu[stone] = 700
     hu[26:35, 46:60, 30:50] = -900

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kubnode.inference.components import components
+from kubnode.inference.parameters import KubCandidates
 from kubnode.kub.candidates import join_branches
 
 
@@ -16,11 +17,11 @@ def two_pieces(side_mm, gap_mm):
 
 @pytest.mark.parametrize(("side_mm", "gap_mm", "stones"), [(25, 2, 1), (25, 8, 2), (10, 2, 2)])
 def test_only_a_staghorn_takes_in_the_pieces_that_nearly_touch_it(side_mm, gap_mm, stones):
-    assert len(components(join_branches(two_pieces(side_mm, gap_mm), 0.5))) == stones
+    assert len(components(join_branches(two_pieces(side_mm, gap_mm), 0.5, KubCandidates()))) == stones
 
 
 def test_the_clefts_of_a_lone_staghorn_stay_open():
     probability = np.zeros((100, 100), np.float32)
     probability[20:80, 20:80] = 0.9
     probability[20:60, 48:52] = 0
-    assert np.array_equal(join_branches(probability, 0.5), probability)
+    assert np.array_equal(join_branches(probability, 0.5, KubCandidates()), probability)

@@ -9,6 +9,7 @@ import pytest
 from kubnode.findings import Film, Level, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis
 from kubnode.geometry import Orientation
 from kubnode.inference.components import components
+from kubnode.inference.parameters import KUB_NETWORK_ONLY, KubGate
 from kubnode.kub.anatomy import PLACE_UNIT_MM, ViewClass
 from kubnode.kub.model import KubModel
 
@@ -54,7 +55,9 @@ class BrightDiscs:
 
 def analyze(film, anatomy=None, detector=None, threshold=0.5):
     identity = ModelIdentity("drawn", "1", "0", threshold)
-    return KubModel(identity, "cpu", anatomy or DrawnAnatomy(), detector or BrightDiscs()).analyze(film)
+    return KubModel(
+        identity, "cpu", anatomy or DrawnAnatomy(), KubGate(), detector or BrightDiscs(), KUB_NETWORK_ONLY
+    ).analyze(film)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +154,7 @@ def test_a_stone_at_the_edge_is_said_to_be_cut():
 
 
 @pytest.mark.parametrize("view", [view for view in ViewClass if view is not ViewClass.FRONTAL])
-def test_what_cannot_be_judged_is_skipped_with_a_reason(view):
+def test_what_cannot_be_analysed_is_skipped_with_a_reason(view):
     analysis = analyze(drawing((-80, -120)), DrawnAnatomy(view=view))
     assert (analysis.outcome, analysis.stones) == (Outcome.SKIPPED, ())
     assert analysis.reason

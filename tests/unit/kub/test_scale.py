@@ -2,15 +2,18 @@
 
 import numpy as np
 import pytest
-from tests.unit.kub.test_model import BrightDiscs, DrawnAnatomy, drawing
 
 from kubnode.dicom.write.key import film_key
 from kubnode.findings import ModelIdentity, SizeBasis
+from kubnode.inference.parameters import KUB_NETWORK_ONLY, KubGate
 from kubnode.kub.model import KubModel
 from kubnode.pipeline.films import examine
 from tests.support.films import changed, radiograph
+from tests.unit.kub.test_model import BrightDiscs, DrawnAnatomy, drawing
 
-MODEL = KubModel(ModelIdentity("drawn", "1", "0", 0.5), "cpu", DrawnAnatomy(), BrightDiscs())
+MODEL = KubModel(
+    ModelIdentity("drawn", "1", "0", 0.5), "cpu", DrawnAnatomy(), KubGate(), BrightDiscs(), KUB_NETWORK_ONLY
+)
 STONE_PX = 17
 ADULT, NO_AGE = {"PatientAge": "050Y"}, {}
 FIDUCIAL = {"PixelSpacingCalibrationType": "FIDUCIAL"}

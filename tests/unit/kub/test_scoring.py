@@ -1,19 +1,23 @@
 import numpy as np
 import pytest
 
-from kubnode.kub.scoring import weigh
+from kubnode.inference.components import Candidate
+from kubnode.inference.parameters import KUB_WITH_PRIOR
+from kubnode.kub.scoring import score_candidates
 
 
-def candidate(x, y, pixels=100):
-    return np.full((pixels, 2), (x, y), np.float32)
+def scored(score, place, pixels=100):
+    candidate = Candidate(0, 0, np.ones((1, pixels), np.float32), score)
+    places = np.full((1, pixels, 2), place, np.float32)
+    return score_candidates([candidate], places, 0.5, KUB_WITH_PRIOR.scorer)[0].score
 
 
 @pytest.mark.parametrize("place", [(75, -130), (-75, -130), (41, -20), (0, 120)])
 def test_a_stone_in_a_usual_place_keeps_its_score(place):
-    assert weigh(0.6, candidate(*place), 0.5) == pytest.approx(0.6)
+    assert scored(0.6, place) == pytest.approx(0.6)
 
 
-def test_specks_and_marks_at_the_rim_need_more_evidence():
-    assert weigh(0.6, candidate(75, -130, pixels=12), 0.5) < 0.2
-    assert weigh(0.6, candidate(128, -160), 0.5) < 0.2
-    assert weigh(0.99, candidate(128, -160), 0.5) > 0.8
+def test_tiny_candidates_and_those_far_from_the_organs_score_lower():
+    assert scored(0.6, (75, -130), pixels=12) < 0.2
+    assert scored(0.6, (128, -160)) < 0.2
+    assert scored(0.99, (128, -160)) > 0.8

@@ -13,7 +13,7 @@ TOP_MM, LEFT_MM = -260, -170
 
 
 def film(*spots_mm, shape=(840, 680), top_mm=TOP_MM, radius_mm=4):
-    """Lies square on the atlas. Returns it, its anatomy, and where its bright spots are."""
+    """A film aligned with the atlas. Returns it, its anatomy, and where its bright spots are."""
     rows, columns = (np.indices(shape, np.float32) + 0.5) * SETTINGS.spacing_mm
     places = np.dstack([columns + LEFT_MM, rows + top_mm])
     bright = np.zeros(shape, bool)

@@ -1,4 +1,4 @@
-"""Which parts of the urinary tract a film leaves out."""
+"""Whether a film can be analysed, and which parts of the urinary tract it leaves out."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from kubnode.filters import Image, as_image, resize
 from kubnode.findings import NONE, WHOLE, Level, Side, partly
+from kubnode.inference.parameters import KubGate
 from kubnode.kub import atlas
+from kubnode.kub.anatomy import FilmAnatomy, ViewClass
 
 BLANK_CELL_MM = 3
 BLANK_CELLS = 7  # the side of the smallest blank square
@@ -18,14 +20,40 @@ FLAT = 0.012
 BLACK, WHITE = 0.04, 0.84  # near the two ends of a normalised film
 
 
+REASONS = {
+    ViewClass.OTHER: "The image does not look like a frontal radiograph of the abdomen or pelvis.",
+    ViewClass.LATERAL: (
+        "The image looks like a lateral or steeply oblique view; only frontal views are analysed."
+    ),
+    ViewClass.CONTRAST: "The image seems to show contrast medium, which can hide or mimic a stone.",
+    ViewClass.INFANT: "The image seems to show an infant, and the model was not made for infants.",
+    ViewClass.INVERTED: "The image shows bone dark, although its header says otherwise.",
+}
+
+
+def reason_to_skip(film_anatomy: FilmAnatomy, gate: KubGate) -> str | None:
+    anatomy, width_mm = film_anatomy.anatomy, film_anatomy.width_mm
+    if anatomy.view is not ViewClass.FRONTAL:
+        return REASONS[anatomy.view]
+    if anatomy.doubtful:
+        return "The anatomy could not be made out well enough to place a stone."
+    if atlas.in_urinary_zones(anatomy.places).mean() <= gate.min_tract_share:
+        return "The image shows too little of the urinary tract."
+    if width_mm > gate.max_pixel_mm:
+        return f"The image is too coarse to show a stone: about {width_mm:.1f} mm to a pixel."
+    if max(film_anatomy.film.pixels[film_anatomy.field].shape) * width_mm > gate.max_field_mm:
+        return "The image shows far more than the abdomen."
+    return None
+
+
 def not_assessed(places: Image, blank: Image, lowest_mm: float, *, name_sides: bool) -> tuple[str, ...]:
-    """Each pixel's atlas place, and the places that show nothing. Nothing below `lowest_mm` is searched."""
+    """The organs that are outside `places`, under the `blank` places, or below `lowest_mm`."""
     rim = np.concatenate([places[0], places[:, -1], places[-1, ::-1], places[::-1, 0]])
-    seen = atlas.raster(as_image(np.minimum(rim, [np.inf, lowest_mm])))
-    seen[atlas.scatter(blank, BLANK_CELL_MM)] = 0
+    in_view = atlas.raster(as_image(np.minimum(rim, [np.inf, lowest_mm])))
+    in_view[atlas.scatter(blank, BLANK_CELL_MM)] = 0
     names = []
     for organ, halves in _organs().items():
-        shares = {side: float(seen[half].mean()) for side, half in halves.items()}
+        shares = {side: float(in_view[half].mean()) for side, half in halves.items()}
         missing = {side: share for side, share in shares.items() if share < WHOLE}
         if not missing:
             continue
@@ -48,10 +76,6 @@ def blank_places(image: Image, places: Image, spacing_mm: float) -> Image:
     plain = (brightest - darkest < FLAT) & ((darkest > WHITE) | (brightest < BLACK))
     blank = cv2.dilate(plain.astype(np.uint8), square) > 0
     return as_image(cv2.resize(places, (columns, rows))[blank])
-
-
-def shows_urinary_tract(places: Image) -> bool:
-    return bool(atlas.in_urinary_zones(places).mean() > 0.02)
 
 
 @cache

@@ -1,0 +1,106 @@
+"""The fitted and tuned values in a manifest."""
+
+import json
+import shutil
+from functools import reduce
+from operator import getitem
+
+import pytest
+
+from kubnode.dicom.read.film import read_radiograph
+from kubnode.findings import Outcome
+from kubnode.inference.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
+from kubnode.phantom.ct import make_ct_phantom
+from kubnode.phantom.kub import make_phantom
+from kubnode.pipeline.models import load_ct_model, load_kub_model
+
+RELEASED_DIGESTS = {
+    "kub": "876b6abc46ec7f25d5990c2445ed90eced3401de9a67259158dd27c21de1829b",
+    "ct": "b9f0ad9de6f1846241962abb7e2eecb1d49b74f05726d4c64a6036d21b900b68",
+}
+
+
+def shipped_manifest(kind):
+    return json.loads((shipped_folder(kind) / MANIFEST).read_text())
+
+
+def bundle_with(folder, manifest):
+    shutil.copytree(shipped_folder(manifest["kind"]), folder / "bundle")
+    (folder / "bundle" / MANIFEST).write_text(json.dumps(manifest))
+    return folder / "bundle"
+
+
+def changed(folder, kind, key, value):
+    manifest = shipped_manifest(kind)
+    *parents, last = key.split(".")
+    reduce(getitem, parents, manifest)[last] = value
+    return bundle_with(folder, manifest)
+
+
+@pytest.fixture(scope="module")
+def analyze():
+    film = read_radiograph(make_phantom(spacing_mm=0.4).dataset()).film
+    volume = make_ct_phantom(slice_mm=5, pixel_mm=1.6).volume
+    return {
+        "kub": lambda folder: load_kub_model(folder).analyze(film),
+        "ct": lambda folder: load_ct_model(folder).analyze(volume),
+    }
+
+
+@pytest.fixture(scope="module")
+def shipped(analyze):
+    return {kind: run(None) for kind, run in analyze.items()}
+
+
+@pytest.mark.parametrize("kind", RELEASED_DIGESTS)
+def test_a_format_1_bundle_keeps_its_digest_and_gets_the_released_values(kind, tmp_path):
+    manifest = shipped_manifest(kind) | {"format_version": 1}
+    del manifest["gate"], manifest["detector"]["candidates"], manifest["detector"]["scoring"]
+    old, current = open_bundle(bundle_with(tmp_path, manifest)), open_bundle(shipped_folder(kind))
+    assert old.digest == current.digest == RELEASED_DIGESTS[kind]
+    assert (old.manifest.gate, old.manifest.detector) == (current.manifest.gate, current.manifest.detector)
+
+
+@pytest.mark.parametrize("kind", RELEASED_DIGESTS)
+def test_a_shipped_manifest_states_every_key(kind):
+    assert shipped_manifest(kind) == open_bundle(shipped_folder(kind)).manifest.model_dump(mode="json")
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value", "outcome"),
+    [
+        ("kub", "gate.contrast_allowance", -50, Outcome.SKIPPED),
+        ("kub", "detector.candidates.min_score", 1, Outcome.NO_STONE_DETECTED),
+        ("kub", "detector.scoring.scorer.bias", -50, Outcome.NO_STONE_DETECTED),
+        ("ct", "gate.kidney_hu", [11, 11], Outcome.SKIPPED),
+        ("ct", "gate.position.gradient_margin", -2, Outcome.SKIPPED),
+        ("ct", "detector.candidates.min_hu", 5000, Outcome.NO_STONE_DETECTED),
+        ("ct", "detector.scoring.any_site.bias", -50, Outcome.NO_STONE_DETECTED),
+    ],
+)
+def test_a_changed_value_changes_the_digest_and_the_findings(
+    kind, key, value, outcome, analyze, shipped, tmp_path
+):
+    analysis = analyze[kind](changed(tmp_path, kind, key, value))
+    assert (shipped[kind].outcome, analysis.outcome) == (Outcome.STONES, outcome)
+    assert analysis.model.digest != shipped[kind].model.digest
+
+
+def test_changed_scale_limits_withhold_the_sizes(analyze, shipped, tmp_path):
+    scale = {"builds_by_age": [[16, 0.1, 0.2]]}
+    assert not shipped["kub"].size_objection
+    assert "too large" in analyze["kub"](changed(tmp_path, "kub", "gate.scale", scale)).size_objection
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("detector.scoring.scorer.terms", [{"feature": "max_hu"}], 'there is no feature "max_hu"'),
+        ("detector.scoring.scorer.terms", [{"feature": "diameter_mm", "ramp": [1, 1]}], "must differ"),
+        ("gate.kidney_hu", [65, 52], "gate.kidney_hu: Extra inputs"),
+        ("gate.max_pixel_mm", float("nan"), "gate.max_pixel_mm: .* finite"),
+    ],
+)
+def test_an_unusable_value_is_refused_when_the_bundle_is_opened(key, value, message, tmp_path):
+    with pytest.raises(BundleError, match=message):
+        open_bundle(changed(tmp_path, "kub", key, value))
