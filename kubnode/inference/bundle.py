@@ -90,7 +90,7 @@ class NetworkRecord(ManifestModel):
     """How to rebuild a network for further training, and the SHA-256 of its two files."""
 
     builder: str
-    arguments: dict[str, JsonValue] = {}
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
     onnx_sha256: str
     weights_sha256: str
 
@@ -109,7 +109,7 @@ class Manifest(ManifestModel):
     kind: Kind = "kub"
     name: str = Field(pattern=NAME_PATTERN)
     version: str = Field(pattern=VERSION_PATTERN)
-    gate: KubGate | CtGate = Field(default_factory=dict, validate_default=True)  # type: ignore[arg-type]
+    gate: KubGate | CtGate = Field(default_factory=dict, validate_default=True)
     detector: DetectorSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]

@@ -1,4 +1,5 @@
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,8 @@ from typer.testing import CliRunner
 from kubnode.cli import app
 from kubnode.datasets import Label, fingerprint, read_dataset
 from kubnode.findings import Outcome
-from kubnode.inference.bundle import Bundle, open_bundle, shipped_folder
+from kubnode.inference.bundle import Bundle, open_bundle, shipped_folder, update_manifest
+from kubnode.inference.parameters import KubCandidates, KubGate
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import examine
 from kubnode.pipeline.models import load_kub_model
@@ -47,25 +49,29 @@ def test_the_folds_score_every_film_with_a_model_that_was_not_trained_on_it(tmp_
 
     learnt = shipped.manifest.training.model_copy(update={"films": (fingerprint(films[0].film()),)})
     tainted = Bundle(shipped.folder, shipped.manifest.model_copy(update={"training": learnt}))
-    with pytest.raises(TrainingError, match="has learnt from"):
+    with pytest.raises(TrainingError, match="was trained on"):
         score_folds(films, shipped, tainted, tmp_path / "out", tmp_path / "work")
 
 
-def test_a_sites_masks_fine_tune_the_shipped_model(tmp_path):
+def test_a_sites_masks_fine_tune_a_model_which_keeps_its_parents_values(tmp_path):
     data = write_site_phantoms(tmp_path / "films", 4)
     options = ["--mm-per-px", "0.8", "--patient-pattern", "^(p\\d+)_", "--steps", "4", "--batch-size", "2"]
+    own = open_bundle(shutil.copytree(shipped_folder(), tmp_path / "parent"))
+    detector = own.manifest.detector.model_copy(update={"candidates": KubCandidates(margin_mm=25)})
+    parent = update_manifest(own, gate=KubGate(max_pixel_mm=1.4), detector=detector)
     output = kubnode(
-        "train", "kub", "--data", data, "--from", "shipped", "--out", tmp_path / "site", *options
+        "train", "kub", "--data", data, "--from", parent.folder, "--out", tmp_path / "site", *options
     )
 
     assert "3 films to train on and 1 to validate on, split by patient" in output
-    shipped, tuned = open_bundle(shipped_folder()), open_bundle(tmp_path / "site")
-    assert tuned.manifest.training.parent == shipped.digest
+    tuned = open_bundle(tmp_path / "site")
+    assert (tuned.manifest.gate, tuned.manifest.detector) == (parent.manifest.gate, detector)
+    assert tuned.manifest.training.parent == parent.digest
     assert "9 outlined stones" in tuned.manifest.training.data
-    assert tuned.manifest.networks["anatomy"] == shipped.manifest.networks["anatomy"]
-    assert tuned.manifest.networks["stones"] != shipped.manifest.networks["stones"]
+    assert tuned.manifest.networks["anatomy"] == parent.manifest.networks["anatomy"]
+    assert tuned.manifest.networks["stones"] != parent.manifest.networks["stones"]
     report = json.loads((tmp_path / "site.work" / "validation" / "evaluation.json").read_text())
-    assert report["model"]["threshold"] == tuned.manifest.threshold == shipped.manifest.threshold
+    assert report["model"]["threshold"] == tuned.manifest.threshold == parent.manifest.threshold
     analysis = examine(make_phantom().dataset(), load_kub_model(tuned.folder)).analysis
     assert len(analysis.stones) == 3
 

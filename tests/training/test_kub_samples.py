@@ -7,6 +7,7 @@ import pytest
 from kubnode.findings import Site
 from kubnode.geometry import Mask
 from kubnode.inference.components import Candidate
+from kubnode.inference.parameters import KUB_NETWORK_ONLY
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import ViewClass
 from kubnode.kub.measure import axes, contrast_to_noise
@@ -55,7 +56,12 @@ def test_hard_negatives_are_the_false_positives_and_scenes_are_cut_around_them(f
         Candidate(top, 200, np.ones((5, 5), np.float32), score) for top, score in ((100, 0.01), (300, 0.4))
     ]
     [film] = hard_negatives.with_hard_negatives(
-        films[:1], SimpleNamespace(detect=lambda working, anatomy: found)
+        films[:1],
+        SimpleNamespace(
+            detect=lambda working, anatomy: found,
+            spacing_mm=0.5,
+            settings=SimpleNamespace(scoring=KUB_NETWORK_ONLY),
+        ),
     )
     assert film.decoys == ((202, 302),)
     for seed in range(5):
