@@ -119,7 +119,10 @@ class WorkingFilm:
 
     def from_source(self, mask: Mask, source_shape: Shape) -> Image:
         """How much of each working pixel a mask on the source covers."""
-        pixels = self.orientation.apply(mask.on(source_shape)[self.field]).astype(np.uint8) * np.uint8(255)
+        pixels: NDArray[Any] = self.orientation.apply(mask.on(source_shape)[self.field]) * np.uint8(255)
+        if (self.shape[0] > pixels.shape[0]) != (self.shape[1] > pixels.shape[1]):
+            # OpenCV does not average along one axis while it enlarges the other, and the mask would shift.
+            pixels = resize(pixels, (self.shape[0], pixels.shape[1]))
         return as_image(np.clip(resize(pixels, self.shape) / 255, 0, 1))
 
 

@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kubnode.findings import Film, SizeBasis
@@ -42,6 +42,7 @@ def test_gain_and_offset_make_no_difference():
 
 
 @settings(max_examples=40)
+@example(orientation=Orientation(), spacing=(0.625, 0.125), centre=(90, 90))
 @given(
     orientation=st.builds(Orientation, st.integers(0, 3), st.booleans()),
     spacing=st.tuples(st.floats(0.12, 0.7), st.floats(0.12, 0.7)),
