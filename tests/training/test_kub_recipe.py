@@ -43,7 +43,7 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
 
 def test_the_folds_score_every_film_with_a_model_that_was_not_trained_on_it(tmp_path):
     data = write_public_phantoms(tmp_path / "data", ["fold1", "fold2", "validation", "test"])
-    films, shipped = public_films(data, data), open_bundle(shipped_folder())
+    films, shipped = public_films(data, data), open_bundle(shipped_folder("kub"))
     results = score_folds(films, shipped, shipped, tmp_path / "out", tmp_path / "work")
     assert sorted(film["file"] for film in results["films"]) == sorted(film.name for film in films)
 
@@ -56,7 +56,7 @@ def test_the_folds_score_every_film_with_a_model_that_was_not_trained_on_it(tmp_
 def test_a_sites_masks_fine_tune_a_model_which_keeps_its_parents_values(tmp_path):
     data = write_site_phantoms(tmp_path / "films", 4)
     options = ["--mm-per-px", "0.8", "--patient-pattern", "^(p\\d+)_", "--steps", "4", "--batch-size", "2"]
-    own = open_bundle(shutil.copytree(shipped_folder(), tmp_path / "parent"))
+    own = open_bundle(shutil.copytree(shipped_folder("kub"), tmp_path / "parent"))
     detector = own.manifest.detector.model_copy(update={"candidates": KubCandidates(margin_mm=25)})
     parent = update_manifest(own, gate=KubGate(max_pixel_mm=1.4), detector=detector)
     output = kubnode(
@@ -97,7 +97,7 @@ def test_unread_films_are_never_taken_for_stone_free(tmp_path):
 
 def test_fine_tuning_never_overwrites_its_parent(tmp_path):
     output = kubnode(
-        "train", "kub", "--data", tmp_path, "--from", "shipped", "--out", shipped_folder(), fails=True
+        "train", "kub", "--data", tmp_path, "--from", "shipped", "--out", shipped_folder("kub"), fails=True
     )
     assert "new folder" in output
 

@@ -1,4 +1,4 @@
-"""`kubnode train ct`, and the test sets of its model. Light to import."""
+"""`kubnode train ct`, and the test sets of its model. Imports no TensorFlow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The two halves of the slice network, and their losses."""
+"""The CT model's two networks, and their losses."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ANATOMY_WIDTHS = (20, 40, 64, 96, 96)
 OUTLINE_WIDTHS = (12, 24, 32)
 ORGAN_COSTS = np.array([30, 60, 20, 40, 20], dtype=np.float32)  # for the maps before Map.STONE
 STONE_COST, LEVEL_COST = 0.25, 8.0
-FALSE_MARK_CELLS = 4  # a false mark counts once in a square of this many cells
+FALSE_POSITIVE_CELLS = 4  # a false positive counts once in a square of this many cells
 
 
 def anatomy_network(widths: Sequence[int] = ANATOMY_WIDTHS) -> keras.Model:
@@ -57,10 +57,10 @@ def anatomy_loss(truth: Tensor, maps: Tensor) -> Tensor:
     target, weight, slack = truth[..., :count], truth[..., count:-1], truth[..., -1]
     entropy = weight * (ops.softplus(maps) - target * maps)
     organs = ops.sum(ops.mean(entropy[..., :stone], axis=(1, 2)) * ORGAN_COSTS, axis=-1)
-    # Stones and false marks are counted, not cells, so the hardest negatives are what it learns from.
+    # Counts stones and false positives, not cells, so the hardest negatives dominate the loss.
     missed = ops.sum(entropy[..., stone] * target[..., stone], axis=(1, 2))
     wrong = (entropy[..., stone] * (1 - target[..., stone]))[..., None]
-    marks = ops.sum(ops.max_pool(wrong, FALSE_MARK_CELLS, FALSE_MARK_CELLS), axis=(1, 2, 3))
+    marks = ops.sum(ops.max_pool(wrong, FALSE_POSITIVE_CELLS, FALSE_POSITIVE_CELLS), axis=(1, 2, 3))
     error = ops.relu(ops.abs(maps[..., level] - target[..., level]) - slack)
     return (
         organs

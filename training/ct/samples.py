@@ -29,7 +29,7 @@ LARGE_STONE_PX = 30
 
 
 class CtAnatomyBatches:
-    """A truth holds each map's target, the level, each map's weight, and the level's slack."""
+    """A target holds each map, the level, each map's weight, and the level's tolerance."""
 
     def __init__(self, examples: Sequence[Example], stacks: Sequence[LabelledStack], size: int) -> None:
         self._pictures = [
@@ -139,7 +139,7 @@ class OutlineBatches:
         corner = np.array([y, x]) + rng.normal(0, 5, 2) - PATCH_PX / 2
         top, left = np.clip(corner.astype(int), 0, np.subtract(pixels.shape, PATCH_PX))
         rows, columns = slice(top, top + PATCH_PX), slice(left, left + PATCH_PX)
-        # Only turns and flips: resampling would move the edge of a stone that is three pixels wide.
+        # Only quarter turns and flips: resampling would move the edge of a stone that is three pixels wide.
         pair = np.dstack([pixels[rows, columns] / 255, np.unpackbits(packed[rows], axis=1)[:, columns]])
         pair = np.rot90(pair[:: rng.choice((-1, 1))], int(rng.integers(4)))
         image = as_image(pair[..., 0] ** np.exp(rng.normal(0, 0.12)))

@@ -1,4 +1,4 @@
-"""What a run of the CT recipe can vary. Light to import."""
+"""What a run of the CT recipe can vary. Imports no TensorFlow."""
 
 from dataclasses import dataclass
 from typing import Annotated

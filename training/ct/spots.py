@@ -1,4 +1,4 @@
-"""Stones, and the dense things that pass for them, painted on the anatomy network's frame."""
+"""Stones, and the their dense mimics, drawn on the anatomy network's frame."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def fill_bowel(image: Image, maps: Image, rng: Generator) -> None:
 
 
 def add_spots(image: Image, maps: Image, rng: Generator, bright_vessels: bool = False) -> None:
-    """Both are painted alike, so that only its place tells a stone from a gallstone or a phlebolith."""
+    """Stones and mimics are drawn alike, so the network must tell them apart by place."""
     kidney, ureter, bladder = (maps[..., name] for name in (Map.KIDNEY, Map.URETER, Map.BLADDER))
     coarse = resize(image, kidney.shape)
     free = (coarse > 0.03) & (coarse < 0.75) & (maps[..., Map.STONE] == 0)

@@ -1,4 +1,4 @@
-"""Marks on a slice, drawn as what the anatomy network should give. NaN stands for not known."""
+"""The anatomy network's targets, from the marks on a slice. NaN means unknown."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..data.ct import Marks
 
 TARGET_MM = 3.2
 URETER_SIGMA_MM = 8.0
-SURE, DOUBTFUL = 0.88, 1.15  # an ellipse is only a rough outline, so a band around it teaches nothing
+SURE, DOUBTFUL = 0.88, 1.15  # an ellipse is only a rough outline, so a band around it is ignored
 
 
 class TargetGrid:

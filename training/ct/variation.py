@@ -1,4 +1,4 @@
-"""One slice made into another patient's, on another scanner."""
+"""Augmentation of a CT slice: other anatomy, and another scanner."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def tilted_slice(stack: LabelledStack, level_mm: float, rng: Generator) -> tuple
 
 
 def fill_pelvis(image: Image, maps: Image, level_mm: float, rng: Generator) -> None:
-    """The one real pelvis has an empty bladder, and neither womb nor prostate. Paint them in."""
+    """The one real pelvis has an empty bladder, and no uterus or prostate, so these are drawn in."""
     midline = np.argwhere(maps[..., Map.MIDLINE] == 1)
     if not len(midline) or level_mm < 45:
         return

@@ -1,4 +1,4 @@
-"""What the anatomy network learns from: whole and partial fields, lying any way up."""
+"""Training samples for the anatomy network: whole and partial fields, in any orientation."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class KubAnatomyBatches:
 
 
 def draw_view(rng: Rng, film: TrainingFilm) -> tuple[Image, Image, Image, Image]:
-    """The input; places with their weights; the view; and the turn. A truth of all zeros is not learnt."""
+    """The input; places with their weights; the view; and the turn. A target of all zeros is ignored."""
     view, anatomy = film.view, _NOWHERE if film.places is None else film.anatomy()
     cut = _field(rng, film, anatomy)
     scene = cut.scene(

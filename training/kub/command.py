@@ -1,4 +1,4 @@
-"""`kubnode train kub`, and the test set and folds of its model. Light to import."""
+"""`kubnode train kub`, and the test set and folds of its model. Imports no TensorFlow."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def train_kub(
 
         bundle = train_public(films, settings, out or Path("models/kub"), work, name=name, version=version)
     else:
-        parent = open_bundle(shipped_folder() if base == SHIPPED else Path(base))
+        parent = open_bundle(shipped_folder("kub") if base == SHIPPED else Path(base))
         if out is None or out.resolve() == parent.folder.resolve():
             fail("with --from, give --out a new folder for the fine-tuned bundle")
         cases = load_cases(data, mm_per_px, patient_pattern, stone_class)
@@ -125,7 +125,7 @@ def kub_folds(
 
     from .corpus import public_films
 
-    films, first = public_films(data, label_folder), open_bundle(model or shipped_folder())
+    films, first = public_films(data, label_folder), open_bundle(model or shipped_folder("kub"))
     work = work_folder(out, work)
     settings = KubRecipeSettings(
         stone_steps=steps, anatomy_steps=anatomy_steps, batch_size=batch_size, workers=workers, small=small

@@ -59,6 +59,6 @@ def score_folds(
         write_results(model.identity, own_cases, own_scores, out / name, about=test_set.ABOUT)
         cases += own_cases
         scores += own_scores
-    # Each model has already dropped what is under its own threshold, and the lower of the two drops no more.
+    # Each model has applied its own threshold, so reporting at the lower one removes no further mark.
     lower = min(first, second, key=lambda bundle: bundle.manifest.threshold)
     return write_results(load_kub_model(lower.folder).identity, cases, scores, out, about=ABOUT)

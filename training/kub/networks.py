@@ -17,8 +17,8 @@ from .samples import OUTLINE_UNIT
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
 STONE_WIDTHS = (24, 48, 64, 96, 96)
 
-FALSE_MARK_CELLS = 4  # a false mark counts once in a square of this many cells of the score map
-FALSE_MARK_COST = 1.0  # against a missed stone
+FALSE_POSITIVE_CELLS = 4  # a false positive counts once in a square of this many cells of the score map
+FALSE_POSITIVE_COST = 1.0  # against a missed stone
 SMOOTHING = 0.02
 
 
@@ -75,11 +75,11 @@ def outline_loss(truth: Tensor, logits: Tensor) -> Tensor:
 
 
 def score_loss(truth: Tensor, logits: Tensor) -> Tensor:
-    """Counts missed stones and false marks rather than pixels, so it learns the hardest negatives."""
+    """Counts missed stones and false positives, not pixels, so the hardest negatives dominate."""
     stone_weight, clear = truth[..., :1], truth[..., 1:]
     missed = ops.sum(stone_weight * ops.softplus(-logits), axis=(1, 2, 3))
-    worst = ops.max_pool(ops.where(clear > 0.5, logits, -30.0), FALSE_MARK_CELLS, FALSE_MARK_CELLS)
-    return missed + FALSE_MARK_COST * ops.sum(ops.softplus(worst), axis=(1, 2, 3))
+    worst = ops.max_pool(ops.where(clear > 0.5, logits, -30.0), FALSE_POSITIVE_CELLS, FALSE_POSITIVE_CELLS)
+    return missed + FALSE_POSITIVE_COST * ops.sum(ops.softplus(worst), axis=(1, 2, 3))
 
 
 def place_loss(truth: Tensor, places: Tensor) -> Tensor:
@@ -88,6 +88,6 @@ def place_loss(truth: Tensor, places: Tensor) -> Tensor:
 
 
 def class_loss(truth: Tensor, logits: Tensor) -> Tensor:
-    """Cross-entropy, which is zero for a truth of all zeros."""
+    """Cross-entropy, which is zero for a target of all zeros."""
     smoothed = truth * (1 - SMOOTHING) + SMOOTHING * ops.mean(truth, axis=-1, keepdims=True)
     return -ops.sum(smoothed * ops.log_softmax(logits), axis=-1)

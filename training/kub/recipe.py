@@ -40,7 +40,7 @@ PUBLIC_TERMS = (
 )
 
 FALSE_POSITIVES_PER_FILM = 0.5
-FEWEST_FILMS = 20  # from fewer, the choice would be luck
+FEWEST_FILMS = 20  # fewer give an unreliable threshold
 LOWEST = 0.2  # so that a few clean films cannot lower it to where marks are mostly false
 
 

@@ -1,4 +1,4 @@
-"""What the stone network learns from: scenes with embedded stones, and what it should say of them."""
+"""Training samples for the stone network: scenes with embedded stones, and their targets."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ STONES_A_SCENE = 9  # at most
 DISPLACED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
 OTHER_BODY_PARTS = 0.1  # their share of the backgrounds
 AT_A_HARD_NEGATIVE = 0.35  # the share of scenes, once hard negatives are known
-AS_EXPOSED = 0.25  # the share of scenes that keep their film's own look
+AS_EXPOSED = 0.25  # the share of scenes with no change of exposure or processing
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     image: Image
     cover: Image  # by stones, real and embedded
-    unsure: np.ndarray  # what counts neither as a stone nor as none
+    unsure: np.ndarray  # pixels that the loss ignores
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def draw_sample(
     size_px: int,
     around: tuple[float, float] | None = None,
 ) -> Sample:
-    """Another body part borrows the places of one of `frontal`."""
+    """A film of another body part uses the atlas places of one of `frontal`."""
     cut = _cut(rng, film, size_px, around)
     scene = cut.scene(film.spacing_mm, (one_of(rng, frontal) if film.places is None else film).anatomy())
     marks = film.marks()

@@ -1,4 +1,4 @@
-"""What a run of the default recipe can vary. Light to import."""
+"""What a run of the default recipe can vary. Imports no TensorFlow."""
 
 from dataclasses import dataclass
 
@@ -15,5 +15,5 @@ class KubRecipeSettings:
     workers: int = 0
 
 
-# Gentle enough to keep what the public films have taught.
+# Low enough to keep what was learnt from the public films.
 FINE_TUNING = KubRecipeSettings(stone_steps=1000, learning_rate=3e-4)

@@ -1,4 +1,4 @@
-"""A dataset for `kubnode evaluate`, made of films that a model has not learnt from.
+"""A dataset for `kubnode evaluate`, made of films that a model was not trained on.
 
 It holds each film as it is, and copies of the frontal ones with embedded stones.
 """
@@ -84,7 +84,7 @@ def write_test_set(films: Sequence[PublicFilm], out: Path, copies: int = COPIES,
 def _write_copies(
     public: PublicFilm, out: Path, stem: str, copies: int, for_test: bool
 ) -> Iterator[tuple[str, list[tuple[Placed, float]]]]:
-    """Every second copy is as other equipment would have made it."""
+    """Every second copy simulates other equipment."""
     with tempfile.TemporaryDirectory() as cache:
         [film] = cache_public([public], SPACING_MM, Path(cache))
         for copy in range(copies):

@@ -1,4 +1,4 @@
-"""Contrast studies, which the anatomy network must learn to turn away."""
+"""Contrast studies, which the anatomy network must learn to reject."""
 
 from __future__ import annotations
 

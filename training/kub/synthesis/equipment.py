@@ -1,4 +1,4 @@
-"""What another detector, exposure and processing would have made of the same patient.
+"""Augmentation of a film: another detector, exposure and processing.
 
 It comes after the embedding, so that it treats a stone and its background alike.
 """
@@ -81,7 +81,7 @@ def _as_jpeg(image: Image, quality: int) -> Image:
 
 
 def _noise(rng: Rng, shape: tuple[int, int]) -> Image:
-    """Cut from one sheet where it fits: drawing it anew would cost more than all the rest."""
+    """Cut from one cached array where it fits, since generating it is the slowest step."""
     if max(shape) > NOISE_PX // 2:
         return rng.standard_normal(shape, dtype=np.float32)
     top, left = rng.integers(NOISE_PX // 2, size=2)

@@ -189,7 +189,7 @@ def _patchy(rng: Rng, scene: Scene, grain_mm: float) -> Image:
 
 
 def phleboliths_by_the_ureter(rng: Rng, scene: Scene) -> None:
-    """Real ones often lie on the lower ureter's very course, where only their roundness tells."""
+    """Real ones often project over the lower ureter, and differ from stones only in shape."""
     for _ in range(rng.integers(1, 4)):
         body = shapes.solid(rng, shapes.lump(rng, rng.uniform(1, 1.15), 0.015), rng.uniform(0, 3))
         across = rng.uniform(25, 60)

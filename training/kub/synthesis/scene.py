@@ -18,7 +18,7 @@ Box = tuple[slice, slice]
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """Something's thickness on a box of the scene, and how much of each pixel it covers."""
+    """An object's thickness on a box of the scene, and how much of each pixel it covers."""
 
     box: Box
     thickness: Image

@@ -1,4 +1,4 @@
-"""Stones as the beam sees them: a map of thickness, from 0 outside to about 1, on a square canvas."""
+"""Stone shapes in projection: a map of thickness, from 0 outside to about 1, on a square canvas."""
 
 from __future__ import annotations
 
