@@ -21,7 +21,6 @@ from typing import TypeVar
 from kubnode.config import NodeSettings
 from kubnode.queue.deliveries import claim_batch
 from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
-from kubnode.queue.report import Report
 from kubnode.store.database import Store, open_store
 from kubnode.store.tables import DeliveryState
 from tests.support.postgres import postgres
@@ -61,7 +60,7 @@ def timed(claim: Callable[[], Work | None], times_ms: list[float]) -> Work:
     return work
 
 
-def serve_one(store: Store, name: str, job_ms: list[float], parcel_ms: list[float]) -> None:
+def serve_one(store: Store, name: str, job_ms: list[float], batch_ms: list[float]) -> None:
     file = store.spool.new_image()
     file.touch()
     queue_radiograph(
@@ -71,10 +70,14 @@ def serve_one(store: Store, name: str, job_ms: list[float], parcel_ms: list[floa
         PatientStudy(),
         {"pacs": ["sc"]},
     )
-    commit_job(store, timed(partial(claim_job, store), job_ms), Report("stones", None, name, {"sc": name}))
-    parcel = timed(partial(claim_batch, store, "pacs"), parcel_ms)
+    commit_job(
+        store,
+        timed(partial(claim_job, store), job_ms),
+        {"outcome": "stones", "key": name, "objects": {"sc": name}},
+    )
+    batch = timed(partial(claim_batch, store, "pacs"), batch_ms)
     with store.engine.begin() as connection:
-        parcel.lease.finish(connection, parcel.deliveries[0].id, DeliveryState.SENT)
+        batch.lease.finish(connection, batch.deliveries[0].id, DeliveryState.SENT)
 
 
 def measure(name: str, new_database: Callable[[str], str | None], many: int, claims: int) -> None:
@@ -85,11 +88,11 @@ def measure(name: str, new_database: Callable[[str], str | None], many: int, cla
             stores.append(stack.enter_context(open_store(settings)))
             fill(stores[-1], count)
         job_ms: list[list[float]] = [[], []]
-        parcel_ms: list[list[float]] = [[], []]
+        batch_ms: list[list[float]] = [[], []]
         for number in range(claims):
-            for store, jobs, parcels in zip(stores, job_ms, parcel_ms, strict=True):
-                serve_one(store, f"1.2.{number}", jobs, parcels)
-    for what, times in (("a job", job_ms), ("a delivery", parcel_ms)):
+            for store, jobs, batches in zip(stores, job_ms, batch_ms, strict=True):
+                serve_one(store, f"1.2.{number}", jobs, batches)
+    for what, times in (("a job", job_ms), ("a delivery", batch_ms)):
         with_few, with_many = map(statistics.median, times)
         print(f"{name + ', ' + what:<22}{with_few:10.2f}{with_many:12.2f}{with_many / with_few:8.2f}")
 

@@ -28,8 +28,8 @@ from kubnode.dicom.read.files import is_dicom
 from kubnode.findings import Analysis, Outcome
 from kubnode.inference.bundle import BundleError
 from kubnode.pipeline import Result, abandon, process, process_dataset, process_series, reject, skip
-from kubnode.pipeline.examination import quietly
 from kubnode.pipeline.models import Models
+from kubnode.pipeline.result import no_dicom_warnings
 from kubnode.report import text
 from kubnode.service.logs import locate
 
@@ -46,27 +46,7 @@ FINDINGS = "findings.json"
 class InputJob:
     files: tuple[Path, ...]
     choice: Choice | None = None  # for CT in DICOM
-    parts: tuple[InstanceFile, ...] = ()  # its files, so that no header is parsed again
-
-
-@quietly()
-def plan_jobs(paths: Sequence[Path]) -> list[InputJob]:
-    """One for each file, but for CT those that the node would make. In the order of their first files."""
-    jobs = []
-    studies: dict[tuple[str, ...], dict[Path, InstanceFile]] = defaultdict(dict)
-    for path in paths:
-        with suppress(Unreadable):  # its job will say why
-            if holds_dicom(path) and (part := InstanceFile.of(path)).instance.objection != NOT_CT:
-                studies[part.owner][path] = part
-                continue
-        jobs.append(InputJob((path,)))
-    for study in studies.values():
-        for choice in choose(part.instance for part in study.values()):
-            keys = set(choice.keys)
-            parts = {path: part for path, part in study.items() if part.instance.key in keys}
-            jobs.append(InputJob(tuple(parts), choice, tuple(parts.values())))
-    order = {path: at for at, path in enumerate(paths)}
-    return sorted(jobs, key=lambda job: order[job.files[0]])
+    headers: tuple[InstanceFile, ...] = ()  # its files, so that no header is parsed again
 
 
 def find_inputs(paths: Sequence[Path]) -> list[Path]:
@@ -78,21 +58,24 @@ def find_inputs(paths: Sequence[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _is_input(path: Path) -> bool:
-    if _OUTPUT_NAME.fullmatch(path.name):
-        return False
-    if is_picture(path) or is_nifti(path) or path.suffix.lower() in DICOM_SUFFIXES:
-        return True
-    # A file that cannot be opened may be a film, so it is reported and not passed over.
-    return path.is_file() and (not os.access(path, os.R_OK) or holds_dicom(path))
-
-
-def holds_dicom(path: Path) -> bool:
-    return path.is_file() and os.access(path, os.R_OK) and is_dicom(path)
-
-
-def _raise(error: OSError) -> NoReturn:
-    raise error
+@no_dicom_warnings()
+def plan_jobs(paths: Sequence[Path]) -> list[InputJob]:
+    """One for each file, but for CT those that the node would make. In the order of their first files."""
+    jobs = []
+    studies: dict[tuple[str, ...], dict[Path, InstanceFile]] = defaultdict(dict)
+    for path in paths:
+        with suppress(Unreadable):  # its job will say why
+            if holds_dicom(path) and (header := InstanceFile.of(path)).instance.skip_reason != NOT_CT:
+                studies[header.owner][path] = header
+                continue
+        jobs.append(InputJob((path,)))
+    for study in studies.values():
+        for choice in choose(header.instance for header in study.values()):
+            keys = set(choice.keys)
+            headers = {path: header for path, header in study.items() if header.instance.key in keys}
+            jobs.append(InputJob(tuple(headers), choice, tuple(headers.values())))
+    order = {path: at for at, path in enumerate(paths)}
+    return sorted(jobs, key=lambda job: order[job.files[0]])
 
 
 def analyse_jobs(jobs: Sequence[InputJob], models: Models, out: Path, spacing_mm: float | None) -> int:
@@ -101,21 +84,22 @@ def analyse_jobs(jobs: Sequence[InputJob], models: Models, out: Path, spacing_mm
     entries: list[dict[str, Any]] = []
     try:
         for job in jobs:
-            result, outputs = _finish(job, models, spacing_mm, out)
+            result, outputs = _run_job(job, models, spacing_mm, out)
             files = list(map(str, job.files))
             entries.append({"file": files[0], "files": files, **result.summary(), "outputs": outputs})
             _print(job, result.analysis)
+            del result  # it holds the pixels
     finally:  # an interrupted run keeps what it has finished
         _write_findings(entries, out)
     return sum(entry["outcome"] == Outcome.FAILED for entry in entries)
 
 
-def _finish(job: InputJob, models: Models, spacing_mm: float | None, out: Path) -> tuple[Result, list[str]]:
+def _run_job(job: InputJob, models: Models, spacing_mm: float | None, out: Path) -> tuple[Result, list[str]]:
     """Its result and the names of its files. Where memory is short, as much as there is room for."""
     reason = f"The analysis {OUT_OF_MEMORY}."
     for step in partial(_process, job, models, spacing_mm), partial(abandon, job.files, models, reason):
         try:
-            return _saved(step(), job, out)
+            return _save(step(), job, out)
         except Exception as error:
             if not is_lack_of_memory(error):
                 raise
@@ -126,9 +110,9 @@ def _process(job: InputJob, models: Models, spacing_mm: float | None) -> Result:
     path = job.files[0]
     try:
         if job.choice and job.choice.reason:
-            return skip(job.parts, models, job.choice.reason, ["sc"] if job.choice.announce else [])
+            return skip(job.headers, models, job.choice.reason, ["sc"] if job.choice.announce else [])
         if job.choice:
-            return process_series(job.parts, models)
+            return process_series(job.headers, models)
         if is_nifti(path) and not holds_dicom(path):
             return process_series(wrap_nifti(path), models)
         if is_picture(path) and not holds_dicom(path):
@@ -158,7 +142,7 @@ def _print(job: InputJob, analysis: Analysis) -> None:
         typer.echo(f"  Stone {stone.number} {text.describe_site(stone)}: size {size}, score {score}")
 
 
-def _saved(result: Result, job: InputJob, out: Path) -> tuple[Result, list[str]]:
+def _save(result: Result, job: InputJob, out: Path) -> tuple[Result, list[str]]:
     source = job.files[0].stem if len(job.files) == 1 else job.files[0].absolute().parent.name
     # The key tells apart two inputs of one name, in this run or an earlier one.
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', source)[:64].strip('-') or 'image'}-{result.key[:KEY_DIGITS]}"
@@ -177,3 +161,20 @@ def _write_findings(entries: list[dict[str, Any]], out: Path) -> None:
     unfinished = out / f".{FINDINGS}.partial"
     unfinished.write_text(json.dumps(entries, indent=2) + "\n", encoding="utf-8")
     unfinished.replace(out / FINDINGS)
+
+
+def _is_input(path: Path) -> bool:
+    if _OUTPUT_NAME.fullmatch(path.name):
+        return False
+    if is_picture(path) or is_nifti(path) or path.suffix.lower() in DICOM_SUFFIXES:
+        return True
+    # A file that cannot be opened may be a film, so it is reported and not passed over.
+    return path.is_file() and (not os.access(path, os.R_OK) or holds_dicom(path))
+
+
+def holds_dicom(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and is_dicom(path)
+
+
+def _raise(error: OSError) -> NoReturn:
+    raise error

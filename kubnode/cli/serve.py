@@ -26,7 +26,7 @@ RolesOption = Annotated[
 
 def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
     """Run the node: receive radiographs and CT, analyse them, and send the results back."""
-    os.umask(0o077)  # the child inherits it
+    os.umask(0o077)  # the inference process inherits it
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -34,13 +34,13 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
     with config_errors(), ExitStack() as stack:
         with loading():
             settings, roles = load_settings(config), role or list(Role)
-            analyst = _spawn_analyst(stack, settings.model) if Role.WORKER in roles else None
-            # These are imported while the child loads the models.
+            inference = _spawn_inference(stack, settings.model) if Role.WORKER in roles else None
+            # These are imported while the inference process loads the models.
             from kubnode.service.logs import configure_logging
             from kubnode.service.node import running_node
 
         configure_logging(as_json=settings.node.log_format == "json")
-        node = stack.enter_context(running_node(settings, roles, analyst))
+        node = stack.enter_context(running_node(settings, roles, inference))
         from kubnode.console.server import serving  # only now, so that no caller waits for the import
 
         with serving(node.config, node.store, pages=Role.CONSOLE in roles, faults=node.faults):
@@ -49,10 +49,10 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
                 time.sleep(0.1)
 
 
-def _spawn_analyst(stack: ExitStack, settings: "ModelSettings") -> "InferenceProcess":
+def _spawn_inference(stack: ExitStack, settings: "ModelSettings") -> "InferenceProcess":
     from kubnode.service.inference_process import InferenceProcess, load_configured
 
-    analyst = InferenceProcess(partial(load_configured, settings), settings.device)
-    stack.callback(analyst.close)
-    analyst.spawn()
-    return analyst
+    inference = InferenceProcess(partial(load_configured, settings), settings.device)
+    stack.callback(inference.close)
+    inference.spawn()
+    return inference

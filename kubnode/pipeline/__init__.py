@@ -1,19 +1,17 @@
-"""From input files to result objects: imaging, then analysis, then results.
+"""From input files to result objects: read, model, report, write.
 
-The node, `kubnode analyze` and `kubnode evaluate` all come through here. A bad input is an outcome, never an
-exception. A job is one radiograph, or the files of a CT series in any order.
+The node, `kubnode analyze` and `kubnode evaluate` all use this package. A job is one radiograph, or the files
+of a CT series in any order. A bad input gives a failed or skipped result, never an exception.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import highdicom as hd
-import numpy as np
-from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
@@ -25,57 +23,30 @@ from kubnode.dicom.read.scope import is_ct
 from kubnode.dicom.write.encode import encode_results
 from kubnode.dicom.write.header import KINDS, Header
 from kubnode.dicom.write.key import film_key, pixels_digest, series_key
-from kubnode.findings import Analysis, EarlierResult, Outcome
-from kubnode.pipeline.examination import Examination, quietly
-from kubnode.pipeline.films import examine, unseen_film
-from kubnode.pipeline.series import examine_series, unseen_parts
+from kubnode.findings import EarlierResult, Outcome
+from kubnode.pipeline import ct, film
+from kubnode.pipeline.ct import examine_series
+from kubnode.pipeline.film import examine_film
+from kubnode.pipeline.result import Result, no_dicom_warnings
 from kubnode.report.pictures.ct import draw_overview
 from kubnode.report.pictures.page import draw_overlay
-from kubnode.report.summary import summarise
 
 if TYPE_CHECKING:
     from kubnode.pipeline.models import Models
 
-__all__ = [
-    "Examination",
-    "Result",
-    "abandon",
-    "examine",
-    "examine_series",
-    "process",
-    "process_dataset",
-    "process_series",
-    "reject",
-    "skip",
-    "warm_up",
-]
+__all__ = ["Result", "examine", "examine_film", "examine_series"]
 
-Earlier = Sequence[EarlierResult]
+examine = examine_film
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    analysis: Analysis
-    key: str  # from which the objects' UIDs derive
-    pixels_digest: str | None  # None where none were decoded
-    objects: dict[str, Dataset]  # each ready to save; by kind, and a CT's key images as "sc-1", "sc-2"...
-    overlay: NDArray[np.uint8] | None  # the first capture, RGB
-    entry: dict[str, Any]
-
-    @property
-    def replaces(self) -> tuple[EarlierResult, ...]:
-        return self.analysis.replaces
-
-    def summary(self) -> dict[str, Any]:
-        """Its entry of findings.json."""
-        return self.entry
-
-
-@quietly()
+@no_dicom_warnings()
 def process(
-    paths: Sequence[Path], models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+    paths: Sequence[Path],
+    models: Models,
+    kinds: Collection[str] = KINDS,
+    replaces: Sequence[EarlierResult] = (),
 ) -> Result:
-    """The result of one job. What it `replaces` is stated in it, and changes none of its UIDs."""
+    """The result of one job. It names the results that it `replaces`, which change none of its UIDs."""
     if len(paths) > 1:
         return process_series(paths, models, kinds, replaces)
     try:
@@ -85,29 +56,59 @@ def process(
     return process_dataset(dataset, models, kinds, replaces)
 
 
-@quietly()
+@no_dicom_warnings()
 def process_dataset(
-    dataset: Dataset, models: Models, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+    dataset: Dataset, models: Models, kinds: Collection[str] = KINDS, replaces: Sequence[EarlierResult] = ()
 ) -> Result:
-    if is_ct(dataset):
-        return process_series([dataset], models, kinds, replaces)
-    return _conclude(examine(dataset, models.kub), kinds, replaces)
+    result = examine_series([dataset], models.ct) if is_ct(dataset) else examine_film(dataset, models.kub)
+    return _write(result, kinds, replaces)
 
 
-@quietly()
 def process_series(
     sources: Sequence[Source | InstanceFile],
     models: Models,
     kinds: Collection[str] = KINDS,
-    replaces: Earlier = (),
+    replaces: Sequence[EarlierResult] = (),
 ) -> Result:
-    return _conclude(examine_series(sources, models.ct), kinds, replaces)
+    return _write(examine_series(sources, models.ct), kinds, replaces)
 
 
-@quietly()
-def abandon(
-    paths: Sequence[Path], models: Models, reason: str, kinds: Collection[str] = KINDS, replaces: Earlier = ()
+@no_dicom_warnings()
+def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierResult] = ()) -> Result:
+    """Add the key, the overlay picture and the DICOM objects."""
+    source, analysis, image, series = result.source, result.analysis, result.film, result.series
+    pixels = pixels_digest(series.volume.hu) if series else pixels_digest(image.pixels) if image else None
+    planes = read_overlay_planes(source, image.shape) if image else None
+    if result.is_ct:
+        key = series_key(source, result.source_uids, series, pixels, analysis)
+    else:
+        key = film_key(source, image, analysis, planes)
+    if analysis.outcome is not Outcome.FAILED:  # a damaged resend must not withdraw a good result
+        replaced = (one for one in replaces if one.key != key and one.only_if_pixels in (None, pixels))
+        analysis = replace(analysis, replaces=tuple(replaced))
+    result = replace(result, analysis=analysis, key=key, pixels_digest=pixels)
+    if not analysis.abdominal:
+        return result
+    overlay = draw_overview(series, analysis) if series else draw_overlay(image, analysis, planes)
+    objects = encode_results(Header(source, analysis, key, series, planes), result.radiograph, overlay, kinds)
+    return replace(result, objects=objects, overlay=overlay)
+
+
+@no_dicom_warnings()
+def skip(
+    paths: Sequence[Path | InstanceFile],
+    models: Models,
+    reason: str,
+    kinds: Collection[str] = KINDS,
+    replaces: Sequence[EarlierResult] = (),
 ) -> Result:
+    """The result of CT files that are not to be analysed. With no `kinds`, no picture is drawn."""
+    result = ct.not_analysed(SeriesFiles(paths), OutOfScope(reason), models.ct, capture=bool(kinds))
+    return _write(result, kinds, replaces)
+
+
+@no_dicom_warnings()
+def abandon(paths: Sequence[Path], models: Models, reason: str, kinds: Collection[str] = KINDS) -> Result:
     """The failed result of a job that cannot be finished. No pixel is decoded."""
     error = Unreadable(reason)
     if len(paths) == 1:
@@ -116,54 +117,26 @@ def abandon(
         except Unreadable:
             header = Dataset()
         if not is_ct(header):
-            return _conclude(unseen_film(header, error, models.kub), kinds, replaces)
-    return _conclude(unseen_parts(SeriesFiles(paths), error, models.ct), kinds, replaces)
-
-
-@quietly()
-def skip(
-    paths: Sequence[Path | InstanceFile],
-    models: Models,
-    reason: str,
-    kinds: Collection[str] = KINDS,
-    replaces: Earlier = (),
-) -> Result:
-    """The result of CT files that are not to be analysed. With no `kinds`, not even a picture is drawn."""
-    return _conclude(
-        unseen_parts(SeriesFiles(paths), OutOfScope(reason), models.ct, bool(kinds)), kinds, replaces
-    )
+            return _write(film.not_analysed(header, error, models.kub), kinds)
+    return _write(ct.not_analysed(SeriesFiles(paths), error, models.ct), kinds)
 
 
 def reject(reason: str, models: Models) -> Result:
-    """The failed result of a file that gave no header at all."""
-    return _conclude(unseen_film(Dataset(), Unreadable(reason), models.kub), (), ())
+    """The failed result of a file with no readable header."""
+    return _write(film.not_analysed(Dataset(), Unreadable(reason), models.kub), ())
+
+
+@no_dicom_warnings()
+def read_pixels_digest(paths: Sequence[Path], models: Models) -> str | None:
+    """The `pixels_digest` that these files' result would have. It tells whether a prior is a correction."""
+    try:
+        if len(paths) == 1 and not is_ct(header := read_file(paths[0], header_only=True)):
+            return film.read_digest(paths[0], header)
+        return ct.read_digest(paths, models.ct)
+    except (Unreadable, OutOfScope):
+        return None
 
 
 def warm_up() -> None:
-    """Pay now for what the first result would: highdicom parses its tables of the standard on first use."""
+    """highdicom parses its tables of the standard on first use. This keeps that out of the first job."""
     hd.SOPClass(hd.UID(), hd.UID(), 1, hd.UID(), SecondaryCaptureImageStorage, 1, "OT")
-
-
-def _conclude(examination: Examination, kinds: Collection[str], replaces: Earlier) -> Result:
-    source, analysis, film, series = (
-        examination.source,
-        examination.analysis,
-        examination.film,
-        examination.series,
-    )
-    pixels = pixels_digest(series.volume.hu) if series else pixels_digest(film.pixels) if film else None
-    planes = read_overlay_planes(source, film.shape) if film else None
-    if analysis.extent:
-        key = series_key(source, examination.uids, series, pixels, analysis)
-    else:
-        key = film_key(source, film, analysis, planes)
-    if analysis.outcome is not Outcome.FAILED:  # a damaged resend must not withdraw a good result
-        replaced = (one for one in replaces if one.key != key and one.only_if_pixels in (None, pixels))
-        analysis = replace(analysis, replaces=tuple(replaced))
-    entry = summarise(source, examination.uids, analysis, series)
-    if not analysis.abdominal:
-        return Result(analysis, key, pixels, {}, None, entry)
-    overlay = draw_overview(series, analysis) if series else draw_overlay(film, analysis, planes)
-    header = Header(source, analysis, key, series, planes)
-    objects = encode_results(header, examination.radiograph, overlay, kinds)
-    return Result(analysis, key, pixels, objects, overlay, entry)

@@ -22,10 +22,10 @@ log = structlog.get_logger()
 
 
 class Clock:
-    """Times are set anew and never shifted, so any number of processes may answer the same step."""
+    """Times are reset and never shifted, so any number of processes may handle the same step."""
 
-    def __init__(self, store: Store, patience: Callable[[], StudyTimeouts]) -> None:
-        self._store, self._patience = store, patience
+    def __init__(self, store: Store, timeouts: Callable[[], StudyTimeouts]) -> None:
+        self._store, self._timeouts = store, timeouts
         self._offset_s: tuple[float, float] | None = None  # from the monotonic clock: the least and the most
         self._stepped_at = -inf
         self._lock = threading.Lock()
@@ -40,7 +40,7 @@ class Clock:
                 with self._store.engine.begin() as connection:
                     _bring_forward(connection)
             elif least - self._offset_s[1] > LEAST_STEP_S or self._offset_s[0] - most > LEAST_STEP_S:
-                self._answer(most - self._offset_s[0])
+                self._restart_timers(most - self._offset_s[0])
             self._offset_s = least, most
 
     def steady_s(self) -> float:
@@ -48,10 +48,10 @@ class Clock:
         self.check()
         return monotonic() - self._stepped_at
 
-    def _answer(self, step_s: float) -> None:
+    def _restart_timers(self, step_s: float) -> None:
         skipped_s = max(step_s, 0) + SILENCE_S  # the step is noticed a little after it happens
         with self._store.engine.begin() as connection:
-            restart_waits(connection, self._patience(), skipped_s)
+            restart_waits(connection, self._timeouts(), skipped_s)
             _bring_forward(connection)
             for queue in (JOBS, DELIVERIES):
                 _set(connection, queue.table.c.lease_until, LEASE_S, queue.table.c.state == queue.busy)
@@ -61,7 +61,7 @@ class Clock:
 
 
 def _bring_forward(connection: Connection) -> None:
-    """Whatever lies in the future only because the clock was set back."""
+    """Reset the times that are in the future only because the clock was set back."""
     for queue in (JOBS, DELIVERIES):
         columns = queue.table.c
         _set(

@@ -1,4 +1,4 @@
-"""A job's way through the queue: added once its image is durable, claimed, then committed or put back."""
+"""A job is added once its image is on disk. A worker claims it, and then commits it or puts it back."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict
 
 from sqlalchemy import Connection, insert, select, update
 
@@ -14,13 +14,13 @@ from kubnode.config import Routes
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
 from kubnode.queue.replacement import (
     STANDS,
-    Lineage,
+    JobHistory,
     has_its_turn,
+    kind_of,
     later_correction,
     lock_pixels,
     note_corrections,
 )
-from kubnode.queue.report import Report, kind_of
 from kubnode.store import audit
 from kubnode.store.commits import Write
 from kubnode.store.database import Store
@@ -76,10 +76,10 @@ def queue_radiograph(
     instance: InstanceRecord,
     subject: PatientStudy,
     routes: Routes,
-    terms: JobOptions | None = None,
+    options: JobOptions | None = None,
 ) -> int:
     """Returns the job's number, once the file and its rows would survive a power cut."""
-    values = job_values(instance, subject, routes, terms or JobOptions())
+    values = job_values(instance, subject, routes, options or JobOptions())
 
     def add_rows(connection: Connection, row: Row) -> int:
         images = {add_instance(connection, row): audit.party(instance.calling_ae, instance.address)}
@@ -91,7 +91,7 @@ def queue_radiograph(
 def store_instance(
     store: Store, file: Path, instance: InstanceRecord, add_rows: Callable[[Connection, Row], int]
 ) -> int:
-    """Make the image durable in its lasting place, and then the rows that name it.
+    """Move the file into the spool and sync it, then commit the rows that name it.
 
     `add_rows` is given the image's own row. It may be called in another thread, and again after a rollback.
     """
@@ -113,10 +113,10 @@ def add_instance(connection: Connection, row: Row) -> int:
 
 
 def job_values(
-    instance: InstanceRecord, subject: PatientStudy, routes: Routes, terms: JobOptions
+    instance: InstanceRecord, subject: PatientStudy, routes: Routes, options: JobOptions
 ) -> dict[str, Any]:
     origin = {"peer": instance.peer, "study_uid": instance.study_uid, "routes": routes}
-    return origin | vars(subject) | vars(terms)
+    return origin | vars(subject) | vars(options)
 
 
 def add_job(connection: Connection, images: dict[int, str], *, skip: str | None, **values: Any) -> int:
@@ -154,18 +154,31 @@ class Attempt:
     lease: Lease
     job_id: int
     failures: int  # of the earlier attempts
-    lapses: int
+    kills: int  # how often its process was killed, or its lease ran out
     images: tuple[Path, ...]
     slices: int
-    objection: str | None
+    not_analysed: str | None  # why the headers already rule out this CT series
     kinds: frozenset[str]  # with none, only the digest of the pixels is wanted
-    lineage: Lineage
+    history: JobHistory
     folder: Path  # this attempt's own, for its results
     reads_for: int | None  # the job of 0.1.0 whose image it reads for a digest, before the job's own
 
 
+class ResultValues(TypedDict, total=False):
+    """The part of a `pipeline.Result` that the queue needs, as plain values that can cross a pipe."""
+
+    outcome: Required[str]  # as in findings.json
+    reason: str | None
+    key: str  # equal for a resend of the same image
+    objects: dict[str, str]  # the SOP Instance UID of each object, by its name
+    summary: dict[str, Any]
+    pixels_digest: str | None
+    replaces: frozenset[str]  # the keys of earlier results
+    partial: bool  # a CT series that ends short of the urinary tract
+
+
 def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
-    """A job that is taken up during a `silent` trial belongs to it, whenever it came."""
+    """A job that is claimed during a `silent` trial is silent, whenever it arrived."""
     with store.reading() as connection:
         if connection.scalar(_ANY_DUE) is None:
             return None
@@ -173,8 +186,8 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
             return None
         (job,) = lease.rows
-        lineage = Lineage.of(connection, job)
-        reads_for = next((old for old in lineage.without_digest() if _files(connection, old)), None)
+        history = JobHistory.of(connection, job)
+        reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)
         names = _files(connection, reads_for or job["id"])
     kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
     return Attempt(
@@ -186,75 +199,78 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         job["slices"] or 0,
         job["objection"],
         frozenset(() if reads_for or job["skip_reason"] else kinds),
-        lineage,
+        history,
         store.spool.attempts / lease.token,
         reads_for,
     )
 
 
-def commit_job(store: Store, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
+def commit_job(store: Store, attempt: Attempt, result: ResultValues) -> tuple[JobState, str | None]:
     """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason."""
     if attempt.reads_for:
-        return _commit_old_digest(store, attempt, report)
-    lineage, pixels = attempt.lineage, report.pixels_digest
-    if skip_reason := lineage.job["skip_reason"]:
-        report = Report(JobState.SKIPPED, skip_reason, pixels_digest=pixels)
+        return _commit_old_digest(store, attempt, result)
+    history, pixels = attempt.history, result.get("pixels_digest")
+    if skip_reason := history.job["skip_reason"]:
+        result = ResultValues(outcome=JobState.SKIPPED, reason=skip_reason, pixels_digest=pixels)
         remove(attempt.folder)
-    elif later := lineage.later_with(report.replaces) or later_correction(lineage, pixels):
-        report = Report(JobState.SKIPPED, f"Job {later} has a later version of the image.")
+    elif later := history.later_with(result.get("replaces", ())) or later_correction(history, pixels):
+        result = ResultValues(
+            outcome=JobState.SKIPPED, reason=f"Job {later} has a later version of the image."
+        )
         remove(attempt.folder)
     try:
         with store.engine.begin() as connection:
-            state, reason = _commit(connection, attempt, report)
+            state, reason = _commit(connection, attempt, result)
     except LeaseLost:
         remove(attempt.folder)
         raise
-    if before_a_retry := attempt.lineage.job["folder"]:
-        remove(store.spool.attempts / before_a_retry)
+    if old_folder := attempt.history.job["folder"]:
+        remove(store.spool.attempts / old_folder)
     return state, reason
 
 
 def put_job_back(
-    store: Store, attempt: Attempt, reason: str, *, wait_s: float, failed: bool, lapsed: bool = False
+    store: Store, attempt: Attempt, reason: str, *, wait_s: float, failed: bool, killed: bool = False
 ) -> None:
-    """`failed` where the image may be at fault, and `lapsed` where the process was killed from outside."""
+    """`failed` where the image may be at fault, and `killed` where the process was killed from outside."""
     remove(attempt.folder)
     with store.engine.begin() as connection:
-        lapses = jobs.c.lapses + int(lapsed)
-        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed, lapses=lapses)
+        kills = jobs.c.lapses + int(killed)
+        attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed, lapses=kills)
 
 
 def _files(connection: Connection, job_id: int) -> list[str]:
-    """Of those images that are still kept."""
+    """The files of its images that have not been purged."""
     files = select(instances.c.file).join(job_instances).where(job_instances.c.job_id == job_id)
     return list(filter(None, connection.scalars(files.order_by(instances.c.id))))
 
 
-def _commit_old_digest(store: Store, attempt: Attempt, report: Report) -> tuple[JobState, str]:
+def _commit_old_digest(store: Store, attempt: Attempt, result: ResultValues) -> tuple[JobState, str]:
     """An image that gives no pixels gets an empty digest, so that it is read only once."""
     reason = f"The image of job {attempt.reads_for} was read first, to compare the two."
     remove(attempt.folder)
     with store.engine.begin() as connection:
         attempt.lease.put_back(connection, attempt.job_id, reason, wait_s=0, failed=False)
         old = update(jobs).where(jobs.c.id == attempt.reads_for)
-        connection.execute(old.values(pixels_digest=report.pixels_digest or ""))
+        connection.execute(old.values(pixels_digest=result.get("pixels_digest") or ""))
     return JobState.QUEUED, reason
 
 
-def _commit(connection: Connection, attempt: Attempt, report: Report) -> tuple[JobState, str | None]:
-    lock_pixels(connection, report.pixels_digest)
-    # Read anew, under a lock: a peer may have been removed since the claim.
+def _commit(connection: Connection, attempt: Attempt, result: ResultValues) -> tuple[JobState, str | None]:
+    outcome, key, objects = result["outcome"], result.get("key", ""), result.get("objects", {})
+    lock_pixels(connection, result.get("pixels_digest"))
+    # Read again, under a lock: a peer may have been removed since the claim.
     own_row = select(jobs).where(jobs.c.id == attempt.job_id).with_for_update(key_share=True)
     job = connection.execute(own_row).mappings().one()
-    lineage = replace(attempt.lineage, job=job)
+    history = replace(attempt.history, job=job)
     routes = {} if job["silent"] else job["routes"]
-    wanted = [(peer, name) for peer in routes for name in report.objects if kind_of(name) in routes[peer]]
-    given = _given(connection, report.key)
-    new = [delivery for delivery in wanted if delivery not in given]
-    first = given.get(wanted[0]) if wanted else lineage.first_with(report.key)
-    state, reason = JobState.DONE, report.reason
-    if report.outcome in (JobState.SKIPPED, JobState.FAILED):
-        state = JobState(report.outcome)
+    wanted = [(peer, name) for peer in routes for name in objects if kind_of(name) in routes[peer]]
+    delivered = _delivered(connection, key)
+    new = [delivery for delivery in wanted if delivery not in delivered]
+    first = delivered.get(wanted[0]) if wanted else history.first_with(key)
+    state, reason = JobState.DONE, result.get("reason")
+    if outcome in (JobState.SKIPPED, JobState.FAILED):
+        state = JobState(outcome)
     elif not new and first not in (None, attempt.job_id):
         state, reason = JobState.SKIPPED, f"A resend: job {first} made the same result."
     finished = attempt.lease.finish(
@@ -262,23 +278,23 @@ def _commit(connection: Connection, attempt: Attempt, report: Report) -> tuple[J
         attempt.job_id,
         state,
         reason=reason,
-        outcome=report.outcome,
-        summary=report.summary,
-        folder=attempt.folder.name if report.objects else None,
-        objects=report.objects or None,
-        result_key=report.key or None,
-        pixels_digest=report.pixels_digest,
+        outcome=outcome,
+        summary=result.get("summary"),
+        folder=attempt.folder.name if objects else None,
+        objects=objects or None,
+        result_key=key or None,
+        pixels_digest=result.get("pixels_digest"),
     )
-    lineage.replace(connection, report.replaces, report.key)
+    history.replace(connection, result.get("replaces", ()), key)
     for peer, name in new:
-        result = {"result_key": report.key, "kind": name, "sop_instance_uid": report.objects[name]}
-        DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **result)
-    note_corrections(connection, replace(lineage, job=finished))
+        values = {"result_key": key, "kind": name, "sop_instance_uid": objects[name]}
+        DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **values)
+    note_corrections(connection, replace(history, job=finished))
     return state, reason
 
 
-def _given(connection: Connection, key: str) -> dict[tuple[str, str], int]:
-    """For each peer and object, the job that gave it this very result."""
+def _delivered(connection: Connection, key: str) -> dict[tuple[str, str], int]:
+    """For each peer and object, the job that has delivered this result to it, or is about to."""
     rows = connection.execute(
         select(deliveries, STANDS.label("stands")).where(deliveries.c.result_key == key)
     )

@@ -1,4 +1,4 @@
-"""The one claim that jobs and deliveries share, and the state changes that only its holder may make."""
+"""Leases on jobs and deliveries. Only the holder of a lease may finish the work or put it back."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Backoff:
 
 
 class LeaseLost(Exception):
-    """The work has been handed to someone else, so this attempt counts for nothing."""
+    """The lease ran out and the work was requeued, so this attempt is discarded."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Queue:
         return self._record(connection, changed.mappings().all())
 
     def any_due(self, *where: ColumnElement[bool]) -> Select[int]:
-        """What an idle process asks many times a second. It takes no lock."""
+        """An idle process polls with this query, which takes no lock."""
         return select(self.table.c.id).where(*self._due(), *where).order_by(*self.order[:-1]).limit(1)
 
     def claim(self, connection: Connection, *where: ColumnElement[bool], **values: object) -> Lease | None:
@@ -79,10 +79,10 @@ class Queue:
         return Lease(self, token, rows) if rows else None
 
     def expire(self, connection: Connection, **values: object) -> int:
-        """Take back the work of holders that have gone silent. That is no failure of the work's."""
-        lapsed = (self.table.c.state == self.busy, self.table.c.lease_until < Now())
+        """Requeue the work whose lease has run out. That does not count as a failure."""
+        expired = (self.table.c.state == self.busy, self.table.c.lease_until < Now())
         return len(
-            self.change(connection, *lapsed, state=self.waiting, reason="Its lease ran out.", **values)
+            self.change(connection, *expired, state=self.waiting, reason="Its lease ran out.", **values)
         )
 
     def _due(self) -> tuple[ColumnElement[bool], ...]:
@@ -112,7 +112,7 @@ class Lease:
             connection.execute(update(table).where(*held).values(lease_until=Now() + LEASE_S))
 
     def finish(self, connection: Connection, row_id: int, state: str, **values: object) -> RowMapping:
-        return self._give_up(connection, row_id, state=state, finished_at=Now(), **values)
+        return self._release(connection, row_id, state=state, finished_at=Now(), **values)
 
     def put_back(
         self,
@@ -125,9 +125,9 @@ class Lease:
     ) -> None:
         failures = self.queue.table.c.failures + int(failed)
         values |= {"reason": reason, "due_at": Now() + wait_s, "failures": failures}
-        self._give_up(connection, row_id, state=self.queue.waiting, **values)
+        self._release(connection, row_id, state=self.queue.waiting, **values)
 
-    def _give_up(self, connection: Connection, row_id: int, **values: object) -> RowMapping:
+    def _release(self, connection: Connection, row_id: int, **values: object) -> RowMapping:
         columns = self.queue.table.c
         held = (columns.id == row_id, columns.lease_token == self.token)
         if not (rows := self.queue.change(connection, *held, **values)):
@@ -163,6 +163,6 @@ def cancel_deliveries(connection: Connection, reason: str, *where: ColumnElement
 def cancel_replaced(
     connection: Connection, *where: ColumnElement[bool], reason: str = "A newer job replaces it."
 ) -> None:
-    """A replaced result that is on the wire is left to arrive. If it comes back unsent, it ends here."""
+    """Cancel pending deliveries of replaced results. One that is being sent is cancelled only if it fails."""
     stale = (deliveries.c.state == DeliveryState.PENDING, deliveries.c.replaced_by.is_not(None))
     cancel_deliveries(connection, reason, *stale, *where)

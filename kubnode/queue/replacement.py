@@ -1,4 +1,7 @@
-"""The other jobs about the same images, by which a result is new, a resend, a correction or misfiled."""
+"""Compares a job with the others about the same images: is it new, a resend, a correction or misfiled?
+
+Jobs about the same images have the same digest in the column `lineage`.
+"""
 
 from __future__ import annotations
 
@@ -8,88 +11,80 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select, update
 
 from kubnode.queue.leases import cancel_replaced
-from kubnode.queue.report import Earlier, kind_of
-from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
+from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, Now, deliveries, jobs
 
+WAITING = "The series does not cover the urinary tract yet. Waiting for more slices."
 STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.is_(None)
 
 
 def has_its_turn() -> ColumnElement[bool]:
-    """Jobs of one lineage run one at a time and in order, so that each knows the results before it."""
+    """Jobs about the same images run one at a time and in order, so that each sees the earlier results.
+
+    A job that is waiting for more slices blocks no other.
+    """
     other = jobs.alias("other")
-    ahead = (other.c.id < jobs.c.id) | (other.c.state == JobState.RUNNING)
-    # With no index to serve it, the test of state leaves the planner only the lineage's few rows to read.
+    not_waiting = other.c.reason.is_distinct_from(WAITING) | (other.c.due_at <= Now())
+    ahead = ((other.c.id < jobs.c.id) & not_waiting) | (other.c.state == JobState.RUNNING)
+    # Adding "" keeps the planner off the index on state, so it reads only the few jobs of these images.
     unfinished = (other.c.state + "").in_(UNFINISHED)
     return ~exists().where(other.c.lineage == jobs.c.lineage, unfinished, ahead).correlate(jobs)
 
 
 @dataclass(frozen=True)
-class Lineage:
+class JobHistory:
     job: RowMapping
-    family: tuple[RowMapping, ...]  # every job of the lineage, oldest first
-    rivals: tuple[RowMapping, ...]  # the jobs whose results stand where this one's will go
+    all_jobs: tuple[RowMapping, ...]  # every job about the same images, oldest first
+    replaceable: tuple[RowMapping, ...]  # those with a current result at the peers that this job sends to
 
     @classmethod
-    def of(cls, connection: Connection, job: RowMapping) -> Lineage:
+    def of(cls, connection: Connection, job: RowMapping) -> JobHistory:
         if job["lineage"] is None:
             return cls(job, (), ())
-        # Sifted here: given more to go by, SQLite may choose an index that leads through every job.
+        # Filtered in Python: with more conditions, SQLite may choose an index that scans every job.
         everyone = select(jobs).where(jobs.c.lineage == job["lineage"]).order_by(jobs.c.id)
-        family = tuple(connection.execute(everyone).mappings())
-        rivals = [row for row in family if _are_rivals(job, row)]
+        all_jobs = tuple(connection.execute(everyone).mappings())
+        replaceable = [row for row in all_jobs if _may_replace(job, row)]
         # One that was replaced at other peers may still stand at this job's.
-        replaced = [row["id"] for row in rivals if row["replaced_by"]]
+        replaced = [row["id"] for row in replaceable if row["replaced_by"]]
         theirs = select(deliveries.c.job_id, deliveries.c.peer, STANDS).where(
             deliveries.c.job_id.in_(replaced)
         )
         sent = connection.execute(theirs).all() if replaced else []
         standing = {job_id for job_id, peer, stands in sent if stands and peer in job["routes"]}
-        rivals = [row for row in rivals if not row["replaced_by"] or row["id"] in standing]
-        return cls(job, family, tuple(rivals))
+        replaceable = [row for row in replaceable if not row["replaced_by"] or row["id"] in standing]
+        return cls(job, all_jobs, tuple(replaceable))
 
     def without_digest(self) -> list[int]:
         """The jobs with results from 0.1.0, which kept no digest of the pixels."""
-        old = (row for row in self.family if row["filing"] is None and row["pixels_digest"] is None)
+        old = (row for row in self.all_jobs if row["filing"] is None and row["pixels_digest"] is None)
         return [row["id"] for row in old if row["objects"] and row["id"] < self.job["id"]]
 
-    def earlier(self) -> tuple[Earlier, ...]:
-        """Under another patient the same UID is a correction only if the pixels are the same too."""
-        found: dict[str, Earlier] = {}
-        for row in self.rivals:
+    def earlier_results(self) -> list[tuple[RowMapping, str | None]]:
+        """One job for each result that this one may replace, and the pixel digest needed to replace it.
+
+        Under another patient, the same UID is a correction only if the pixels are the same too.
+        """
+        found: dict[str, tuple[RowMapping, str | None]] = {}
+        for row in self.replaceable:
             same_patient = are_filed_alike(self.job, row)
             if same_patient or row["pixels_digest"]:
-                pixels = None if same_patient else row["pixels_digest"]
-                kinds = frozenset(map(kind_of, row["objects"]))
-                made_at = row["finished_at"] or row["created_at"]
-                found.setdefault(
-                    row["result_key"], Earlier(row["result_key"], made_at, row["study_uid"], kinds, pixels)
-                )
-        return tuple(found.values())
-
-    def came_before(self, job: RowMapping, other: RowMapping) -> bool:
-        return (self._first_number(job), job["id"]) < (self._first_number(other), other["id"])
-
-    def _first_number(self, job: RowMapping) -> int:
-        """A CT job that waits for slices may go on under a new number. It keeps its time of arrival."""
-        if job["study_id"] is None:
-            return int(job["id"])
-        arrival = job["study_id"], job["created_at"]
-        return int(min(row["id"] for row in self.family if (row["study_id"], row["created_at"]) == arrival))
+                found.setdefault(row["result_key"], (row, None if same_patient else row["pixels_digest"]))
+        return list(found.values())
 
     def first_with(self, key: str) -> int | None:
-        """The job that made this very result before."""
-        others = (row for row in self.rivals if row["id"] != self.job["id"])
+        """The job that made the same result before."""
+        others = (row for row in self.replaceable if row["id"] != self.job["id"])
         return next((row["id"] for row in others if row["result_key"] == key), None)
 
     def later_with(self, keys: Collection[str]) -> int | None:
         """An old job that is tried again must not replace the result of a correction that came since."""
-        later = (row for row in self.rivals if self.came_before(self.job, row))
+        later = (row for row in self.replaceable if row["id"] > self.job["id"])
         return next((row["id"] for row in later if row["result_key"] in keys), None)
 
     def replace(self, connection: Connection, keys: Collection[str], new_key: str) -> None:
-        """Those results give way at this job's own peers, as does all that an earlier try of it made."""
+        """Mark those results as replaced at this job's peers, and also the job's own result before a retry."""
         job_id = self.job["id"]
-        ids = [row["id"] for row in self.rivals if row["result_key"] in keys and row["id"] != job_id]
+        ids = [row["id"] for row in self.replaceable if row["result_key"] in keys and row["id"] != job_id]
         if not ids and self.job["result_key"] is None:
             return
         connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(replaced_by=job_id))
@@ -100,13 +95,18 @@ class Lineage:
         cancel_replaced(connection, deliveries.c.job_id.in_([*ids, job_id]))
 
 
+def kind_of(name: str) -> str:
+    """An object is named for its kind, with a number where there are several: "sc", "sc-1"."""
+    return name.partition("-")[0]
+
+
 def are_filed_alike(job: RowMapping, other: RowMapping) -> bool:
     """A job from before the second migration has no digest of its filing."""
     keys = ("filing",) if job["filing"] and other["filing"] else ("patient_id", "patient_name", "study_uid")
     return all(job[key] == other[key] for key in keys)
 
 
-def _are_rivals(job: RowMapping, other: RowMapping) -> bool:
+def _may_replace(job: RowMapping, other: RowMapping) -> bool:
     if other["objects"] is None or job["silent"] != other["silent"]:
         return False
     # Two archives may each hold the same image under a patient of their own.
@@ -116,7 +116,7 @@ def _are_rivals(job: RowMapping, other: RowMapping) -> bool:
 
 
 def are_related(job: RowMapping, other: RowMapping) -> bool:
-    """Of one lineage's jobs: a film's all are, and a CT's are if they are of one acquisition."""
+    """Jobs about one film are always related. Jobs about one CT study are if they share an acquisition."""
     if job["related"] is None or job["id"] == other["id"]:
         return True
     return other["id"] in job["related"] or job["id"] in (other["related"] or ())
@@ -131,20 +131,20 @@ def lock_pixels(connection: Connection, digest: str | None) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(digest))))
 
 
-def later_correction(lineage: Lineage, pixels: str | None) -> int | None:
+def later_correction(history: JobHistory, pixels: str | None) -> int | None:
     """A job that has corrected this one's images since. This one was then retried, or waited for slices."""
-    job = lineage.job
-    later = (row for row in lineage.family if lineage.came_before(job, row) and are_related(job, row))
+    job = history.job
+    later = (row for row in history.all_jobs if row["id"] > job["id"] and are_related(job, row))
     corrections = (row for row in later if _is_correction(row, job, row["pixels_digest"], pixels))
     return next((row["id"] for row in corrections if _peers_corrected(row, job) is None), None)
 
 
-def note_corrections(connection: Connection, lineage: Lineage) -> None:
-    """The lineage's job has just finished."""
-    job = lineage.job
-    for earlier in lineage.family:
+def note_corrections(connection: Connection, history: JobHistory) -> None:
+    """Once a job has finished, mark the results that it corrects and list those that may be misfiled."""
+    job = history.job
+    for earlier in history.all_jobs:
         has_results = earlier["objects"] and not earlier["silent"]
-        is_another = lineage.came_before(earlier, job) and earlier["result_key"] != job["result_key"]
+        is_another = earlier["id"] < job["id"] and earlier["result_key"] != job["result_key"]
         patient_is_known = earlier["filing"] or earlier["purged_at"] is None  # 0.1.0 kept no digest of it
         if has_results and is_another and patient_is_known and are_related(job, earlier):
             _compare(connection, job, earlier)
@@ -164,7 +164,7 @@ def _compare(connection: Connection, job: RowMapping, earlier: RowMapping) -> No
             connection.execute(unmarked.values(replaced_by=job["id"]))
             cancel_replaced(connection, theirs, reason="Its image has been corrected since.")
     elif not all(digests) and not are_filed_alike(job, earlier):
-        _list(connection, theirs, job["id"])  # without the pixels, it may be another picture
+        _list_as_misfiled(connection, theirs, job["id"])  # without the pixels, it may be another picture
 
 
 def _is_correction(job: RowMapping, earlier: RowMapping, pixels: str | None, before: str | None) -> bool:
@@ -201,13 +201,15 @@ def _list_copies(connection: Connection, job: RowMapping) -> None:
     elsewhere = same_pixels.where(
         jobs.c.filing != job["filing"], jobs.c.result_key.is_distinct_from(job["result_key"] or "")
     )
-    _list(connection, deliveries.c.job_id.in_(elsewhere.where(before, jobs.c.id > since)), job["id"])
+    _list_as_misfiled(
+        connection, deliveries.c.job_id.in_(elsewhere.where(before, jobs.c.id > since)), job["id"]
+    )
     # Jobs under different UIDs may finish in any order.
     if later := connection.scalar(elsewhere.where(jobs.c.id > job["id"]).order_by(jobs.c.id).limit(1)):
-        _list(connection, deliveries.c.job_id == job["id"], later)
+        _list_as_misfiled(connection, deliveries.c.job_id == job["id"], later)
 
 
-def _list(connection: Connection, chosen: ColumnElement[bool], refiled_by: int) -> None:
+def _list_as_misfiled(connection: Connection, chosen: ColumnElement[bool], refiled_by: int) -> None:
     """One that an admin has found rightly filed is listed again only for a newer copy."""
     kept_before = deliveries.c.kept_at.is_not(None) & (deliveries.c.refiled_by < refiled_by)
     unlisted = update(deliveries).where(chosen, deliveries.c.refiled_by.is_(None) | kept_before)

@@ -1,4 +1,4 @@
-"""Turns what was chosen of a quiet CT study into jobs, only what is new, and lets a partial one wait."""
+"""Makes a job for each new series of a quiet CT study, and lets a partial series wait for more slices."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, update
 
 from kubnode.queue.jobs import Attempt, add_job, skip_jobs
 from kubnode.queue.leases import JOBS
-from kubnode.queue.partial import WAITING, has_slices_elsewhere, is_partial_negative
+from kubnode.queue.replacement import WAITING
 from kubnode.queue.studies import ImageKey, QuietStudy, StudyImage, StudyTimeouts, expect_more, image_key
 from kubnode.store import audit
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
-from kubnode.store.tables import UNFINISHED, JobState, Now, instances, job_instances, jobs, studies
+from kubnode.store.tables import JobState, Now, instances, job_instances, jobs, studies
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class EarlierJob:
     keys: set[ImageKey]
 
     def held(self, keys: Set[ImageKey], filing: str | None) -> set[ImageKey]:
-        """Those of them that it had. A series that is moved to another patient may get a new UID."""
+        """Those of `keys` that this job had. A series that is moved to another patient may get a new UID."""
         if filing == self.row["filing"] and all(series for series, _ in self.keys):
             return self.keys & set(keys)
         uids = {uid for _, uid in self.keys}
@@ -77,9 +77,9 @@ def close_study(
     with store.engine.begin() as connection:
         if (request := connection.scalar(closing.returning(studies.c.request))) is None:
             return []
-        lineage = _known_lineage(connection, study.id) or audit.digest("study", request["study_uid"])
-        values = request | {"study_id": study.id, "lineage": lineage}
-        earlier = _earlier_jobs(connection, lineage)
+        group = _known_group(connection, study.id) or audit.digest("study", request["study_uid"])
+        values = request | {"study_id": study.id, "lineage": group}
+        earlier = _earlier_jobs(connection, group)
         own = [job for job in earlier if job.row["study_id"] == study.id]
         announced = {key for series in chosen if series.announce for key in series.keys}
         for series in chosen:
@@ -90,46 +90,68 @@ def close_study(
                 added.append(_add(connection, series, earlier, announced, values))
         if added:
             _revise_negatives(connection, [job for job in earlier if job.row["study_id"] != study.id])
-            _make_way(connection, lineage)
+            _supersede_waiting(connection, group)
     return added
 
 
-def wait_for_the_rest(store: Store, attempt: Attempt, patience: StudyTimeouts) -> bool:
+def wait_for_the_rest(store: Store, attempt: Attempt, timeouts: StudyTimeouts) -> bool:
     """Put back the job of a partial series, unless its time is up. Returns whether it was put back."""
-    job = attempt.lineage.job
+    job = attempt.history.job
     with store.engine.begin() as connection:
-        if not (wait_s := expect_more(connection, job["study_id"], patience)):
+        if not (wait_s := expect_more(connection, job["study_id"], timeouts)):
             return False
         attempt.lease.put_back(connection, attempt.job_id, WAITING, wait_s, failed=False)
-        _make_way(connection, job["lineage"])
+        _supersede_waiting(connection, job["lineage"])
     remove(attempt.folder)
     return True
 
 
+def is_split(store: Store, job_id: int) -> bool:
+    with store.reading() as connection:
+        return _has_slices_elsewhere(connection, job_id)
+
+
+def _has_slices_elsewhere(connection: Connection, job_id: int) -> bool:
+    """Its sender has sent other slices of its series under other patient details."""
+    job = connection.execute(select(jobs.c.study_id, jobs.c.peer).where(jobs.c.id == job_id)).one()
+    own = instances.alias("own")
+    series = select(own.c.series_uid).join(job_instances).where(job_instances.c.job_id == job_id)
+    digests = select(own.c.uid_digest).where(
+        own.c.study_id == job.study_id, own.c.series_uid.in_(series.correlate(None))
+    )
+    others: list[ColumnElement[bool]] = [
+        instances.c.series_uid.in_(series),
+        instances.c.uid_digest.not_in(digests),
+        instances.c.study_id == studies.c.id,
+        studies.c.peer.is_not_distinct_from(job.peer),
+        studies.c.key.is_not(None),
+    ]
+    return bool(connection.scalar(select(exists().where(*others))))
+
+
 def _revise_negatives(connection: Connection, others: list[EarlierJob]) -> None:
-    """A negative over part of a series is made again once more of it has come under other patient details."""
+    """Requeue a negative over part of a series if more of the series has come under other patient details."""
     for row in (job.row for job in others):
         stands = row["state"] == JobState.DONE and not row["replaced_by"] and not row["cleared_at"]
-        if stands and is_partial_negative(row["summary"]) and has_slices_elsewhere(connection, row["id"]):
+        may_be_partial = row["outcome"] == "no_stone_detected" and (row["summary"] or {}).get("not_assessed")
+        if stands and may_be_partial and _has_slices_elsewhere(connection, row["id"]):
             again = {"state": JobState.QUEUED, "due_at": Now(), "finished_at": None}
             reason = "More of its series came under other patient details."
             JOBS.change(connection, jobs.c.id == row["id"], reason=reason, **again)
 
 
-def _make_way(connection: Connection, lineage: str) -> None:
-    """The jobs of a lineage run in order, and one that waits for slices must hold up no other."""
-    if WAITING not in connection.scalars(select(jobs.c.reason).where(jobs.c.lineage == lineage)).all():
+def _supersede_waiting(connection: Connection, group: str) -> None:
+    """Skip each job that is waiting for slices if a later job supersedes it."""
+    if WAITING not in connection.scalars(select(jobs.c.reason).where(jobs.c.lineage == group)).all():
         return
-    family = _earlier_jobs(connection, lineage)
-    for job in (job for job in family if job.is_waiting):
-        later = [other for other in family if other.row["id"] > job.row["id"]]
-        if whole := next((other for other in later if _overtakes(other, job)), None):
-            _give_way(connection, [job.row["id"]], whole.row["id"])
-        elif any(other.row["state"] in UNFINISHED and not other.is_waiting for other in later):
-            _move_behind(connection, job.row, [other.row for other in later])
+    all_jobs = _earlier_jobs(connection, group)
+    for job in (job for job in all_jobs if job.is_waiting):
+        later = [other for other in all_jobs if other.row["id"] > job.row["id"]]
+        if whole := next((other for other in later if _supersedes(other, job)), None):
+            _supersede(connection, [job.row["id"]], whole.row["id"])
 
 
-def _overtakes(later: EarlierJob, job: EarlierJob) -> bool:
+def _supersedes(later: EarlierJob, job: EarlierJob) -> bool:
     """With more slices of the same study, or with the series sent again after the name was corrected."""
     if job.row["id"] not in (later.row["related"] or ()) or later.row["state"] == JobState.SKIPPED:
         return False
@@ -138,23 +160,11 @@ def _overtakes(later: EarlierJob, job: EarlierJob) -> bool:
     return resent or bool(later.row["study_id"] == job.row["study_id"])
 
 
-def _give_way(connection: Connection, ids: list[int], job_id: int) -> None:
+def _supersede(connection: Connection, ids: list[int], job_id: int) -> None:
     skip_jobs(connection, ids, f"More images came, and job {job_id} takes its place.", replaced_by=job_id)
 
 
-def _move_behind(connection: Connection, job: RowMapping, later: list[RowMapping]) -> None:
-    related = [
-        *job["related"],
-        job["id"],
-        *(row["id"] for row in later if job["id"] in (row["related"] or ())),
-    ]
-    job_id = JOBS.add(connection, **{key: job[key] for key in job if key != "id"} | {"related": related})
-    images = select(literal(job_id), job_instances.c.instance_id).where(job_instances.c.job_id == job["id"])
-    connection.execute(insert(job_instances).from_select(["job_id", "instance_id"], images))
-    skip_jobs(connection, [job["id"]], f"It waits for more slices as job {job_id}.", replaced_by=job_id)
-
-
-def _known_lineage(connection: Connection, study_id: int) -> str | None:
+def _known_group(connection: Connection, study_id: int) -> str | None:
     """A series that is moved to the right patient's study keeps only its images' UIDs."""
     digests = select(instances.c.uid_digest).where(instances.c.study_id == study_id).correlate(None)
     copies = select(instances.c.id).where(instances.c.uid_digest.in_(digests))
@@ -164,24 +174,24 @@ def _known_lineage(connection: Connection, study_id: int) -> str | None:
     return next(iter(own or [row.lineage for row in rows if row.study_id is not None]), None)
 
 
-def _earlier_jobs(connection: Connection, lineage: str) -> list[EarlierJob]:
+def _earlier_jobs(connection: Connection, group: str) -> list[EarlierJob]:
     ids: dict[int, set[int]] = defaultdict(set)
     keys: dict[int, set[ImageKey]] = defaultdict(set)
     members = select(job_instances.c.job_id, instances).select_from(jobs.join(job_instances).join(instances))
-    for member in connection.execute(members.where(jobs.c.lineage == lineage)):
+    for member in connection.execute(members.where(jobs.c.lineage == group)):
         ids[member.job_id].add(member.id)
         keys[member.job_id].add(image_key(member))
-    rows = connection.execute(select(jobs).where(jobs.c.lineage == lineage).order_by(jobs.c.id)).mappings()
+    rows = connection.execute(select(jobs).where(jobs.c.lineage == group).order_by(jobs.c.id)).mappings()
     return [EarlierJob(row, ids[row["id"]], keys[row["id"]]) for row in rows]
 
 
 def _is_new(series: ChosenSeries, own: list[EarlierJob]) -> bool:
     if series.reason is not None:
         return not series.ids <= set[int]().union(*(job.ids for job in own))
-    # Only a job that was to be analysed has `related`. One that a later job has overtaken counts no more.
+    # Only a job that was to be analysed has `related`. One that a later job has superseded counts no more.
     analysed = [job for job in own if job.row["related"] is not None]
-    overtaken = {job_id for job in analysed for job_id in job.row["related"]}
-    return not any(job.ids == series.ids and job.row["id"] not in overtaken for job in analysed)
+    superseded = {job_id for job in analysed for job_id in job.row["related"]}
+    return not any(job.ids == series.ids and job.row["id"] not in superseded for job in analysed)
 
 
 def _add(
@@ -195,7 +205,7 @@ def _add(
     values = values | {"slices": series.slices}
     if not series.needs_a_worker:
         return add_job(connection, images, **values | {"skip": series.reason})
-    # A "Not analysed" for the whole study gives way to what comes after it, unless it is still due.
+    # A "Not analysed" for the whole study is replaced by a later series, unless it still applies.
     related = [
         job.row
         for job in earlier
@@ -207,8 +217,8 @@ def _add(
     ids = [row["id"] for row in related]
     job_id = add_job(connection, images, **values, related=ids, objection=series.reason)
     if not values["skip"]:
-        overtaken = [row["id"] for row in related if row["study_id"] == values["study_id"]]
-        _give_way(connection, overtaken, job_id)
+        superseded = [row["id"] for row in related if row["study_id"] == values["study_id"]]
+        _supersede(connection, superseded, job_id)
     return job_id
 
 

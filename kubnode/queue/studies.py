@@ -1,4 +1,4 @@
-"""A CT study collects its images until it is quiet."""
+"""A CT study collects images until it is quiet: none has arrived for a time, and no association is open."""
 
 from __future__ import annotations
 
@@ -45,12 +45,14 @@ _TIMES = {
     "deadline_at": Now() + bindparam("longest_s", type_=Double),
 }
 _RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_TIMES).returning(studies.c.id)
-_IS_CARRIED = select(open_associations.c.study_id).where(
+_IS_ON_ASSOCIATION = select(open_associations.c.study_id).where(
     open_associations.c.association == bindparam("association"),
     open_associations.c.study_id == bindparam("study_id"),
 )
-_IS_GATHERING = studies.c.due_at.is_not(None)
-_IS_UNJUDGED = _IS_GATHERING | studies.c.id.in_(select(jobs.c.study_id).where(jobs.c.state.in_(UNFINISHED)))
+_IS_COLLECTING = studies.c.due_at.is_not(None)
+_IS_UNFINISHED = _IS_COLLECTING | studies.c.id.in_(
+    select(jobs.c.study_id).where(jobs.c.state.in_(UNFINISHED))
+)
 _IS_RECENT = studies.c.deadline_at > Now()
 _HELD_S = 5.0  # far longer than a receiver takes to look at the disk again
 
@@ -103,14 +105,14 @@ def add_to_study(
     image: ReceivedSlice,
     subject: PatientStudy,
     routes: Routes,
-    terms: JobOptions,
-    patience: StudyTimeouts,
+    options: JobOptions,
+    timeouts: StudyTimeouts,
 ) -> int:
     """Returns the study's number, once the file and its row would survive a power cut."""
     instance = image.instance
     key = audit.digest(instance.peer, instance.study_uid, subject.filing)
     names = {
-        "request": job_values(instance, subject, routes, terms),
+        "request": job_values(instance, subject, routes, options),
         "peer": instance.peer,
         "study_uid": instance.study_uid,
         "patient_id": subject.patient_id,
@@ -118,11 +120,11 @@ def add_to_study(
     }
 
     def add_rows(connection: Connection, row: Row) -> int:
-        study_id = _renew(connection, key, names, patience)
+        study_id = _renew(connection, key, names, timeouts)
         add_instance(connection, row | {"study_id": study_id, "description": image.description})
-        carrier = {"association": image.association, "study_id": study_id}
-        if connection.scalar(_IS_CARRIED, carrier) is None:  # the sender has called again
-            connection.execute(insert(open_associations), carrier | {"process": image.process})
+        association = {"association": image.association, "study_id": study_id}
+        if connection.scalar(_IS_ON_ASSOCIATION, association) is None:  # the sender has called again
+            connection.execute(insert(open_associations), association | {"process": image.process})
             connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))
         return study_id
 
@@ -130,67 +132,69 @@ def add_to_study(
 
 
 def end_association(
-    connection: Connection, association: str, patience: StudyTimeouts, *, clean: bool
+    connection: Connection, association: str, timeouts: StudyTimeouts, *, clean: bool
 ) -> None:
-    """The quiet time of the studies that it carried starts now."""
-    carried = select(open_associations.c.study_id).where(open_associations.c.association == association)
+    """The quiet time of the studies sent on this association starts now."""
+    being_sent = select(open_associations.c.study_id).where(open_associations.c.association == association)
     interrupted = studies.c.interrupted if clean else True
-    wait_s = patience.after_trouble_s
-    due_at = Now() + (case((studies.c.interrupted, wait_s), else_=patience.quiet_s) if clean else wait_s)
-    _postpone(connection, _IS_GATHERING, studies.c.id.in_(carried), due_at=due_at, interrupted=interrupted)
+    wait_s = timeouts.after_trouble_s
+    due_at = Now() + (case((studies.c.interrupted, wait_s), else_=timeouts.quiet_s) if clean else wait_s)
+    _postpone(
+        connection, _IS_COLLECTING, studies.c.id.in_(being_sent), due_at=due_at, interrupted=interrupted
+    )
     connection.execute(delete(open_associations).where(open_associations.c.association == association))
 
 
-def note_refusal(connection: Connection, peer: str | None, patience: StudyTimeouts) -> None:
+def note_refusal(connection: Connection, peer: str | None, timeouts: StudyTimeouts) -> None:
     """The image that was refused may belong to any study that this peer is sending."""
-    theirs = studies.c.peer.is_not_distinct_from(peer) & _IS_RECENT & (_IS_UNJUDGED | studies.c.interrupted)
+    theirs = studies.c.peer.is_not_distinct_from(peer) & _IS_RECENT & (_IS_UNFINISHED | studies.c.interrupted)
     # A busy sender may be refused a slot all day. That must not keep its whole series from the worker.
-    fresh = _IS_GATHERING & (studies.c.last_image_at > Now() - patience.longest_s)
-    due_at = case((fresh, Now() + patience.after_trouble_s), else_=studies.c.due_at)
-    _postpone(connection, theirs, due_at=due_at, deadline_at=Now() + patience.longest_s, interrupted=True)
+    fresh = _IS_COLLECTING & (studies.c.last_image_at > Now() - timeouts.longest_s)
+    due_at = case((fresh, Now() + timeouts.after_trouble_s), else_=studies.c.due_at)
+    _postpone(connection, theirs, due_at=due_at, deadline_at=Now() + timeouts.longest_s, interrupted=True)
 
 
-def hold_interrupted(store: Store, patience: StudyTimeouts) -> None:
-    """While the disk is too full for any image, no time passes for a study of which more is expected."""
-    carried = _IS_GATHERING & studies.c.id.in_(select(open_associations.c.study_id))
-    expected = carried | (studies.c.interrupted & (_IS_RECENT | _IS_UNJUDGED))
+def hold_interrupted(store: Store, timeouts: StudyTimeouts) -> None:
+    """While the disk is too full to accept images, keep restarting the time-outs of incomplete studies."""
+    being_sent = _IS_COLLECTING & studies.c.id.in_(select(open_associations.c.study_id))
+    expected = being_sent | (studies.c.interrupted & (_IS_RECENT | _IS_UNFINISHED))
     with store.engine.begin() as connection:
-        _wait_again(connection, expected, max(patience.after_trouble_s, _HELD_S), patience)
+        _wait_again(connection, expected, max(timeouts.after_trouble_s, _HELD_S), timeouts)
 
 
-def resume(store: Store, patience: StudyTimeouts) -> None:
-    """After a time in which no image could be received. That was no quiet of the senders' choosing."""
+def resume(store: Store, timeouts: StudyTimeouts) -> None:
+    """Restart the time-outs after an outage, during which no sender could have sent an image."""
     with store.engine.begin() as connection:
-        _wait_again(connection, _IS_UNJUDGED, patience.after_trouble_s, patience)
+        _wait_again(connection, _IS_UNFINISHED, timeouts.after_trouble_s, timeouts)
 
 
-def restart_waits(connection: Connection, patience: StudyTimeouts, skipped_s: float) -> None:
+def restart_waits(connection: Connection, timeouts: StudyTimeouts, skipped_s: float) -> None:
     """After a step of the clock, for each study that had not reached its deadline `skipped_s` ago."""
-    quiet_s = case((studies.c.interrupted, patience.after_trouble_s), else_=patience.quiet_s)
-    _wait_again(connection, _IS_GATHERING | (studies.c.deadline_at > Now() - skipped_s), quiet_s, patience)
+    quiet_s = case((studies.c.interrupted, timeouts.after_trouble_s), else_=timeouts.quiet_s)
+    _wait_again(connection, _IS_COLLECTING | (studies.c.deadline_at > Now() - skipped_s), quiet_s, timeouts)
 
 
-def expect_more(connection: Connection, study_id: int, patience: StudyTimeouts) -> float:
+def expect_more(connection: Connection, study_id: int, timeouts: StudyTimeouts) -> float:
     """A series of this study is partial. Returns the seconds for which the rest is still waited for."""
-    left_s = studies.c.deadline_at - patience.longest_s + patience.partial_s - Now()
-    interrupted = studies.c.interrupted | ~_IS_GATHERING  # unless the rest is arriving now
+    left_s = studies.c.deadline_at - timeouts.longest_s + timeouts.partial_s - Now()
+    interrupted = studies.c.interrupted | ~_IS_COLLECTING  # unless the rest is arriving now
     study = update(studies).where(studies.c.id == study_id).values(interrupted=interrupted)
     wait_s, due_at = connection.execute(study.returning(left_s, studies.c.due_at)).one()
     receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
     if due_at is not None or not connection.scalar(select(receiving)):
-        wait_s = max(wait_s, patience.after_trouble_s)
-    return float(min(max(wait_s, 0), patience.partial_s))
+        wait_s = max(wait_s, timeouts.after_trouble_s)
+    return float(min(max(wait_s, 0), timeouts.partial_s))
 
 
-def next_quiet_study(store: Store, patience: StudyTimeouts) -> QuietStudy | None:
+def next_quiet_study(store: Store, timeouts: StudyTimeouts) -> QuietStudy | None:
     # The association of a receiver that was killed counts as aborted when that was last seen.
-    alive = processes.c.seen_at > Now() - max(SILENCE_S, patience.after_trouble_s)
-    carried = exists().where(
+    alive = processes.c.seen_at > Now() - max(SILENCE_S, timeouts.after_trouble_s)
+    being_sent = exists().where(
         open_associations.c.study_id == studies.c.id, open_associations.c.process == processes.c.id, alive
     )
     overdue = studies.c.deadline_at <= Now()
     quiet = select(studies.c.id, studies.c.due_at, overdue).where(
-        studies.c.due_at <= Now(), overdue | ~carried
+        studies.c.due_at <= Now(), overdue | ~being_sent
     )
     with store.reading() as connection:
         if (study := connection.execute(quiet.order_by(studies.c.due_at).limit(1)).first()) is None:
@@ -211,12 +215,12 @@ def image_key(instance: DatabaseRow[Any]) -> ImageKey:
     return instance.description if is_purged else audit.digest(instance.series_uid or ""), instance.uid_digest
 
 
-def _renew(connection: Connection, key: str, names: Row, patience: StudyTimeouts) -> int:
-    """This also locks the study, so the image is either in its next jobs or starts the wait anew."""
-    if (study_id := connection.scalar(_RENEW, {"known_key": key} | names | vars(patience))) is None:
+def _renew(connection: Connection, key: str, names: Row, timeouts: StudyTimeouts) -> int:
+    """This also locks the study, so the image is either in its next jobs or restarts the time-out."""
+    if (study_id := connection.scalar(_RENEW, {"known_key": key} | names | vars(timeouts))) is None:
         new = upsert(connection, studies).values(key=key, **names, **_TIMES)
         new = new.on_conflict_do_update(index_elements=["key"], set_=names | _TIMES)
-        study_id = connection.execute(new.returning(studies.c.id), vars(patience)).scalar_one()
+        study_id = connection.execute(new.returning(studies.c.id), vars(timeouts)).scalar_one()
     return int(study_id)
 
 
@@ -224,10 +228,10 @@ def _wait_again(
     connection: Connection,
     which: ColumnElement[bool],
     quiet_s: float | ColumnElement[float],
-    patience: StudyTimeouts,
+    timeouts: StudyTimeouts,
 ) -> None:
-    due_at = case((_IS_GATHERING, Now() + quiet_s))
-    _postpone(connection, which, due_at=due_at, deadline_at=Now() + patience.longest_s)
+    due_at = case((_IS_COLLECTING, Now() + quiet_s))
+    _postpone(connection, which, due_at=due_at, deadline_at=Now() + timeouts.longest_s)
 
 
 def _postpone(connection: Connection, *where: ColumnElement[bool], **values: object) -> None:

@@ -1,4 +1,4 @@
-"""The chores that run by the clock: lease expiry, retention, and room on the disk."""
+"""Periodic tasks: lease expiry, retention, and room on the disk."""
 
 from __future__ import annotations
 
@@ -19,25 +19,25 @@ LEASE_CHECK_S = 2
 DISK_CHECK_S = 2
 RETENTION_CHECK_S = 60
 SWEEP_S = 600
-FINISH_S = 60  # at shutdown, for a chore that is under way
+FINISH_S = 60  # at shutdown, for a task that is under way
 
 log = structlog.get_logger()
 
-Chore = Callable[[Config, Store], None]
+Action = Callable[[Config, Store], None]
 
 
 @contextmanager
 def housekeeping(config: Callable[[], Config], store: Store, clock: Clock) -> Iterator[None]:
     """Any number of processes may do these at once."""
 
-    def do(task: str, seconds: float, chore: Chore) -> float:
+    def do(task: str, seconds: float, action: Action) -> float:
         with surviving(task):
-            chore(config(), store)
+            action(config(), store)
         return seconds
 
     loops = [
-        Loop(task, partial(do, task, seconds, chore))
-        for task, seconds, chore in (
+        Loop(task, partial(do, task, seconds, action))
+        for task, seconds, action in (
             ("lease expiry", LEASE_CHECK_S, partial(_expire_leases, clock)),
             ("making room", DISK_CHECK_S, _make_room),
             ("retention", RETENTION_CHECK_S, _purge),

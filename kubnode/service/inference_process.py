@@ -1,4 +1,4 @@
-"""The process that holds the models, and is the only one to decode pixels. Both of its ends are here.
+"""The process that runs the pipeline. `InferenceProcess` controls it; `main` runs in it.
 
 The worker imports this module too, so the pixel libraries are imported inside the functions.
 """
@@ -12,27 +12,25 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import structlog
 
 from kubnode.config import ModelSettings
 from kubnode.dicom.memory import OUT_OF_MEMORY, is_lack_of_memory
 from kubnode.parallel import silence_libraries
-from kubnode.queue.report import Earlier, Report
 from kubnode.service.loading import loading
 from kubnode.service.logs import locate
 from kubnode.store.spool import make_durable, make_private_folder, result_file
 
 if TYPE_CHECKING:
-    from kubnode.findings import ModelIdentity
+    from kubnode.findings import EarlierResult, ModelIdentity
     from kubnode.pipeline import Result
     from kubnode.pipeline.models import Models
-
+    from kubnode.queue.jobs import ResultValues
 
 ModelLoader = Callable[[], "Models"]  # picklable
 
@@ -49,7 +47,7 @@ class Task:
     kinds: frozenset[str]  # with none, nothing is analysed, and only the pixels' digest is reported
     folder: Path
     slices: int = 0
-    earlier: tuple[Earlier, ...] = ()
+    earlier: tuple[EarlierResult, ...] = ()
     skip: str | None = None  # the headers already show why it cannot be analysed
     abandon: str | None = None  # with a reason here, only the header is read, to say "Not analysed"
 
@@ -66,7 +64,7 @@ class NoModel(Exception):
 
 
 class Crash(Exception):
-    """The attempt failed in a way that may be the image's doing."""
+    """The attempt failed in a way that the image may have caused."""
 
 
 class Killed(Crash):
@@ -74,26 +72,95 @@ class Killed(Crash):
 
 
 class Outage(Exception):
-    """The attempt failed in a way that is not the image's doing."""
+    """The attempt failed in a way that the image did not cause."""
 
 
-def load_configured(settings: ModelSettings) -> Models:
-    """Both models, at once. Raises NoModel, which names the key."""
-    from kubnode.inference.bundle import BundleError
-    from kubnode.pipeline.models import Models, load_ct_model, load_kub_model
+class InferenceProcess:
+    def __init__(
+        self, load: ModelLoader, device_setting: str = "auto", deadline_s: float = DEADLINE_S
+    ) -> None:
+        self._load, self._device_setting, self._deadline_s = load, device_setting, deadline_s
+        self._process: BaseProcess | None = None
+        self._pipe: Connection | None = None
+        self._closed = False
+        self.ready: Ready | None = None  # what the running process holds
+        self.fault: str | None = None  # why the last process could not load it
+        self._lock = threading.Lock()  # `close` comes from another thread
 
-    key = "model.kub" if settings.kub else "model"
-    try:
-        kub = load_kub_model(settings.kub, threshold=settings.threshold, device=settings.device)
-        key = "model.ct" if settings.ct else "model"
-        ct = load_ct_model(settings.ct, threshold=settings.ct_threshold, device=settings.device)
-    except BundleError as error:
-        raise NoModel(f"{key}: {error}") from error
-    return Models(lambda: kub, lambda: ct)
+    def spawn(self) -> None:
+        """Start loading the model, unless a process is running. Does not wait."""
+        with self._lock:
+            if self._closed:
+                raise Outage("The node was stopped.")
+            if self._process is not None and self._process.is_alive():
+                return
+            # Not fork: this process has threads, and CUDA does not survive one.
+            context = multiprocessing.get_context("spawn")
+            if self._pipe is not None:
+                self._pipe.close()
+            self._pipe, theirs = context.Pipe()
+            self._process = context.Process(target=main, args=(theirs, self._load, self._device_setting))
+            self.ready = None
+            with theirs:
+                self._process.start()
+
+    def prepare(self) -> None:
+        """Return once a process holds the model. Raises NoModel."""
+        self.spawn()
+        if self.ready:
+            return
+        try:
+            ready = self._exchange(None, LOAD_DEADLINE_S)
+        except (Crash, NoModel) as error:
+            reason = f"model: loading it {error.args[0]}" if isinstance(error, Crash) else str(error)
+            self.fault = f"The model is not loaded: {reason}"
+            raise NoModel(reason) from error
+        assert isinstance(ready, Ready) and self._process is not None
+        self.ready, self.fault = ready, None
+        log.info("model loaded", **ready.models, device=ready.device, pid=self._process.pid)
+        if ready.unused_gpu:
+            log.warning("GPU unused", reason=ready.unused_gpu)
+
+    def run(self, task: Task) -> ResultValues:
+        """Raises Crash or Outage. After a crash the next task gets a fresh process."""
+        try:
+            self.prepare()
+        except NoModel as error:
+            raise Outage(f"The model cannot be loaded: {error}") from error
+        return cast("ResultValues", self._exchange(task, self._deadline_s + SLICE_S * task.slices))
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+    def _exchange(self, task: Task | None, deadline_s: float) -> object:
+        assert self._pipe is not None
+        try:
+            if task is not None:
+                self._pipe.send((task, deadline_s))
+            on_time = self._pipe.poll(deadline_s)
+            reply = self._pipe.recv() if on_time else Crash(f"took longer than {deadline_s:g} s")
+        except (EOFError, OSError):
+            reply = _crash_for(self._kill())
+        if isinstance(reply, Crash | NoModel):
+            self._kill()
+            raise Outage("The node was stopped.") if self._closed else reply
+        if isinstance(reply, Outage):
+            raise reply
+        return reply
+
+    def _kill(self) -> int:
+        """Returns the process's exit status."""
+        with self._lock:
+            if self._process is None:
+                return 0
+            self._process.kill()
+            self._process.join()
+            return self._process.exitcode or 0
 
 
 def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
-    # Ctrl-C and systemd signal the whole group, and the parent wants the job in hand finished.
+    # Ctrl-C and systemd signal the whole group, and the parent wants the current job finished.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     silence_libraries()
@@ -124,48 +191,40 @@ def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
             parent.send(reply)
 
 
-def _named(identity: ModelIdentity) -> dict[str, str | float]:
-    return {"name": identity.name, "version": identity.version, "threshold": identity.threshold}
+def load_configured(settings: ModelSettings) -> Models:
+    """Both models, at once. Raises NoModel, which names the key."""
+    from kubnode.inference.bundle import BundleError
+    from kubnode.pipeline.models import Models, load_ct_model, load_kub_model
+
+    key = "model.kub" if settings.kub else "model"
+    try:
+        kub = load_kub_model(settings.kub, threshold=settings.threshold, device=settings.device)
+        key = "model.ct" if settings.ct else "model"
+        ct = load_ct_model(settings.ct, threshold=settings.ct_threshold, device=settings.device)
+    except BundleError as error:
+        raise NoModel(f"{key}: {error}") from error
+    return Models(lambda: kub, lambda: ct)
 
 
-def _attempt(task: Task, models: Models) -> Report | Crash | Outage:
+def _attempt(task: Task, models: Models) -> ResultValues | Crash | Outage:
+    from kubnode import pipeline
+
     try:
         if not task.kinds:
-            return _read_pixels(task, models)
-        return _save(_process(task, models), task.folder)
+            digest = None if task.abandon or task.skip else pipeline.read_pixels_digest(task.images, models)
+            return {"outcome": "skipped", "pixels_digest": digest}
+        if task.abandon:
+            result = pipeline.abandon(task.images, models, task.abandon, task.kinds)
+        elif task.skip:
+            result = pipeline.skip(task.images, models, task.skip, task.kinds, task.earlier)
+        else:
+            result = pipeline.process(task.images, models, task.kinds, task.earlier)
+        return _save(result, task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
         return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))
 
 
-def _read_pixels(task: Task, models: Models) -> Report:
-    from kubnode.pipeline.pixels import read_pixels_digest
-
-    digest = None if task.abandon or task.skip else read_pixels_digest(task.images, models)
-    return Report("skipped", pixels_digest=digest)
-
-
-def _process(task: Task, models: Models) -> Result:
-    from kubnode import pipeline
-    from kubnode.findings import EarlierResult
-
-    if task.abandon:
-        return pipeline.abandon(task.images, models, task.abandon, task.kinds)
-    replaces = [
-        EarlierResult(
-            one.key,
-            datetime.fromtimestamp(one.made_at).astimezone(),
-            one.study_uid,
-            one.kinds,
-            one.only_if_pixels,
-        )
-        for one in task.earlier
-    ]
-    if task.skip:
-        return pipeline.skip(task.images, models, task.skip, task.kinds, replaces=replaces)
-    return pipeline.process(task.images, models, task.kinds, replaces=replaces)
-
-
-def _save(result: Result, folder: Path) -> Report | Outage:
+def _save(result: Result, folder: Path) -> ResultValues | Outage:
     try:
         for name, dataset in result.objects.items():
             make_private_folder(folder)
@@ -176,15 +235,16 @@ def _save(result: Result, folder: Path) -> Report | Outage:
         if (fault := _system_fault(error)) is None or is_lack_of_memory(error):
             raise
         return Outage(f"The results could not be written: {fault}.")
-    return Report(
-        str(result.analysis.outcome),
-        result.analysis.reason,
-        result.key,
-        {name: str(dataset.SOPInstanceUID) for name, dataset in result.objects.items()},
-        result.summary(),
-        result.pixels_digest,
-        frozenset(earlier.key for earlier in result.replaces),
-    )
+    return {
+        "outcome": str(result.analysis.outcome),
+        "reason": result.analysis.reason,
+        "key": result.key,
+        "objects": {name: str(dataset.SOPInstanceUID) for name, dataset in result.objects.items()},
+        "summary": result.summary(),
+        "pixels_digest": result.pixels_digest,
+        "replaces": frozenset(earlier.key for earlier in result.analysis.replaces),
+        "partial": result.analysis.partial,
+    }
 
 
 def _system_fault(error: BaseException | None) -> str | None:
@@ -193,94 +253,12 @@ def _system_fault(error: BaseException | None) -> str | None:
     return error.strerror if isinstance(error, OSError) else None
 
 
-class InferenceProcess:
-    def __init__(
-        self, load: ModelLoader, device_setting: str = "auto", deadline_s: float = DEADLINE_S
-    ) -> None:
-        self._load, self._device_setting, self._deadline_s = load, device_setting, deadline_s
-        self._process: BaseProcess | None = None
-        self._pipe: Connection | None = None
-        self._closed = False
-        self.ready: Ready | None = None  # what the running child holds
-        self.fault: str | None = None  # why the last child could not load it
-        self._lock = threading.Lock()  # `close` comes from another thread
-
-    def spawn(self) -> None:
-        """Start loading the model, unless a child is running. Does not wait."""
-        with self._lock:
-            if self._closed:
-                raise Outage("The node was stopped.")
-            if self._process is not None and self._process.is_alive():
-                return
-            # Not fork: this process has threads, and CUDA does not survive one.
-            context = multiprocessing.get_context("spawn")
-            if self._pipe is not None:
-                self._pipe.close()
-            self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=main, args=(theirs, self._load, self._device_setting))
-            self.ready = None
-            with theirs:
-                self._process.start()
-
-    def prepare(self) -> None:
-        """Return once a child holds the model. Raises NoModel."""
-        self.spawn()
-        if self.ready:
-            return
-        try:
-            ready = self._exchange(None, LOAD_DEADLINE_S)
-        except (Crash, NoModel) as error:
-            reason = f"model: loading it {error.args[0]}" if isinstance(error, Crash) else str(error)
-            self.fault = f"The model is not loaded: {reason}"
-            raise NoModel(reason) from error
-        assert isinstance(ready, Ready) and self._process is not None
-        self.ready, self.fault = ready, None
-        log.info("model loaded", **ready.models, device=ready.device, pid=self._process.pid)
-        if ready.unused_gpu:
-            log.warning("GPU unused", reason=ready.unused_gpu)
-
-    def run(self, task: Task) -> Report:
-        """Raises Crash or Outage. After a crash the next task gets a fresh child."""
-        try:
-            self.prepare()
-        except NoModel as error:
-            raise Outage(f"The model cannot be loaded: {error}") from error
-        report = self._exchange(task, self._deadline_s + SLICE_S * task.slices)
-        assert isinstance(report, Report)
-        return report
-
-    def close(self) -> None:
-        self._closed = True
-        self._kill()
-
-    def _exchange(self, task: Task | None, deadline_s: float) -> object:
-        assert self._pipe is not None
-        try:
-            if task is not None:
-                self._pipe.send((task, deadline_s))
-            on_time = self._pipe.poll(deadline_s)
-            reply = self._pipe.recv() if on_time else Crash(f"took longer than {deadline_s:g} s")
-        except (EOFError, OSError):
-            reply = _ending(self._kill())
-        if isinstance(reply, Crash | NoModel):
-            self._kill()
-            raise Outage("The node was stopped.") if self._closed else reply
-        if isinstance(reply, Outage):
-            raise reply
-        return reply
-
-    def _kill(self) -> int:
-        """Returns the child's exit status."""
-        with self._lock:
-            if self._process is None:
-                return 0
-            self._process.kill()
-            self._process.join()
-            return self._process.exitcode or 0
-
-
-def _ending(status: int) -> Crash:
+def _crash_for(status: int) -> Crash:
     if status == -signal.SIGKILL:
         return Killed("was killed")
     how = f"exit status {status}" if status >= 0 else str(signal.strsignal(-status)).lower()
     return Crash(f"crashed ({how})")
+
+
+def _named(identity: ModelIdentity) -> dict[str, str | float]:
+    return {"name": identity.name, "version": identity.version, "threshold": identity.threshold}

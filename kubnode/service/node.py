@@ -41,11 +41,11 @@ class Node:
     config: LiveConfig
     store: Store
     process: processes.Process
-    analyst: InferenceProcess | None
+    inference: InferenceProcess | None
 
     def faults(self) -> list[str]:
         """Why this process cannot do its work now. With none, it is ready."""
-        faults = [self.analyst.fault] if self.analyst else []
+        faults = [self.inference.fault] if self.inference else []
         if Role.RECEIVER in self.process.roles:
             try:
                 faults.append((lack := lack_of_room(self.store.spool, self.config())) and f"{lack}.")
@@ -56,7 +56,7 @@ class Node:
     def report(self) -> float:
         """Tell the other processes, and the console, that this one is there and how it is."""
         self.config()
-        ready = self.analyst and self.analyst.ready
+        ready = self.inference and self.inference.ready
         processes.report(
             self.store,
             self.process,
@@ -68,17 +68,19 @@ class Node:
 
 
 @contextmanager
-def running_node(config: Config, roles: Collection[Role], analyst: InferenceProcess | None) -> Iterator[Node]:
+def running_node(
+    config: Config, roles: Collection[Role], inference: InferenceProcess | None
+) -> Iterator[Node]:
     """Serves inside the block. Raises ConfigError, before any caller is answered, if it cannot.
 
-    The worker's role needs the analyst, whose child may be loading already.
+    The worker's role needs the inference process, which may already be loading the models.
     """
     with ExitStack() as stack:
-        analyst = analyst if Role.WORKER in roles else None
-        if analyst:
-            stack.callback(analyst.close)
+        inference = inference if Role.WORKER in roles else None
+        if inference:
+            stack.callback(inference.close)
         store = _open_when_there(stack, config)
-        node = Node(LiveConfig(config), store, _process(config, roles, store), analyst)
+        node = Node(LiveConfig(config), store, _process(config, roles, store), inference)
         try:
             _serve(stack, node, roles)
             log.info("started", roles=node.process.roles, silent=config.node.silent or None)
@@ -90,52 +92,52 @@ def running_node(config: Config, roles: Collection[Role], analyst: InferenceProc
 
 
 def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
-    config, store, analyst = node.config, node.store, node.analyst
+    config, store, inference = node.config, node.store, node.inference
     # Work from this process wakes the next step at once. Work from another has to be looked for.
-    dispatch = DeliveryWorkers(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
+    senders = DeliveryWorkers(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
     idle_s = IDLE_S if Role.RECEIVER in roles else POLL_S
     clock = Clock(store, lambda: StudyTimeouts(config().node.quiet_s))
-    worker = analyst and Loop(
-        "worker", Worker(config, store, analyst, dispatch.wake, idle_s, clock.check).step
+    worker = inference and Loop(
+        "worker", Worker(config, store, inference, senders.wake, idle_s, clock.check).step
     )
     on_queued = worker.wake if worker else lambda: None
-    ledger = AssociationLog(store)
+    association_log = AssociationLog(store)
     receiver = None
     if Role.RECEIVER in roles:
-        receiver = Acceptor(config, NodeIngest(config, store, ledger, node.process.id, on_queued))
+        receiver = Acceptor(config, NodeIngest(config, store, association_log, node.process.id, on_queued))
         stack.callback(receiver.server_close)
     processes.enrol(store, node.process)
-    if analyst:
+    if inference:
         try:
-            analyst.prepare()
+            inference.prepare()
         except NoModel as error:
             raise ConfigError(str(error)) from error
 
     node.report()
     stack.callback(_surviving, "leaving", partial(processes.leave, store, node.process))
     _keep_running(stack, Loop("report", node.report))
-    gatherer = StudyScheduler(config, store, ledger, clock, on_queued)
+    scheduler = StudyScheduler(config, store, association_log, clock, on_queued)
     if receiver:  # before any work is judged or purged by a time that ran out while the node was down
-        _surviving("gathering", gatherer.catch_up)
+        _surviving("gathering", scheduler.catch_up)
     if set(roles) - {Role.CONSOLE}:
         stack.enter_context(housekeeping(config, store, clock))
     if Role.SENDER in roles:
-        stack.callback(dispatch.drain, GRACE_S, PUT_BACK_S)
-        dispatch.start()
-    if worker and analyst:
-        stack.callback(_drain_worker, worker, analyst)
+        stack.callback(senders.drain, GRACE_S, PUT_BACK_S)
+        senders.start()
+    if worker and inference:
+        stack.callback(_drain_worker, worker, inference)
         worker.start()
     if receiver:
-        _receive(stack, receiver, gatherer)
+        _receive(stack, receiver, scheduler)
 
 
-def _receive(stack: ExitStack, receiver: Acceptor, gatherer: StudyScheduler) -> None:
-    loop = Loop("gathering", gatherer.step)
-    stack.callback(_surviving, "gathering", gatherer.catch_up)
+def _receive(stack: ExitStack, receiver: Acceptor, scheduler: StudyScheduler) -> None:
+    loop = Loop("gathering", scheduler.step)
+    stack.callback(_surviving, "gathering", scheduler.catch_up)
     stack.callback(receiver.stop, GRACE_S)
     _keep_running(stack, loop)  # it ends first: a study is not quiet because the port has closed
     receiver.start()
-    config = gatherer.config()
+    config = scheduler.config()
     log.info(
         "listening",
         ae_title=config.node.ae_title,
@@ -174,9 +176,9 @@ def _surviving(task: str, action: Callable[[], object]) -> None:
         action()
 
 
-def _drain_worker(worker: Loop, analyst: InferenceProcess) -> None:
-    """The job in hand is finished. The rest of the queue waits for the next start."""
+def _drain_worker(worker: Loop, inference: InferenceProcess) -> None:
+    """The current job is finished. The rest of the queue waits for the next start."""
     worker.stop()
     worker.join(GRACE_S)
-    analyst.close()
+    inference.close()
     worker.join(PUT_BACK_S)

@@ -1,4 +1,4 @@
-"""Makes jobs of the CT studies that have gone quiet. Only a receiver does, so quiet is never an outage."""
+"""Makes jobs of the CT studies that are quiet. It runs in a receiver, so an outage never counts as quiet."""
 
 from __future__ import annotations
 
@@ -27,31 +27,31 @@ log = structlog.get_logger()
 class StudyScheduler:
     config: Callable[[], Config]
     store: Store
-    ledger: AssociationLog
+    association_log: AssociationLog
     clock: Clock
     on_queued: Callable[[], None]
-    _in_step: bool = False  # false at start, and after the database has been away
+    _up_to_date: bool = False  # false at start, and after the database has been away
 
     def catch_up(self) -> StudyTimeouts:
         """Bring the studies' clocks up to date."""
-        patience = StudyTimeouts(self.config().node.quiet_s)
-        in_step, self._in_step = self._in_step, False
+        timeouts = StudyTimeouts(self.config().node.quiet_s)
+        up_to_date, self._up_to_date = self._up_to_date, False
         self.clock.check()
-        self.ledger.write(patience)
+        self.association_log.write(timeouts)
         if lack_of_room(self.store.spool, self.config()):
-            hold_interrupted(self.store, patience)
-        if not in_step:
-            resume(self.store, patience)
-        self._in_step = True
-        return patience
+            hold_interrupted(self.store, timeouts)
+        if not up_to_date:
+            resume(self.store, timeouts)
+        self._up_to_date = True
+        return timeouts
 
     def step(self) -> float:
-        patience = self.catch_up()
-        self._in_step = False
-        if study := next_quiet_study(self.store, patience):
+        timeouts = self.catch_up()
+        self._up_to_date = False
+        if study := next_quiet_study(self.store, timeouts):
             self.clock.check()  # a step since the last check changes the study, which then stays open
             self._close(study)
-        self._in_step = True
+        self._up_to_date = True
         return 0 if study else TICK_S
 
     def _close(self, study: QuietStudy) -> None:
@@ -59,7 +59,7 @@ class StudyScheduler:
             chosen, gaps = plan(study)
         except Exception as error:  # noqa: BLE001 - one study must not hold up those behind it
             log.error("unexpected fault", task="choosing", study=study.id, error=locate(error))
-            # The worker's child chooses again. If it fails too, the job is set aside and says so.
+            # The pipeline then gets the whole study. If it fails too, so does the job, with a reason.
             keys = frozenset(image.key for image in study.images)
             chosen, gaps = [ChosenSeries(study.images, len(study.images), keys)], False
         added = close_study(self.store, study, chosen, gaps=gaps)

@@ -1,19 +1,20 @@
-"""Takes jobs one at a time, has the child analyse them, and commits what came of it."""
+"""Claims one job at a time, runs it in the inference process, and commits the result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from time import monotonic
 
 import structlog
 
 from kubnode.config import Config
-from kubnode.queue.jobs import Attempt, claim_job, commit_job, put_job_back
+from kubnode.findings import EarlierResult, Outcome
+from kubnode.queue.jobs import Attempt, ResultValues, claim_job, commit_job, put_job_back
 from kubnode.queue.leases import Backoff
-from kubnode.queue.partial import SPLIT, WAITING, is_partial, is_partial_negative, is_split
-from kubnode.queue.report import Report
-from kubnode.queue.series import wait_for_the_rest
+from kubnode.queue.replacement import WAITING, kind_of
+from kubnode.queue.series import is_split, wait_for_the_rest
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel, Outage, Task
 from kubnode.service.loop import renewing
@@ -22,8 +23,9 @@ from kubnode.store.spool import remove
 from kubnode.store.tables import JobState
 
 MAX_ATTEMPTS = 3
-MAX_KILLS = 10  # one kill says nothing about the image. So many do: it takes more memory than there is
+MAX_KILLS = 10  # one kill may have any cause; this many mean that the image needs too much memory
 OUTAGE_WAIT_S = 10.0
+SPLIT = "The patient's details changed within the series, and this is only part of it. Send the study again."
 
 log = structlog.get_logger()
 
@@ -32,7 +34,7 @@ log = structlog.get_logger()
 class Worker:
     config: Callable[[], Config]
     store: Store
-    analyst: InferenceProcess
+    inference: InferenceProcess
     on_results: Callable[[], None]
     idle_s: float
     check_clock: Callable[[], None] = lambda: None
@@ -40,7 +42,7 @@ class Worker:
     def step(self) -> float:
         """Do one job, if one is due. Returns the seconds until it is worth asking again."""
         try:
-            self.analyst.prepare()
+            self.inference.prepare()
         except NoModel as error:
             log.error("model not loaded; jobs are waiting", reason=str(error))
             return OUTAGE_WAIT_S
@@ -52,58 +54,55 @@ class Worker:
         started = monotonic()
         try:
             with renewing(attempt.lease, self.store.engine):
-                report = self._analyse(attempt)
+                result = self._analyse(attempt)
         except Outage as outage:
             log.warning("job put back", job=attempt.job_id, reason=str(outage))
             put_job_back(self.store, attempt, str(outage), wait_s=0, failed=False)
             return OUTAGE_WAIT_S
         except Crash as crash:
             killed = isinstance(crash, Killed)
-            wait_s = Backoff().after(attempt.failures + attempt.lapses + 1)
+            wait_s = Backoff().after(attempt.failures + attempt.kills + 1)
             reason = f"The analysis {crash.args[0]}."
-            put_job_back(self.store, attempt, reason, wait_s=wait_s, failed=not killed, lapsed=killed)
+            put_job_back(self.store, attempt, reason, wait_s=wait_s, failed=not killed, killed=killed)
             return 0
         self.store.spool.check_mounted()  # or the image would fail for good, as a file that is missing
-        if self._waits(attempt, report):
+        if self._waits(attempt, result):
             log.info("job put back", job=attempt.job_id, reason=WAITING)
             return 0
-        state, reason_given = commit_job(self.store, attempt, report)
+        state, why = commit_job(self.store, attempt, result)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)
-        say(f"job {state}", job=attempt.job_id, outcome=report.outcome, reason=reason_given, seconds=seconds)
+        say(f"job {state}", job=attempt.job_id, outcome=result["outcome"], reason=why, seconds=seconds)
         return 0
 
-    def _waits(self, attempt: Attempt, report: Report) -> bool:
-        """Only the pixels show that a CT is partial. A job that has had a result before has had its wait."""
-        job = attempt.lineage.job
-        if job["study_id"] is None or job["result_key"] or not report.objects:
+    def _waits(self, attempt: Attempt, result: ResultValues) -> bool:
+        """Only the pixels show that a CT is partial. A job that had a result before does not wait again."""
+        job = attempt.history.job
+        if job["study_id"] is None or job["result_key"] or not result.get("objects"):
             return False
-        if not is_partial(report.summary) and report.reason != SPLIT:
+        if not result.get("partial") and result.get("reason") != SPLIT:
             return False
         self.check_clock()
         return wait_for_the_rest(self.store, attempt, StudyTimeouts(self.config().node.quiet_s))
 
-    def _analyse(self, attempt: Attempt) -> Report:
-        earlier = attempt.lineage.earlier()
-        task = Task(attempt.images, attempt.kinds, attempt.folder, attempt.slices, earlier, attempt.objection)
-        if attempt.lapses >= MAX_KILLS:
-            reason = f"The analysis was killed {attempt.lapses} times, most likely for lack of memory."
-            return (
-                self._abandon(task, reason)
-                if attempt.lapses == MAX_KILLS
-                else Report(JobState.FAILED, reason)
-            )
+    def _analyse(self, attempt: Attempt) -> ResultValues:
+        earlier = earlier_results(attempt)
+        task = Task(
+            attempt.images, attempt.kinds, attempt.folder, attempt.slices, earlier, attempt.not_analysed
+        )
+        if attempt.kills >= MAX_KILLS:
+            reason = f"The analysis was killed {attempt.kills} times, most likely for lack of memory."
+            if attempt.kills == MAX_KILLS:
+                return self._abandon(task, reason)
+            return ResultValues(outcome=JobState.FAILED, reason=reason)
         try:
-            report = self.analyst.run(task)
-            if (
-                attempt.slices
-                and is_partial_negative(report.summary)
-                and is_split(self.store, attempt.job_id)
-            ):
+            result = self.inference.run(task)
+            partial_negative = result.get("partial") and result["outcome"] == Outcome.NO_STONE_DETECTED
+            if attempt.slices and partial_negative and is_split(self.store, attempt.job_id):
                 remove(task.folder)
-                return self.analyst.run(replace(task, skip=SPLIT))
-            return report
+                return self.inference.run(replace(task, skip=SPLIT))
+            return result
         except Crash as crash:
             count = attempt.failures + 1
             log.warning("attempt failed", job=attempt.job_id, attempt=count, reason=": ".join(crash.args))
@@ -111,11 +110,25 @@ class Worker:
                 raise
             return self._abandon(task, f"The analysis {crash.args[0]}. It was tried {count} times.")
 
-    def _abandon(self, task: Task, reason: str) -> Report:
-        """Say "Not analysed" in the study, unless even the header is too much."""
+    def _abandon(self, task: Task, reason: str) -> ResultValues:
+        """Say "Not analysed" in the study, unless reading the header crashes too."""
         remove(task.folder)
         try:
-            return self.analyst.run(replace(task, abandon=reason))
+            return self.inference.run(replace(task, abandon=reason))
         except Crash:
             remove(task.folder)
-            return Report(JobState.FAILED, reason)
+            return ResultValues(outcome=JobState.FAILED, reason=reason)
+
+
+def earlier_results(attempt: Attempt) -> tuple[EarlierResult, ...]:
+    """The results that this attempt may replace."""
+    return tuple(
+        EarlierResult(
+            job["result_key"],
+            datetime.fromtimestamp(job["finished_at"] or job["created_at"]).astimezone(),
+            job["study_uid"],
+            frozenset(map(kind_of, job["objects"])),
+            only_if_pixels,
+        )
+        for job, only_if_pixels in attempt.history.earlier_results()
+    )

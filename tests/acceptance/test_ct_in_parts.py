@@ -9,7 +9,6 @@ from pydicom import uid
 from kubnode import pipeline
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.pipeline.models import Models, load_ct_model
-from kubnode.queue.partial import is_partial
 from tests.support.node import Archive, Node
 from tests.support.programs import program, wait_until
 
@@ -22,8 +21,8 @@ def datasets():
 def test_the_model_shows_which_series_end_short(datasets):
     models, count = Models(None, load_ct_model), len(datasets)
     parts = [datasets, datasets[:3], datasets[: count // 2], datasets[count // 4 :], datasets[: -count // 4]]
-    summaries = [pipeline.process_series(part, models, ()).summary() for part in parts]
-    assert [is_partial(summary) for summary in summaries] == [False, True, True, True, True]
+    results = (pipeline.examine_series(part, models.ct) for part in parts)
+    assert [result.analysis.partial for result in results] == [False, True, True, True, True]
 
 
 def test_a_ct_gets_one_whole_result_through_a_pause_and_steps_of_the_clock(datasets, tmp_path):

@@ -12,13 +12,13 @@ from kubnode.queue.leases import expire_leases
 from kubnode.store import processes
 from kubnode.store.tables import Now
 from kubnode.store.tables import processes as process_rows
-from tests.integration.test_studies import PATIENCE, THICK, Receiver
+from tests.integration.test_studies import THICK, TIMEOUTS, Receiver
 from tests.support.jobs import analyse, let_time_pass, queue, rows
 
 
 @pytest.fixture(params=[3600, -3600], ids=["forward", "backward"])
 def step(request, store, monkeypatch):
-    clocks = [Clock(store, lambda: PATIENCE) for _ in "ab"]  # of two processes
+    clocks = [Clock(store, lambda: TIMEOUTS) for _ in "ab"]  # of two processes
     for clock in clocks:
         clock.check()
 
@@ -64,5 +64,5 @@ def test_after_a_step_a_process_was_last_seen_just_now(store, step):
 def test_work_is_due_at_a_start_after_the_clock_was_set_back(store):
     number = queue(store)
     let_time_pass(store, -3600)
-    Clock(store, lambda: PATIENCE).check()
+    Clock(store, lambda: TIMEOUTS).check()
     assert claim_job(store).job_id == number

@@ -15,6 +15,7 @@ from kubnode.queue.leases import expire_leases
 from kubnode.queue.series import close_study, wait_for_the_rest
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study, next_quiet_study
 from kubnode.service.studies import plan
+from kubnode.service.worker import earlier_results
 from kubnode.store.retention import DAY_S, purge
 from kubnode.store.tables import deliveries, jobs
 from tests.support.jobs import SUBJECT, WEEK, analyse, commit, deliver, let_time_pass, queue, rows
@@ -101,7 +102,7 @@ def test_a_correction_waits_for_the_job_before_it_and_holds_up_no_other(store):
     first = claim_job(store)
     assert (claim_job(store).job_id, claim_job(store)) == (3, None)
     commit(store, first, "first")
-    assert [earlier.key for earlier in claim_job(store).lineage.earlier()] == ["first"]
+    assert [earlier.key for earlier in earlier_results(claim_job(store))] == ["first"]
 
 
 def test_a_replaced_result_whose_sender_died_is_not_tried_again_but_may_be_at_the_peer(store):
@@ -268,7 +269,7 @@ def test_a_possibly_misfiled_result_cannot_be_marked_as_removed_before_it_is_sen
 
 @pytest.mark.parametrize("terms", [JobOptions(), PRIOR])
 def test_a_ct_that_is_corrected_while_it_waits_for_slices_sends_nothing_under_the_first_patient(store, terms):
-    patience = StudyTimeouts(quiet_s=100, longest_s=6000)
+    timeouts = StudyTimeouts(quiet_s=100, longest_s=6000)
 
     def receive(datasets, subject, terms):
         for dataset in datasets:
@@ -276,15 +277,15 @@ def test_a_ct_that_is_corrected_while_it_waits_for_slices_sends_nothing_under_th
             uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
             instance = InstanceRecord("pacs", "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
             image = ReceivedSlice(file, instance, describe(dataset).to_json(), "association", "process")
-            add_to_study(store, image, subject, {"pacs": ["sc"]}, terms, patience)
+            add_to_study(store, image, subject, {"pacs": ["sc"]}, terms, timeouts)
         let_time_pass(store, 101)
-        study = next_quiet_study(store, patience)
+        study = next_quiet_study(store, timeouts)
         close_study(store, study, plan(study)[0])
 
     receive(datasets := ct_series(), SUBJECT, JobOptions())
-    assert wait_for_the_rest(store, claim_job(store), patience)
+    assert wait_for_the_rest(store, claim_job(store), timeouts)
     receive(datasets, replace(SUBJECT, patient_id="RIGHT", filing="right"), terms)
     let_time_pass(store, DAY_S)
     while attempt := claim_job(store):
-        commit(store, attempt, attempt.lineage.job["patient_id"])
+        commit(store, attempt, attempt.history.job["patient_id"])
     assert fates(store) == [("RIGHT", "pending", None)] * (terms.skip is None)

@@ -52,7 +52,7 @@ class Node(RuleBasedStateMachine):
                 if table is not spools:
                     connection.execute(table.delete())
         self.arrivals = {}  # by job: the image, whose it was said to be, and who sent it
-        self.attempts, self.parcels, self.lapsed = [], [], set()
+        self.attempts, self.batches, self.expired = [], [], set()
 
     @rule(image=st.sampled_from("ab"), patient=st.sampled_from("xy"), sender=PEERS, then=st.integers(0, 3))
     def arrive(self, image, patient, sender, then):
@@ -91,26 +91,26 @@ class Node(RuleBasedStateMachine):
 
     @rule(peer=PEERS)
     def pick_up(self, peer):
-        if parcel := claim_batch(self.store, peer):
-            self.parcels.append(parcel)
+        if batch := claim_batch(self.store, peer):
+            self.batches.append(batch)
 
-    @precondition(lambda self: self.parcels)
+    @precondition(lambda self: self.batches)
     @rule(state=st.sampled_from(["sent", "refused", "later"]))
     def answer(self, state):
-        parcel = self.parcels.pop(0)
-        with self.holding(parcel.lease), self.store.engine.begin() as connection:
-            for delivery in parcel.deliveries:
+        batch = self.batches.pop(0)
+        with self.holding(batch.lease), self.store.engine.begin() as connection:
+            for delivery in batch.deliveries:
                 if state == "later":
-                    parcel.lease.put_back(connection, delivery.id, "Busy.", 30, True)
+                    batch.lease.put_back(connection, delivery.id, "Busy.", 30, True)
                 else:
-                    parcel.lease.finish(connection, delivery.id, state)
+                    batch.lease.finish(connection, delivery.id, state)
             cancel_replaced(connection)
 
     @rule(seconds=st.sampled_from([60, 8 * DAY_S, 31 * DAY_S]))
     def wait(self, seconds):
         let_time_pass(self.store, seconds)
         expire_leases(self.store.engine)
-        self.lapsed |= {work.lease.token for work in self.attempts + self.parcels}
+        self.expired |= {work.lease.token for work in self.attempts + self.batches}
         purge(self.store, WEEK)
 
     @rule()
@@ -126,7 +126,7 @@ class Node(RuleBasedStateMachine):
                 action(self.store, CONFIG, job_id, "admin")
 
     def holding(self, lease):
-        return pytest.raises(LeaseLost) if lease.token in self.lapsed else nullcontext()
+        return pytest.raises(LeaseLost) if lease.token in self.expired else nullcontext()
 
     @invariant()
     def promises_hold(self):
@@ -135,7 +135,7 @@ class Node(RuleBasedStateMachine):
         for job in found.values():
             assert job["state"] not in UNFINISHED or not job["cleared_at"]
         for attempt in self.attempts:
-            assert attempt.lease.token in self.lapsed or attempt.images[0].exists()
+            assert attempt.lease.token in self.expired or attempt.images[0].exists()
         standing = []
         for row in rows(self.store, deliveries):
             image, patient, sender = self.arrivals[row["job_id"]]
@@ -153,9 +153,9 @@ class Node(RuleBasedStateMachine):
         self.wait(60)
         while self.claim():
             self.finish(-1, "stones")
-        self.parcels.clear()
+        self.batches.clear()
         for name in CONFIG.peers:
-            while self.pick_up(name) or self.parcels:
+            while self.pick_up(name) or self.batches:
                 self.answer("sent")
         self.promises_hold()
         finished, sent = rows(self.store, jobs), rows(self.store, deliveries)

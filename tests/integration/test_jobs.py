@@ -36,9 +36,7 @@ def test_rivals_never_claim_the_same_work(store):
     assert sorted(attempt.job_id for attempt in attempts) == queued
     for attempt in attempts:
         commit(store, attempt, key=str(attempt.job_id))
-    claimed = [
-        each.id for parcel in at_once(lambda: claim_batch(store, "pacs")) for each in parcel.deliveries
-    ]
+    claimed = [each.id for batch in at_once(lambda: claim_batch(store, "pacs")) for each in batch.deliveries]
     assert len(claimed) == len(set(claimed)) == 60
 
 
@@ -85,11 +83,11 @@ def test_every_change_leaves_an_event(store):
     assert states == ["queued", "running", "done", "pending", "sending", "sent"]
 
 
-def test_a_parcel_holds_one_job_for_one_peer(store):
+def test_a_batch_holds_one_job_for_one_peer(store):
     analyse(store, "one", pacs=["sc", "seg"], viewer=["sr"])
     analyse(store, "two")
-    parcel = claim_batch(store, "pacs")
-    assert (parcel.job_id, [each.kind for each in parcel.deliveries]) == (1, ["sc", "seg"])
+    batch = claim_batch(store, "pacs")
+    assert (batch.job_id, [each.kind for each in batch.deliveries]) == (1, ["sc", "seg"])
     assert [each.kind for each in claim_batch(store, "viewer").deliveries] == ["sr"]
 
 

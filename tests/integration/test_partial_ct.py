@@ -90,7 +90,8 @@ def test_a_partial_series_holds_up_no_other_and_gets_its_result_in_the_end(site)
     after(node, QUIET_S + 1)
     assert standing(node) == ["stones"]
     after(node, 600)
-    assert sorted(standing(node)) == ["no_stone_detected", "no_stone_detected", "stones"]
+    assert standing(node) == ["no_stone_detected", "no_stone_detected", "stones"]
+    assert [job.id for job in node.jobs()] == [1, 2, 3]
 
 
 def test_a_series_that_is_sent_again_under_the_corrected_name_gets_the_only_result(site):

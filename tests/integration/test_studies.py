@@ -26,7 +26,7 @@ from kubnode.store.tables import deliveries, instances, jobs
 from tests.support.jobs import SUBJECT, WEEK, bytes_under, commit, deliver, let_time_pass, rows
 from tests.support.series import ct_series
 
-PATIENCE = StudyTimeouts(quiet_s=100, longest_s=6000)  # long, so that a slow machine changes nothing
+TIMEOUTS = StudyTimeouts(quiet_s=100, longest_s=6000)  # long, so that a slow machine changes nothing
 THICK = ct_series(range(0, -60, -6), SliceThickness=6, SeriesNumber=2, AcquisitionTime="101010")
 THIN = ct_series(range(0, -57, -3), SeriesNumber=3, AcquisitionTime="101010")
 LOCALIZER = ct_series([0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], SeriesNumber=1)
@@ -45,10 +45,10 @@ class Receiver:
             uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
             instance = InstanceRecord(sender, "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
             image = ReceivedSlice(file, instance, describe(dataset).to_json(), association, self.process.id)
-            add_to_study(self.store, image, subject, {sender: ["sc"]}, JobOptions(), PATIENCE)
+            add_to_study(self.store, image, subject, {sender: ["sc"]}, JobOptions(), TIMEOUTS)
         if ending:
             with self.store.engine.begin() as connection:
-                end_association(connection, association, PATIENCE, clean=ending == "released")
+                end_association(connection, association, TIMEOUTS, clean=ending == "released")
 
     def after(self, seconds, *, alive=True):
         """The jobs that are made once so much time has passed, as their state and number of slices."""
@@ -56,7 +56,7 @@ class Receiver:
         if alive:
             processes.report(self.store, self.process, models={}, faults=[])
         added = []
-        while study := next_quiet_study(self.store, PATIENCE):
+        while study := next_quiet_study(self.store, TIMEOUTS):
             chosen, gaps = plan(study)
             added += close_study(self.store, study, chosen, gaps=gaps)
         return [(job["state"], job["slices"]) for job in rows(self.store, jobs, jobs.c.id.in_(added))]
@@ -91,10 +91,10 @@ def test_quiet_is_longer_after_trouble(receiver, store, trouble):
     receiver.receive(THICK, ending={"abort": "aborted", "kill": None}.get(trouble, "released"))
     if trouble == "refusal":
         with store.engine.begin() as connection:
-            note_refusal(connection, "pacs", PATIENCE)
+            note_refusal(connection, "pacs", TIMEOUTS)
     if trouble == "restart":
         let_time_pass(store, DAY_S)
-        resume(store, PATIENCE)
+        resume(store, TIMEOUTS)
     assert (receiver.after(500, alive=False), receiver.after(101, alive=False)) == ([], [("queued", 10)])
 
 
@@ -107,7 +107,7 @@ def test_a_sender_that_comes_back_after_an_abort_ends_the_longer_wait(receiver):
 def test_an_image_that_comes_while_the_study_is_being_closed_is_waited_for(receiver, store):
     receiver.receive(THICK[:9])
     let_time_pass(store, 101)
-    study = next_quiet_study(store, PATIENCE)
+    study = next_quiet_study(store, TIMEOUTS)
     receiver.receive(THICK[9:])
     assert close_study(store, study, plan(study)[0]) == []
     assert receiver.after(101) == [("queued", 10)]
@@ -154,6 +154,18 @@ def test_not_analysed_for_a_study_of_reformats_gives_way_to_its_axial_series(rec
     assert [(bool(job["objection"]), job["replaced_by"]) for job in rows(store, jobs)] == [
         (True, 2),
         (False, None),
+    ]
+
+
+def test_a_later_chest_stack_does_not_withdraw_not_analysed_for_the_abdomen(receiver, store):
+    chest = ct_series(range(600, 540, -6), SliceThickness=6, SeriesNumber=4, BodyPartExamined="CHEST")
+    for key, datasets in (("not analysed", CORONAL), ("chest", chest)):
+        receiver.receive(datasets)
+        assert [state for state, _ in receiver.after(101)] == ["queued"]
+        receiver.analyse(key)
+    assert [(row["result_key"], row["replaced_by"]) for row in rows(store, deliveries)] == [
+        ("not analysed", None),
+        ("chest", None),
     ]
 
 
@@ -204,7 +216,7 @@ def test_after_retention_a_resend_of_all_or_of_part_makes_no_second_result(recei
     assert [row["replaced_by"] for row in rows(store, deliveries)] == [None]
 
 
-def test_retention_leaves_a_study_that_is_gathering_again(receiver, store):
+def test_retention_leaves_a_study_that_is_collecting_images_again(receiver, store):
     receiver.receive(THICK[:8])
     receiver.after(101)
     receiver.analyse("part")

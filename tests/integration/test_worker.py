@@ -7,7 +7,6 @@ import pytest
 from kubnode.config import Config, NodeSettings
 from kubnode.queue.jobs import claim_job
 from kubnode.queue.leases import expire_leases
-from kubnode.queue.report import Report
 from kubnode.service.worker import Worker
 from kubnode.store.database import open_store
 from tests.support.jobs import let_time_pass, queue
@@ -16,7 +15,7 @@ from tests.support.jobs import let_time_pass, queue
 def test_a_share_that_drops_out_during_the_analysis_fails_no_job(tmp_path):
     def run(task):
         store.spool.images.rename(tmp_path / "away")
-        return Report("failed", "The file cannot be opened.")
+        return {"outcome": "failed", "reason": "The file cannot be opened."}
 
     with open_store(NodeSettings(data_dir=tmp_path)) as store:
         number = queue(store)

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 from kubnode.admin.search import Filters, every_match
 from kubnode.queue.deliveries import claim_batch
 from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
-from kubnode.queue.report import Report
+from kubnode.service.worker import earlier_results
 from kubnode.store.retention import Retention
 from kubnode.store.spool import result_file
 from kubnode.store.tables import deliveries, jobs, processes, studies
@@ -35,17 +35,17 @@ def queue(store, *, uid=None, sender="pacs", subject=SUBJECT, terms=None, **rout
 
 
 def commit(store, attempt, key="key", outcome="stones", pixels="pixels"):
-    """As the child would, which replaces by the pipeline's rule."""
+    """Commit a made-up result, which replaces earlier ones by the pipeline's rule."""
     attempt.folder.mkdir()
     for kind in attempt.kinds:
         result_file(attempt.folder, kind).write_text(f"{key} {SUBJECT}")
     objects = {kind: f"{key}.{kind}" for kind in sorted(attempt.kinds)}
-    earlier = () if outcome == "failed" else attempt.lineage.earlier()
+    earlier = () if outcome == "failed" else earlier_results(attempt)
     replaces = frozenset(
         one.key for one in earlier if one.key != key and one.only_if_pixels in (None, pixels)
     )
-    report = Report(outcome, None, key, objects, {"study": STUDY_UID}, pixels, replaces)
-    return commit_job(store, attempt, report)
+    result = {"outcome": outcome, "key": key, "objects": objects, "summary": {"study": STUDY_UID}}
+    return commit_job(store, attempt, result | {"pixels_digest": pixels, "replaces": replaces})
 
 
 def analyse(store, key="key", outcome="stones", pixels="pixels", **arrival):
@@ -55,10 +55,10 @@ def analyse(store, key="key", outcome="stones", pixels="pixels", **arrival):
 
 
 def deliver(store, state="sent", peer="pacs", reason=None):
-    parcel = claim_batch(store, peer)
+    batch = claim_batch(store, peer)
     with store.engine.begin() as connection:
-        for delivery in parcel.deliveries:
-            parcel.lease.finish(connection, delivery.id, state, reason=reason)
+        for delivery in batch.deliveries:
+            batch.lease.finish(connection, delivery.id, state, reason=reason)
 
 
 def let_time_pass(store, seconds, *tables):

@@ -71,7 +71,7 @@ class ScriptedCtModel(Thresholder):
     def analyze(self, volume):
         analysis = super().analyze(volume)
         if (volume.hu == LONG_BODY_HU).any() and len(volume.hu) < 30:
-            return replace(analysis, not_assessed=("lower ureters", "bladder"))
+            return replace(analysis, not_assessed=("lower ureters", "bladder"), partial=True)
         return analysis
 
 
@@ -102,8 +102,8 @@ class Node:
 
     @contextmanager
     def scripted(self, *roles, **options):
-        analyst = InferenceProcess(scripted_models, **options)
-        with running_node(load_config(self.file), roles or tuple(Role), analyst) as self.running:
+        inference = InferenceProcess(scripted_models, **options)
+        with running_node(load_config(self.file), roles or tuple(Role), inference) as self.running:
             self.store = self.running.store
             yield self
 

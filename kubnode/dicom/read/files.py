@@ -43,7 +43,7 @@ class PixelLocation:
 
 
 def read_lazily(path: Path) -> tuple[Dataset, PixelLocation | None]:
-    """The pixels stay on disk. No bookmark is given where it would be large, or could not lead to them."""
+    """The pixels stay on disk. No location is given where it would be large, or could not lead to them."""
     try:
         dataset = read_file(path, defer_bytes=_LAZY_BYTES)
     except MemoryError:

@@ -11,7 +11,7 @@ from kubnode.dicom.read.errors import OutOfScope
 from kubnode.dicom.read.greys import Greys, read_greys
 from kubnode.dicom.read.orientation import read_orientation
 from kubnode.dicom.read.pixels import Stored, decode, is_colour, one_channel
-from kubnode.dicom.read.scope import age_years, check_radiograph, header_objection
+from kubnode.dicom.read.scope import age_years, check_radiograph, header_skip_reason
 from kubnode.dicom.syntaxes import CAPTURE_CLASSES
 from kubnode.findings import Film, SizeBasis
 
@@ -35,15 +35,15 @@ class Radiograph:
     film: Film
     value_range: tuple[float, float]  # after the rescale or Modality LUT, as a window would count
     stored_in_colour: bool  # as RGB, even if it looks grey
-    objection: str | None  # why the model cannot judge it, though it can still tell the body part
+    skip_reason: str | None  # why the model cannot judge it, though it can still tell the body part
 
 
 def read_film(dataset: Dataset) -> Film:
-    """The film, if the model can judge it. Raises `Unreadable` or `NotJudged`."""
+    """The film, if the model can judge it. Raises `Unreadable` or `OutOfScope`."""
     check_radiograph(dataset)
     radiograph = read_radiograph(dataset)
-    if radiograph.objection:
-        raise OutOfScope(radiograph.objection)
+    if radiograph.skip_reason:
+        raise OutOfScope(radiograph.skip_reason)
     return radiograph.film
 
 
@@ -61,8 +61,8 @@ def read_radiograph(dataset: Dataset) -> Radiograph:
         age_years=age_years(dataset),
         **read_spacing(dataset)._asdict(),
     )
-    objection = header_objection(dataset) or _colour_objection(frame)
-    return Radiograph(film, greys.value_range, frame.ndim == 3, objection)
+    skip_reason = header_skip_reason(dataset) or _colour_skip_reason(frame)
+    return Radiograph(film, greys.value_range, frame.ndim == 3, skip_reason)
 
 
 def _check_picture(greys: Greys) -> None:
@@ -73,7 +73,7 @@ def _check_picture(greys: Greys) -> None:
         raise OutOfScope("The image is blank.")
 
 
-def _colour_objection(frame: Stored) -> str | None:
+def _colour_skip_reason(frame: Stored) -> str | None:
     return "The image is in colour; only grey radiographs are analysed." if is_colour(frame) else None
 
 

@@ -1,4 +1,4 @@
-"""How a film lies, and from where it was taken, as far as its header says."""
+"""A film's orientation and view, as far as its header gives them."""
 
 import re
 

@@ -37,7 +37,7 @@ def check_radiograph(dataset: Dataset) -> None:
         raise OutOfScope(f"Not a radiograph: it is a capture whose modality is {name}.")
 
 
-def header_objection(dataset: Dataset) -> str | None:
+def header_skip_reason(dataset: Dataset) -> str | None:
     """Why the model cannot judge this radiograph, if the header gives a reason."""
     if (
         tags.text(dataset, "SOPClassUID") == FOR_PROCESSING_CLASS
@@ -48,10 +48,10 @@ def header_objection(dataset: Dataset) -> str | None:
         return f"The image has {frames} frames; only single radiographs are analysed."
     if not is_frontal(dataset):
         return "The header gives a lateral or oblique view; only frontal views are analysed."
-    return age_objection(dataset)
+    return age_skip_reason(dataset)
 
 
-def age_objection(dataset: Dataset) -> str | None:
+def age_skip_reason(dataset: Dataset) -> str | None:
     if (age := age_years(dataset)) is not None and age < YOUNGEST_YEARS:
         return f"The model cannot judge children under {YOUNGEST_YEARS} years of age."
     return None

@@ -2,7 +2,7 @@
 
 The results declare the source's Specific Character Set, and take its text as the bytes that came. What an
 archive files by is copied even where it breaks the standard: a shortened ID would be another patient's.
-Anything else that breaks it is mended, or left out.
+Anything else that breaks it is repaired, or left out.
 """
 
 import re
@@ -109,7 +109,7 @@ def filed_by(header: Dataset) -> list[str]:
     """As text, so that it is the same for a resend in another character set."""
     values = {keyword: exact_text(header, keyword) for keyword in _FILED_BY}
     values["PatientName"] = re.sub(" +=", "=", values["PatientName"]).rstrip("= ")
-    return [text if keyword in _VERBATIM else _mended(header, keyword) for keyword, text in values.items()]
+    return [text if keyword in _VERBATIM else _repaired(header, keyword) for keyword, text in values.items()]
 
 
 def referenced_requests(header: Dataset) -> list[Dataset]:
@@ -189,8 +189,8 @@ def _writable(terms: list[str]) -> list[str]:
 def _element(source: _Source, keyword: str) -> DataElement:
     vr, encodings = dictionary_VR(keyword), convert_encodings(source.terms)
     content, text = stored_bytes(source.dataset, keyword), exact_text(source.dataset, keyword)
-    if keyword not in _VERBATIM and (mended := _mended(source.dataset, keyword)) != text:
-        content, text = None, mended
+    if keyword not in _VERBATIM and (repaired := _repaired(source.dataset, keyword)) != text:
+        content, text = None, repaired
     if content is None:
         content = _encoded(text, vr, encodings)
     value: str | bytes | PersonName
@@ -220,10 +220,10 @@ def _encoded(text: str, vr: str, encodings: list[str]) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _mended(dataset: Dataset, keyword: str) -> str:
+def _repaired(dataset: Dataset, keyword: str) -> str:
     text, vr = exact_text(dataset, keyword), dictionary_VR(keyword)
     if vr in CUSTOMIZABLE_CHARSET_VR and re.search("[\x1b\udc80-\udcff]", text):
-        return text  # only text that could be decoded can be mended
+        return text  # only text that could be decoded can be repaired
     if REPLACEMENT in text:
         return ""
     value = re.sub(r"[\x00-\x1f\x7f]+", " ", text).strip(" ")
@@ -232,8 +232,8 @@ def _mended(dataset: Dataset, keyword: str) -> str:
     if vr == "DA":
         day = tags.day(dataset, keyword)
         return f"{day:%Y%m%d}" if day else ""
-    if vr in _MENDERS:
-        return _MENDERS[vr](value)
+    if vr in _REPAIRS:
+        return _REPAIRS[vr](value)
     return value.replace("\\", "/")[: _LONGEST.get(vr)].rstrip(" ")
 
 
@@ -256,4 +256,4 @@ def _name(value: str) -> str:
     return "=".join("^".join(group.split("^")[:5])[:64].rstrip(" ") for group in groups).rstrip("= ")
 
 
-_MENDERS: dict[str, Callable[[str], str]] = {"TM": _time, "AS": _age, "CS": _code_string, "PN": _name}
+_REPAIRS: dict[str, Callable[[str], str]] = {"TM": _time, "AS": _age, "CS": _code_string, "PN": _name}

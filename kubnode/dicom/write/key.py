@@ -66,5 +66,5 @@ def _little_endian(pixels: NDArray[np.integer[Any]]) -> memoryview:
 
 
 def _geometry(film: Film) -> list[object]:
-    lie = [film.orientation.quarter_turns, film.orientation.mirrored] if film.orientation else None
-    return [film.shape, [round(size, 6) for size in film.pixel_size], film.size_basis, lie, film.side_basis]
+    turn = [film.orientation.quarter_turns, film.orientation.mirrored] if film.orientation else None
+    return [film.shape, [round(size, 6) for size in film.pixel_size], film.size_basis, turn, film.side_basis]

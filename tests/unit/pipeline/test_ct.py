@@ -23,7 +23,7 @@ from tests.support.films import changed, radiograph, reread, save
 from tests.support.results import Dictated, assert_valid, picture, run
 from tests.support.series import (
     CONTRAST_HU,
-    LIES,
+    ORIENTATIONS,
     Thresholder,
     ct_series,
     enhanced,
@@ -102,7 +102,7 @@ def test_the_report_and_the_summary_hold_each_measure_and_the_burden(first, tmp_
 @pytest.mark.parametrize(
     "sent",
     [
-        lambda: [enhanced(ct_series(orientation=turned(LIES[2], 20)))],
+        lambda: [enhanced(ct_series(orientation=turned(ORIENTATIONS[2], 20)))],
         lambda: [enhanced(SLICES, uid.LegacyConvertedEnhancedCTImageStorage)],
         lambda: ct_series(
             FrameOfReferenceUID=None, SliceThickness=None, InstanceNumber=None, SeriesNumber=None
@@ -208,7 +208,7 @@ def test_late_slices_give_a_new_result_that_says_which_one_it_replaces(first, tm
     early = process_series(SLICES[:12], MODEL, ["sr"])
     earlier = EarlierResult(early.key, NOON, "1.2.3", frozenset({"sr"}))
     late = process_series(SLICES, MODEL, replaces=[earlier, replace(earlier, key=first.key)])
-    assert (uids(late), late.replaces) == (uids(first), (earlier,))
+    assert (uids(late), late.analysis.replaces) == (uids(first), (earlier,))
     assert late.objects["sc"].SeriesDescription == "AI research: 2 stones (revised)"
     assert "Replaces the result of 2025-01-02 12:00." in comments(late)
     assert early.objects["sr"].SeriesInstanceUID in comments(late)
@@ -221,9 +221,11 @@ def test_another_patients_result_is_replaced_only_by_the_same_pixels_and_a_failu
     path = save(radiograph(picture()), tmp_path / "film.dcm")
     moved = EarlierResult("a", NOON, "1.9", frozenset({"sr"}), process([path], Dictated(), ()).pixels_digest)
     result = process([path], Dictated(), ["sr"], [moved, replace(moved, only_if_pixels="other")])
-    assert result.replaces == (moved,)
+    assert result.analysis.replaces == (moved,)
     assert "PredecessorDocumentsSequence" not in result.objects["sr"]
-    assert abandon([path], Dictated(), "It crashed.", (), [EarlierResult("a", NOON)]).replaces == ()
+    path.write_bytes(path.read_bytes()[:-100])
+    damaged = process([path], Dictated(), (), [EarlierResult("a", NOON)]).analysis
+    assert (damaged.outcome, damaged.replaces) == (Outcome.FAILED, ())
 
 
 @pytest.mark.parametrize("in_one_file", [False, True])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from kubnode.findings import Analysis, Outcome
-from kubnode.pipeline import abandon, examine, process, process_dataset
+from kubnode.pipeline import abandon, examine_film, process, process_dataset
 from kubnode.pipeline.models import Models
 from tests.support import films
 from tests.support.encodings import ENCODINGS, TRANSCODINGS
@@ -154,9 +154,9 @@ def test_file_that_is_no_dicom_fails_with_the_cause(content, cause, tmp_path):
 
 
 def test_examination_stops_before_encoding_and_keeps_the_film():
-    examination = examine(SOURCE, Dictated())
-    assert examination.film.shape == (SOURCE.Rows, SOURCE.Columns)
-    assert examine(radiograph(picture(), **CUT), Dictated()).film is None
+    result = examine_film(SOURCE, Dictated())
+    assert result.film.shape == (SOURCE.Rows, SOURCE.Columns)
+    assert examine_film(radiograph(picture(), **CUT), Dictated()).film is None
 
 
 def test_sloppy_header_puts_no_patient_detail_in_a_warning(path):

@@ -1,6 +1,6 @@
 """Which stacks of a study are analysed, from the headers alone.
 
-Every acquisition gets its turn, whatever its tags say of contrast or of the body part: the pixels decide.
+Every acquisition is analysed, whatever its tags say of contrast or of the body part: the pixels decide.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Choice:
     """One job: stacks to analyse, or instances to skip.
 
     Two series may share SOP Instance UIDs. So find its files by `keys` and `related_keys`, in a mapping from
-    `Instance.key` that is filled in order of arrival. `uids` and `related` do not tell such series apart.
+    `CtInstance.key` that is filled in order of arrival. `uids` and `related` do not tell such series apart.
     """
 
     keys: tuple[InstanceKey, ...]
@@ -71,19 +71,21 @@ def choose(instances: Iterable[CtInstance], *, still_coming: bool = False) -> li
     reasons = {key: TOO_FEW for stack in stacks for key in stack.keys}
     chosen: list[Choice] = []
     for best, others in _acquisitions([one for one in stacks if len(one.frames) >= MIN_SLICES], still_coming):
-        reasons |= {key: _passed_over(other, best) for other in others for key in other.keys}
+        reasons |= {key: _passed_over_reason(other, best) for other in others for key in other.keys}
         _add(chosen, best, others)
     taken = {key for choice in chosen for key in choice.stacks[0].keys}
     skipped: dict[Skipped, list[CtInstance]] = defaultdict(list)
     for instance in (one for members in series.values() for one in members if one.key not in taken):
-        reason = reasons.get(instance.key) or instance.objection or DUPLICATES
+        reason = reasons.get(instance.key) or instance.skip_reason or DUPLICATES
         skipped[instance.series_uid, reason].append(instance)
     related = frozenset[InstanceKey]().union(*(choice.related_keys for choice in chosen))
     unrelated = {name: members for name, members in skipped.items() if members[0].key not in related}
-    loudest = to_announce(unrelated, [stack for choice in chosen for stack in choice.stacks])
+    announced = to_announce(unrelated, [stack for choice in chosen for stack in choice.stacks])
     for (series_uid, reason), members in skipped.items():
         keys = tuple(instance.key for instance in members)
-        chosen.append(Choice(keys, series_uid, reason, (), frozenset(keys), (series_uid, reason) == loudest))
+        chosen.append(
+            Choice(keys, series_uid, reason, (), frozenset(keys), (series_uid, reason) == announced)
+        )
     return chosen
 
 
@@ -105,7 +107,7 @@ def _acquisitions(stacks: list[Stack], still_coming: bool) -> list[tuple[Stack, 
     found = []
     while ranked:
         best, *rest = ranked
-        others = [stack for stack in rest if _stands_for(best, stack)]
+        others = [stack for stack in rest if _is_same_acquisition(best, stack)]
         ranked = [stack for stack in rest if stack not in others]
         found.append((best, others))
     # A reformat may bear the time and the number of its making, so these do not show another acquisition.
@@ -120,8 +122,8 @@ def _acquisitions(stacks: list[Stack], still_coming: bool) -> list[tuple[Stack, 
 
 
 def _best(stacks: list[Stack], still_coming: bool) -> Stack:
-    # Each merit, and how far short of the best a stack may fall and still count as equal.
-    merits: list[tuple[Callable[[Stack], float], float]] = [
+    # Each criterion, and how far short of the best a stack may fall and still count as equal.
+    criteria: list[tuple[Callable[[Stack], float], float]] = [
         (lambda stack: not size_objection(stack), 0),
         (lambda stack: still_coming or not stack.gaps, 0),
         (lambda stack: stack.field_mm, SAME_FIELD_MM),
@@ -133,13 +135,13 @@ def _best(stacks: list[Stack], still_coming: bool) -> Stack:
         (lambda stack: -stack.thickness_mm, 0.01),
         (lambda stack: len(stack.frames), 0),
     ]
-    for merit, slack in merits:
-        enough = max(map(merit, stacks)) - slack
-        stacks = [stack for stack in stacks if merit(stack) >= enough]
+    for criterion, tolerance in criteria:
+        enough = max(map(criterion, stacks)) - tolerance
+        stacks = [stack for stack in stacks if criterion(stack) >= enough]
     return stacks[0]
 
 
-def _stands_for(best: Stack, other: Stack) -> bool:
+def _is_same_acquisition(best: Stack, other: Stack) -> bool:
     return _same_region(best, other) and not _acquired_apart(best, other)
 
 
@@ -160,14 +162,14 @@ def _same_region(best: Stack, other: Stack) -> bool:
 
 
 def _acquired_apart(one: Stack, other: Stack) -> bool:
-    marks = zip(_marks(one), _marks(other), strict=True)
-    differ = any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in marks)
+    values_by_tag = zip(_acquisition_tags(one), _acquisition_tags(other), strict=True)
+    differ = any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in values_by_tag)
     return differ or _at_one_time(one, other) is False
 
 
-def _marks(stack: Stack) -> list[set[object]]:
-    """Stacks that both have one of these marks, and share no value of it, were acquired apart."""
-    marks = (
+def _acquisition_tags(stack: Stack) -> list[set[object]]:
+    """Stacks that both have one of these tags, and share no value of it, were acquired apart."""
+    values_by_tag = (
         (
             one.acquisition,
             one.irradiation,
@@ -177,7 +179,7 @@ def _marks(stack: Stack) -> list[set[object]]:
         )
         for one in stack.frames
     )
-    return [set(values) - {""} for values in zip(*marks, strict=True)]
+    return [set(values) - {""} for values in zip(*values_by_tag, strict=True)]
 
 
 def _at_one_time(one: Stack, other: Stack) -> bool | None:
@@ -211,7 +213,7 @@ def _add(chosen: list[Choice], best: Stack, others: Sequence[Stack]) -> None:
     chosen.append(Choice(keys, best.series.series_uid, None, stacks, related))
 
 
-def _passed_over(other: Stack, best: Stack) -> str:
+def _passed_over_reason(other: Stack, best: Stack) -> str:
     number = best.series.series_number
     name = "Another series" if number is None else f"Series {number}"
     if other.series.series_uid == best.series.series_uid:

@@ -42,8 +42,8 @@ _PHASE = re.compile(r"\b(ARTERIAL|PORTAL|VENOUS|NEPHRO(GRA|GEN)\w*|EXCRET\w*|DEL
 _PLAIN = re.compile(r"\b(NON?|PRE|UN|WITHOUT|WO|W O) ?(IV )?(CONTRAST|ENHANCED)\b")
 
 
-def kind_objection(header: Dataset) -> str | None:
-    """Why this is no plain slice in Hounsfield units, whatever way it lies."""
+def kind_skip_reason(header: Dataset) -> str | None:
+    """Why this is no plain slice in Hounsfield units, in any plane."""
     kind, description = _kind(header), _words(header, "SeriesDescription")
     if _LOCALIZER.search(kind):
         return LOCALIZER

@@ -38,29 +38,6 @@ _LIGHTEST_TISSUE_HU = -500
 Source = Path | Dataset
 
 
-def fill(dataset: Dataset, targets: dict[int, Hu]) -> bool:
-    """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
-    filled = 0
-    decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
-    for number, (stored, header) in enumerate(decoded, 1):
-        if number in targets and stored.shape == targets[number].shape:
-            targets[number][:] = _to_hu(stored, header)
-            filled += 1
-    if filled < len(targets):
-        raise Unreadable("The pixel data do not hold the slices that the header describes.")
-    return tags.text(dataset, "LossyImageCompression") == "01"
-
-
-def _to_hu(stored: Stored, header: Dataset) -> Hu:
-    slope, intercept = tags.number(header, "RescaleSlope") or 1, tags.number(header, "RescaleIntercept") or 0
-    hu = np.asarray(cv2.addWeighted(stored, slope, stored, 0, intercept, dtype=cv2.CV_16S), dtype=np.int16)
-    padding = padding_range(header, signed=stored.dtype.kind == "i")
-    # Padding below air needs no care, and a header that names a tissue's value as padding is wrong.
-    if padding and min(end * slope + intercept for end in padding) > _DENSEST_TISSUE_HU:
-        hu[(stored >= padding[0]) & (stored <= padding[1])] = AIR_HU
-    return np.maximum(hu, AIR_HU, out=hu)
-
-
 @dataclass(frozen=True, eq=False)
 class CtSeries:
     volume: Volume
@@ -87,41 +64,46 @@ class InstanceFile:
     source: Source
     instance: CtInstance
     owner: tuple[str, ...]
-    bookmark: PixelLocation | None
+    pixel_location: PixelLocation | None
 
     @classmethod
     def of(cls, source: Source) -> InstanceFile:
         """Raises `Unreadable`."""
-        header, bookmark = (source, None) if isinstance(source, Dataset) else read_lazily(source)
-        return cls(source, describe(header), owner(header), bookmark)
+        header, pixel_location = (source, None) if isinstance(source, Dataset) else read_lazily(source)
+        return cls(source, describe(header), owner(header), pixel_location)
 
     def with_pixels(self) -> Dataset:
-        return self.bookmark.open() if self.bookmark else _open(self.source)
+        return self.pixel_location.open() if self.pixel_location else _open(self.source)
 
 
 class SeriesFiles:
     """The instances of one job, known by their headers alone."""
 
     def __init__(self, sources: Sequence[Source | InstanceFile]) -> None:
-        self._parts: dict[InstanceKey, InstanceFile] = {}
+        self._files: dict[InstanceKey, InstanceFile] = {}
         self.instances: dict[InstanceKey, CtInstance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
         for source in sources:
             try:
-                part = source if isinstance(source, InstanceFile) else InstanceFile.of(source)
+                file = source if isinstance(source, InstanceFile) else InstanceFile.of(source)
             except Unreadable as error:
                 self.damage.append(error)
                 continue
-            self._parts[part.instance.key], self.instances[part.instance.key] = part, part.instance
-            self.owners.add(part.owner)
+            self._files[file.instance.key], self.instances[file.instance.key] = file, file.instance
+            self.owners.add(file.owner)
 
     @cached_property
     def choices(self) -> list[Choice]:
         return choose(self.instances.values())
 
+    @cached_property
+    def stacks(self) -> list[Stack]:
+        """In the order in which to try them."""
+        return [stack for choice in self.choices for stack in choice.stacks]
+
     def header(self, key: InstanceKey) -> Dataset:
-        return _open(self._parts[key].source, header_only=True)
+        return _open(self._files[key].source, header_only=True)
 
     def check(self) -> None:
         if len(self.owners) > 1:
@@ -130,54 +112,77 @@ class SeriesFiles:
             raise Unreadable(f"One of the series' files cannot be read. {self.damage[0]}")
 
     def read(self, stack: Stack) -> CtSeries:
-        """Raises `Unreadable` or `NotJudged`."""
-        if objection := size_objection(stack):
-            raise Unreadable(objection)
+        """Raises `Unreadable` or `OutOfScope`."""
+        if skip_reason := size_objection(stack):
+            raise Unreadable(skip_reason)
         if stack.gaps:
             places = "one place" if stack.gaps == 1 else f"{stack.gaps} places"
             raise OutOfScope(f"The series has gaps: slices are missing in {places}.")
         grid = stack.frames[0].grid
         turn = _upright(grid)
         hu = np.empty((len(stack.frames), *(grid.shape[::-1] if turn.swaps_axes else grid.shape)), np.int16)
-        parts = {uid: self._parts[series_uid, uid] for series_uid, uid in stack.keys}
-        lossy = _decode(parts, stack.frames, [turn.inverse.apply(target) for target in hu])
+        files = {uid: self._files[series_uid, uid] for series_uid, uid in stack.keys}
+        lossy = _decode(files, stack.frames, [turn.inverse.apply(target) for target in hu])
         if hu.min() > _LIGHTEST_TISSUE_HU:
             raise OutOfScope(f"{image_type.NOT_HU} Nothing in the images is as light as air.")
         return CtSeries(_place(hu, stack, turn), stack, turn, lossy)
 
 
 def read_series(sources: Sequence[Source]) -> CtSeries:
-    """The best stack among `sources`, which may be in any order. Raises `Unreadable` or `NotJudged`."""
-    parts = SeriesFiles(sources)
-    parts.check()
-    choice = next(iter(parts.choices), Choice((), "", "There are no slices."))
+    """The best stack among `sources`, which may be in any order. Raises `Unreadable` or `OutOfScope`."""
+    files = SeriesFiles(sources)
+    files.check()
+    choice = next(iter(files.choices), Choice((), "", "There are no slices."))
     if choice.reason:
         raise OutOfScope(choice.reason)
-    return parts.read(choice.stacks[0])
+    return files.read(choice.stacks[0])
 
 
 def _open(source: Source, *, header_only: bool = False) -> Dataset:
     return source if isinstance(source, Dataset) else read_file(source, header_only=header_only)
 
 
-def _decode(parts: dict[str, InstanceFile], frames: Sequence[Frame], targets: Sequence[Hu]) -> bool:
+def _decode(files: dict[str, InstanceFile], frames: Sequence[Frame], targets: Sequence[Hu]) -> bool:
     """Each frame into its target. True if any was compressed with loss."""
     if any(frame.number > 1 for frame in frames):
         places: dict[str, dict[int, Hu]] = defaultdict(dict)
         for frame, target in zip(frames, targets, strict=True):
             places[frame.uid][frame.number] = target
-        each = [fill(parts[uid].with_pixels(), wanted) for uid, wanted in places.items()]
+        each = [_fill(files[uid].with_pixels(), wanted) for uid, wanted in places.items()]
         return any(each)
     lossy = False
-    slices = map_shared(_only_slice, [parts[frame.uid] for frame in frames])
+    slices = map_shared(_only_slice, [files[frame.uid] for frame in frames])
     for target, (hu, with_loss) in zip(targets, slices, strict=True):
         target[:], lossy = hu, lossy or with_loss
     return lossy
 
 
-def _only_slice(part: InstanceFile) -> tuple[Hu, bool]:
-    hu = np.empty(part.instance.frames[0].grid.shape, np.int16)
-    return hu, fill(part.with_pixels(), {1: hu})
+def _only_slice(file: InstanceFile) -> tuple[Hu, bool]:
+    hu = np.empty(file.instance.frames[0].grid.shape, np.int16)
+    return hu, _fill(file.with_pixels(), {1: hu})
+
+
+def _fill(dataset: Dataset, targets: dict[int, Hu]) -> bool:
+    """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
+    filled = 0
+    decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
+    for number, (stored, header) in enumerate(decoded, 1):
+        if number in targets and stored.shape == targets[number].shape:
+            targets[number][:] = _to_hu(stored, header)
+            filled += 1
+    if filled < len(targets):
+        raise Unreadable("The pixel data do not hold the slices that the header describes.")
+    return tags.text(dataset, "LossyImageCompression") == "01"
+
+
+def _to_hu(stored: Stored, header: Dataset) -> Hu:
+    slope, intercept = tags.number(header, "RescaleSlope") or 1, tags.number(header, "RescaleIntercept") or 0
+    hu = np.asarray(cv2.addWeighted(stored, slope, stored, 0, intercept, dtype=cv2.CV_16S), dtype=np.int16)
+    padding = padding_range(header, signed=stored.dtype.kind == "i")
+    # Padding below air needs no care, and a header that names a tissue's value as padding is wrong.
+    if padding and min(end * slope + intercept for end in padding) > _DENSEST_TISSUE_HU:
+        hu[(stored >= padding[0]) & (stored <= padding[1])] = AIR_HU
+    return np.maximum(hu, AIR_HU, out=hu)
 
 
 def _upright(grid: Grid) -> Orientation:

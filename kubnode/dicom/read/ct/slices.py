@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
@@ -112,7 +113,7 @@ class CtInstance:
     abdominal: bool | None  # by its header; None where that names no body part
     frame_count: int
     frames: tuple[Frame, ...]  # those that could be part of a volume
-    objection: str | None  # to the first frame that could not
+    skip_reason: Annotated[str | None, Field(alias="objection")]  # of the first frame that could not
     span_mm: tuple[float, float] | None = None  # the lowest and the highest that it shows, in whatever plane
     names_other_part: bool = False  # as does the chest series of a study of chest and abdomen
 
@@ -121,7 +122,7 @@ class CtInstance:
         return self.series_uid, self.uid
 
     def to_json(self) -> str:
-        return _JSON.dump_json(self).decode()
+        return _JSON.dump_json(self, by_alias=True).decode()
 
     @staticmethod
     def from_json(text: str) -> CtInstance:
@@ -132,7 +133,7 @@ _JSON = TypeAdapter(CtInstance)
 
 
 def describe(header: Dataset) -> CtInstance:
-    """Never raises: a header that is damaged, or no CT's, gives an instance with an objection."""
+    """Never raises: a header that is damaged, or no CT's, gives an instance with a reason to skip it."""
     instance_uid, count = _name(header, "SOPInstanceUID"), min(tags.frame_count(header), 2**31)
     found: list[Frame | str]
     heights: list[float] = []
@@ -155,7 +156,7 @@ def describe(header: Dataset) -> CtInstance:
         abdominal,
         count,
         tuple(frame for frame in found if isinstance(frame, Frame)),
-        next((objection for objection in found if isinstance(objection, str)), None),
+        next((skip_reason for skip_reason in found if isinstance(skip_reason, str)), None),
         (min(heights), max(heights)) if heights else None,
         abdominal is not None and not ct_meant_for_abdomen(header),
     )
@@ -164,8 +165,8 @@ def describe(header: Dataset) -> CtInstance:
 def _frame(
     header: Dataset, grid: Grid | None, position: tuple[float, ...] | None, instance_uid: str, number: int
 ) -> Frame | str:
-    if objection := image_type.kind_objection(header):
-        return objection
+    if skip_reason := image_type.kind_skip_reason(header):
+        return skip_reason
     if grid is None or position is None:
         return NO_GEOMETRY
     reformat = image_type.is_reformat(header)

@@ -17,7 +17,7 @@ from kubnode.report.pictures.page import GUTTER
 from tests.support.films import changed, reread, save
 from tests.support.results import run
 from tests.support.series import (
-    LIES,
+    ORIENTATIONS,
     STONE_RADIUS_MM,
     STONES_MM,
     Thresholder,
@@ -39,7 +39,7 @@ def items(content, value_type):
         yield from items(one.get("ContentSequence", []), value_type)
 
 
-@pytest.mark.parametrize("lie", LIES)
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
 @settings(max_examples=6)
 @given(
     tilt=st.sampled_from([0, -27, 12]),
@@ -48,8 +48,10 @@ def items(content, value_type):
     in_one_file=st.booleans(),
     seed=st.integers(0, 1000),
 )
-def test_segments_outlines_and_sides_are_those_of_the_source(lie, tilt, roll, heights, in_one_file, seed):
-    slices = ct_series(heights, orientation=turned(lie, tilt, roll))
+def test_segments_outlines_and_sides_are_those_of_the_source(
+    orientation, tilt, roll, heights, in_one_file, seed
+):
+    slices = ct_series(heights, orientation=turned(orientation, tilt, roll))
     if seed % 2:  # the numbering says nothing of the order either
         random.Random(seed).shuffle(slices)
         slices = [changed(one, InstanceNumber=number) for number, one in enumerate(slices, 1)]
@@ -99,18 +101,18 @@ def test_segments_outlines_and_sides_are_those_of_the_source(lie, tilt, roll, he
         assert source.pixel_array[stone["row"], stone["column"]] == hu + 1024
 
 
-@pytest.mark.parametrize("lie", LIES)
-def test_the_volume_is_the_same_however_the_slices_are_stored(lie):
+@pytest.mark.parametrize("orientation", ORIENTATIONS)
+def test_the_volume_is_the_same_however_the_slices_are_stored(orientation):
     square = {"shape": (40, 40), "spacing": (2.5, 2.5)}
     usual = read_series(ct_series(EVEN, **square)).volume
-    volume = read_series(ct_series(EVEN[::-1], orientation=lie, **square)).volume
+    volume = read_series(ct_series(EVEN[::-1], orientation=orientation, **square)).volume
     assert (volume.hu == usual.hu).all()
     assert volume.places_mm([3.5, 7, 11]) == pytest.approx(usual.places_mm([3.5, 7, 11]))
 
 
-@pytest.mark.parametrize("lie", [LIES[0], LIES[3], LIES[5]])
-def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_front_up(lie):
-    slices = ct_series(UNEVEN[::-1], orientation=lie)
+@pytest.mark.parametrize("orientation", [ORIENTATIONS[0], ORIENTATIONS[3], ORIENTATIONS[5]])
+def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_front_up(orientation):
+    slices = ct_series(UNEVEN[::-1], orientation=orientation)
     result = process_series(slices, Thresholder(), ["sc"])
 
     def marks(picture):
@@ -135,9 +137,9 @@ def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_fron
 
 
 @pytest.mark.parametrize("in_one_file", [False, True])
-@pytest.mark.parametrize("lie", [LIES[0], LIES[3], LIES[5]])
-def test_dcmqi_reads_each_segment_into_its_place(lie, in_one_file, tmp_path):
-    slices = ct_series(orientation=lie)
+@pytest.mark.parametrize("orientation", [ORIENTATIONS[0], ORIENTATIONS[3], ORIENTATIONS[5]])
+def test_dcmqi_reads_each_segment_into_its_place(orientation, in_one_file, tmp_path):
+    slices = ct_series(orientation=orientation)
     result = process_series([enhanced(slices)] if in_one_file else slices, Thresholder(), ["seg"])
     path = save(result.objects["seg"], tmp_path / "seg.dcm")
     run(DCMQI, "--inputDICOM", path, "--outputDirectory", tmp_path, "--outputType", "nii")

@@ -120,7 +120,7 @@ def test_no_header_fails_a_job_and_every_object_has_the_same_identity(character_
         ("StudyInstanceUID", "1.02.3", "1.02.3"),
     ],
 )
-def test_sloppy_value_is_mended_but_what_an_archive_files_by_is_kept(keyword, sent, kept):
+def test_sloppy_value_is_repaired_but_what_an_archive_files_by_is_kept(keyword, sent, kept):
     source = with_raw(radiograph(picture()), "", {keyword: sent.encode()})
     assert {tags.text(result, keyword) for result in results(source).values()} == {kept}
 

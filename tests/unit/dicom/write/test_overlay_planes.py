@@ -9,7 +9,7 @@ from pydicom import uid
 
 from kubnode.dicom.read.overlay_planes import read_overlay_planes
 from kubnode.geometry import Orientation
-from kubnode.pipeline import examine, process_dataset
+from kubnode.pipeline import examine_film, process_dataset
 from kubnode.report.pictures.page import GUTTER
 from tests.support import films
 from tests.support.results import Dictated, assert_valid, picture, run
@@ -94,7 +94,7 @@ def test_every_plane_shows_under_the_presentation_state(tmp_path):
 
 
 def test_the_model_sees_no_plane():
-    plain, marked = (examine(one, Dictated()).film.pixels for one in (film(), with_plane(film())))
+    plain, marked = (examine_film(one, Dictated()).film.pixels for one in (film(), with_plane(film())))
     assert np.array_equal(plain, marked)
 
 

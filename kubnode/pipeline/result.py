@@ -1,0 +1,72 @@
+"""The result of one job, and the steps towards it that a film and a CT series share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+
+from kubnode.dicom.read.ct.series import CtSeries
+from kubnode.dicom.read.errors import OutOfScope, Unreadable
+from kubnode.dicom.read.film import Radiograph
+from kubnode.dicom.write.origin import is_own_result
+from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Volume
+from kubnode.report.summary import summarise
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    source: Dataset  # the film, or the first slice; the objects copy its patient and study
+    source_uids: tuple[str, ...]
+    analysis: Analysis
+    radiograph: Radiograph | None = None  # both are None if no pixels were decoded
+    series: CtSeries | None = None
+    is_ct: bool = False
+
+    # The rest is set when the objects are written, which `examine_film` and `examine_series` do not do.
+    key: str = ""  # every UID of the objects derives from it
+    pixels_digest: str | None = None
+    objects: dict[str, Dataset] = field(default_factory=dict)  # by kind; CT key images are "sc-1", "sc-2"...
+    overlay: NDArray[np.uint8] | None = None  # the first capture, RGB
+
+    @property
+    def film(self) -> Film | None:
+        return self.radiograph.film if self.radiograph else None
+
+    @property
+    def volume(self) -> Volume | None:
+        return self.series.volume if self.series else None
+
+    def summary(self) -> dict[str, Any]:
+        """Its entry in findings.json."""
+        with no_dicom_warnings():
+            return summarise(self.source, self.source_uids, self.analysis, self.series)
+
+
+def check_not_own_result(source: Dataset) -> None:
+    if is_own_result(source):
+        raise OutOfScope("This is one of kubnode's own results.")
+
+
+def analysis_for_error(error: Unreadable | OutOfScope, model: ModelIdentity, abdominal: bool) -> Analysis:
+    outcome = Outcome.FAILED if isinstance(error, Unreadable) else Outcome.SKIPPED
+    return Analysis(outcome, model, reason=str(error), abdominal=abdominal)
+
+
+def with_header_body_part(analysis: Analysis, header_says_abdomen: bool | None) -> Analysis:
+    """The model may be wrong about the body part, and a missing result would be read as a negative."""
+    return replace(analysis, abdominal=True) if header_says_abdomen else analysis
+
+
+@contextmanager
+def no_dicom_warnings() -> Iterator[None]:
+    """pydicom's warnings quote each invalid value, which would put patient details in the log."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
+        yield
