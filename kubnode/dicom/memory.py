@@ -1,4 +1,4 @@
-"""Telling a lack of memory, which a later attempt may not meet, from a fault of the image."""
+"""Tells a lack of memory, after which a retry may succeed, from a fault of the image."""
 
 import errno
 import re
@@ -15,7 +15,7 @@ _WORDS = re.compile(
 
 
 def is_lack_of_memory(error: BaseException | None) -> bool:
-    """Whether it, or an error that led to it, says so."""
+    """Checks the error and its causes."""
     while error is not None:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
             return True
@@ -27,7 +27,7 @@ def is_lack_of_memory(error: BaseException | None) -> bool:
 
 
 def raise_if_lack_of_memory(error: BaseException) -> None:
-    """For code that is about to blame the file."""
+    """Call this before reporting a file as damaged."""
     if is_lack_of_memory(error):
         raise MemoryError from error
 

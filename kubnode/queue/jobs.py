@@ -63,7 +63,7 @@ class PatientStudy:
 
 @dataclass(frozen=True)
 class JobOptions:
-    """How a job is to be treated. Fixed on arrival, so new settings send nothing old."""
+    """How a job is to be treated. Fixed on arrival, so that new settings do not affect old jobs."""
 
     priority: int = 0
     silent: bool = False

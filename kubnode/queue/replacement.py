@@ -82,7 +82,7 @@ class JobHistory:
         return next((row["id"] for row in later if row["result_key"] in keys), None)
 
     def replace(self, connection: Connection, keys: Collection[str], new_key: str) -> None:
-        """Mark those results as replaced at this job's peers, and also the job's own result before a retry."""
+        """Mark those results as replaced at this job's peers, and its own result from before a retry."""
         job_id = self.job["id"]
         ids = [row["id"] for row in self.replaceable if row["result_key"] in keys and row["id"] != job_id]
         if not ids and self.job["result_key"] is None:

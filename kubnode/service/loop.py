@@ -62,7 +62,7 @@ class Loop:
 
 @contextmanager
 def surviving(task: str) -> Iterator[None]:
-    """The edge of a thread: log the fault and go on. Work in hand comes back when its lease runs out."""
+    """Log a fault and let the thread continue. Claimed work is requeued when its lease runs out."""
     try:
         yield
     except LeaseLost:

@@ -54,7 +54,7 @@ class Node:
         return list(filter(None, faults))
 
     def report(self) -> float:
-        """Tell the other processes, and the console, that this one is there and how it is."""
+        """Record this process's heartbeat and faults, for the other processes and the console."""
         self.config()
         ready = self.inference and self.inference.ready
         processes.report(

@@ -50,9 +50,9 @@ def to_check(store):
     return [(each.job["id"], each.peer, each.later_job) for each in listed if each.possibly_misfiled]
 
 
-def filed_under(patient, **arrival):
+def filed_under(patient, **received):
     """With a UID of its own."""
-    return {"subject": replace(SUBJECT, filing=patient), "pacs": ["sc"]} | arrival
+    return {"subject": replace(SUBJECT, filing=patient), "pacs": ["sc"]} | received
 
 
 def test_a_correction_cancels_what_waits_and_lists_what_was_sent_even_after_retention(store):
@@ -72,8 +72,8 @@ def test_a_correction_cancels_what_waits_and_lists_what_was_sent_even_after_rete
 
 
 def test_a_correction_that_is_undone_sends_the_first_result_again(store):
-    for key, arrival in (("first", IMAGE), ("second", MOVED), ("first", IMAGE)):
-        assert analyse(store, key, **arrival)[0] == "done"
+    for key, received in (("first", IMAGE), ("second", MOVED), ("first", IMAGE)):
+        assert analyse(store, key, **received)[0] == "done"
         deliver(store)
     assert fates(store) == [("first", "sent", 2), ("second", "sent", 3), ("first", "sent", None)]
     assert to_remove(store) == ["second"]  # the first's UIDs are those of the result that stands
@@ -128,7 +128,7 @@ def test_an_old_job_that_is_retried_does_not_undo_a_correction(store):
 
 def test_a_trial_knows_a_resend_and_its_images_get_their_results_if_sent_again_after_it(store):
     silent = IMAGE | {"terms": JobOptions(silent=True)}
-    assert [analyse(store, **arrival)[0] for arrival in (silent, silent)] == ["done", "skipped"]
+    assert [analyse(store, **received)[0] for received in (silent, silent)] == ["done", "skipped"]
     assert fates(store) == []
     assert analyse(store, **IMAGE)[0] == "done"
     assert fates(store) == [("key", "pending", None)]
@@ -222,8 +222,8 @@ def test_a_prior_that_was_compared_keeps_no_result_and_is_analysed_when_it_is_re
 
 
 def test_an_old_job_that_is_retried_does_not_undo_a_correction_that_was_a_prior(store):
-    for arrival in (IMAGE, MOVED):
-        queue(store, terms=PRIOR, **arrival)
+    for received in (IMAGE, MOVED):
+        queue(store, terms=PRIOR, **received)
     commit(store, claim_job(store))
     retry(store, Config(peers={"pacs": peer("PACS", 104)}), 1, "admin")
     assert commit(store, claim_job(store), "wrong patient")[0] == "skipped"

@@ -51,7 +51,7 @@ class Node(RuleBasedStateMachine):
             for table in reversed(metadata.sorted_tables):
                 if table is not spools:
                     connection.execute(table.delete())
-        self.arrivals = {}  # by job: the image, whose it was said to be, and who sent it
+        self.received = {}  # by job: the image, whose it was said to be, and who sent it
         self.attempts, self.batches, self.expired = [], [], set()
 
     @rule(image=st.sampled_from("ab"), patient=st.sampled_from("xy"), sender=PEERS, then=st.integers(0, 3))
@@ -59,7 +59,7 @@ class Node(RuleBasedStateMachine):
         """Most images get some way at once, or few runs would reach the later states."""
         subject = replace(SUBJECT, filing=patient)
         job_id = queue(self.store, uid=image, sender=sender, subject=subject, **{sender: ["sc"]})
-        self.arrivals[job_id] = (image, patient, sender)
+        self.received[job_id] = (image, patient, sender)
         if then > 0 and self.claim() and then > 1:
             self.finish(-1, "stones")
             if then > 2:
@@ -67,7 +67,7 @@ class Node(RuleBasedStateMachine):
 
     @rule()
     def arrive_in_a_trial(self):
-        self.arrivals[queue(self.store, uid="a", terms=JobOptions(silent=True))] = ("a", "trial", None)
+        self.received[queue(self.store, uid="a", terms=JobOptions(silent=True))] = ("a", "trial", None)
 
     @rule()
     def another_worker_claims(self):
@@ -82,7 +82,7 @@ class Node(RuleBasedStateMachine):
     @rule(which=st.sampled_from([0, -1]), outcome=st.sampled_from(["stones", "failed", "crash"]))
     def finish(self, which, outcome):
         attempt = self.attempts.pop(which)
-        image, patient, _ = self.arrivals[attempt.job_id]
+        image, patient, _ = self.received[attempt.job_id]
         with self.holding(attempt.lease):
             if outcome == "crash":
                 put_job_back(self.store, attempt, "Crashed.", wait_s=30, failed=True)
@@ -117,10 +117,10 @@ class Node(RuleBasedStateMachine):
     def fill_the_disk(self):
         make_room(self.store, float("inf"))
 
-    @precondition(lambda self: self.arrivals)
+    @precondition(lambda self: self.received)
     @rule(data=st.data())
     def retry_and_resend(self, data):
-        job_id = list(self.arrivals)[data.draw(st.integers(0, len(self.arrivals) - 1))]
+        job_id = list(self.received)[data.draw(st.integers(0, len(self.received) - 1))]
         for action in (resend, retry):
             with suppress(ActionError):
                 action(self.store, CONFIG, job_id, "admin")
@@ -131,14 +131,14 @@ class Node(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         found = {row["id"]: row for row in rows(self.store, jobs)}
-        assert found.keys() == self.arrivals.keys()
+        assert found.keys() == self.received.keys()
         for job in found.values():
             assert job["state"] not in UNFINISHED or not job["cleared_at"]
         for attempt in self.attempts:
             assert attempt.lease.token in self.expired or attempt.images[0].exists()
         standing = []
         for row in rows(self.store, deliveries):
-            image, patient, sender = self.arrivals[row["job_id"]]
+            image, patient, sender = self.received[row["job_id"]]
             assert row["peer"] == sender and row["result_key"].startswith(f"{image}-{patient}")
             assert not (row["state"] == "pending" and row["replaced_by"])
             if row["state"] in UNSENT and not row["replaced_by"]:
@@ -162,7 +162,7 @@ class Node(RuleBasedStateMachine):
         assert not any(row["state"] in UNFINISHED + UNSENT for row in [*finished, *sent])
         latest = {}
         for job in finished:
-            image, patient, sender = self.arrivals[job["id"]]
+            image, patient, sender = self.received[job["id"]]
             if sender and job["outcome"] == "stones":
                 latest[image, sender] = f"{image}-{patient}-stones"
             elif job["outcome"] == "stones":  # the trial's image is the PACS's, under another patient

@@ -26,7 +26,7 @@ def test_a_job_is_there_after_a_restart(settings):
         assert claim_job(store).images[0].read_text() == str(SUBJECT)
 
 
-def test_rivals_never_claim_the_same_work(store):
+def test_two_workers_never_claim_the_same_work(store):
     def at_once(claim):
         with ThreadPoolExecutor(6) as pool:
             return [work for share in pool.map(lambda _: list(iter(claim, None)), range(6)) for work in share]

@@ -1,4 +1,4 @@
-"""The whole node in this process, with a real child that runs a scripted model."""
+"""The whole node in this process, with a real inference process that runs a scripted model."""
 
 import subprocess
 import sys
@@ -135,7 +135,7 @@ def test_results_that_cannot_be_written_wait_and_use_no_attempt(site, monkeypatc
     ("script", "attempts", "reason"),
     [("crash", 2, "crashed (segmentation fault)"), ("raise", 1, "met an internal error")],
 )
-def test_a_film_that_kills_the_child_is_set_aside_and_says_not_analysed(
+def test_a_film_that_kills_the_inference_process_fails_and_says_not_analysed(
     site, monkeypatch, script, attempts, reason
 ):
     monkeypatch.setattr(worker, "MAX_ATTEMPTS", attempts)
@@ -155,7 +155,7 @@ def test_a_film_that_kills_the_child_is_set_aside_and_says_not_analysed(
 
 def test_a_kill_costs_no_attempt_but_a_film_that_is_always_killed_is_set_aside(site, monkeypatch):
     monkeypatch.setattr(worker, "MAX_ATTEMPTS", 1)
-    monkeypatch.setattr(worker, "MAX_LAPSES", 1)
+    monkeypatch.setattr(worker, "MAX_KILLS", 1)
     source = film("kill")
     job = serve(site.node, source)
     assert job.state == "failed" and "lack of memory" in job.reason

@@ -73,7 +73,7 @@ def test_shuffled_slices_on_an_association_each_with_a_restart_give_the_plain_re
 
 
 def test_a_long_pause_in_an_open_association_gives_the_plain_result(site, monkeypatch):
-    monkeypatch.setattr("kubnode.service.ingest.Patience", lambda quiet_s: StudyTimeouts(quiet_s, 10**6))
+    monkeypatch.setattr("kubnode.service.ingest.StudyTimeouts", lambda quiet_s: StudyTimeouts(quiet_s, 10**6))
     datasets, marker = series(), series()
     with site.receiving() as receiver:
         with receiver.association(uid.CTImageStorage) as store:

@@ -37,7 +37,7 @@ def analysed(node, dataset, calling_ae=None):
     return wait_until(lambda: (job := node.jobs()[-1]).state not in ("queued", "running") and job, "its job")
 
 
-def test_a_peer_is_added_mended_and_removed_with_no_restart(site):
+def test_a_peer_is_added_corrected_and_removed_with_no_restart(site):
     node, source = site.node, film()
     assert not node.sender("VNA").echo()
     edit.add_peer(node.file, "vna", site.vna.peer | {"port": free_port()})

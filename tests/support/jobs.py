@@ -48,8 +48,8 @@ def commit(store, attempt, key="key", outcome="stones", pixels="pixels"):
     return commit_job(store, attempt, result | {"pixels_digest": pixels, "replaces": replaces})
 
 
-def analyse(store, key="key", outcome="stones", pixels="pixels", **arrival):
-    queue(store, **arrival)
+def analyse(store, key="key", outcome="stones", pixels="pixels", **received):
+    queue(store, **received)
     attempt = claim_job(store)  # None for a prior that can correct nothing
     return attempt and commit(store, attempt, key, outcome, pixels)
 

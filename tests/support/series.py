@@ -1,4 +1,4 @@
-"""A small CT series in the many ways in which it may lie and arrive, and a model that only thresholds it."""
+"""A small CT series in its many orientations and encodings, and a model that only thresholds it."""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -13,7 +13,7 @@ from tests.support.results import IDENTITY
 
 AXIAL = (1, 0, 0, 0, 1, 0)
 # Every way in which an axial slice can be stored: supine or prone, on either side, mirrored or not.
-LIES = [
+ORIENTATIONS = [
     (*along, *down)
     for along, down in product([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)], repeat=2)
     if not np.dot(along, down)

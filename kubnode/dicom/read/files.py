@@ -42,6 +42,32 @@ class PixelLocation:
         return FileDataset(str(self.path), Dataset(dict(self.elements)), None, meta, *encoding)
 
 
+def read_file(path: Path, *, header_only: bool = False, defer_bytes: int = _BULK_BYTES) -> Dataset:
+    """Read a DICOM file, with or without its file header, if it is within the limits."""
+    try:
+        if not is_dicom(path):
+            raise Unreadable("The file is not DICOM." if path.stat().st_size else "The file is empty.")
+    except OSError as error:
+        raise_if_lack_of_memory(error)
+        raise Unreadable(f"The file cannot be opened: {error.strerror}.") from error
+    try:
+        with path.open("rb") as file, _mapped(file, header_only) as content:
+            header = _check_limits(content, header_only)
+        # On a file, pydicom makes a system call for each element, and each call may switch threads.
+        source = BytesIO(header) if header else path
+        dataset = pydicom.dcmread(source, force=True, stop_before_pixels=header_only, defer_size=defer_bytes)
+        if not dataset:
+            # pydicom drops all that it has read when compressed pixels end early. The header still says
+            # whose film it was.
+            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=defer_bytes)
+    except tags.MALFORMED as error:
+        raise_if_lack_of_memory(error)
+        raise Unreadable("The file is truncated or damaged: its header cannot be read.") from error
+    if not tags.text(dataset.file_meta, "TransferSyntaxUID"):
+        dataset.file_meta.TransferSyntaxUID = _syntax_as_read(dataset)
+    return dataset
+
+
 def read_lazily(path: Path) -> tuple[Dataset, PixelLocation | None]:
     """The pixels stay on disk. No location is given where it would be large, or could not lead to them."""
     try:
@@ -61,34 +87,8 @@ def is_dicom(path: Path) -> bool:
     return start[_PREAMBLE_BYTES:] == b"DICM" or start.startswith(_FIRST_GROUPS)
 
 
-def read_file(path: Path, *, header_only: bool = False, defer_bytes: int = _BULK_BYTES) -> Dataset:
-    """Read a DICOM file, with or without its file header, if it is within the limits."""
-    try:
-        if not is_dicom(path):
-            raise Unreadable("The file is not DICOM." if path.stat().st_size else "The file is empty.")
-    except OSError as error:
-        raise_if_lack_of_memory(error)
-        raise Unreadable(f"The file cannot be opened: {error.strerror}.") from error
-    try:
-        with path.open("rb") as file, _mapped(file, header_only) as content:
-            header = _check_limits(content, header_only)
-        # On a file pydicom makes a system call for each element, and at each the threads change places.
-        source = BytesIO(header) if header else path
-        dataset = pydicom.dcmread(source, force=True, stop_before_pixels=header_only, defer_size=defer_bytes)
-        if not dataset:
-            # pydicom drops all that it has read when compressed pixels end early. The header still says
-            # whose film it was.
-            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=defer_bytes)
-    except tags.MALFORMED as error:
-        raise_if_lack_of_memory(error)
-        raise Unreadable("The file is truncated or damaged: its header cannot be read.") from error
-    if not tags.text(dataset.file_meta, "TransferSyntaxUID"):
-        dataset.file_meta.TransferSyntaxUID = _syntax_as_read(dataset)
-    return dataset
-
-
 def _mapped(file: BinaryIO, header_only: bool) -> mmap:
-    """Where memory is too short for the file, its header must still say whose image was not analysed."""
+    """If the file does not fit in memory, its header must still be read, for the "Not analysed" capture."""
     try:
         return mmap(file.fileno(), 0, access=ACCESS_READ)
     except OSError:

@@ -67,25 +67,6 @@ class Greys:
     value_range: tuple[float, float]  # of the image, after the rescale or Modality LUT
 
 
-def read_transform(dataset: Dataset) -> Transform:
-    signed = tags.number(dataset, "PixelRepresentation") == 1
-    slope = tags.number(dataset, "RescaleSlope") or 1.0
-    intercept = tags.number(dataset, "RescaleIntercept") or 0.0
-    modality_lut = _lut(dataset, "ModalityLUTSequence", signed)
-    centre, width = tags.number(dataset, "WindowCenter"), tags.number(dataset, "WindowWidth")
-    return Transform(
-        slope,
-        intercept,
-        modality_lut,
-        voi_lut=_lut(dataset, "VOILUTSequence", not modality_lut and (signed or min(slope, intercept) < 0)),
-        window=(centre, width) if centre is not None and width is not None and width >= 1 else None,
-        sigmoid=tags.term(dataset, "VOILUTFunction") == "SIGMOID",
-        # INVERSE on MONOCHROME1 says the same thing twice (PS3.3 C.8.11.3).
-        inverted=tags.term(dataset, "PhotometricInterpretation") == "MONOCHROME1"
-        or tags.term(dataset, "PresentationLUTShape") == "INVERSE",
-    )
-
-
 def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     transform = read_transform(dataset)
     codes = np.ascontiguousarray(stored).view(f"u{stored.itemsize}")
@@ -104,6 +85,25 @@ def read_greys(dataset: Dataset, stored: Stored) -> Greys:
     table = np.zeros(count, dtype=np.uint16)
     table[used] = 1 + np.rint((brightness - brightness.min()) / (span or 1) * (_WHITE - 1))
     return Greys(np.asarray(cv2.LUT(codes, table), np.uint16), (float(values.min()), float(values.max())))
+
+
+def read_transform(dataset: Dataset) -> Transform:
+    signed = tags.number(dataset, "PixelRepresentation") == 1
+    slope = tags.number(dataset, "RescaleSlope") or 1.0
+    intercept = tags.number(dataset, "RescaleIntercept") or 0.0
+    modality_lut = _lut(dataset, "ModalityLUTSequence", signed)
+    centre, width = tags.number(dataset, "WindowCenter"), tags.number(dataset, "WindowWidth")
+    return Transform(
+        slope,
+        intercept,
+        modality_lut,
+        voi_lut=_lut(dataset, "VOILUTSequence", not modality_lut and (signed or min(slope, intercept) < 0)),
+        window=(centre, width) if centre is not None and width is not None and width >= 1 else None,
+        sigmoid=tags.term(dataset, "VOILUTFunction") == "SIGMOID",
+        # INVERSE on MONOCHROME1 says the same thing twice (PS3.3 C.8.11.3).
+        inverted=tags.term(dataset, "PhotometricInterpretation") == "MONOCHROME1"
+        or tags.term(dataset, "PresentationLUTShape") == "INVERSE",
+    )
 
 
 def padding_range(dataset: Dataset, signed: bool) -> tuple[int, int] | None:

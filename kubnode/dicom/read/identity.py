@@ -1,4 +1,4 @@
-"""Whose image it is, read so that two different values never give the same text.
+"""Reads the patient and study attributes so that two different values never give the same text.
 
 pydicom puts U+FFFD in place of bytes that do not fit the declared character set, and keeps only that text
 once an element has been read. Nothing here converts an element, so its bytes stay for the results to copy.

@@ -1,4 +1,4 @@
-"""What a header alone rules out. It never rules an image in: only the pixels can."""
+"""The images that are skipped for their header alone. The model decides about the others."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Whose result it is: the patient, study and request attributes of a source, made fit to write.
+"""The patient, study and request attributes that a result copies from its source.
 
 The results declare the source's Specific Character Set, and take its text as the bytes that came. What an
 archive files by is copied even where it breaks the standard: a shortened ID would be another patient's.

@@ -15,7 +15,7 @@ from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.dicom.write.identity import filed_by
 from kubnode.findings import Analysis, Film
 
-# Raise this whenever the same image and model would give different objects.
+# Increase this whenever the same image and model would give different objects.
 RESULT_VERSION = 2
 
 

@@ -1,4 +1,4 @@
-"""The marks by which we know our own results when they come back."""
+"""The marks by which the node recognises its own results when a PACS sends them back."""
 
 import hashlib
 import re

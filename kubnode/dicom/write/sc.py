@@ -28,7 +28,7 @@ def encode_capture(
         study_instance_uid=source.StudyInstanceUID,
         **header.arguments("sc", page),
     )
-    # The picture is a page. A viewer that drew its own side markers on it would claim more than we know.
+    # The picture has no patient orientation. A viewer's own side markers on it could be wrong.
     capture.PatientOrientation = []
     capture.ImageType = ["DERIVED", "SECONDARY", "OTHER", IMAGE_TYPE_MARK]
     capture.ConversionType = "WSD"

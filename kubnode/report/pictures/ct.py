@@ -46,6 +46,30 @@ HEIGHT = SIDE + 88 + page.FOOTER
 _SMALLEST_INSET = 80
 
 
+def draw_overview(series: CtSeries, analysis: Analysis) -> NDArray[np.uint8]:
+    coronal = Coronal(series.volume, BOX)
+    masks = {stone.number: coronal.shadow(stone.mask) for stone in analysis.ct_stones}
+    table = _stones(series, analysis.ct_stones) if masks else _key_slices(series, analysis.key_slices)
+    return draw_page(coronal.view, masks, table, analysis, "Coronal projection")
+
+
+def draw_key_images(series: CtSeries, analysis: Analysis) -> Iterator[tuple[Frame, NDArray[np.uint8]]]:
+    """One for each listed stone, or for each of a classifier's key slices, with the slice that it shows."""
+    for stone in analysis.ct_stones[: panel.MOST_LISTED]:
+        index = stone.mask.widest_slice
+        facts = [
+            f"Diameter: {text.describe_size(stone)}.",
+            f"Volume: {text.describe_volume(stone)}.",
+            f"Attenuation: {text.describe_density(stone)}.",
+            f"Score: {text.describe_score(stone)}.",
+        ]
+        heading = f"Stone {stone.number}: {text.place_name(stone)}"
+        yield series.frames[index], _draw(series, analysis, index, heading, facts, stone)
+    for number, key in enumerate(analysis.key_slices[: panel.MOST_LISTED], 1):
+        facts = [text.headline(analysis), f"Score of this slice: {text.describe_score(key)}."]
+        yield series.frames[key.index], _draw(series, analysis, key.index, f"Key image {number}", facts, None)
+
+
 def axial(volume: Volume, index: int, window_hu: Window, box: Shape) -> Viewport:
     return _view(volume.hu[index], volume.spacing_mm, window_hu, box)
 
@@ -81,13 +105,6 @@ def _view(
     return Viewport(
         Film(levels, spacing_mm), Orientation(), box, (window_hu[0] - AIR_HU, window_hu[1] - AIR_HU)
     )
-
-
-def draw_overview(series: CtSeries, analysis: Analysis) -> NDArray[np.uint8]:
-    coronal = Coronal(series.volume, BOX)
-    masks = {stone.number: coronal.shadow(stone.mask) for stone in analysis.ct_stones}
-    table = _stones(series, analysis.ct_stones) if masks else _key_slices(series, analysis.key_slices)
-    return draw_page(coronal.view, masks, table, analysis, "Coronal projection")
 
 
 def close_up(volume: Volume, stone: CtStone, window_hu: Window, side_px: int) -> Inset:
@@ -128,23 +145,6 @@ def _whole(series: CtSeries, key: KeySlice, side_px: int) -> Inset:
 
 def _label(series: CtSeries, index: int) -> str:
     return str(series.frames[index].label or "-")
-
-
-def draw_key_images(series: CtSeries, analysis: Analysis) -> Iterator[tuple[Frame, NDArray[np.uint8]]]:
-    """One for each listed stone, or for each of a classifier's key slices, with the slice that it shows."""
-    for stone in analysis.ct_stones[: panel.MOST_LISTED]:
-        index = stone.mask.widest_slice
-        facts = [
-            f"Diameter: {text.describe_size(stone)}.",
-            f"Volume: {text.describe_volume(stone)}.",
-            f"Attenuation: {text.describe_density(stone)}.",
-            f"Score: {text.describe_score(stone)}.",
-        ]
-        heading = f"Stone {stone.number}: {text.place_name(stone)}"
-        yield series.frames[index], _draw(series, analysis, index, heading, facts, stone)
-    for number, key in enumerate(analysis.key_slices[: panel.MOST_LISTED], 1):
-        facts = [text.headline(analysis), f"Score of this slice: {text.describe_score(key)}."]
-        yield series.frames[key.index], _draw(series, analysis, key.index, f"Key image {number}", facts, None)
 
 
 def _draw(

@@ -26,6 +26,21 @@ MIN_FILM_WIDTH = 360
 TITLES = (("Side", 66), ("Projects over", 200), ("Long axis", 400), ("Score", 624))
 
 
+def draw_overlay(
+    film: Film | None, analysis: Analysis, planes: OverlayPlanes | None = None
+) -> NDArray[np.uint8]:
+    """The film upright on the left, if there is one, and the findings on the right. RGB."""
+    if film is None:
+        return draw_page(None, {}, StoneTable(), analysis)
+    view, stones = Viewport(film, analysis.orientation, FILM_BOX), analysis.film_stones
+    if planes:
+        view.show_graphics(planes.pixels)
+    rows = [StoneRow(stone.number, _cells(stone), partial(_inset, view, stone)) for stone in stones]
+    return draw_page(
+        view, {stone.number: stone.source_mask for stone in stones}, StoneTable(TITLES, rows), analysis
+    )
+
+
 def draw_page(
     view: Viewport | None,
     masks: Mapping[int, Mask],
@@ -71,21 +86,6 @@ def finish(picture: Image.Image) -> NDArray[np.uint8]:
     return np.array(picture)
 
 
-def draw_overlay(
-    film: Film | None, analysis: Analysis, planes: OverlayPlanes | None = None
-) -> NDArray[np.uint8]:
-    """The film upright on the left, if there is one, and the findings on the right. RGB."""
-    if film is None:
-        return draw_page(None, {}, StoneTable(), analysis)
-    view, stones = Viewport(film, analysis.orientation, FILM_BOX), analysis.film_stones
-    if planes:
-        view.show_graphics(planes.pixels)
-    rows = [StoneRow(stone.number, _cells(stone), partial(_inset, view, stone)) for stone in stones]
-    return draw_page(
-        view, {stone.number: stone.source_mask for stone in stones}, StoneTable(TITLES, rows), analysis
-    )
-
-
 def _cells(stone: FilmStone) -> tuple[str, ...]:
     side = stone.side.capitalize() if stone.side else "-"
     return side, text.site_name(stone), text.describe_size(stone), text.describe_score(stone)
@@ -93,5 +93,5 @@ def _cells(stone: FilmStone) -> tuple[str, ...]:
 
 def _inset(view: Viewport, stone: FilmStone, side_px: int) -> Inset:
     grey, pixels_per_unit = view.inset(stone.source_mask, side_px)
-    # The film may have a spacing that the analysis did not believe.
+    # The film may have a spacing that the model rejected.
     return grey, None if stone.long_axis_mm is None else pixels_per_unit

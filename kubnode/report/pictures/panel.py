@@ -72,7 +72,7 @@ def draw_panel(picture: Image.Image, table: StoneTable, analysis: Analysis, left
 def draw_words(
     picture: Image.Image, above: list[Line], below: list[Line], left: int, bottom: int
 ) -> tuple[int, int]:
-    """The panel's ground and its statements. Returns the top and the bottom of the room between them."""
+    """The panel's background and its statements. Returns the top and the bottom of the room between them."""
     picture.paste(style.PANEL, (left, 0, picture.width, bottom))
     left += MARGIN
     above, below = (_wrap(lines, picture.width - MARGIN - left) for lines in (above, below))

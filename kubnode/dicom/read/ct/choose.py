@@ -189,15 +189,15 @@ def _at_one_time(one: Stack, other: Stack) -> bool | None:
     return max(min(ours), min(theirs)) <= min(max(ours), max(theirs)) + _SAME_TIME_S
 
 
-def _is_sure(best: Stack, other: Stack) -> bool:
-    """That they are one acquisition. Nobody reconstructs twice alike, so there the times may be made up."""
+def _is_surely_same_scan(best: Stack, other: Stack) -> bool:
+    """Equal kernel and thickness suggest two scans, whatever the times say."""
     alike = (best.thickness_mm, best.frames[0].kernel) == (other.thickness_mm, other.frames[0].kernel)
     return bool(_at_one_time(best, other)) and not alike and not _acquired_apart(best, other)
 
 
 def _is_kept(best: Stack, other: Stack) -> bool:
-    """In the job of `best`, to be read if that one will not do."""
-    return other.reaches_past(best) or not _is_sure(best, other)
+    """Whether `other` joins the job of `best`, to be read if `best` cannot be used."""
+    return other.reaches_past(best) or not _is_surely_same_scan(best, other)
 
 
 def _add(chosen: list[Choice], best: Stack, others: Sequence[Stack]) -> None:
@@ -226,7 +226,7 @@ def _passed_over_reason(other: Stack, best: Stack) -> str:
 def to_announce(skipped: Mapping[Skipped, Sequence[CtInstance]], stacks: Sequence[Stack]) -> Skipped | None:
     """The largest series that a reader may take for analysed, and whose region is in none of `stacks`.
 
-    A lone picture must name the abdomen.
+    A series of very few images counts only if its header names the abdomen.
     """
     due = {
         (series_uid, reason): size

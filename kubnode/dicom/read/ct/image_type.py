@@ -53,7 +53,7 @@ def kind_skip_reason(header: Dataset) -> str | None:
         header, f"{kind} {description}"
     ):
         return MAP
-    # Many workstations type all that they make alike, and only a description tells a MIP or a map.
+    # Many workstations give all their output one Image Type, so only the description shows a MIP or a map.
     made = f"{kind} / {_words(header, 'VolumeBasedCalculationTechnique')}"
     if is_reformat(header) or "DERIVED" in kind:
         made += f" / {description}"

@@ -160,17 +160,17 @@ def _passes(run: list[Frame]) -> list[list[Frame]]:
     return [sorted(one, key=_as_acquired) for one in passes]
 
 
-def _cut(frames: list[Frame], starts_anew: Callable[[list[Frame], Frame], bool]) -> list[list[Frame]]:
+def _cut(frames: list[Frame], starts_piece: Callable[[list[Frame], Frame], bool]) -> list[list[Frame]]:
     pieces = [frames[:1]]
     for frame in frames[1:]:
-        if starts_anew(pieces[-1], frame):
+        if starts_piece(pieces[-1], frame):
             pieces.append([])
         pieces[-1].append(frame)
     return pieces
 
 
 @dataclass
-class _Reach:
+class _Span:
     """Slices, and the depths between which they lie."""
 
     frames: list[Frame]
@@ -180,10 +180,10 @@ class _Reach:
 
 def _join(runs: list[list[Frame]]) -> list[list[Frame]]:
     """A scanner that steps, or waits for a breath, gives each part of one stack a number of its own."""
-    stacks: list[_Reach] = []
+    stacks: list[_Span] = []
     for frames in runs:
         depths = _depths(frames, runs[0][0].grid)
-        run = _Reach(frames, min(depths), max(depths))
+        run = _Span(frames, min(depths), max(depths))
         if stack := next((stack for stack in reversed(stacks[-8:]) if _continues(stack, run)), None):
             stack.frames += run.frames
             stack.top, stack.bottom = min(stack.top, run.top), max(stack.bottom, run.bottom)
@@ -192,7 +192,7 @@ def _join(runs: list[list[Frame]]) -> list[list[Frame]]:
     return [stack.frames for stack in stacks]
 
 
-def _continues(stack: _Reach, run: _Reach) -> bool:
+def _continues(stack: _Span, run: _Span) -> bool:
     last, first = stack.frames[-1], run.frames[0]
     apart_mm = max(run.top - stack.bottom, stack.top - run.bottom)
     extends = run.top < stack.top - _SAME_PLACE_MM or run.bottom > stack.bottom + _SAME_PLACE_MM

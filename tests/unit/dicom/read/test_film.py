@@ -29,7 +29,7 @@ def assert_shows(pixels, expected, tolerance=0.005):
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
-def test_every_encoding_gives_the_same_greys_spacing_and_lie(name, tmp_path):
+def test_every_encoding_gives_the_same_greys_spacing_and_orientation(name, tmp_path):
     encoding = ENCODINGS[name]
     read = read_film(read_file(encoding.write(PICTURE, 0.4, tmp_path / "film.dcm")))
     expected = encoding.move(PICTURE)

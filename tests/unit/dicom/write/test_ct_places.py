@@ -1,4 +1,4 @@
-"""However a series lies and arrives, each result puts each stone where it is in the patient."""
+"""In any orientation and order of slices, each result puts each stone where it is in the patient."""
 
 import random
 import sys

@@ -29,7 +29,7 @@ TYPE_2 = [
     "StudyDate",
     "StudyTime",
 ]
-MENDED = [
+REPAIRED = [
     "ReferringPhysicianName",
     "PatientBirthDate",
     "PatientSex",
@@ -77,7 +77,7 @@ def results(dataset):
     return {kind: reread(one) for kind, one in objects.items()}
 
 
-@given(st.sampled_from(["", "ISO_IR 100"]), st.dictionaries(st.sampled_from(MENDED), sloppy_bytes))
+@given(st.sampled_from(["", "ISO_IR 100"]), st.dictionaries(st.sampled_from(REPAIRED), sloppy_bytes))
 def test_cleaning_gives_valid_values_and_a_second_cleaning_changes_nothing(character_set, raw):
     raw = {keyword: value.replace(b"\x1b", b"") for keyword, value in raw.items()}
     identity = clean_identity(with_raw(radiograph(picture(8, 8)), character_set, raw))
@@ -92,7 +92,7 @@ def test_cleaning_gives_valid_values_and_a_second_cleaning_changes_nothing(chara
 @settings(max_examples=15)
 @given(
     character_sets,
-    st.dictionaries(st.sampled_from([*TYPE_2, *MENDED, "SeriesNumber"]), sloppy_bytes, min_size=4),
+    st.dictionaries(st.sampled_from([*TYPE_2, *REPAIRED, "SeriesNumber"]), sloppy_bytes, min_size=4),
 )
 def test_no_header_fails_a_job_and_every_object_has_the_same_identity(character_set, raw):
     raw.pop("PatientAge", None)  # which could make an infant of the patient

@@ -1,0 +1,3 @@
+from kubnode.pipeline.film import examine_film as examine
+
+__all__ = ["examine"]
