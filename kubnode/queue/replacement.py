@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, case, exists, func, select, update
 
 from kubnode.queue.leases import cancel_replaced
-from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, Now, deliveries, jobs
+from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
 
 WAITING = "The series does not cover the urinary tract yet. Waiting for more slices."
 STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.is_(None)
@@ -20,11 +20,14 @@ STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.i
 def has_its_turn() -> ColumnElement[bool]:
     """Jobs about the same images run one at a time and in order, so that each sees the earlier results.
 
-    A job that is waiting for more slices blocks no other.
+    Jobs that wait for more slices go last, so that they block no other. Among them the newest goes first,
+    since it may correct the patient of an older one.
     """
     other = jobs.alias("other")
-    not_waiting = other.c.reason.is_distinct_from(WAITING) | (other.c.due_at <= Now())
-    ahead = ((other.c.id < jobs.c.id) & not_waiting) | (other.c.state == JobState.RUNNING)
+    ahead = case(
+        (jobs.c.reason == WAITING, other.c.reason.is_distinct_from(WAITING) | (other.c.id > jobs.c.id)),
+        else_=other.c.reason.is_distinct_from(WAITING) & (other.c.id < jobs.c.id),
+    ) | (other.c.state == JobState.RUNNING)
     # Adding "" keeps the planner off the index on state, so it reads only the few jobs of these images.
     unfinished = (other.c.state + "").in_(UNFINISHED)
     return ~exists().where(other.c.lineage == jobs.c.lineage, unfinished, ahead).correlate(jobs)
