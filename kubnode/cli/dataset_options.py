@@ -26,14 +26,14 @@ Data = Annotated[
 ]
 MmPerPx = Annotated[
     float | None,
-    typer.Option("--mm-per-px", help="The pixel spacing of films that state none.", rich_help_panel=_PANEL),
+    typer.Option("--mm-per-px", help="The pixel spacing of images that have none.", rich_help_panel=_PANEL),
 ]
 PatientPattern = Annotated[
     str | None,
     typer.Option(
         "--patient-pattern",
         metavar="REGEX",
-        help="Finds the patient in a film's file name, such as '^(.+?)_'.",
+        help="Finds the patient in a file name, such as '^(.+?)_'.",
         rich_help_panel=_PANEL,
     ),
 ]

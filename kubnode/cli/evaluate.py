@@ -25,7 +25,7 @@ def evaluate(
         ),
     ] = None,
     threshold: Annotated[
-        float | None, typer.Option(help="The least score that makes a mark.", show_default="the model's own")
+        float | None, typer.Option(help="The lowest score that is reported.", show_default="the model's own")
     ] = None,
     min_contrast: Annotated[
         float | None,

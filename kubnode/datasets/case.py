@@ -1,4 +1,4 @@
-"""One labelled film. It holds paths and no pixels, so it is cheap to keep and to send to a worker."""
+"""A case: one labelled image. It holds paths and no pixels, so it is cheap to keep and to pickle."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ class Case:
     site: Site | None = None  # of the stones that have no note
     outlines: tuple[Outlines, ...] = ()
     notes: tuple[StoneNote, ...] = ()
-    fingerprint: str | None = None  # None for a film that is skipped unseen: film() raises NotJudged
+    fingerprint: str | None = None  # None for a film that is skipped: film() raises OutOfScope
 
     @property
     def group(self) -> str:

@@ -1,4 +1,4 @@
-"""What the names of files and folders say: which are masks, of which film, and which to leave out."""
+"""What the names of files and folders say: which are masks, of which image, and which to leave out."""
 
 import os
 import re
@@ -19,16 +19,16 @@ SITES = {
     **dict.fromkeys(("bladder", "vesical"), Site.BLADDER),
 }
 
-_FILM_FOLDER = re.compile(r"\b(image|img|film|xray|radiograph|dicom)s?(tr|ts)?\b")
+_IMAGE_FOLDER = re.compile(r"\b(image|img|film|xray|radiograph|dicom)s?(tr|ts)?\b")
 _MASK_FOLDER = re.compile(r"\b(mask|label|annotation|segmentation|seg|gt|ground ?truth)s?(tr|ts)?\b")
 _MASK_AFFIX = re.compile(r"^mask[_\- ]|[_\-. ](mask|seg|segmentation|label|gt)([_\- ]?\d{1,2})?$")
-_FILM_AFFIX = re.compile(r"^(image|img)[_\- ]|[_\-. ](image|img)$")
+_IMAGE_AFFIX = re.compile(r"^(image|img)[_\- ]|[_\-. ](image|img)$")
 _CHANNEL = re.compile(r"_0000(?=\.nii)")  # as nnU-Net names a case's first image
 _NAMELESS_MASK = re.compile(r"((kidney )?stones? ?)?(mask|label|seg|segmentation|gt)?s?")
 _STONE_FOLDER = re.compile(r"(kidney )?stones?( (image|scan|case)s?)?")
 _DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|scan|case)s?)?")
 
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
+_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
 
 
 def folded(name: str) -> str:
@@ -48,7 +48,7 @@ def is_mask(name: str) -> bool:
     if _MASK_AFFIX.search(stem(folded(name))):
         return True
     for folder in reversed(_folders(name)):
-        if _FILM_FOLDER.search(folder):
+        if _IMAGE_FOLDER.search(folder):
             return False
         if _MASK_FOLDER.search(folder):
             return True
@@ -60,17 +60,17 @@ def is_nameless_mask(name: str) -> bool:
     return bool(_NAMELESS_MASK.fullmatch(plain_words(stem(name))))
 
 
-class FilmsByName:
-    def __init__(self, films: Mapping[str, Path]) -> None:
+class ImagesByName:
+    def __init__(self, images: Mapping[str, Path]) -> None:
         self._by_stem: dict[str, list[tuple[list[str], Path]]] = defaultdict(list)
-        for name, path in films.items():
+        for name, path in images.items():
             self._by_stem[_bare_stem(_CHANNEL.sub("", name))].append((_bare_folders(name), path))
 
     def fitting(self, mask: str) -> list[Path]:
-        """`a/Images/X.png` for `a/Masks/X_mask.png`; failing that, a film in further folders, `a/b/X.png`."""
-        folders, namesakes = _bare_folders(mask), self._by_stem.get(_bare_stem(mask), [])
-        beside = [path for its_folders, path in namesakes if its_folders == folders]
-        return beside or [path for its_folders, path in namesakes if set(folders) < set(its_folders)]
+        """`a/Images/X.png` for `a/Masks/X_mask.png`; else an image in deeper folders, `a/b/X.png`."""
+        folders, same_stem = _bare_folders(mask), self._by_stem.get(_bare_stem(mask), [])
+        beside = [path for its_folders, path in same_stem if its_folders == folders]
+        return beside or [path for its_folders, path in same_stem if set(folders) < set(its_folders)]
 
 
 def declared_label(name: str) -> Label | None:
@@ -98,12 +98,12 @@ def _folders(name: str) -> list[str]:
 
 
 def _bare_folders(name: str) -> list[str]:
-    bare = (_MASK_FOLDER.sub("", _FILM_FOLDER.sub("", folder)).strip() for folder in _folders(name))
+    bare = (_MASK_FOLDER.sub("", _IMAGE_FOLDER.sub("", folder)).strip() for folder in _folders(name))
     return [folder for folder in bare if folder]
 
 
 def _bare_stem(name: str) -> str:
-    return _FILM_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))
+    return _IMAGE_AFFIX.sub("", stem(_MASK_AFFIX.sub("", stem(folded(name)))))
 
 
 def walk(root: Path, on_error: Callable[[OSError], object]) -> Iterator[Path]:
@@ -120,4 +120,4 @@ def walk(root: Path, on_error: Callable[[OSError], object]) -> Iterator[Path]:
 
 def _is_wanted(name: str) -> bool:
     """Training keeps its copies of the films in OUT.work, which `--data .` would otherwise take in."""
-    return not (name.startswith((".", "~$")) or name.endswith(".work") or name.lower() in _LITTER)
+    return not (name.startswith((".", "~$")) or name.endswith(".work") or name.lower() in _SYSTEM_FILES)

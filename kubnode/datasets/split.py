@@ -20,16 +20,16 @@ def split_by_patient(
     """Training and validation cases. The order in which they come makes no difference.
 
     Patients with stones and without are shared out apart, so that each side has both if it can.
-    Films with no patient stay in training; if no film has one, the split is by film.
-    A patient also stays in training if a copy of one of their films is there, such as a JPEG export.
+    Cases with no patient stay in training; if no case has one, the split is by case.
+    A patient also stays in training if a copy of one of their images is there, such as a JPEG export.
     """
     if not 0 <= validation_share < 1:
         raise ValueError(f"the validation share is {validation_share:g}; it must be from 0 to below 1")
     named = [case for case in cases if case.patient is not None] or cases
-    films = Counter(case.group for case in named)
+    sizes = Counter(case.group for case in named)
     with_stones = {case.group for case in named if case.label is Label.STONE}
-    strata = [_shuffled(groups, seed) for groups in (with_stones, set(films) - with_stones)]
-    held_out = {group for groups in strata for group in _share_of(groups, films, validation_share)}
+    strata = [_shuffled(groups, seed) for groups in (with_stones, set(sizes) - with_stones)]
+    held_out = {group for groups in strata for group in _share_of(groups, sizes, validation_share)}
     if validation_share > 0 and not held_out:
         if len({case.group for case in cases}) < 2:
             raise DatasetError.at(
@@ -53,7 +53,7 @@ def split_by_patient(
 
 
 def _copied_in_training(cases: Sequence[Labelled], held_out: set[str]) -> dict[str, str]:
-    """The held-out groups that have a film on both sides, each with that film's name."""
+    """The held-out groups that have an image on both sides, each with that image's name."""
     known = KnownFilms(case.fingerprint for case in cases if case.fingerprint and case.group not in held_out)
     return {
         case.group: case.name
@@ -66,14 +66,14 @@ def _shuffled(groups: set[str], seed: int) -> list[str]:
     return sorted(groups, key=lambda group: hashlib.sha256(f"{seed} {group!a}".encode()).digest())
 
 
-def _share_of(groups: list[str], films: Counter[str], share: float) -> list[str]:
-    """The groups whose films come nearest to the share: never all, and not none if there is a choice."""
-    wanted = share * sum(films[group] for group in groups)
+def _share_of(groups: list[str], sizes: Counter[str], share: float) -> list[str]:
+    """The groups whose cases come nearest to the share: never all, and not none if there is a choice."""
+    wanted = share * sum(sizes[group] for group in groups)
     chosen: list[str] = []
     for group in groups:
-        if films[group] < 2 * wanted and len(chosen) < len(groups) - 1:
+        if sizes[group] < 2 * wanted and len(chosen) < len(groups) - 1:
             chosen.append(group)
-            wanted -= films[group]
+            wanted -= sizes[group]
     if not chosen and share > 0 and len(groups) > 1:
-        return [min(groups, key=films.__getitem__)]
+        return [min(groups, key=sizes.__getitem__)]
     return chosen

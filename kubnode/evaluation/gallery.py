@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kubnode.datasets import Case, Label, SeriesCase, SliceCase
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.film import read_radiograph
-from kubnode.evaluation.scoring import CaseScore, CaseUnit, Mark, Outline, Truth
+from kubnode.evaluation.scoring import CaseScore, CaseUnit, Mark, Outline, ReferenceStone
 from kubnode.evaluation.summary import matches
 from kubnode.findings import Volume
 
@@ -23,8 +23,6 @@ _WINDOW_HU = (-200, 500)
 
 MOST_SHOWN = 30  # of each kind
 POOR_DICE = 0.7
-
-Shown = Case | SeriesCase
 
 
 @dataclass(frozen=True)
@@ -38,78 +36,13 @@ class GalleryPicture:
     uri: str
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """Those of one case."""
-
-    image: Callable[[int | None], NDArray[Any]]  # given a slice, if it is a series
-    least_view: float  # of the image's longer side
-    window: tuple[int, int] | None = None  # without one, each view gets its own
-
-
-def open_pictures(case: Case | SeriesCase) -> Pictures | None:
-    try:
-        if isinstance(case, SeriesCase):
-            volume = case.volume()
-            return Pictures(
-                lambda at: _from_the_front(volume) if at is None else volume.hu[at], 1 / 4, _WINDOW_HU
-            )
-        if isinstance(case, SliceCase):
-            return Pictures(lambda _: case.pixels(), 1 / 4, (0, 255))
-        film = read_radiograph(case.dataset()).film
-        return Pictures(lambda _: film.pixels, 1 / 7)  # about 60 mm
-    except (Unreadable, OutOfScope):
-        return None
-
-
-def views(
-    pictures: Pictures, at: int | None, subject: Outline | None
-) -> tuple[GalleryPicture, GalleryPicture | None]:
-    """A close-up and a thumbnail; without a subject, the whole image alone."""
-    image, window = pictures.image(at), pictures.window
-    rows, columns = image.shape
-    if subject is None:
-        return _view(image, window, 0, 0, columns, rows, _CLOSE_UP_PX), None
-    low, high = subject.min(axis=0), subject.max(axis=0)
-    side = min(rows, columns, round(max(pictures.least_view * max(rows, columns), 1.6 * max(high - low))))
-    left, top = np.clip((low + high - side) // 2, 0, (columns - side, rows - side)).tolist()
-    close_up = _view(image, window, left, top, side, side, _CLOSE_UP_PX)
-    return close_up, _view(image, window, 0, 0, columns, rows, _THUMBNAIL_PX)
-
-
-def _from_the_front(volume: Volume) -> NDArray[Any]:
-    """The highest value along each ray, halved so that bone fits the window."""
-    height = max(round(volume.slabs_mm.sum() / volume.spacing_mm[1]), 1)
-    return np.asarray(cv2.resize(volume.hu.max(axis=1) // 2, (volume.hu.shape[2], height)))
-
-
-def _view(
-    image: NDArray[Any],
-    window: tuple[int, int] | None,
-    left: int,
-    top: int,
-    width: int,
-    height: int,
-    most_px: int,
-) -> GalleryPicture:
-    scale = min(1, most_px / max(width, height))
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    small = cv2.resize(image[top : top + height, left : left + width], size, interpolation=cv2.INTER_AREA)
-    low, high = window or np.percentile(small, (0.5, 99.9))
-    grey = np.interp(small, (low, max(high, low + 1)), (10, 245)).astype(np.uint8)
-    jpeg = cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
-    return GalleryPicture(
-        left, top, width, height, f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
-    )
-
-
 @dataclass
 class Card:
-    case: Shown
-    film: CaseScore
+    case: Case | SeriesCase
+    score: CaseScore
     facts: list[str]
     rank: float  # the highest is shown first
-    subject: Truth | Mark | None = None  # without one, the whole film, or a series from the front
+    subject: ReferenceStone | Mark | None = None  # without one, the whole image, or a series from the front
     close_up: GalleryPicture | None = None
     whole: GalleryPicture | None = None
 
@@ -118,12 +51,12 @@ class Card:
         """Of a series, the one that is shown."""
         return self.subject.in_series.widest_slice if self.subject and self.subject.in_series else None
 
-    def outlines(self, of: Sequence[Truth | Mark]) -> list[Outline]:
+    def outlines(self, of: Sequence[ReferenceStone | Mark]) -> list[Outline]:
         """Those that lie in the picture."""
         found = (
             each.in_series.outlines.get(self.slice or 0) if each.in_series else each.outline for each in of
         )
-        seen_from_the_front = self.film.unit is CaseUnit.SERIES and self.slice is None
+        seen_from_the_front = self.score.unit is CaseUnit.SERIES and self.slice is None
         return [] if seen_from_the_front else [outline for outline in found if outline is not None]
 
 
@@ -136,14 +69,14 @@ class GallerySection:
 
 
 def make_gallery(
-    cases: Sequence[Shown], scores: Sequence[CaseScore], threshold: float
+    cases: Sequence[Case | SeriesCase], scores: Sequence[CaseScore], threshold: float
 ) -> list[GallerySection]:
     sections, many = [], scores[0].unit.plural if scores else ""
     for title, order, find in (
         ("Missed stones", "largest first", _missed),
-        ("False marks", "highest score first", _false_marks),
+        ("False positives", "highest score first", _false_positives),
         (f"Marks on unread {many}", "highest score first", _unread_marks),
-        (f"{many.capitalize()} with the wrong answer", "furthest from the threshold first", _wrong_answer),
+        (f"{many.capitalize()} with the wrong answer", "furthest from the threshold first", _misclassified),
         ("Split or poorly outlined stones", "lowest Dice first", _poor_outlines),
         (f"{many.capitalize()} that should have been analysed", "those with stones first", _not_analysed),
         (f"{many.capitalize()} that should have been skipped", "most marks first", _not_skipped),
@@ -153,67 +86,67 @@ def make_gallery(
         if cards:
             cards.sort(key=lambda card: -card.rank)
             sections.append(GallerySection(title, order, len(cards), cards[:MOST_SHOWN]))
-    by_film = defaultdict(list)
+    by_case = defaultdict(list)
     for section in sections:
         for card in section.cards:
-            by_film[card.case.path].append(card)
-    for cards in by_film.values():
+            by_case[card.case.path].append(card)
+    for cards in by_case.values():
         _illustrate(cards)
     return sections
 
 
-def _missed(case: Shown, film: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
-    for number, stone in enumerate(film.stones):
-        if not film.marks_on(number):
+def _missed(case: Case | SeriesCase, score: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
+    for number, stone in enumerate(score.stones):
+        if not score.marks_on(number):
             weak = at_any_threshold.marks_on(number)
-            unmarked = "no mark" if film.analysed else f"{film.unit} {film.not_analysed}"
+            unmarked = "no mark" if score.analysed else f"{score.unit} {score.not_analysed}"
             why = f"scored {weak[0].score:.2f}" if weak else unmarked
-            yield Card(case, film, [*_facts(stone), why], _size(stone, film), stone)
+            yield Card(case, score, [*_facts(stone), why], _size(stone, score), stone)
 
 
-def _false_marks(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
-    return (Card(case, film, _facts(mark), mark.score, mark) for mark in film.false_marks)
+def _false_positives(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    return (Card(case, score, _facts(mark), mark.score, mark) for mark in score.false_positives)
 
 
-def _unread_marks(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
-    marks = film.marks if film.label is Label.UNREAD else ()
-    return (Card(case, film, _facts(mark), mark.score, mark) for mark in marks)
+def _unread_marks(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    marks = score.marks if score.label is Label.UNREAD else ()
+    return (Card(case, score, _facts(mark), mark.score, mark) for mark in marks)
 
 
-def _wrong_answer(case: Shown, film: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
+def _misclassified(case: Case | SeriesCase, score: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:
     """Where there are no outlines to judge by."""
-    judged = film.analysed and not film.outlined and film.label in (Label.STONE, Label.NORMAL)
-    if judged and film.flagged != (film.label is Label.STONE):
-        score = at_any_threshold.highest_score
+    judged = score.analysed and not score.outlined and score.label in (Label.STONE, Label.NORMAL)
+    if judged and score.flagged != (score.label is Label.STONE):
+        highest = at_any_threshold.highest_score
         yield Card(
-            case, film, [f"labelled {film.label}", f"score {score:.2f}"], abs(score - film.least_score)
+            case, score, [f"labelled {score.label}", f"score {highest:.2f}"], abs(highest - score.threshold)
         )
 
 
-def _poor_outlines(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
-    for match in matches(film):
+def _poor_outlines(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    for match in matches(score):
         split = [f"{len(match.marks)} marks"] if len(match.marks) > 1 else []
         if split or match.dice < POOR_DICE:
             facts = [*_facts(match.stone), f"Dice {match.dice:.2f}", *split]
-            yield Card(case, film, facts, -match.dice, match.stone)
+            yield Card(case, score, facts, -match.dice, match.stone)
 
 
-def _not_analysed(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
-    if not film.analysed and film.label is not Label.NOT_KUB:
-        yield Card(case, film, [f"{film.not_analysed}: {film.reason}"], len(film.stones))
+def _not_analysed(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    if not score.analysed and score.label is not Label.NOT_KUB:
+        yield Card(case, score, [f"{score.not_analysed}: {score.reason}"], len(score.stones))
 
 
-def _not_skipped(case: Shown, film: CaseScore, _: CaseScore) -> Iterator[Card]:
-    if film.analysed and film.label is Label.NOT_KUB:
-        yield Card(case, film, [f"analysed; marks: {len(film.marks)}"], len(film.marks))
+def _not_skipped(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    if score.analysed and score.label is Label.NOT_KUB:
+        yield Card(case, score, [f"analysed; marks: {len(score.marks)}"], len(score.marks))
 
 
-def _size(stone: Truth, film: CaseScore) -> float:
-    """Without millimetres, a share of the film, which ranks it after those that have them."""
-    return stone.long_axis_mm or stone.area / film.area
+def _size(stone: ReferenceStone, score: CaseScore) -> float:
+    """Without millimetres, a share of the image, which ranks it after those that have them."""
+    return stone.long_axis_mm or stone.area / score.area
 
 
-def _facts(each: Truth | Mark) -> list[str]:
+def _facts(each: ReferenceStone | Mark) -> list[str]:
     facts = [None if each.long_axis_mm is None else f"{each.long_axis_mm:.1f} mm", each.site]
     if isinstance(each, Mark):
         facts.append(f"score {each.score:.2f}")
@@ -226,8 +159,73 @@ def _facts(each: Truth | Mark) -> list[str]:
 
 def _illustrate(cards: list[Card]) -> None:
     """The cards are all of one case."""
-    if pictures := open_pictures(cards[0].case):
+    if images := _open_images(cards[0].case):
         for card in cards:
-            card.close_up, card.whole = views(
-                pictures, card.slice, card.subject.outline if card.subject else None
+            card.close_up, card.whole = _views(
+                images, card.slice, card.subject.outline if card.subject else None
             )
+
+
+@dataclass(frozen=True)
+class CaseImages:
+    """The pixels of one case, and how to show them."""
+
+    image: Callable[[int | None], NDArray[Any]]  # given a slice, if it is a series
+    min_view: float  # of the image's longer side
+    window: tuple[int, int] | None = None  # without one, each view gets its own
+
+
+def _open_images(case: Case | SeriesCase) -> CaseImages | None:
+    try:
+        if isinstance(case, SeriesCase):
+            volume = case.volume()
+            return CaseImages(
+                lambda at: _frontal_projection(volume) if at is None else volume.hu[at], 1 / 4, _WINDOW_HU
+            )
+        if isinstance(case, SliceCase):
+            return CaseImages(lambda _: case.pixels(), 1 / 4, (0, 255))
+        film = read_radiograph(case.dataset()).film
+        return CaseImages(lambda _: film.pixels, 1 / 7)  # about 60 mm
+    except (Unreadable, OutOfScope):
+        return None
+
+
+def _views(
+    images: CaseImages, at: int | None, subject: Outline | None
+) -> tuple[GalleryPicture, GalleryPicture | None]:
+    """A close-up and a thumbnail; without a subject, the whole image alone."""
+    image, window = images.image(at), images.window
+    rows, columns = image.shape
+    if subject is None:
+        return _view(image, window, 0, 0, columns, rows, _CLOSE_UP_PX), None
+    low, high = subject.min(axis=0), subject.max(axis=0)
+    side = min(rows, columns, round(max(images.min_view * max(rows, columns), 1.6 * max(high - low))))
+    left, top = np.clip((low + high - side) // 2, 0, (columns - side, rows - side)).tolist()
+    close_up = _view(image, window, left, top, side, side, _CLOSE_UP_PX)
+    return close_up, _view(image, window, 0, 0, columns, rows, _THUMBNAIL_PX)
+
+
+def _frontal_projection(volume: Volume) -> NDArray[Any]:
+    """The highest value along each ray, halved so that bone fits the window."""
+    height = max(round(volume.slabs_mm.sum() / volume.spacing_mm[1]), 1)
+    return np.asarray(cv2.resize(volume.hu.max(axis=1) // 2, (volume.hu.shape[2], height)))
+
+
+def _view(
+    image: NDArray[Any],
+    window: tuple[int, int] | None,
+    left: int,
+    top: int,
+    width: int,
+    height: int,
+    max_px: int,
+) -> GalleryPicture:
+    scale = min(1, max_px / max(width, height))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    small = cv2.resize(image[top : top + height, left : left + width], size, interpolation=cv2.INTER_AREA)
+    low, high = window or np.percentile(small, (0.5, 99.9))
+    grey = np.interp(small, (low, max(high, low + 1)), (10, 245)).astype(np.uint8)
+    jpeg = cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
+    return GalleryPicture(
+        left, top, width, height, f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
+    )

@@ -52,7 +52,7 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
     unit = CaseUnit(results["unit"])
     marks, many = results["marks"], unit.plural
     apart = [
-        Headline(f"False marks per {label} {unit}", marks[f"false_per_{label}_film"], many, "rate")
+        Headline(f"False positives per {label} {unit}", marks[f"false_per_{label}_film"], many, "rate")
         for label in ("stone", "normal")
     ]
     topics = {
@@ -62,7 +62,7 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
                 for key, name in target_names(results["min_contrast"]).items()
             ),
             Headline("Positive predictive value", results["positive_predictive_value"]["all"], "marks"),
-            Headline(f"False marks per {unit}", marks["false_per_film"], many, "rate"),
+            Headline(f"False positives per {unit}", marks["false_per_film"], many, "rate"),
             *(apart if unit is not CaseUnit.FILM and all(each.estimate["of"] for each in apart) else ()),
         ],
         f"Unread {many}": [
@@ -71,7 +71,7 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
         ],
         f"Whole {many}": _whole(results, unit),
         "Outlines of the stones found": _outlines(results["outlines"]),
-        f"Stone {'voxels' if unit is CaseUnit.SERIES else 'pixels'}, with misses and false marks": [
+        f"Stone {'voxels' if unit is CaseUnit.SERIES else 'pixels'}, with misses and false positives": [
             Headline(name, results["pixels"]["stone_intervals"][key], many, "score")
             for key, name in _PIXEL_METRICS.items()
         ],
@@ -81,21 +81,21 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
 
 
 def _whole(results: Mapping[str, Any], unit: CaseUnit) -> list[Headline]:
-    by_film, gate, many = results["by_film"], results["gate"], unit.plural
+    by_case, gate, many = results["by_film"], results["gate"], unit.plural
     mark = "key slice" if results["classifier"] else "mark"
     figures = [
-        Headline(f"Sensitivity: stone {many} with any {mark}", by_film["sensitivity"], many),
-        Headline(f"Stone {many} with a mark on a stone", by_film["sensitivity_on_a_stone"], many),
-        Headline(f"Specificity: normal {many} with no {mark}", by_film["specificity"], many),
+        Headline(f"Sensitivity: stone {many} with any {mark}", by_case["sensitivity"], many),
+        Headline(f"Stone {many} with a mark on a stone", by_case["sensitivity_on_a_stone"], many),
+        Headline(f"Specificity: normal {many} with no {mark}", by_case["specificity"], many),
     ]
     if unit is CaseUnit.SERIES:  # with sensitivity, the CT paper's five
         figures += [
-            Headline("Accuracy", by_film["accuracy"], many),
-            Headline("Precision", by_film["precision"], many),
-            Headline("F1", by_film["f1"], many, "score"),
-            Headline("Area under the ROC curve", by_film["auc"], many, "score"),
+            Headline("Accuracy", by_case["accuracy"], many),
+            Headline("Precision", by_case["precision"], many),
+            Headline("F1", by_case["f1"], many, "score"),
+            Headline("Area under the ROC curve", by_case["auc"], many, "score"),
         ]
-    if unit is not CaseUnit.SLICE:  # a slice meets no gate
+    if unit is not CaseUnit.SLICE:  # a slice is never skipped
         figures += [
             Headline("Analysed, of those that should be", gate["analysed"], many),
             Headline(f"Skipped, of those that are {unit.to_skip}", gate["not_kub_skipped"], many),
@@ -110,10 +110,10 @@ def _outlines(outlines: Mapping[str, Estimate]) -> list[Headline]:
             ("Dice, mean", "mean_dice", "score"),
             ("Dice, pooled", "pooled_dice", "score"),
             ("Long axis, median error", "median_long_axis_error_mm", "mm"),
-            ("Long axis, median of marked less labelled", "median_long_axis_bias_mm", "mm"),
+            ("Long axis, median bias (marked - labelled)", "median_long_axis_bias_mm", "mm"),
             ("Volume, median error", "median_volume_error", "percent"),
-            ("Volume, median of marked less labelled", "median_volume_bias", "percent"),
-            ("Given the labelled site", "right_site", "share"),
+            ("Volume, median bias (marked - labelled)", "median_volume_bias", "percent"),
+            ("Correct site", "right_site", "share"),
             ("Split into several marks", "split", "share"),
         )
     ]
@@ -122,17 +122,17 @@ def _outlines(outlines: Mapping[str, Estimate]) -> list[Headline]:
 def cautions(results: Mapping[str, Any]) -> list[str]:
     """What could make the figures read better than they are, or explains why some are missing."""
     unit, counts, lines = CaseUnit(results["unit"]), results["counts"], []
-    films = f"{counts['films']} {unit.plural}"
+    cases = f"{counts['films']} {unit.plural}"
     if unit is CaseUnit.SLICE:
         lines.append(
             "These are per-slice figures of the slice network alone. A stone counts once on each slice that "
             "shows it, and they do not say how the model does on a whole series."
         )
     if seen := len(results["trained_on"]):
-        lines.append(f"The model was trained on {seen} of the {films}, so these figures flatter it.")
+        lines.append(f"The model was trained on {seen} of the {cases}, so these figures are too optimistic.")
     if unknown := results["films_without_patient"]:
         lines.append(
-            f"No patient is given for {unknown} of the {films}. The intervals take each of those "
+            f"No patient is given for {unknown} of the {cases}. The intervals take each of those "
             "as independent, and are too narrow if one patient has several."
         )
     if results["patients"] == 1 and counts["films"] > 1:
@@ -142,11 +142,11 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
             f"No size is known for {unsized['of']} of the {counts['stones']} stones, since their "
             f"{unit.plural} have no pixel spacing. They count in no figure that is in millimetres."
         )
-    if (bare := counts["without_outlines"]) and not results["classifier"]:
+    if (without_outlines := counts["without_outlines"]) and not results["classifier"]:
         lines.append(
-            f"{bare} of the {films} have the label stone and no outlines. They count only as whole "
-            f"{unit.plural}, where a false mark passes for a find."
+            f"{without_outlines} of the {cases} have the label stone and no outlines. "
+            f"They count only as whole {unit.plural}, where a false positive counts as a detection."
         )
     if failed := counts["failed"]:
-        lines.append(f"The analysis failed on {failed} of the {films}.")
+        lines.append(f"The analysis failed on {failed} of the {cases}.")
     return lines

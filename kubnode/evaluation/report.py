@@ -7,7 +7,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kubnode.evaluation import report as chart
 from kubnode.evaluation import scoring
 from kubnode.evaluation.gallery import GallerySection
 from kubnode.evaluation.headlines import Headline, cautions, headlines, target_names
@@ -21,7 +20,7 @@ WIDTH, HEIGHT = 400, 260  # of the plotting area
 
 Point = Mapping[str, float | None]
 
-_FEWEST_MARKS, _MOST_MARKS = 0.5, 4  # on a film, at the axis's end, unless the threshold in use makes more
+_FEWEST_MARKS, _MOST_MARKS = 0.5, 4  # per case, at the axis's end, unless the threshold in use makes more
 
 
 def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection]) -> str:
@@ -29,7 +28,7 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection])
     unit = CaseUnit(results["unit"])
     curves = {f"sensitivity_{key}": name for key, name in target_names(results["min_contrast"]).items()}
     axes = {
-        "false_marks_per_film": f"False marks per {unit}",
+        "false_marks_per_film": f"False positives per {unit}",
         "marks_per_unread_film": f"Marks per unread {unit}",
     }
     if points[0]["sensitivity_all"] is None and points[0]["sensitivity_by_film"] is not None:
@@ -56,7 +55,7 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection])
         charts=[froc_chart(points, key, list(curves), threshold) for key in axes if curves],
         points=[point for point in points if point["threshold"] in (*_TABLED_THRESHOLDS, threshold)],
         gallery=gallery,
-        plot=chart,
+        plot_size=(WIDTH, HEIGHT),
         matching=scoring,
         research_use=RESEARCH_USE,
     )

@@ -10,11 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from kubnode import __version__
 from kubnode.datasets import Case, KnownFilms, SeriesCase, SliceCase, patients_known
-from kubnode.datasets.check import progress
-from kubnode.evaluation.ct import score_series, score_slice
+from kubnode.datasets.read import progress
 from kubnode.evaluation.gallery import make_gallery
 from kubnode.evaluation.report import render_report
-from kubnode.evaluation.scoring import CaseScore, CaseUnit, Mark, Truth, score_film
+from kubnode.evaluation.scoring import (
+    CaseScore,
+    CaseUnit,
+    Mark,
+    ReferenceStone,
+    score_film,
+    score_series,
+    score_slice,
+)
 from kubnode.evaluation.statistics import RESAMPLES
 from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS, froc, summarise
 from kubnode.findings import ModelIdentity
@@ -85,7 +92,7 @@ def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[C
 
 
 def trained_on(bundle: Bundle, cases: Sequence[Case | SeriesCase]) -> list[str]:
-    """The names of the films that the bundle has learnt from."""
+    """The names of the cases that the bundle was trained on."""
     known = KnownFilms(bundle.manifest.training.films)
     return [case.name for case in cases if case.fingerprint and case.fingerprint in known]
 
@@ -101,7 +108,7 @@ def write_results(
     trained_on: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The figures at `model.threshold`. There is one score for each case, from one model or from folds."""
-    films = [score.at(model.threshold) for score in scores]
+    at_threshold = [score.at(model.threshold) for score in scores]
     results = {
         "format_version": FORMAT_VERSION,
         "kubnode_version": __version__,
@@ -116,7 +123,7 @@ def write_results(
         "trained_on": list(trained_on),
         **summarise(scores, model.threshold, min_contrast),
         "froc": froc(scores, min_contrast, sorted({*THRESHOLDS, model.threshold})),
-        "films": [_film_entry(film) for film in films],
+        "films": [_case_entry(case) for case in at_threshold],
     }
     out.mkdir(parents=True, exist_ok=True)
     (out / FIGURES).write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
@@ -130,30 +137,30 @@ def _score(model: Model, case: Case) -> CaseScore:
     return score_film(case, examination.film, examination.analysis)
 
 
-def _film_entry(film: CaseScore) -> dict[str, Any]:
+def _case_entry(case: CaseScore) -> dict[str, Any]:
     return {
-        "file": film.name,
-        "label": film.label,
-        "not_analysed": film.not_analysed,
-        "reason": film.reason,
-        "score": film.score,
+        "file": case.name,
+        "label": case.label,
+        "not_analysed": case.not_analysed,
+        "reason": case.reason,
+        "score": case.score,
         "stones": [
             {
                 **_place(stone),
                 "contrast": stone.contrast,
                 "shape": stone.shape,
-                "marks": len(film.marks_on(number)),
+                "marks": len(case.marks_on(number)),
             }
-            for number, stone in enumerate(film.stones)
+            for number, stone in enumerate(case.stones)
         ],
         "marks": [
-            {**_place(mark), "score": mark.score, "true": bool(mark.finds) if film.was_read else None}
-            for mark in film.marks
+            {**_place(mark), "score": mark.score, "true": bool(mark.finds) if case.has_reference else None}
+            for mark in case.marks
         ],
     }
 
 
-def _place(each: Truth | Mark) -> dict[str, Any]:
+def _place(each: ReferenceStone | Mark) -> dict[str, Any]:
     column, row = ((each.outline.min(axis=0) + each.outline.max(axis=0)) // 2).tolist()
     place = {"row": row, "column": column, "site": each.site, "long_axis_mm": each.long_axis_mm}
     if each.in_series:

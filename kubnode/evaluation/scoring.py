@@ -1,4 +1,4 @@
-"""The marks on one film, CT slice or CT series, matched to its labelled stones.
+"""The marks on one case (a film, a CT slice or a CT series), matched to its labelled stones.
 
 A score holds no pixels, and matching does not depend on the threshold: one analysis at a low threshold
 gives the figures at every higher one.
@@ -9,20 +9,28 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.datasets import Case, Label, LabelledStone
+from kubnode.ct.measure import mask_size
+from kubnode.datasets import Case, Label, LabelledStone, SeriesCase, SliceCase
+from kubnode.datasets.ct.case import LabelledCtStone
 from kubnode.dicom.read.film import Spacing, read_spacing
 from kubnode.evaluation.statistics import Confusion
-from kubnode.findings import Analysis, Film, Outcome, Site, was_analysed
+from kubnode.findings import Analysis, CtStone, Film, Outcome, Site, Volume, was_analysed
 from kubnode.geometry import Mask, VoxelMask
+from kubnode.inference.components import Candidate
 from kubnode.kub.measure import axes, contrast_to_noise
+from kubnode.pipeline import examine_series
 
-LEAST_ON_STONE = 0.1  # of a mark, for it to be true
-LEAST_COVERED = 0.5  # of a further stone, for the same mark to find that too
+if TYPE_CHECKING:
+    from kubnode.ct.model import CtModel
+
+MIN_ON_STONE = 0.1  # of a mark, for it to be true
+MIN_COVERED = 0.5  # of a further stone, for the same mark to find that too
 
 Outline = NDArray[np.int32]  # the column and row of each corner
 
@@ -39,7 +47,7 @@ class CaseUnit(StrEnum):
     @property
     def to_skip(self) -> str:
         """What those with the label not_kub are."""
-        return "no KUB" if self is CaseUnit.FILM else "to be skipped"
+        return "not a KUB" if self is CaseUnit.FILM else "to be skipped"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +60,7 @@ class InSeries:
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
+class ReferenceStone:
     site: Site | None
     long_axis_mm: float | None
     contrast: float | None
@@ -69,29 +77,29 @@ class Mark:
     long_axis_mm: float | None
     area: int
     outline: Outline
-    shared: Mapping[int, int]  # pixels in common, by the stone's place in the film's list
-    finds: tuple[int, ...]  # the stone that it lies on most comes first; none for a false mark
+    shared: Mapping[int, int]  # pixels in common, by the stone's place in the case's list
+    finds: tuple[int, ...]  # the stone that it lies on most comes first; none for a false positive
     in_series: InSeries | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class CaseScore:
     name: str
-    group: str  # the patient, or the film itself where that is unknown
+    group: str  # the patient, or the case itself where that is unknown
     label: Label
     not_analysed: Outcome | None  # SKIPPED or FAILED
     reason: str | None
     area: int
-    stones: tuple[Truth, ...]
+    stones: tuple[ReferenceStone, ...]
     marks: tuple[Mark, ...]  # the highest score first
     unit: CaseUnit = CaseUnit.FILM
     outlined: bool = True  # False where there is only a label to go by, or only a classifier's answer
     score: float | None = None  # a classifier's, for the whole series
-    least_score: float = 0.0  # the threshold, once `at` has set it
+    threshold: float = 0.0  # set by `at`
 
     def at(self, threshold: float) -> CaseScore:
         marks = tuple(mark for mark in self.marks if mark.score >= threshold)
-        return replace(self, marks=marks, least_score=threshold)
+        return replace(self, marks=marks, threshold=threshold)
 
     @property
     def highest_score(self) -> float:
@@ -100,27 +108,27 @@ class CaseScore:
     @property
     def flagged(self) -> bool:
         """The result says that there is a stone."""
-        return bool(self.marks) or (self.score is not None and self.score >= self.least_score)
+        return bool(self.marks) or (self.score is not None and self.score >= self.threshold)
 
     @property
     def analysed(self) -> bool:
         return self.not_analysed is None
 
     @property
-    def was_read(self) -> bool:
-        """Only on such a film is a mark known to be true or false."""
+    def has_reference(self) -> bool:
+        """Only then is a mark known to be a true or a false positive."""
         return self.outlined and self.label in (Label.STONE, Label.NORMAL)
 
     def marks_on(self, stone: int) -> list[Mark]:
         return [mark for mark in self.marks if stone in mark.finds]
 
     @property
-    def false_marks(self) -> list[Mark]:
-        return [mark for mark in self.marks if not mark.finds] if self.was_read else []
+    def false_positives(self) -> list[Mark]:
+        return [mark for mark in self.marks if not mark.finds] if self.has_reference else []
 
     @property
-    def true_marks(self) -> list[Mark]:
-        """One for each stone, so that breaking a stone into pieces earns nothing."""
+    def true_positives(self) -> list[Mark]:
+        """One for each stone, so that a stone that is split into several marks counts once."""
         return list({mark.finds[0]: mark for mark in reversed(self.marks) if mark.finds}.values())
 
     @property
@@ -143,36 +151,112 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> CaseScore:
         not_analysed=None if was_analysed(analysis) else analysis.outcome,
         reason=analysis.reason,
         area=case.shape[0] * case.shape[1],
-        stones=tuple(flat_truth(stone, film, spacing_mm) for stone in stones),
+        stones=tuple(_reference_2d(stone, film, spacing_mm) for stone in stones),
         marks=tuple(
-            flat_mark(one.source_mask, one.score, one.site, one.long_axis_mm, stones) for one in marks
+            _mark_2d(one.source_mask, one.score, one.site, one.long_axis_mm, stones) for one in marks
         ),
     )
 
 
-def flat_truth(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> Truth:
+def score_slice(case: SliceCase, candidates: list[Candidate]) -> CaseScore:
+    """The slice network's own output: no anatomy rules a candidate out, and none has a site."""
+    spacing_mm = (case.spacing_mm, case.spacing_mm) if case.spacing_mm else None
+    stones = case.stones()
+    marks = [
+        _mark_2d(one.mask, one.score, None, spacing_mm and axes(one.mask, spacing_mm)[0], stones)
+        for one in sorted(candidates, key=lambda one: -one.score)
+    ]
+    references = tuple(_reference_2d(stone, None, spacing_mm) for stone in stones)
+    area = case.shape[0] * case.shape[1]
+    return CaseScore(
+        case.name,
+        case.group,
+        case.label,
+        None,
+        None,
+        area,
+        references,
+        tuple(marks),
+        CaseUnit.SLICE,
+        case.outlined,
+    )
+
+
+def score_series(case: SeriesCase, model: CtModel) -> CaseScore:
+    """A classifier outlines nothing, so it is scored on whole series alone."""
+    examination = examine_series(case.sources(), model)
+    analysis, outlined = examination.analysis, case.outlined and model.slices is not None
+    volume = examination.volume or (case.volume() if case.outlines else None)
+    stones = case.stones(volume) if volume and outlined else ()
+    marks = sorted(analysis.ct_stones, key=lambda mark: -mark.score)
+    return CaseScore(
+        name=case.name,
+        group=case.group,
+        label=case.label,
+        not_analysed=None if was_analysed(analysis) else analysis.outcome,
+        reason=analysis.reason,
+        area=volume.hu.size if volume else 0,
+        stones=tuple(_reference_3d(stone, volume) for stone in stones) if volume else (),
+        marks=tuple(_mark_3d(mark, [stone.mask for stone in stones]) for mark in marks),
+        unit=CaseUnit.SERIES,
+        outlined=outlined,
+        score=analysis.score,
+    )
+
+
+def _reference_2d(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> ReferenceStone:
     long_axis_mm, contrast = stone.long_axis_mm, stone.contrast
     if long_axis_mm is None and spacing_mm:
         long_axis_mm = axes(stone.mask, spacing_mm)[0]
     if contrast is None and film:
         contrast = contrast_to_noise(film, stone.mask)
-    return Truth(stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, outline(stone.mask))
+    return ReferenceStone(
+        stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, outline(stone.mask)
+    )
 
 
-def flat_mark(
+def _mark_2d(
     mask: Mask, score: float, site: Site | None, long_axis_mm: float | None, stones: Sequence[LabelledStone]
 ) -> Mark:
     found = match(_as_voxels(mask), [_as_voxels(stone.mask) for stone in stones])
     return Mark(score, site, long_axis_mm, mask.area, outline(mask), *found)
 
 
+def _reference_3d(stone: LabelledCtStone, volume: Volume) -> ReferenceStone:
+    mask, counted = stone.mask, mask_size(stone.mask, volume)
+    sections = {index: outline(section) for index, section in mask.sections.items()}
+    return ReferenceStone(
+        site=stone.site,
+        long_axis_mm=stone.long_axis_mm or counted.long_axis_mm,
+        contrast=None,
+        shape=None,
+        area=int(np.count_nonzero(mask.voxels)),
+        outline=sections[mask.widest_slice],
+        in_series=InSeries(stone.volume_mm3 or counted.volume_mm3, mask.widest_slice, sections),
+    )
+
+
+def _mark_3d(mark: CtStone, stones: list[VoxelMask]) -> Mark:
+    mask = mark.mask
+    sections = {index: outline(section) for index, section in mask.sections.items()}
+    return Mark(
+        mark.score,
+        mark.site,
+        mark.long_axis_mm,
+        int(np.count_nonzero(mask.voxels)),
+        sections[mask.widest_slice],
+        *match(mask, stones),
+        in_series=InSeries(mark.volume_mm3, mask.widest_slice, sections),
+    )
+
+
 def match(mark: VoxelMask, stones: Sequence[VoxelMask]) -> tuple[dict[int, int], tuple[int, ...]]:
     """A mark's `shared` and `finds`."""
     shared = {number: count for number, stone in enumerate(stones) if (count := _shared(mark, stone))}
-    if sum(shared.values()) < LEAST_ON_STONE * np.count_nonzero(mark.voxels):
+    if sum(shared.values()) < MIN_ON_STONE * np.count_nonzero(mark.voxels):
         return shared, ()
     first, *others = sorted(shared, key=lambda number: -shared[number])
-    return shared, (first, *(n for n in others if shared[n] >= LEAST_COVERED * stones[n].voxels.sum()))
+    return shared, (first, *(n for n in others if shared[n] >= MIN_COVERED * stones[n].voxels.sum()))
 
 
 def _as_voxels(mask: Mask) -> VoxelMask:

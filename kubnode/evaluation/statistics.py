@@ -105,7 +105,7 @@ def share(trials: Iterable[tuple[str, bool]]) -> Estimate:
 
 
 def rate(counts: Iterable[tuple[str, int]]) -> Estimate:
-    """The mean count, such as marks on a film."""
+    """The mean count, such as marks per case."""
     listed = list(counts)
     estimate = _counted(listed)
     if estimate["count"] == 0 and estimate["high"] is not None:

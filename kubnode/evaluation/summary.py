@@ -1,4 +1,9 @@
-"""The figures of a set of scored cases at one threshold, by group of stones, and the FROC."""
+"""The figures of a set of scored cases at one threshold, by group of stones, and the FROC.
+
+The keys are those of evaluation.json, where "film" stands for any case.
+"""
+
+from __future__ import annotations
 
 import math
 from bisect import bisect_right
@@ -12,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kubnode.datasets import Label
-from kubnode.evaluation.scoring import CaseScore, Mark, Truth
+from kubnode.evaluation.scoring import CaseScore, Mark, ReferenceStone
 from kubnode.evaluation.statistics import (
     Confusion,
     Estimate,
@@ -28,16 +33,74 @@ from kubnode.findings import Outcome, Site
 NOT_GIVEN = "not given"
 TARGET_MM = 4  # smaller stones mostly pass unaided
 
-Subject = TypeVar("Subject", Truth, Mark)
+Subject = TypeVar("Subject", ReferenceStone, Mark)
 Trial = tuple[str, Subject, bool]  # the patient; a stone or a mark; whether it was found, or true
 
 LOWEST_THRESHOLD = 0.05
 THRESHOLDS = (*(hundredths / 100 for hundredths in range(5, 100)), 0.995, 0.999)
 
 
+def summarise(
+    scores: Sequence[CaseScore], threshold: float, min_contrast: float | None = None
+) -> dict[str, Any]:
+    cases = [score.at(threshold) for score in scores]
+    return {
+        "counts": _counts(cases),
+        "sensitivity": _sensitivity(cases, min_contrast),
+        "positive_predictive_value": _positive_predictive_value(cases),
+        "marks": _marks(cases),
+        "by_film": _by_case(cases) | {"auc": _auc(scores)},
+        "outlines": _outlines([match for case in cases for match in matches(case)]),
+        "pixels": _pixels([(case.group, case.pixels) for case in cases if case.has_reference]),
+        "gate": _gate(cases),
+    }
+
+
+def froc(
+    scores: Sequence[CaseScore], min_contrast: float | None = None, thresholds: Sequence[float] = THRESHOLDS
+) -> list[dict[str, float | None]]:
+    """One point for each threshold, with the figures that `summarise` would give there."""
+
+    def reaching(marks: Iterable[Mark]) -> NDArray[Any]:
+        return np.asarray(np.greater_equal.outer([mark.score for mark in marks], thresholds).sum(axis=0))
+
+    def flagged(case: CaseScore) -> NDArray[Any]:
+        return np.asarray(np.greater_equal(case.highest_score, thresholds))
+
+    with_stones, normal = _positives_and_negatives(scores)
+    stones = [
+        (case.group, stone, reaching(case.marks_on(number)) > 0)
+        for case in scores
+        for number, stone in enumerate(case.stones)
+    ]
+    read = [case for case in scores if case.analysed and case.has_reference]
+    unread = [case for case in scores if case.analysed and case.label is Label.UNREAD]
+    curves: dict[str, list[tuple[str, ArrayLike, float]]] = {
+        **{
+            f"sensitivity_{key}": [(group, found, 1) for group, stone, found in stones if counts(stone)]
+            for key, counts in targets(min_contrast).items()
+        },
+        "false_marks_per_film": [(case.group, reaching(case.false_positives), 1) for case in read],
+        "marks_per_unread_film": [
+            (case.group, reaching(case.marks), 1) for case in unread if case.score is None
+        ],
+        "unread_films_with_none": [(case.group, ~flagged(case), 1) for case in unread],
+        "sensitivity_by_film": [(case.group, flagged(case), 1) for case in with_stones],
+        "normal_films_flagged": [(case.group, flagged(case), 1) for case in normal],
+    }
+    points: list[dict[str, float | None]] = [{"threshold": threshold} for threshold in thresholds]
+    for name, parts in curves.items():
+        values, bounds = ratios(parts) if parts else (None, None)
+        for number, point in enumerate(points):
+            point[name] = None if values is None else float(values[number])
+            low, high = (None, None) if bounds is None else bounds[:, number].tolist()
+            point |= {f"{name}_low": low, f"{name}_high": high}
+    return points
+
+
 @dataclass(frozen=True)
 class Bands:
-    """Each band takes in its lower edge."""
+    """Each band includes its lower edge."""
 
     edges: Sequence[float]
     unit: str = ""
@@ -58,16 +121,16 @@ def contrasts(min_contrast: float | None) -> Bands:
     return Bands(sorted({1, 2, 4, 8} | ({min_contrast} if min_contrast is not None else set())))
 
 
-def targets(min_contrast: float | None) -> dict[str, Callable[[Truth], bool]]:
+def targets(min_contrast: float | None) -> dict[str, Callable[[ReferenceStone], bool]]:
     """The stones behind each headline sensitivity, by its key in the JSON."""
 
-    def large(stone: Truth) -> bool:
+    def large(stone: ReferenceStone) -> bool:
         return stone.long_axis_mm is not None and stone.long_axis_mm >= TARGET_MM
 
-    def large_and_visible(stone: Truth) -> bool:
+    def large_and_visible(stone: ReferenceStone) -> bool:
         if min_contrast is None:
             return False
-        # Only a failed film leaves the contrast unknown, and a failure must not raise the sensitivity.
+        # Only a failed case leaves the contrast unknown, and a failure must not raise the sensitivity.
         return large(stone) and (stone.contrast is None or stone.contrast >= min_contrast)
 
     return {"all": lambda stone: True, "from_4_mm": large, "from_4_mm_and_min_contrast": large_and_visible}
@@ -78,7 +141,7 @@ class Match:
     """A stone that was found, and every mark on it."""
 
     group: str
-    stone: Truth
+    stone: ReferenceStone
     marks: list[Mark]
     shared: int
 
@@ -107,47 +170,31 @@ class Match:
         return marked.volume_mm3 / labelled.volume_mm3 - 1 if marked and labelled else None
 
 
-def summarise(
-    scores: Sequence[CaseScore], threshold: float, min_contrast: float | None = None
-) -> dict[str, Any]:
-    films = [score.at(threshold) for score in scores]
-    return {
-        "counts": _counts(films),
-        "sensitivity": _sensitivity(films, min_contrast),
-        "positive_predictive_value": _positive_predictive_value(films),
-        "marks": _marks(films),
-        "by_film": _by_film(films) | {"auc": _auc(scores)},
-        "outlines": _outlines([match for film in films for match in matches(film)]),
-        "pixels": _pixels([(film.group, film.pixels) for film in films if film.was_read]),
-        "gate": _gate(films),
-    }
-
-
-def matches(film: CaseScore) -> list[Match]:
+def matches(case: CaseScore) -> list[Match]:
     return [
-        Match(film.group, stone, marks, sum(mark.shared[number] for mark in marks))
-        for number, stone in enumerate(film.stones)
-        if (marks := film.marks_on(number))
+        Match(case.group, stone, marks, sum(mark.shared[number] for mark in marks))
+        for number, stone in enumerate(case.stones)
+        if (marks := case.marks_on(number))
     ]
 
 
-def _counts(films: list[CaseScore]) -> dict[str, Any]:
-    labels = Counter(film.label for film in films)
+def _counts(cases: list[CaseScore]) -> dict[str, Any]:
+    labels = Counter(case.label for case in cases)
     return {
-        "films": len(films),
+        "films": len(cases),
         "films_by_label": {label.value: labels[label] for label in Label},
-        "stones": sum(len(film.stones) for film in films),
-        "without_outlines": sum(film.label is Label.STONE and not film.outlined for film in films),
-        "skipped": sum(film.not_analysed is Outcome.SKIPPED for film in films),
-        "failed": sum(film.not_analysed is Outcome.FAILED for film in films),
+        "stones": sum(len(case.stones) for case in cases),
+        "without_outlines": sum(case.label is Label.STONE and not case.outlined for case in cases),
+        "skipped": sum(case.not_analysed is Outcome.SKIPPED for case in cases),
+        "failed": sum(case.not_analysed is Outcome.FAILED for case in cases),
     }
 
 
-def _sensitivity(films: list[CaseScore], min_contrast: float | None) -> dict[str, Any]:
+def _sensitivity(cases: list[CaseScore], min_contrast: float | None) -> dict[str, Any]:
     trials = [
-        (film.group, stone, bool(film.marks_on(number)))
-        for film in films
-        for number, stone in enumerate(film.stones)
+        (case.group, stone, bool(case.marks_on(number)))
+        for case in cases
+        for number, stone in enumerate(case.stones)
     ]
     bands = contrasts(min_contrast)
     return {
@@ -163,9 +210,11 @@ def _sensitivity(films: list[CaseScore], min_contrast: float | None) -> dict[str
     }
 
 
-def _positive_predictive_value(films: list[CaseScore]) -> dict[str, Any]:
+def _positive_predictive_value(cases: list[CaseScore]) -> dict[str, Any]:
     trials = [
-        (film.group, mark, bool(mark.finds)) for film in films for mark in film.true_marks + film.false_marks
+        (case.group, mark, bool(mark.finds))
+        for case in cases
+        for mark in case.true_positives + case.false_positives
     ]
     return {"all": share((group, true) for group, _, true in trials), **_by_size_and_site(trials)}
 
@@ -186,37 +235,39 @@ def _by(
     return {str(name): share(strata[name]) for name in (*order, NOT_GIVEN) if name in strata}
 
 
-def _marks(films: list[CaseScore]) -> dict[str, Estimate]:
-    """On analysed films only: a skipped film is not a clean one."""
-    read = [film for film in films if film.analysed and film.was_read]
-    unread = [film for film in films if film.analysed and film.label is Label.UNREAD]
+def _marks(cases: list[CaseScore]) -> dict[str, Estimate]:
+    """On analysed cases only: a skipped case would count as one with no marks."""
+    read = [case for case in cases if case.analysed and case.has_reference]
+    unread = [case for case in cases if case.analysed and case.label is Label.UNREAD]
     return {
-        "false_per_film": rate((film.group, len(film.false_marks)) for film in read),
+        "false_per_film": rate((case.group, len(case.false_positives)) for case in read),
         **{
-            f"false_per_{label}_film": rate((f.group, len(f.false_marks)) for f in read if f.label is label)
+            f"false_per_{label}_film": rate(
+                (case.group, len(case.false_positives)) for case in read if case.label is label
+            )
             for label in (Label.STONE, Label.NORMAL)
         },
-        "per_unread_film": rate((film.group, len(film.marks)) for film in unread if film.score is None),
-        "unread_films_with_none": share((film.group, not film.flagged) for film in unread),
+        "per_unread_film": rate((case.group, len(case.marks)) for case in unread if case.score is None),
+        "unread_films_with_none": share((case.group, not case.flagged) for case in unread),
     }
 
 
-def with_verdicts(films: Sequence[CaseScore]) -> tuple[list[CaseScore], list[CaseScore]]:
-    """Those with stones, and the normal ones. A skipped film misses its stones, and clears nobody."""
-    with_stones = [film for film in films if film.label is Label.STONE]
-    return with_stones, [film for film in films if film.label is Label.NORMAL and film.analysed]
+def _positives_and_negatives(cases: Sequence[CaseScore]) -> tuple[list[CaseScore], list[CaseScore]]:
+    """Cases with stones, and normal ones. A skipped case is a false negative, but never a true negative."""
+    with_stones = [case for case in cases if case.label is Label.STONE]
+    return with_stones, [case for case in cases if case.label is Label.NORMAL and case.analysed]
 
 
-def _by_film(films: list[CaseScore]) -> dict[str, Estimate]:
-    with_stones, normal = with_verdicts(films)
-    trials = [(film.group, film.label is Label.STONE, film.flagged) for film in with_stones + normal]
+def _by_case(cases: list[CaseScore]) -> dict[str, Estimate]:
+    with_stones, normal = _positives_and_negatives(cases)
+    trials = [(case.group, case.label is Label.STONE, case.flagged) for case in with_stones + normal]
     both = trials if with_stones and normal else []
     return {
-        "sensitivity": share((film.group, film.flagged) for film in with_stones),
+        "sensitivity": share((case.group, case.flagged) for case in with_stones),
         "sensitivity_on_a_stone": share(
-            (film.group, bool(film.true_marks)) for film in with_stones if film.outlined
+            (case.group, bool(case.true_positives)) for case in with_stones if case.outlined
         ),
-        "specificity": share((film.group, not film.flagged) for film in normal),
+        "specificity": share((case.group, not case.flagged) for case in normal),
         "accuracy": share((group, stone == flagged) for group, stone, flagged in both),
         "precision": share((group, stone) for group, stone, flagged in both if flagged),
         "f1": ratio((group, 2 * (stone and flagged), stone + flagged) for group, stone, flagged in both),
@@ -224,9 +275,9 @@ def _by_film(films: list[CaseScore]) -> dict[str, Estimate]:
 
 
 def _auc(scores: Sequence[CaseScore]) -> Estimate:
-    with_stones, normal = with_verdicts(scores)
+    with_stones, normal = _positives_and_negatives(scores)
     return area_under_roc(
-        (film.group, film.label is Label.STONE, film.highest_score) for film in with_stones + normal
+        (case.group, case.label is Label.STONE, case.highest_score) for case in with_stones + normal
     )
 
 
@@ -246,11 +297,11 @@ def _outlines(found: list[Match]) -> dict[str, Estimate]:
     }
 
 
-def _pixels(films: list[tuple[str, Confusion]]) -> dict[str, Any]:
+def _pixels(cases: list[tuple[str, Confusion]]) -> dict[str, Any]:
     def metrics(of: Confusion, *names: str) -> dict[str, float | None]:
         return {name: None if math.isnan(value := getattr(of, name)) else value for name in names}
 
-    confusion = sum((each for _, each in films), Confusion())
+    confusion = sum((each for _, each in cases), Confusion())
     of_a_class = ("sensitivity", "specificity", "precision", "f1", "iou")
     return {
         **asdict(confusion),
@@ -258,62 +309,20 @@ def _pixels(films: list[tuple[str, Confusion]]) -> dict[str, Any]:
         "background": metrics(confusion.background, *of_a_class),
         **metrics(confusion, "accuracy", "mean_iou", "frequency_weighted_iou"),
         "stone_intervals": {
-            "sensitivity": ratio((group, each.tp, each.tp + each.fn) for group, each in films),
-            "precision": ratio((group, each.tp, each.tp + each.fp) for group, each in films),
-            "f1": ratio((group, 2 * each.tp, 2 * each.tp + each.fp + each.fn) for group, each in films),
-            "iou": ratio((group, each.tp, each.tp + each.fp + each.fn) for group, each in films),
+            "sensitivity": ratio((group, each.tp, each.tp + each.fn) for group, each in cases),
+            "precision": ratio((group, each.tp, each.tp + each.fp) for group, each in cases),
+            "f1": ratio((group, 2 * each.tp, 2 * each.tp + each.fp + each.fn) for group, each in cases),
+            "iou": ratio((group, each.tp, each.tp + each.fp + each.fn) for group, each in cases),
         },
     }
 
 
-def _gate(films: list[CaseScore]) -> dict[str, Estimate]:
+def _gate(cases: list[CaseScore]) -> dict[str, Estimate]:
     return {
-        "analysed": share((film.group, film.analysed) for film in films if film.label is not Label.NOT_KUB),
+        "analysed": share((case.group, case.analysed) for case in cases if case.label is not Label.NOT_KUB),
         "not_kub_skipped": share(
-            (film.group, film.not_analysed is Outcome.SKIPPED)
-            for film in films
-            if film.label is Label.NOT_KUB
+            (case.group, case.not_analysed is Outcome.SKIPPED)
+            for case in cases
+            if case.label is Label.NOT_KUB
         ),
     }
-
-
-def froc(
-    scores: Sequence[CaseScore], min_contrast: float | None = None, thresholds: Sequence[float] = THRESHOLDS
-) -> list[dict[str, float | None]]:
-    """One point for each threshold, with the figures that `summarise` would give there."""
-
-    def reaching(marks: Iterable[Mark]) -> NDArray[Any]:
-        return np.asarray(np.greater_equal.outer([mark.score for mark in marks], thresholds).sum(axis=0))
-
-    def flagged(film: CaseScore) -> NDArray[Any]:
-        return np.asarray(np.greater_equal(film.highest_score, thresholds))
-
-    with_stones, normal = with_verdicts(scores)
-    stones = [
-        (film.group, stone, reaching(film.marks_on(number)) > 0)
-        for film in scores
-        for number, stone in enumerate(film.stones)
-    ]
-    read = [film for film in scores if film.analysed and film.was_read]
-    unread = [film for film in scores if film.analysed and film.label is Label.UNREAD]
-    curves: dict[str, list[tuple[str, ArrayLike, float]]] = {
-        **{
-            f"sensitivity_{key}": [(group, found, 1) for group, stone, found in stones if counts(stone)]
-            for key, counts in targets(min_contrast).items()
-        },
-        "false_marks_per_film": [(film.group, reaching(film.false_marks), 1) for film in read],
-        "marks_per_unread_film": [
-            (film.group, reaching(film.marks), 1) for film in unread if film.score is None
-        ],
-        "unread_films_with_none": [(film.group, ~flagged(film), 1) for film in unread],
-        "sensitivity_by_film": [(film.group, flagged(film), 1) for film in with_stones],
-        "normal_films_flagged": [(film.group, flagged(film), 1) for film in normal],
-    }
-    points: list[dict[str, float | None]] = [{"threshold": threshold} for threshold in thresholds]
-    for name, parts in curves.items():
-        values, bounds = ratios(parts) if parts else (None, None)
-        for number, point in enumerate(points):
-            point[name] = None if values is None else float(values[number])
-            low, high = (None, None) if bounds is None else bounds[:, number].tolist()
-            point |= {f"{name}_low": low, f"{name}_high": high}
-    return points

@@ -22,14 +22,14 @@ _SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Build:
-    """One person's size, and their smooth departure from the standard body."""
+class BodyShape:
+    """One person's size, and a smooth deformation of the standard body."""
 
     scale: Points  # across and along, with the beam's magnification
     waves: Points  # for each: cycles per mm in x and y, phase, and the shift in x and y
 
     @classmethod
-    def random(cls, rng: np.random.Generator) -> Build:
+    def random(cls, rng: np.random.Generator) -> BodyShape:
         waves = [rng.normal(0, 1 / 330, (6, 2)), rng.uniform(0, 1, (6, 1)), rng.uniform(-2, 2, (6, 2))]
         return cls(rng.uniform(1.03, 1.11, 2), np.hstack(waves))
 
@@ -41,7 +41,7 @@ class Build:
 
 
 class Canvas:
-    def __init__(self, field_mm: tuple[float, float], build: Build) -> None:
+    def __init__(self, field_mm: tuple[float, float], build: BodyShape) -> None:
         self.image: Image = np.zeros([max(round(side / SPACING_MM), 1) for side in field_mm], np.float32)
         self._build = build
 

@@ -16,11 +16,11 @@ import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.datasets.check import progress
 from kubnode.datasets.errors import Problem, Problems, reading
 from kubnode.datasets.layout import walk
 from kubnode.datasets.nifti import is_nifti, read_nifti
 from kubnode.datasets.pictures import is_picture, read_grey
+from kubnode.datasets.read import progress
 from kubnode.dicom.read.files import is_dicom, read_file
 from kubnode.dicom.read.film import read_radiograph
 

@@ -81,7 +81,7 @@ class SeriesCase:
     site: Site | None = None  # of the stones that have no note
     outlines: tuple[SeriesOutlines, ...] = ()
     notes: tuple[ValueNote, ...] = ()
-    fingerprint: str | None = None  # None for a series that is skipped unseen: volume() raises NotJudged
+    fingerprint: str | None = None  # None for a series that is skipped: volume() raises OutOfScope
 
     @property
     def path(self) -> Path:

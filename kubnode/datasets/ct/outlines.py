@@ -14,7 +14,7 @@ from kubnode.datasets.ct.case import Indices
 from kubnode.datasets.errors import DatasetError, reading
 from kubnode.datasets.nifti import read_nifti
 from kubnode.datasets.options import StoneClasses
-from kubnode.datasets.seg import macro, segments_in, stone_segments
+from kubnode.datasets.outlines import macro, segments_in, stone_segments
 from kubnode.dicom import tags
 from kubnode.dicom.read.files import read_file
 from kubnode.dicom.write.origin import is_unedited_segmentation

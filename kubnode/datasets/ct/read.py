@@ -9,7 +9,6 @@ import numpy as np
 
 from kubnode.datasets import layout
 from kubnode.datasets.case import Label
-from kubnode.datasets.check import Checked, Draft, check_all, open_film, settled_label
 from kubnode.datasets.ct.case import SeriesCase, SliceCase, ValueNote
 from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.ct.scan import CtFolderScan
@@ -21,12 +20,17 @@ from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.options import DatasetOptions, StoneClasses
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.read import (
+    CheckedCase,
+    UncheckedCase,
+    check_all,
+    check_image,
     check_outlines,
     dataset_folder,
     declared,
-    film_draft,
+    final_label,
     folder_sites,
-    list_films,
+    image_case,
+    list_sources,
     notes_of,
 )
 from kubnode.datasets.scan import SourceFile, read_header
@@ -43,8 +47,8 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
     """All series, or all slices. Raises DatasetError with every problem."""
     options.check()
     stone_classes, problems = StoneClasses(options.stone_classes), Problems()
-    survey = CtFolderScan(dataset_folder(root), stone_classes)
-    entries, sources = list_films(root, survey, problems)
+    scan = CtFolderScan(dataset_folder(root), stone_classes)
+    entries, sources = list_sources(root, scan, problems)
     pictures = [source for source in sources.values() if is_picture(source.path)]
     if 0 < len(pictures) < len(sources):
         raise DatasetError.at(
@@ -53,11 +57,11 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
         )
     sites = folder_sites(sources)
     listed = [
-        (source, _with_folder_label(source, entry, survey), sites.get(path))
+        (source, _with_folder_label(source, entry, scan), sites.get(path))
         for path, source in sources.items()
         if (entry := entries[path])
     ]
-    cases = (_slices if pictures else _series)(root, survey, listed, options, problems)
+    cases = (_slices if pictures else _series)(root, scan, listed, options, problems)
     with problems.gathering():
         stone_classes.check_all_seen()
     if problems:
@@ -89,67 +93,67 @@ _Listed = list[tuple[SourceFile, IndexEntry, Site | None]]
 
 
 def _slices(
-    root: Path, survey: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
+    root: Path, scan: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
 ) -> list[SliceCase]:
-    notes, drafts = notes_of(root, survey, problems, read_notes), []
+    notes, pending = notes_of(root, scan, problems, read_notes), []
     for source, entry, site in listed:
         with problems.gathering():
-            draft = film_draft(
-                source, entry, survey, options, site, notes.get(source.path, []), label_will_do=True
+            unchecked = image_case(
+                source, entry, scan, options, site, notes.get(source.path, []), needs_no_mask=True
             )
-            drafts.append(Draft(SliceCase(**vars(draft.case)), draft.declared))
-    return check_all(drafts, _open_slice, problems, "slice")
+            pending.append(UncheckedCase(SliceCase(**vars(unchecked.case)), unchecked.declared))
+    return check_all(pending, _check_slice, problems, "slice")
 
 
-def _open_slice(draft: Draft[SliceCase]) -> Checked[SliceCase]:
-    draft.case.pixels()
-    return open_film(draft)
+def _check_slice(unchecked: UncheckedCase[SliceCase]) -> CheckedCase[SliceCase]:
+    unchecked.case.pixels()
+    return check_image(unchecked)
 
 
 def _series(
-    root: Path, survey: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
+    root: Path, scan: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
 ) -> list[SeriesCase]:
-    notes, drafts = notes_of(root, survey, problems, read_value_notes), []
+    notes, pending = notes_of(root, scan, problems, read_value_notes), []
     for source, entry, site in listed:
         with problems.gathering():
-            drafts.append(_series_draft(source, entry, survey, options, site, notes.get(source.path, [])))
-    return check_all(drafts, _open_series, problems, "series", _AT_ONCE)
+            pending.append(_series_case(source, entry, scan, options, site, notes.get(source.path, [])))
+    return check_all(pending, _check_series, problems, "series", _AT_ONCE)
 
 
-def _series_draft(
+def _series_case(
     source: SourceFile,
     entry: IndexEntry,
-    survey: CtFolderScan,
+    scan: CtFolderScan,
     options: DatasetOptions,
     site: Site | None,
     notes: list[ValueNote],
-) -> Draft[SeriesCase]:
-    found = survey.series_outlines(source, entry.mask)
+) -> UncheckedCase[SeriesCase]:
+    found = scan.series_outlines(source, entry.mask)
     outlines = tuple(each for each in found if not (isinstance(each, SeriesSeg) and each.unedited))
-    label = declared(source, entry, survey, options, found, outlines, label_will_do=True)
+    label = declared(source, entry, scan, options, found, outlines, needs_no_mask=True)
     check_outlines(source, outlines)
     case = SeriesCase(
         source.name,
-        survey.files.get(source.path, (source.path,)),
+        scan.files.get(source.path, (source.path,)),
         label or Label.UNREAD,
         patient=entry.patient or options.patient_in(source.name) or source.patient_id or None,
         site=entry.site or site,
         outlines=outlines,
         notes=tuple(notes),
     )
-    return Draft(case, label)
+    return UncheckedCase(case, label)
 
 
-def _with_folder_label(source: SourceFile, entry: IndexEntry, survey: CtFolderScan) -> IndexEntry:
+def _with_folder_label(source: SourceFile, entry: IndexEntry, scan: CtFolderScan) -> IndexEntry:
     """With no outlines, a folder named stone is a label."""
-    outlined = entry.mask or survey.outlines_of(source.path) or survey.series_outlines(source, None)
-    if entry.label or outlined or not layout.in_stone_folder(survey.name(source.path)):
+    outlined = entry.mask or scan.outlines_of(source.path) or scan.series_outlines(source, None)
+    if entry.label or outlined or not layout.in_stone_folder(scan.name(source.path)):
         return entry
     return replace(entry, label=Label.STONE)
 
 
-def _open_series(draft: Draft[SeriesCase]) -> Checked[SeriesCase]:
-    case = draft.case
+def _check_series(unchecked: UncheckedCase[SeriesCase]) -> CheckedCase[SeriesCase]:
+    case = unchecked.case
     try:
         volume = case.volume()
     except Unreadable as error:
@@ -157,7 +161,7 @@ def _open_series(draft: Draft[SeriesCase]) -> Checked[SeriesCase]:
     except OutOfScope as error:
         if case.outlines:
             raise DatasetError.at(case.path, f"makes no volume to lay its outlines on: {error}") from error
-        return Checked(case, None, [])
+        return CheckedCase(case, None, [])
     sizes = [int(np.count_nonzero(stone.mask.voxels)) for stone in case.stones(volume)]
-    case = replace(case, label=settled_label(draft, sizes), fingerprint=series_fingerprint(volume))
-    return Checked(case, hashlib.sha256(np.ascontiguousarray(volume.hu).data).digest(), sizes)
+    case = replace(case, label=final_label(unchecked, sizes), fingerprint=series_fingerprint(volume))
+    return CheckedCase(case, hashlib.sha256(np.ascontiguousarray(volume.hu).data).digest(), sizes)

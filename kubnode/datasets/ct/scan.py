@@ -12,9 +12,9 @@ from kubnode.datasets.ct.outlines import NiftiMask, SeriesSeg, read_series_seg
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.options import StoneClasses
+from kubnode.datasets.outlines import SEGMENTATION_CLASSES
 from kubnode.datasets.pictures import is_picture
 from kubnode.datasets.scan import FolderScan, SourceFile, read_header
-from kubnode.datasets.seg import SEGMENTATION_CLASSES
 from kubnode.dicom import tags
 from kubnode.dicom.read.ct.choose import choose
 from kubnode.dicom.read.ct.slices import CtInstance, describe
@@ -30,7 +30,7 @@ class _Study:
 
 
 class CtFolderScan(FolderScan):
-    """Its `films` are slices, NIfTI files, and the first file of each DICOM series."""
+    """Its `sources` are slices, NIfTI files, and the first file of each DICOM series."""
 
     def __init__(self, root: Path, stone_classes: StoneClasses) -> None:
         self.files: dict[Path, tuple[Path, ...]] = {}  # of each DICOM series
@@ -45,24 +45,24 @@ class CtFolderScan(FolderScan):
             self._gather(study, instances)
         self._holders = self._name_series()
 
-    def find(self, written: str, where: str, *, film: bool) -> Path:
+    def find(self, written: str, where: str, *, image: bool) -> Path:
         """A DICOM series is named by any of its files, or by a folder that holds it."""
         exact = self.root / written.replace("\\", "/")
-        held = self._holders.get(exact) if film else None
-        if film and not held:
+        held = self._holders.get(exact) if image else None
+        if image and not held:
             ending = f"/{layout.folded(written).strip('/')}"
             fitting = [path for path in self._holders if layout.folded(path.as_posix()).endswith(ending)]
             held = [series for path in fitting for series in self._holders[path]]
         if not held:
-            return super().find(written, where, film=film)
-        if len(held := self._narrowed(held)) > 1:
+            return super().find(written, where, image=image)
+        if len(held := self._prefer_chosen(held)) > 1:
             raise DatasetError.at(
-                where, f"{written} could be {' or '.join(self.films[p].name for p in held)}"
+                where, f"{written} could be {' or '.join(self.sources[p].name for p in held)}"
             )
         return held[0]
 
     def source(self, path: Path) -> SourceFile:
-        if path in self.films or is_picture(path):
+        if path in self.sources or is_picture(path):
             return super().source(path)
         if not is_nifti(path):
             raise DatasetError.at(
@@ -70,7 +70,7 @@ class CtFolderScan(FolderScan):
             )
         return SourceFile(self.name(path), path)
 
-    def needless(self, labelled: Collection[Path]) -> set[Path]:
+    def ignored(self, labelled: Collection[Path]) -> set[Path]:
         """Of each study, all series but the labelled ones, or else all but those that the node chooses."""
         wanted = {*labelled, *(path for path, outlines in self._series_outlines.items() if outlines)}
         decided = {self._study_of[path] for path in wanted if path in self._study_of}
@@ -80,23 +80,23 @@ class CtFolderScan(FolderScan):
             if path not in wanted and (study in decided or path not in self._chosen)
         }
 
-    def pair(self, films: dict[Path, SourceFile], spoken_for: set[Path]) -> None:
-        super().pair(films, spoken_for)
-        holders = self._holders | {path: [path] for path in films if is_nifti(path)}
-        by_name = layout.FilmsByName({self.name(path): path for path in holders})
-        for path in (path for path in self._nifti_masks if path not in spoken_for and path not in films):
+    def pair(self, sources: dict[Path, SourceFile], indexed_masks: set[Path]) -> None:
+        super().pair(sources, indexed_masks)
+        holders = self._holders | {path: [path] for path in sources if is_nifti(path)}
+        by_name = layout.ImagesByName({self.name(path): path for path in holders})
+        for path in (path for path in self._nifti_masks if path not in indexed_masks and path not in sources):
             if layout.is_nameless_mask(self.name(path)):
-                fitting = [one for one in films if one.is_relative_to(path.parent) and not is_picture(one)]
+                fitting = [one for one in sources if one.is_relative_to(path.parent) and not is_picture(one)]
             else:
                 fitting = [one for holder in by_name.fitting(self.name(path)) for one in holders[holder]]
-            found = self._narrowed([one for one in fitting if one in films])
+            found = self._prefer_chosen([one for one in fitting if one in sources])
             self._check_fit(path, found, "has no series of its name")
             for series in found:
                 self._series_outlines[series].append(NiftiMask(path, self._classes.mask_values()))
-        for path in (path for path in self._series_segs if path not in spoken_for):
+        for path in (path for path in self._series_segs if path not in indexed_masks):
             with self.problems.gathering():
                 seg = read_series_seg(path, self._classes)
-                found = [one for one, source in films.items() if source.uid == seg.series_uid]
+                found = [one for one, source in sources.items() if source.uid == seg.series_uid]
                 if found or not seg.unedited:
                     self._check_fit(path, found, f"its series, {seg.series_uid}, is not there")
                 for series in found:
@@ -115,13 +115,13 @@ class CtFolderScan(FolderScan):
             raise DatasetError.at(named, f"lies on another series than {series.name}")
         return [seg]
 
-    def _sort_nifti(self, path: Path) -> None:
+    def _classify_nifti(self, path: Path) -> None:
         if layout.is_mask(name := self.name(path)) or layout.is_nameless_mask(name):
             self._nifti_masks.append(path)
         else:
-            self.films[path] = SourceFile(name, path)
+            self.sources[path] = SourceFile(name, path)
 
-    def _sort_dicom(self, path: Path) -> None:
+    def _classify_dicom(self, path: Path) -> None:
         header = read_header(path)
         sop_class = tags.text(header, "SOPClassUID")
         if sop_class in SEGMENTATION_CLASSES:
@@ -141,7 +141,7 @@ class CtFolderScan(FolderScan):
         for uid, paths in series.items():
             first = paths[0]
             self.files[first], self._study_of[first] = tuple(paths), study
-            self.films[first] = SourceFile(self.name(first), first, uid, study.patient_id)
+            self.sources[first] = SourceFile(self.name(first), first, uid, study.patient_id)
             if uid in chosen:
                 self._chosen.add(first)
 
@@ -154,11 +154,13 @@ class CtFolderScan(FolderScan):
                 holders[holder].append(first)
         for first, files in self.files.items():
             if len(files) > 1 and holders[first.parent] == [first] and first.parent != self.root:
-                source = self.films[first]
-                self.films[first] = SourceFile(self.name(first.parent), first, source.uid, source.patient_id)
+                source = self.sources[first]
+                self.sources[first] = SourceFile(
+                    self.name(first.parent), first, source.uid, source.patient_id
+                )
         return dict(holders)
 
-    def _narrowed(self, series: list[Path]) -> list[Path]:
+    def _prefer_chosen(self, series: list[Path]) -> list[Path]:
         """Of several, those that the node would analyse."""
         distinct = list(dict.fromkeys(series))
         return [path for path in distinct if path in self._chosen or path not in self.files] or distinct

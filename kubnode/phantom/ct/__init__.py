@@ -10,10 +10,10 @@ from pydicom import Dataset
 
 from kubnode.dicom.write.ct_images import ct_datasets
 from kubnode.findings import Side, Site, Volume
+from kubnode.phantom import phantom_header
 from kubnode.phantom.ct.body import PORTAL_VENOUS, UNENHANCED, body
 from kubnode.phantom.ct.scanner import Physique, add_noise, scan
 from kubnode.phantom.ct.tract import CtPhantomStone, add_stone, place
-from kubnode.phantom.header import phantom_header
 from kubnode.phantom.stones import StonePlan
 
 FIELD_MM = 409.6

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kubnode.phantom.canvas import Points
-from kubnode.phantom.ct.scanner import Balls, Loft, Tissue, along, egg, plain, tube
+from kubnode.phantom.ct.scanner import Loft, Spheres, Tissue, along, ellipsoid, plain, tube
 from kubnode.phantom.ct.skeleton import skeleton, spine_y
 from kubnode.phantom.ct.tract import FAT, urinary_tract
 
@@ -84,20 +84,20 @@ def body(rng: np.random.Generator, phase: Phase) -> list[Tissue]:
     return [
         Tissue([(0, 15), (1.8, FAT)], [Loft(SKIN), *paired(THIGH)]),
         plain(MUSCLE, Loft(WALL)),
-        plain(FAT, Loft(CAVITY), *(egg((70, 34, -115), (48, 42, 100), sign=sign) for sign in (-1, 1))),
-        plain(10, *_twigs(rng, 70, (-85, -55, -170), (85, 5, 40))),  # mesenteric vessels
+        plain(FAT, Loft(CAVITY), *(ellipsoid((70, 34, -115), (48, 42, 100), sign=sign) for sign in (-1, 1))),
+        plain(10, *_small_vessels(rng, 70, (-85, -55, -170), (85, 5, 40))),  # mesenteric vessels
         *(Tissue([(0, -45), (1.2, MUSCLE)], paired(muscle)) for muscle in MUSCLES),
         plain(-840, *paired(LUNG)),
-        plain(-200, *_twigs(rng, 24, (-95, -20, -300), (95, 50, -225))),
-        plain(FAT, egg((58, -4, -185), (58, 64, 52))),  # under the left dome
-        plain(phase.blood, egg((22, -36, -272), (62, 44, 46), 30)),  # heart
-        plain(phase.liver, Loft(LIVER), egg((-8, -50, -192), (62, 28, 40), -8)),
-        plain(12, egg((-58, -48, -134), (13, 19, 24), -25)),  # gallbladder
+        plain(-200, *_small_vessels(rng, 24, (-95, -20, -300), (95, 50, -225))),
+        plain(FAT, ellipsoid((58, -4, -185), (58, 64, 52))),  # under the left dome
+        plain(phase.blood, ellipsoid((22, -36, -272), (62, 44, 46), 30)),  # heart
+        plain(phase.liver, Loft(LIVER), ellipsoid((-8, -50, -192), (62, 28, 40), -8)),
+        plain(12, ellipsoid((-58, -48, -134), (13, 19, 24), -25)),  # gallbladder
         plain(phase.spleen, Loft(SPLEEN)),
         plain(phase.spleen - 5, tube(PANCREAS)),
         *_gut(rng, phase),
         *_vessels(phase),
-        plain(40, egg((0, 4, 141), (20, 17, 17))),  # prostate
+        plain(40, ellipsoid((0, 4, 141), (20, 17, 17))),  # prostate
         *urinary_tract(phase.kidney),
         *skeleton(),
     ]
@@ -115,9 +115,9 @@ def _gut(rng: np.random.Generator, phase: Phase) -> list[Tissue]:
     small_bowel = np.vstack(loops)
     colon = along(COLON + rng.normal(0, (2.5, 2, 3, 1), (len(COLON), 4)), step=0.8)
     return [
-        Tissue([(0, phase.bowel), (3, 16)], [Balls(small_bowel), tube(DUODENUM), tube(STOMACH)]),
-        plain(GAS, _bubbles(rng, small_bowel, 30, 0.55), egg((56, -38, -174), (20, 10, 22), -20)),
-        Tissue([(0, phase.bowel), (2, -20)], [Balls(colon)]),
+        Tissue([(0, phase.bowel), (3, 16)], [Spheres(small_bowel), tube(DUODENUM), tube(STOMACH)]),
+        plain(GAS, _bubbles(rng, small_bowel, 30, 0.55), ellipsoid((56, -38, -174), (20, 10, 22), -20)),
+        Tissue([(0, phase.bowel), (2, -20)], [Spheres(colon)]),
         plain(-420, _bubbles(rng, colon, 1500, 0.16)),
         plain(GAS, _bubbles(rng, colon, 26, 0.7)),
     ]
@@ -131,17 +131,19 @@ def _vessels(phase: Phase) -> list[Tissue]:
     return [plain(phase.blood, Loft(aorta), Loft(cava), *branches)]
 
 
-def _twigs(rng: np.random.Generator, count: int, low: tuple[int, ...], high: tuple[int, ...]) -> list[Balls]:
+def _small_vessels(
+    rng: np.random.Generator, count: int, low: tuple[int, ...], high: tuple[int, ...]
+) -> list[Spheres]:
     """Short thin vessels, anywhere in a box."""
     courses = rng.uniform(low, high, (count, 1, 3)) + np.cumsum(
         rng.normal(0, (5, 4, 10), (count, 3, 3)), axis=1
     )
-    return [Balls(np.vstack([along(np.column_stack([c, np.full(3, 1.5)]), step=1) for c in courses]))]
+    return [Spheres(np.vstack([along(np.column_stack([c, np.full(3, 1.5)]), step=1) for c in courses]))]
 
 
-def _bubbles(rng: np.random.Generator, gut: Points, count: int, size: float) -> Balls:
+def _bubbles(rng: np.random.Generator, gut: Points, count: int, size: float) -> Spheres:
     """Spheres inside the given ones, of about `size` times their radius."""
     hosts = gut[rng.integers(len(gut), size=count)]
     radii = size * hosts[:, 3] * rng.uniform(0.6, 1.2, count)
     offsets = rng.uniform(-0.6, 0.6, (count, 3)) * (hosts[:, 3] - radii - 1)[:, None]
-    return Balls(np.column_stack([hosts[:, :3] + offsets, radii]))
+    return Spheres(np.column_stack([hosts[:, :3] + offsets, radii]))

@@ -40,7 +40,7 @@ class Loft:
         return np.array([[np.interp(z, levels, values) for values in self._stations[:, 1:].T]])
 
 
-class Balls:
+class Spheres:
     """Spheres, each given as x, y, z and a radius."""
 
     def __init__(self, balls: ArrayLike, sign: int = 1) -> None:
@@ -61,11 +61,11 @@ def along(course: ArrayLike, step: float = 0.5) -> Points:
     return np.column_stack([np.interp(np.arange(0, radii[-1], step), radii, values) for values in curve.T])
 
 
-def tube(course: ArrayLike, sign: int = 1) -> Balls:
-    return Balls(along(course), sign)
+def tube(course: ArrayLike, sign: int = 1) -> Spheres:
+    return Spheres(along(course), sign)
 
 
-def egg(centre: ArrayLike, half_axes: ArrayLike, degrees: float = 0.0, sign: int = 1) -> Loft:
+def ellipsoid(centre: ArrayLike, half_axes: ArrayLike, degrees: float = 0.0, sign: int = 1) -> Loft:
     (x, y, z), (a, b, c) = np.asarray(centre), np.asarray(half_axes)
     angles = np.linspace(0, np.pi, 7)
     return Loft([(z - c * np.cos(t), x, y, a * np.sin(t), b * np.sin(t), degrees) for t in angles], sign)
@@ -73,7 +73,7 @@ def egg(centre: ArrayLike, half_axes: ArrayLike, degrees: float = 0.0, sign: int
 
 @dataclass(frozen=True)
 class Tissue:
-    """Solids that merge into one piece, with a common rind."""
+    """Solids that merge into one piece, with a common outer layer."""
 
     layers: Layers
     solids: Sequence[Solid]
@@ -100,7 +100,7 @@ def paint(parts: Iterable[Tissue], z: float) -> Image:
 
 @dataclass(frozen=True, eq=False)
 class Physique:
-    """One person's girth, and their smooth departure from the standard body within each slice."""
+    """One person's girth, and a smooth deformation of the standard body within each slice."""
 
     girth: Points
     waves: Points  # for each: cycles per mm in x, y and z, phase, and the shift in x and y

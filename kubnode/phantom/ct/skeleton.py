@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kubnode.phantom.ct.scanner import Balls, Loft, Solid, Tissue, egg, plain, tube
-from kubnode.phantom.skeleton import VERTEBRAE
+from kubnode.phantom.ct.scanner import Loft, Solid, Spheres, Tissue, ellipsoid, plain, tube
+from kubnode.phantom.kub.skeleton import VERTEBRAE
 
 BONE = [(0, 620), (1.8, 300), (3.2, 175)]
 FLAT_BONE = [(0, 780), (2.0, 330), (3.5, 170)]
@@ -61,7 +61,7 @@ def _vertebra(z: float, width: float, height: float, reach: float) -> list[Solid
     facet = [(15, back + 14, z - 14, 6), (13, back + 17, z + 16, 6)]
     return [
         Loft(body),
-        egg((0, back + 35, z + 12), (3.8, 17, 11)),
+        ellipsoid((0, back + 35, z + 12), (3.8, 17, 11)),
         *(tube(course, sign) for course in (arch, process, facet) for sign in (-1, 1)),
     ]
 
@@ -76,7 +76,9 @@ def _one_side(sign: int) -> list[Tissue]:
     return [
         Tissue(FLAT_BONE, [tube(_rib(number), sign) for number in range(len(RIB_REACH))]),
         Tissue(FLAT_BONE, hip_bone),
-        Tissue([(0, 560), (2.5, 70)], [Balls([(*FEMUR[0][:3], 27)], sign)]),  # the socket, and its cartilage
+        Tissue(
+            [(0, 560), (2.5, 70)], [Spheres([(*FEMUR[0][:3], 27)], sign)]
+        ),  # the socket, and its cartilage
         Tissue([(0, 600), (2, 280)], [tube(FEMUR, sign)]),
         Tissue(SHAFT, [Loft(FEMORAL_SHAFT, sign)]),
     ]

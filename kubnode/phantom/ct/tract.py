@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from kubnode.findings import Level, Side, Site
 from kubnode.geometry import VoxelMask
 from kubnode.phantom.canvas import Points
-from kubnode.phantom.ct.scanner import Balls, Loft, Tissue, along, egg, plain, tube
+from kubnode.phantom.ct.scanner import Loft, Spheres, Tissue, along, ellipsoid, plain, tube
 from kubnode.phantom.stones import StonePlan
 
 FAT = -102
 URINE = 8
-KIDNEY_Z = {-1: -108, 1: -122}  # the liver holds the right one lower
+KIDNEY_Z = {-1: -108, 1: -122}  # the liver pushes the right one down
 BLADDER = (0, -12, 104)
 SACRUM_Z = (0, 58)  # the middle ureter is the part in front of it
 
@@ -41,10 +41,10 @@ def urinary_tract(kidney_hu: float) -> list[Tissue]:
             plain(FAT, _kidney(sign, margin_mm=7)),
             plain(kidney_hu, _kidney(sign)),
             plain(-65, tube(np.column_stack([sinus, (6, 11, 6)])), tube(hilum)),
-            plain(FAT, Balls(along(_ureter(sign)) + np.array([0, 0, 0, 3]))),
+            plain(FAT, Spheres(along(_ureter(sign)) + np.array([0, 0, 0, 3]))),
             plain(22, tube(_ureter(sign)), *calyces),
         ]
-    return [*parts, Tissue([(0, 36), (3, URINE)], [egg(BLADDER, (42, 36, 28))])]
+    return [*parts, Tissue([(0, 36), (3, URINE)], [ellipsoid(BLADDER, (42, 36, 28))])]
 
 
 def place(plan: StonePlan) -> Points:
@@ -102,7 +102,7 @@ def add_stone(
 ) -> CtPhantomStone:
     """Put a stone in `hu`, around `centre` (slice, row, column). The scan's ends may cut it."""
     half_axes_mm = plan.long_axis_mm / 2 * np.array([1, rng.uniform(0.7, 0.85), rng.uniform(0.6, 0.75)])
-    # A ureter holds its stones lengthwise.
+    # A ureteric stone lies along the ureter.
     axes = np.linalg.qr(np.eye(3) + rng.normal(0, 0.15 if plan.site == Site.URETER else 5, (3, 3)))[0]
     reach = (half_axes_mm[0] + 4 * BLUR_MM) / voxel_mm + 1
     first = np.maximum(np.ceil(centre - reach), 0).astype(int)

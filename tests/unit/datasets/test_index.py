@@ -1,7 +1,7 @@
 import pytest
 
 from kubnode.datasets import Label, read_about
-from kubnode.datasets.table import CsvRow
+from kubnode.datasets.index import CsvRow
 from kubnode.findings import Site
 from tests.support.datasets import OTHER_STONE, STONE, read, refusal, write_films, write_mask
 

@@ -7,7 +7,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from kubnode.datasets import DatasetError
-from kubnode.datasets.masks import MaskPicture
+from kubnode.datasets.outlines import MaskPicture
 from kubnode.datasets.wrap import wrap_image
 from kubnode.dicom.read.film import read_film
 from kubnode.findings import SizeBasis

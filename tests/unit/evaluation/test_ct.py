@@ -84,7 +84,12 @@ def test_series_figures_are_by_stone_in_three_dimensions(tmp_path):
         **{"row": 0, "column": 0, "slice": 16, "site": "ureter", "long_axis_mm": 3, "volume_mm3": 81},
         **{"contrast": None, "shape": None, "marks": 0},
     }
-    for words in ("False marks per series", "3 on 2 series", "-20.0%", "slice 17 from the head, scored 0.20"):
+    for words in (
+        "False positives per series",
+        "3 on 2 series",
+        "-20.0%",
+        "slice 17 from the head, scored 0.20",
+    ):
         assert words in report
     assert "film" not in report.partition("<body>")[2].replace('class="film"', "")
 
@@ -138,7 +143,7 @@ def test_classifier_is_scored_by_scan(labelled_scans):
     [point] = (point for point in results["froc"] if point["threshold"] == 0.65)
     assert (point["sensitivity_by_film"], point["normal_films_flagged"]) == (2 / 3, 0)
     assert (report.count("<figure>"), report.count("<polyline")) == (2, 1)
-    assert "False marks" not in report
+    assert "False positives" not in report
     assert "Dice" not in report
 
 

@@ -53,14 +53,14 @@ def test_report_shows_its_figures_and_errors_in_a_browser_with_nothing_fetched(f
             return page.locator("section", has=page.get_by_role("heading", name=title)).locator("figure")
 
         assert f"scored 0.30\n1_{MARKUP}.png" in cards("Missed stones").inner_text()
-        assert [cards(title).count() for title in ("False marks", "unread films", "been skipped")] == [
+        assert [cards(title).count() for title in ("False positives", "unread films", "been skipped")] == [
             3,
             2,
             1,
         ]
         outline = cards("Missed stones").locator(".stone").last
         assert outline.is_visible()
-        cards("Missed stones").locator(".film").hover()
+        cards("Missed stones").locator(".image").hover()
         assert not outline.is_visible()
 
 
@@ -93,7 +93,7 @@ def test_stone_on_a_film_that_the_pipeline_refuses_is_missed_in_every_figure(tmp
 def test_dataset_of_other_body_parts_alone_has_a_report(folder):
     results, report = evaluated(folder / "not_kub", replace(MODEL, abdominal=False))
     assert results["gate"]["not_kub_skipped"]["value"] == 1
-    assert "Skipped, of those that are no KUB" in report
+    assert "Skipped, of those that are not a KUB" in report
 
 
 def test_memory_and_gallery_do_not_grow_with_the_films(tmp_path):

@@ -26,7 +26,7 @@ COLON = [
     (106, -178), (120, -140), (117, -70), (108, -10), (84, 32),
 ]
 # fmt: on
-KIDNEY_CENTRES = {-1: (-68, -116), 1: (68, -128)}  # the liver holds the right one lower
+KIDNEY_CENTRES = {-1: (-68, -116), 1: (68, -128)}  # the liver pushes the right one down
 KIDNEY_TILT_DEGREES = 14
 
 
