@@ -24,10 +24,11 @@ from kubnode.evaluation.scoring import (
 )
 from kubnode.evaluation.statistics import RESAMPLES
 from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS, froc, summarise
-from kubnode.findings import ModelIdentity
+from kubnode.findings import Film, ModelIdentity
 from kubnode.inference.bundle import Bundle, BundleError, open_bundle, shipped_folder
+from kubnode.inference.model import Model
 from kubnode.pipeline import examine
-from kubnode.pipeline.models import Model, load_ct_model, load_kub_model
+from kubnode.pipeline.models import load_ct_model, load_kub_model
 
 if TYPE_CHECKING:
     from kubnode.ct.model import CtModel
@@ -70,7 +71,7 @@ def evaluate(
     )
 
 
-def score_cases(model: Model, cases: Sequence[Case]) -> list[CaseScore]:
+def score_cases(model: Model[Film], cases: Sequence[Case]) -> list[CaseScore]:
     """Through the pipeline that the node serves, with one film in memory at a time."""
     return [_score(model, case) for case in progress(cases, "Analysing films")]
 
@@ -132,7 +133,7 @@ def write_results(
     return results
 
 
-def _score(model: Model, case: Case) -> CaseScore:
+def _score(model: Model[Film], case: Case) -> CaseScore:
     examination = examine(case.dataset(), model)
     return score_film(case, examination.film, examination.analysis)
 
