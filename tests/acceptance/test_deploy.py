@@ -88,8 +88,8 @@ def test_the_systemd_unit_verifies_and_is_hardened(tmp_path, drop_ins):
     content = content.replace("/opt/kubnode/bin", str(Path(sys.executable).parent))
     unit.write_text(content)
     analyze = program("systemd-analyze")
-    verdict = subprocess.run([analyze, "verify", unit], capture_output=True, text=True)
-    assert (verdict.returncode, unit.name in verdict.stderr) == (0, False), verdict.stderr
+    verified = subprocess.run([analyze, "verify", unit], capture_output=True, text=True)
+    assert (verified.returncode, unit.name in verified.stderr) == (0, False), verified.stderr
     subprocess.run([analyze, "security", "--offline=true", "--threshold=20", unit], check=True)
 
 
@@ -101,8 +101,8 @@ def test_the_gpu_driver_is_loaded_by_a_unit_of_its_own_before_the_node(tmp_path)
     assert "Type=oneshot" in content and "--unified-memory" in content and "DevicePolicy" not in content
     unit = tmp_path / "kubnode-gpu.service"
     unit.write_text(content.replace("/usr/bin/nvidia-modprobe", program("true")))
-    verdict = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
-    assert (verdict.returncode, unit.name in verdict.stderr) == (0, False), verdict.stderr
+    verified = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
+    assert (verified.returncode, unit.name in verified.stderr) == (0, False), verified.stderr
 
 
 def test_the_kubernetes_manifests_fit_their_schemas(manifests):

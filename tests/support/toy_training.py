@@ -18,7 +18,7 @@ def toy_batches(rng):
 
 @dataclass
 class Rows:
-    """Batches of uneven size from a table, each with who made it."""
+    """Batches of uneven size from a table, each with the process that made it."""
 
     table: np.ndarray
 

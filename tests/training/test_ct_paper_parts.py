@@ -10,24 +10,24 @@ from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.stones import StonePlan
 from kubnode.training.common.errors import TrainingError
 from kubnode.training.papers.ct import trainer
-from kubnode.training.papers.ct.batches import Draws, augmented
-from kubnode.training.papers.ct.corpus import ScoreUnit, SliceSample, split
-from kubnode.training.papers.ct.metrics import Answers, paired_p
-from kubnode.training.papers.ct.settings import WINDOW_HU, CtPaperPlan
+from kubnode.training.papers.ct.batches import Sampler, augmented
+from kubnode.training.papers.ct.dataset import ScoreUnit, SliceSample, split
+from kubnode.training.papers.ct.metrics import Predictions, paired_p
+from kubnode.training.papers.ct.settings import WINDOW_HU, CtPaperSettings
 
 RANDOM = np.random.default_rng(0)
 
 
 def sample(patient, stone, row=0, side=0, fingerprint=None):
     fingerprint = fingerprint or RANDOM.bytes(32).hex()
-    marked = np.array([bool(stone)])
+    positive = np.array([bool(stone)])
     return SliceSample(
-        f"{row}", f"{patient}", bool(patient), fingerprint, stone, range(row, row + 1), marked, side
+        f"{row}", f"{patient}", bool(patient), fingerprint, stone, range(row, row + 1), positive, side
     )
 
 
 def test_the_defaults_are_the_papers():
-    plan = CtPaperPlan()
+    plan = CtPaperSettings()
     assert (plan.backbone, plan.size_px, plan.folds, plan.rate, plan.epochs) == ("resnet50", 512, 5, 1e-4, 30)
     assert WINDOW_HU == (-200, 1000)
 
@@ -79,7 +79,7 @@ def test_augmentation_flips_turns_by_ten_degrees_and_changes_brightness():
 
 def test_the_resnet50_tunes_its_last_stage_and_a_linear_head():
     model = trainer.classifier("resnet50", 512)
-    trainer.freeze(model, CtPaperPlan.frozen_stages)
+    trainer.freeze(model, CtPaperSettings.frozen_stages)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 14_964_736 + 2048 + 1
 
 
@@ -105,7 +105,7 @@ def test_neither_the_side_nor_the_patient_gives_the_label_away():
     one_sided = [(1, 0)] * 8 + [(2, 0), (3, 1)]
     samples = [sample(patient, side == at, side=side) for patient, at in one_sided for side in (0, 1)]
     totals = Counter()
-    for each, chance in zip(samples, Draws.balanced(samples).chances, strict=True):
+    for each, chance in zip(samples, Sampler.balanced(samples).probabilities, strict=True):
         totals[each.group, each.side, each.stone] += chance
     expected = {("3", 0, False): 1 / 4, ("3", 1, True): 1 / 4}
     expected |= {(patient, side, not side): 1 / 8 for patient in "12" for side in (0, 1)}
@@ -115,14 +115,16 @@ def test_neither_the_side_nor_the_patient_gives_the_label_away():
 def test_the_five_metrics_count_a_scan_once_and_a_patients_slices_once_together():
     samples = [sample(1, True)] * 3 + [sample(1, False), sample(2, True), sample(2, False)]
     scores = np.float32([0.9, 0.9, 0.9, 0.1, 0.3, 0.6])
-    by_scan = Answers.of(samples, scores, ScoreUnit.SCAN).measure(0.5)
+    by_scan = Predictions.of(samples, scores, ScoreUnit.SCAN).measure(0.5)
     assert list(by_scan.values()) == pytest.approx([4 / 6, 3 / 4, 3 / 4, 3 / 4, 7 / 8])
-    assert Answers.of(samples, scores, ScoreUnit.SLICE).measure(0.5)["Accuracy"] == pytest.approx(1 / 2)
+    assert Predictions.of(samples, scores, ScoreUnit.SLICE).measure(0.5)["Accuracy"] == pytest.approx(1 / 2)
 
 
 def test_the_threshold_lies_halfway_between_the_classes():
-    answers = Answers(np.array([True, True, False, False]), np.float32([1, 0.9, 0.8, 0.1]), np.ones(4))
-    assert answers.best_threshold() == pytest.approx(0.85)
+    predictions = Predictions(
+        np.array([True, True, False, False]), np.float32([1, 0.9, 0.8, 0.1]), np.ones(4)
+    )
+    assert predictions.best_threshold() == pytest.approx(0.85)
 
 
 def test_the_t_test_is_paired_and_two_sided():

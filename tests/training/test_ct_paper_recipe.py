@@ -17,7 +17,7 @@ from kubnode.phantom.stones import StonePlan
 from kubnode.training.common.resnet import resnet
 from kubnode.training.common.simclr import _load
 from kubnode.training.papers.ct import trainer
-from kubnode.training.papers.ct.corpus import read_corpus
+from kubnode.training.papers.ct.dataset import build_dataset
 from kubnode.training.papers.ct.trainer import ENCODER, classifier
 from tests.support.ct_datasets import write_nifti
 from tests.support.datasets import texture, write_picture
@@ -58,14 +58,14 @@ def experiment(slices, tmp_path_factory):
     out, stand_in, shown = tmp_path_factory.mktemp("experiment") / "out", resnet("tiny", 48), {}
     pretrain = trainer.SimClr.pretrain
 
-    def watched(self, view, chances, seed, work, settings):
-        shown[work.parent.name] = len(chances)
-        return pretrain(self, view, chances, seed, work, settings)
+    def watched(self, view, probabilities, seed, work, settings):
+        shown[work.parent.name] = len(probabilities)
+        return pretrain(self, view, probabilities, seed, work, settings)
 
     arguments = ["experiment", "ct-paper", "--data", slices, "--patient-pattern", r"(p\d)_", "--out", out]
     arguments += [*TINY, *PRETRAINING, "--epochs", 2, "--steps", 25, "--frozen-stages", 2]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "imagenet_start", lambda _: lambda to: to.set_weights(stand_in.get_weights()))
+        patch.setattr(trainer, "imagenet_loader", lambda _: lambda to: to.set_weights(stand_in.get_weights()))
         patch.setattr(trainer.SimClr, "pretrain", watched)
         result = kubnode(*arguments)
     assert result.exit_code == 0, result.output
@@ -131,9 +131,9 @@ def test_slices_with_labels_alone_are_classified_whole(slices, tmp_path):
         name = row.split(",")[0]
         (tmp_path / name).write_bytes((slices / "images" / name).read_bytes())
     (tmp_path / "index.csv").write_text("\n".join(["file,label,patient", *rows]))
-    corpus = read_corpus(read_ct_dataset(tmp_path), 32, tmp_path / "work")
-    assert (corpus.unit, corpus.settings.field, corpus.views.shape) == ("slice", "slice", (3, 32, 32))
-    assert [each.stone for each in corpus.samples] == [True, None, False]
+    dataset = build_dataset(read_ct_dataset(tmp_path), 32, tmp_path / "work")
+    assert (dataset.unit, dataset.settings.field, dataset.views.shape) == ("slice", "slice", (3, 32, 32))
+    assert [each.stone for each in dataset.samples] == [True, None, False]
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,7 @@ def test_the_node_says_stone_present_and_outlines_nothing(on_scans, tmp_path):
     model = {"ct": str(on_scans[0] / "train"), "ct_threshold": 0.01}
     with (
         Archive() as archive,
-        Node(tmp_path, node={"quiet_s": 1}, model=model, pacs=archive.peer).process() as node,
+        Node(tmp_path, node={"quiet_s": 0}, model=model, pacs=archive.peer).process() as node,
     ):
         with node.association(CTImageStorage) as store:
             assert store(*scan(9, STONE).datasets()) == {0}
@@ -197,7 +197,7 @@ def test_the_node_says_stone_present_and_outlines_nothing(on_scans, tmp_path):
     assert "stone present" in str(report).lower()
 
 
-def test_the_bundle_records_its_preprocessing_and_borrows_the_shipped_anatomy(on_scans):
+def test_the_bundle_records_its_preprocessing_and_copies_the_shipped_anatomy(on_scans):
     manifest, shipped = (
         open_bundle(on_scans[0] / "train").manifest,
         open_bundle(shipped_folder("ct")).manifest,

@@ -2,13 +2,16 @@ import h5py
 import keras
 import numpy as np
 import pytest
+from tf2onnx.optimizer.reshape_optimizer import ReshapeOptimizer
+from tf2onnx.optimizer.transpose_optimizer import TransposeOptimizer
 
-from kubnode.inference.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle
+from kubnode.inference.bundle import BundleError, DenseSettings, TrainingRecord, open_bundle, shipped_folder
 from kubnode.inference.runtime import Network
 from kubnode.training.common import export, hardware
 from kubnode.training.common.errors import TrainingError
 from kubnode.training.common.export import Copied, Trained, load_network, write_bundle
 from kubnode.training.common.fit import fit
+from kubnode.training.kub.networks import stone_network
 
 
 def two_heads(width):
@@ -94,3 +97,30 @@ def test_an_export_that_differs_from_keras_leaves_the_old_bundle(bundle, weights
 def test_a_network_is_rebuilt_only_by_its_own_builder(bundle):
     with pytest.raises(BundleError, match="made by the recipe toy"):
         load_network(bundle, "whole", batches)
+
+
+def test_the_manifest_names_a_builder_without_its_module(bundle):
+    assert bundle.manifest.networks["whole"].builder == "two_heads"
+
+
+def test_a_released_bundle_loads_wherever_its_builder_now_lives():
+    released = open_bundle(shipped_folder("kub"))
+    assert released.manifest.networks["stones"].builder == "kubnode.training.kub.networks.stone_network"
+
+    def moved(**arguments):
+        return stone_network(**arguments)
+
+    moved.__name__ = stone_network.__name__
+    model = load_network(released, "stones", moved)
+    image = np.random.default_rng(0).random((1, 64, 64, model.input_shape[-1]), dtype=np.float32)
+    served = Network(released.onnx_path("stones"))(image)
+    for found, expected in zip(keras.tree.flatten(model(image)), served, strict=True):
+        np.testing.assert_allclose(found, expected, atol=export.HALF_TOLERANCE * np.abs(expected).max())
+
+
+def test_the_export_skips_tf2onnxs_reshape_pass(monkeypatch):
+    ran = set()
+    for kind in (ReshapeOptimizer, TransposeOptimizer):
+        monkeypatch.setattr(kind, "optimize", lambda self, graph, iteration: ran.add(type(self)))
+    export._to_onnx(two_heads(2))
+    assert ran == {TransposeOptimizer}

@@ -10,7 +10,7 @@ import pytest
 
 from kubnode.training.common.errors import TrainingError
 from kubnode.training.common.feed import open_feed
-from kubnode.training.common.fit import Reused
+from kubnode.training.common.fit import ReusedModel
 from tests.support.toy_training import Rows, halving, toy_batches, toy_fit, toy_model
 
 
@@ -97,7 +97,7 @@ def test_workers_give_the_same_batches_in_any_order_without_keras():
 
 def test_a_reused_model_is_built_once_and_each_run_starts_afresh(tmp_path):
     built = []
-    build = Reused(lambda: built.append(1) or toy_model())
+    build = ReusedModel(lambda: built.append(1) or toy_model())
     first, second = (toy_fit(tmp_path / name, build, epochs=1) for name in ("first", "second"))
     assert len(built) == 1
     np.testing.assert_array_equal(weights_in(first.weights), weights_in(second.weights))

@@ -61,9 +61,8 @@ def test_a_resnets_shortcuts_are_told_from_its_main_path(tmp_path):
     model = resnet("tiny", 64)
     load_imagenet(model, str(tmp_path))
 
-    main, shortcut = (
-        x._keras_history.operation for x in model.get_layer("stage3").input._keras_history.operation.input
-    )
+    producers = {id(layer.output): layer for layer in model.layers}
+    main, shortcut = (producers[id(x)] for x in producers[id(model.get_layer("stage3").input)].input)
     np.testing.assert_array_equal(main.beta, tensors["layer3.0.bn2.bias"])
     np.testing.assert_array_equal(shortcut.beta, tensors["layer3.0.downsample.1.bias"])
 

@@ -1,4 +1,4 @@
-"""A run's folder: what it was started with, how far it has come, and its result. A kill spoils none of it."""
+"""A training run's folder: its settings, last checkpoint and final weights. Every write is atomic."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class RunFolder:
     def _history(self) -> Path:
         return self.path / "history.json"
 
-    def claim(self, settings: Mapping[str, object], record: str = "settings") -> None:
-        """Note `settings`, or refuse the folder if it holds work that was done with others."""
+    def record_settings(self, settings: Mapping[str, object], record: str = "settings") -> None:
+        """Record `settings`, or refuse the folder if it holds a run that was made with other settings."""
         file = self.path / f"{record}.json"
         wanted = json.loads(json.dumps(settings, default=str))
         if file.exists() and (self._checkpoint.exists() or self._history.exists()):
@@ -45,11 +45,11 @@ class RunFolder:
                 )
                 raise TrainingError(
                     f"{self.path} holds a run with other settings ({changes}). "
-                    "Repeat its settings to resume it, or delete it or choose another folder to start afresh."
+                    "To resume it, use its settings. To start again, delete it or choose another folder."
                 )
             return
         self.path.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as draft:
+        with atomic_write(file) as draft:
             draft.write_text(json.dumps(wanted, indent=1))
 
     def finished(self) -> History | None:
@@ -59,7 +59,7 @@ class RunFolder:
         return history
 
     def save(self, values: Sequence[Any], history: History) -> None:
-        with replacing(self._checkpoint) as draft:
+        with atomic_write(self._checkpoint) as draft:
             np.savez(draft, *values, history=json.dumps(history))
 
     def restore(self, variables: Sequence[Any]) -> History:
@@ -73,14 +73,14 @@ class RunFolder:
         return history
 
     def finish(self, history: History) -> None:
-        with replacing(self._history) as draft:
+        with atomic_write(self._history) as draft:
             draft.write_text(json.dumps(history))
         self._checkpoint.unlink(missing_ok=True)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is whole and on disk."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """A path to write to, which replaces `path` only when it is complete and on disk."""
     draft = path.with_name(f"draft.{path.name}")
     yield draft
     with draft.open("rb+") as file:

@@ -1,4 +1,4 @@
-"""What training raises when it cannot go on."""
+"""The error that stops a training command."""
 
 
 class TrainingError(Exception):

@@ -1,4 +1,4 @@
-"""Trained weights into a bundle that the node serves, and a bundle's networks back into Keras."""
+"""Export trained networks to a model bundle, and load a bundle's networks back into Keras."""
 
 from __future__ import annotations
 
@@ -34,21 +34,25 @@ from .hardware import precision
 Builder = Callable[..., keras.Model]
 
 OPSET = 17
-FREE_SIZES = (2, 128, 160)  # the batch, height and width of the check, where the network leaves them free
+CHECK_SIZES = (2, 128, 160)  # batch, height and width of the export check, for the dynamic axes
 # The largest difference from Keras, as a share of the output's range (which counts as at least 1).
 TOLERANCE, HALF_TOLERANCE = 1e-3, 3e-2
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A network to export. The manifest stores the builder's function name, so that name must not change."""
+
     builder: Builder
     arguments: dict[str, Any]
     weights: Path
-    half_precision: bool = False  # Store kernels as float16. They are still computed with in float32.
+    half_precision: bool = False  # Store kernels as float16. Inference still runs in float32.
 
 
 @dataclass(frozen=True)
 class Copied:
+    """A network to take unchanged from another bundle."""
+
     bundle: Bundle
     name: str
 
@@ -82,20 +86,19 @@ def write_bundle(
 
 
 def load_network(bundle: Bundle, name: str, builder: Builder) -> keras.Model:
-    """The caller names the builder, so that a manifest never chooses what code runs."""
+    """The caller names the builder, so that a manifest never chooses what code runs.
+
+    Bundles up to 0.2.0 store a module path before the builder's name. The path is ignored.
+    """
     record = bundle.manifest.networks.get(name)
-    if record is None or record.builder != _name_of(builder):
+    if record is None or record.builder.rpartition(".")[2] != builder.__name__:
         raise BundleError(
-            f"{bundle.folder} has no network {name} built by {_name_of(builder)}; "
+            f"{bundle.folder} has no network {name} built by {builder.__name__}; "
             f"it was made by the recipe {bundle.manifest.training.recipe}"
         )
     model = builder(**record.arguments)
     model.load_weights(bundle.weights_path(name))
     return model
-
-
-def _name_of(builder: Builder) -> str:
-    return f"{builder.__module__}.{builder.__name__}"
 
 
 def _copy(source: Copied, draft: Bundle, name: str) -> NetworkRecord:
@@ -111,15 +114,15 @@ def _export(source: Trained, draft: Bundle, name: str) -> NetworkRecord:
     model.load_weights(source.weights)
     model.save_weights(weights_path)
     if source.half_precision:
-        _halve_weights(weights_path)
+        _weights_to_float16(weights_path)
         model.load_weights(weights_path)
 
-    sizes = [size or FREE_SIZES[axis] for axis, size in enumerate(model.inputs[0].shape)]
+    sizes = [size or CHECK_SIZES[axis] for axis, size in enumerate(model.inputs[0].shape)]
     sample = np.random.default_rng(0).random(sizes, dtype=np.float32)
     expected = [keras.ops.convert_to_numpy(x) for x in keras.tree.flatten(model(sample, training=False))]
     graph = _to_onnx(model)
     if source.half_precision:
-        _halve_graph(graph.graph)
+        _graph_to_float16(graph.graph)
     onnx.save(graph, onnx_path)
     _check(
         name,
@@ -128,7 +131,7 @@ def _export(source: Trained, draft: Bundle, name: str) -> NetworkRecord:
         HALF_TOLERANCE if source.half_precision else TOLERANCE,
     )
     return NetworkRecord(
-        builder=_name_of(source.builder),
+        builder=source.builder.__name__,
         arguments=source.arguments,
         onnx_sha256=file_sha256(onnx_path),
         weights_sha256=file_sha256(weights_path),
@@ -141,7 +144,8 @@ def _to_onnx(model: keras.Model) -> onnx.ModelProto:
     import tf2onnx
     from tf2onnx.optimizer import _get_optimizers
 
-    # With free sizes and one channel, this pass now and then leaves an output with an axis too many.
+    # With dynamic sizes and one channel, this pass sometimes gives an output an extra axis.
+    # `from_function` has no public way to skip a pass, so pyproject.toml pins tf2onnx.
     _get_optimizers().pop("reshape_optimizer", None)
     signature = [tf.TensorSpec(model.inputs[0].shape, tf.float32, name="image")]
     forward = tf.function(lambda image: keras.tree.flatten(model(image, training=False)), autograph=False)
@@ -151,7 +155,7 @@ def _to_onnx(model: keras.Model) -> onnx.ModelProto:
 
 def _check(name: str, found: list[Any], expected: list[Any], tolerance: float) -> None:
     if [x.shape for x in found] != [x.shape for x in expected]:
-        raise TrainingError(f"the ONNX export of {name} has other outputs than its Keras model")
+        raise TrainingError(f"the ONNX export of {name} and its Keras model have different output shapes")
     for exported, original in zip(found, expected, strict=True):
         difference = np.abs(exported - original).max() / max(1.0, np.abs(original).max())
         if not difference <= tolerance:
@@ -163,7 +167,7 @@ def _is_kernel(values: Any) -> bool:
     return bool(values.dtype == np.float32 and np.squeeze(values).ndim > 1)
 
 
-def _halve_weights(path: Path) -> None:
+def _weights_to_float16(path: Path) -> None:
     whole = path.rename(path.with_suffix(".whole"))
     with h5py.File(whole) as source, h5py.File(path, "w") as target:
 
@@ -177,7 +181,7 @@ def _halve_weights(path: Path) -> None:
     whole.unlink()
 
 
-def _halve_graph(graph: onnx.GraphProto) -> None:
+def _graph_to_float16(graph: onnx.GraphProto) -> None:
     """ONNX Runtime folds the casts away when it loads the graph."""
     for tensor in graph.initializer:
         values, name = onnx.numpy_helper.to_array(tensor), tensor.name

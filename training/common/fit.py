@@ -1,4 +1,4 @@
-"""The one training loop: seeded, resumable, on every device. Keras is imported only if there is work."""
+"""The training loop: seeded, resumable, on every device. Keras is imported only if there is work."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .checkpoint import History, RunFolder, replacing
+from .checkpoint import History, RunFolder, atomic_write
 from .errors import TrainingError
 from .feed import Batch, Batches, Feed, open_feed
 
@@ -40,7 +40,7 @@ def fit(
     schedule: Callable[[History], float] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Fitted:
-    """Train the compiled model that `build` returns, going on from the last epoch that `work` holds.
+    """Train the compiled model that `build` returns, resuming from the last checkpoint in `work`.
 
     `batches` gets a generator seeded from `seed` and the step, so a resumed run sees the same batches.
     Its batches are all of one shape. With `workers` it is pickled, and its arrays are shared and read-only.
@@ -48,7 +48,9 @@ def fit(
     `settings` is whatever else defines the run, such as its data: `work` is refused if they have changed.
     """
     run = RunFolder(work)
-    run.claim({"epochs": epochs, "steps_per_epoch": steps_per_epoch, "seed": seed, **(settings or {})})
+    run.record_settings(
+        {"epochs": epochs, "steps_per_epoch": steps_per_epoch, "seed": seed, **(settings or {})}
+    )
     if (history := run.finished()) is not None:
         return Fitted(run.weights, history)
 
@@ -59,29 +61,29 @@ def fit(
     keras.backend.clear_session()  # The graphs of earlier runs would pile up.
     keras.utils.set_random_seed(seed)
     policy = hardware.fastest_policy()
-    devices, scope = hardware.every_device()
+    devices, scope = hardware.distribution()
     with open_feed(batches, seed, workers) as feed:
         with hardware.precision(policy), scope:
             model = build()
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
-            run.claim(_describe(model), "network")
+            run.record_settings(_describe(model), "network")
             history = run.restore(_state(model))
         done = len(history.get("loss", ()))
         start = f"resuming after epoch {done}" if done else "starting"
         print(f"{work}: {start}; {model.count_params():,} weights, {policy}, {devices} device(s)", flush=True)
         model.fit(
-            _stream(feed, done * steps_per_epoch),
+            _batch_stream(feed, done * steps_per_epoch),
             initial_epoch=done,
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
             shuffle=False,
             validation_data=validation,
-            callbacks=[_bookkeeper(model, run, history, schedule)],
-            verbose=1 if sys.stdout.isatty() else 2,  # A bar, or a line an epoch.
+            callbacks=[_epoch_callback(model, run, history, schedule)],
+            verbose=1 if sys.stdout.isatty() else 2,  # A progress bar, or one line per epoch.
         )
     optimizer, model.optimizer = model.optimizer, None
-    with replacing(run.weights) as draft:
+    with atomic_write(run.weights) as draft:
         model.save_weights(draft)
     model.optimizer = optimizer
     run.finish(history)
@@ -94,26 +96,26 @@ def in_epochs(steps: int) -> tuple[int, int]:
     return epochs, steps // epochs
 
 
-class Reused:
-    """A `build` for several runs. Each gets the same model, as it was built, so its step is traced once."""
+class ReusedModel:
+    """A `build` for several runs. It resets one model to its initial state, so Keras traces it only once."""
 
     def __init__(self, build: Callable[[], keras.Model]) -> None:
         self._build = build
         self._model: keras.Model | None = None
-        self._first: list[Any] = []
+        self._initial: list[Any] = []
 
     def __call__(self) -> keras.Model:
         if self._model is None:
             self._model = self._build()
             self._model.optimizer.build(self._model.trainable_variables)
-            self._first = [variable.numpy() for variable in _state(self._model)]
-        for variable, value in zip(_state(self._model), self._first, strict=True):
+            self._initial = [variable.numpy() for variable in _state(self._model)]
+        for variable, value in zip(_state(self._model), self._initial, strict=True):
             variable.assign(value)
         return self._model
 
 
 def _state(model: keras.Model) -> list[Any]:
-    """All that the next step depends on: dropout's seeds too, which a weights file leaves out."""
+    """Every variable that the next step depends on. A weights file would leave out dropout's seeds."""
     return [*model.variables, *model.optimizer.variables]
 
 
@@ -123,7 +125,7 @@ def _describe(model: keras.Model) -> dict[str, object]:
     return {"the network": hashlib.sha256(shapes.encode()).hexdigest()[:12], **optimiser}
 
 
-def _stream(feed: Feed, start: int) -> Any:
+def _batch_stream(feed: Feed, start: int) -> Any:
     import keras
 
     if keras.backend.backend() != "tensorflow":
@@ -143,7 +145,7 @@ def _stream(feed: Feed, start: int) -> Any:
     return tf.data.Dataset.counter(start).map(batch).prefetch(2)
 
 
-def _bookkeeper(
+def _epoch_callback(
     model: keras.Model, run: RunFolder, history: History, schedule: Callable[[History], float] | None
 ) -> keras.callbacks.Callback:
     import keras

@@ -26,7 +26,7 @@ def fastest_policy() -> str:
 
 @contextmanager
 def precision(policy: str) -> Iterator[None]:
-    """Layers built inside compute by `policy`."""
+    """Layers that are built inside this context use the dtype policy `policy`."""
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:
@@ -35,7 +35,7 @@ def precision(policy: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def every_device() -> tuple[int, AbstractContextManager[object]]:
+def distribution() -> tuple[int, AbstractContextManager[object]]:
     """How many devices share each batch, and the scope in which to build a model for them."""
     if keras.backend.backend() != "tensorflow":
         return 1, nullcontext()
@@ -49,7 +49,7 @@ def every_device() -> tuple[int, AbstractContextManager[object]]:
 
 @cache
 def _mirrored(devices: tuple[Any, ...]) -> Any:
-    """One for the process: a model that serves several runs belongs to the strategy that built it."""
+    """One strategy per process: a model that is reused must stay with the strategy that built it."""
     import tensorflow as tf
 
     return tf.distribute.MirroredStrategy(list(devices))

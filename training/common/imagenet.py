@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from .errors import TrainingError
-from .resnet import Start
+from .resnet import WeightLoader
 
 Tensors = Mapping[str, NDArray[np.float32]]
 
@@ -26,7 +26,7 @@ HUB_NAMES = {
     "resnet50": "timm/resnet50.a1_in1k",
 }
 # The files list tensors alphabetically. This is the order in which timm's modules run.
-RUNNING_ORDER = (
+EXECUTION_ORDER = (
     *("conv_stem", "conv", "bn", "conv_pw", "conv_dw", "se", "conv_reduce", "conv_expand", "conv_pwl"),
     *("downsample", "layer", "blocks", "conv_head", "branch", "conv2d"),
     *("conv2d_1a", "conv2d_2a", "conv2d_2b", "conv2d_3b", "conv2d_4a", "mixed_5b", "repeat", "mixed_6a"),
@@ -34,20 +34,20 @@ RUNNING_ORDER = (
 )
 
 
-def imagenet_start(backbone: str) -> Start | None:
+def imagenet_loader(backbone: str) -> WeightLoader | None:
     """None for a backbone that has no ImageNet weights."""
     return partial(load_imagenet, hub_name=HUB_NAMES[backbone]) if backbone in HUB_NAMES else None
 
 
 def load_imagenet(model: keras.Model, hub_name: str) -> None:
-    """Fill a ResNet, MobileNetV3 or Inception-ResNetV2, which may be cut short of its last blocks.
+    """Load weights into a ResNet, MobileNetV3 or Inception-ResNetV2, which may lack its last blocks.
 
-    `hub_name` is such as "timm/resnet34.a1_in1k", or a folder with that repository's files.
+    `hub_name` is a repository such as "timm/resnet34.a1_in1k", or a folder with its files.
     The first convolution is adapted to take values from -1 to 1, in one channel or three.
     """
     tensors = load_file(_fetch(hub_name, "model.safetensors"))
     config = json.loads(_fetch(hub_name, "config.json").read_bytes())["pretrained_cfg"]
-    layers = list(_in_running_order(model))
+    layers = list(_in_execution_order(model))
     convolutions = [x for x in layers if isinstance(x, keras.layers.Conv2D | keras.layers.DepthwiseConv2D)]
     norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
     kernel_names = _modules(tensors, [key for key, value in tensors.items() if value.ndim == 4])
@@ -77,37 +77,41 @@ def _fetch(hub_name: str, file: str) -> Path:
         ) from error
 
 
-def _in_running_order(model: keras.Model) -> Iterator[keras.Operation]:
-    """Each branch whole, then the next. `model.layers` goes by depth, which interleaves branches."""
+def _in_execution_order(model: keras.Model) -> Iterator[keras.Operation]:
+    """Depth first, as timm runs its modules. `model.layers` is sorted by depth, which interleaves branches.
+
+    Each layer must be called only once, as in every supported backbone.
+    """
+    producers = {id(x): each for each in model.operations for x in keras.tree.flatten(each.output)}
     seen = set()
     stack = [(tensor, False) for tensor in reversed(model.outputs)]
     while stack:
         tensor, inputs_done = stack.pop()
-        operation, node, _ = tensor._keras_history
+        operation = producers[id(tensor)]
         if inputs_done:
             yield operation
         elif id(operation) not in seen:
             seen.add(id(operation))
             stack.append((tensor, True))
-            stack.extend((x, False) for x in reversed(operation._inbound_nodes[node].input_tensors))
+            stack.extend((x, False) for x in reversed(keras.tree.flatten(operation.input)))
 
 
 def _modules(tensors: Tensors, keys: list[str]) -> list[str]:
-    def place(module: str) -> list[tuple[int, int]]:
+    def sort_key(module: str) -> list[tuple[int, int]]:
         # A block that does not expand ends with its only pointwise convolution.
         if module.endswith(".conv_pw") and f"{module}l.weight" not in tensors:
             module += "l"
         return [_rank(part) for part in module.split(".")]
 
-    return sorted((key.rpartition(".")[0] for key in keys), key=place)
+    return sorted((key.rpartition(".")[0] for key in keys), key=sort_key)
 
 
 def _rank(part: str) -> tuple[int, int]:
-    if part in RUNNING_ORDER:
-        return RUNNING_ORDER.index(part), 0
+    if part in EXECUTION_ORDER:
+        return EXECUTION_ORDER.index(part), 0
     if numbered := re.fullmatch(r"(conv|bn|layer|branch|)(\d+)", part):
-        return RUNNING_ORDER.index(numbered[1]) if numbered[1] else 0, int(numbered[2])
-    raise TrainingError(f"only ResNet, MobileNetV3 and Inception-ResNetV2 are known; {part} is in none")
+        return EXECUTION_ORDER.index(numbered[1]) if numbered[1] else 0, int(numbered[2])
+    raise TrainingError(f"{part} is not a module of ResNet, MobileNetV3 or Inception-ResNetV2")
 
 
 def _adapt_input(tensors: dict[str, Any], convolution: str, norm: str, config: Any, channels: int) -> None:
@@ -128,7 +132,7 @@ def _convolution(layer: keras.Layer, tensors: Tensors, name: str) -> list[NDArra
 
 
 def _norm(layer: keras.Layer, tensors: Tensors, name: str, epsilon: float) -> list[NDArray[np.float32]]:
-    """The same function of its input, although Keras's layer may have another epsilon, or no scale."""
+    """Weights that make Keras's layer compute what timm's does, even with another epsilon or no scale."""
     scale, offset, mean, variance = (
         tensors[f"{name}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
     )

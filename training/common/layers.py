@@ -1,4 +1,4 @@
-"""The layers and the optimiser that the project's own compact networks are made of."""
+"""The blocks and the optimiser that the default KUB and CT networks share."""
 
 from __future__ import annotations
 
@@ -12,23 +12,27 @@ MOMENTUM = 0.95
 
 
 def convolve(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
+    """Convolution, batch normalisation and ReLU."""
     x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, kernel_initializer="he_normal")(x)
     x = layers.BatchNormalization(momentum=MOMENTUM)(x)
     return layers.ReLU()(x) if activate else x
 
 
 def refine(x: Tensor, deep: bool = False) -> Tensor:
+    """A residual block of one convolution, or of two if `deep`."""
     width = x.shape[-1]
     change = convolve(convolve(x, width) if deep else x, width, activate=False)
     return layers.ReLU()(layers.Add()([x, change]))
 
 
 def join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
+    """A decoder step: upsample `coarse` and add the skip connection `fine`."""
     narrowed = convolve(coarse, fine.shape[-1], size=1, activate=False)
     return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
 
 
 def logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = False) -> Tensor:
+    """An output head. `start` is its initial bias, and `doubled` upsamples it by two."""
     layer, size, stride = (layers.Conv2DTranspose, 4, 2) if doubled else (layers.Conv2D, 1, 1)
     return layer(
         count,
@@ -43,6 +47,7 @@ def logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = F
 
 
 def optimiser(rate: float, steps: int, muon: bool = False) -> keras.Optimizer:
+    """AdamW or Muon, with warm-up and cosine decay."""
     warm_up = min(200, steps // 10)
     schedule = keras.optimizers.schedules.CosineDecay(
         rate / 20, steps - warm_up, alpha=0.01, warmup_target=rate, warmup_steps=warm_up

@@ -12,7 +12,7 @@ import typer
 
 from .errors import TrainingError
 
-Work = Annotated[Path | None, typer.Option(help="For checkpoints. By default, OUT.work beside OUT.")]
+Work = Annotated[Path | None, typer.Option(help="Folder for checkpoints. By default, OUT.work.")]
 Seed = Annotated[
     int,
     typer.Option(min=0, max=2**31 - 1, metavar="N", help="Fixes the split, the samples and the training."),
@@ -25,8 +25,8 @@ class Panel:
     def __init__(self, title: str) -> None:
         self.option = partial(typer.Option, rich_help_panel=title)
         self.epochs = self.count("Epochs.")
-        self.steps = self.count("Steps in an epoch. By default, one pass.")
-        self.rate = self.option(min=1e-8, metavar="RATE", help="The first learning rate.")
+        self.steps = self.count("Steps per epoch. By default, one pass over the data.")
+        self.rate = self.option(min=1e-8, metavar="RATE", help="Initial learning rate.")
 
     def count(self, text: str, least: int = 1, most: int | None = None) -> Any:
         return self.option(min=least, max=most, metavar="N", help=text)
@@ -44,12 +44,12 @@ class Pretraining:
     epochs: Annotated[int, _SIMCLR.epochs] = 100
     steps: Annotated[int | None, _SIMCLR.steps] = None
     rate: Annotated[float, _SIMCLR.rate] = 1e-4
-    batch: Annotated[int, _SIMCLR.count("Images in a step, each seen twice.", least=2)] = 32
-    temperature: Annotated[float, _SIMCLR.option(min=0.01, metavar="T", help="Of the NT-Xent loss.")] = 0.1
+    batch: Annotated[int, _SIMCLR.count("Images per step. Each gives two views.", least=2)] = 32
+    temperature: Annotated[float, _SIMCLR.option(min=0.01, metavar="T", help="NT-Xent temperature.")] = 0.1
 
 
 def check_identity(name: str, version: str) -> None:
-    """Before training, since the manifest would refuse them only after it."""
+    """Check these before training, because the manifest checks them only after it."""
     from kubnode.inference.bundle import NAME_PATTERN, VERSION_PATTERN
 
     if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(VERSION_PATTERN, version)):

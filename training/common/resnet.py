@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-Start = Callable[[keras.Model], None]  # puts pretrained weights into an encoder
+WeightLoader = Callable[[keras.Model], None]  # loads pretrained weights into an encoder
 
 # At Keras's 0.99, the statistics that validation uses lag several epochs of a small dataset behind.
 NORM_MOMENTUM = 0.9
@@ -27,7 +27,7 @@ LAYOUTS = {
     "resnet34": Layout((3, 4, 6, 3)),
     "resnet50": Layout((3, 4, 6, 3), bottleneck=True),
 }
-SKIPS = ("stage3", "stage2", "stage1", "stem")  # the layers that a U-Net joins, coarsest first
+SKIPS = ("stage3", "stage2", "stage1", "stem")  # the U-Net's skip connections, coarsest first
 
 
 def resnet(name: str, size_px: int) -> keras.Model:
@@ -43,7 +43,7 @@ def resnet(name: str, size_px: int) -> keras.Model:
     return keras.Model(image, x, name=name)
 
 
-def quicken_norms(network: keras.Model) -> keras.Model:
+def lower_norm_momentum(network: keras.Model) -> keras.Model:
     for layer in network.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = NORM_MOMENTUM

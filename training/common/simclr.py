@@ -18,11 +18,11 @@ from kubnode.filters import Image
 
 from .checkpoint import History
 from .errors import TrainingError
-from .fit import Reused, fit
+from .fit import ReusedModel, fit
 from .options import Pretraining
-from .resnet import Start, quicken_norms
+from .resnet import WeightLoader, lower_norm_momentum
 
-View = Callable[[int, np.random.Generator], Image]  # one image by its number, augmented, for the encoder
+View = Callable[[int, np.random.Generator], Image]  # an augmented view of the image with that index
 
 PROJECTED = 128
 
@@ -41,13 +41,13 @@ def nt_xent(projections: Any, temperature: float) -> Any:
 @dataclass(frozen=True)
 class Pairs:
     view: View
-    chances: NDArray[np.float64]  # of each image, to be drawn
+    probabilities: NDArray[np.float64]  # of drawing each image
     size: int
 
     def __call__(self, rng: np.random.Generator) -> tuple[Image, Image]:
         # An image drawn twice would count as its own negative.
-        size = min(self.size, int(np.count_nonzero(self.chances)))
-        drawn = rng.choice(len(self.chances), size, replace=False, p=self.chances)
+        size = min(self.size, int(np.count_nonzero(self.probabilities)))
+        drawn = rng.choice(len(self.probabilities), size, replace=False, p=self.probabilities)
         pairs = np.array([[self.view(number, rng) for _ in range(2)] for number in drawn], np.float32)
         return pairs[..., None], np.zeros(size, np.float32)  # Keras wants targets.
 
@@ -55,20 +55,27 @@ class Pairs:
 class SimClr:
     """Pretrains one kind of encoder, on as many sets of images as it is given."""
 
-    def __init__(self, encoder: Callable[[], keras.Model], start: Start | None, plan: Pretraining) -> None:
-        self._encoder, self._start, self._plan = encoder, start, plan
-        self._model = Reused(self._build)
+    def __init__(
+        self, encoder: Callable[[], keras.Model], load_initial: WeightLoader | None, plan: Pretraining
+    ) -> None:
+        self._encoder, self._load_initial, self._plan = encoder, load_initial, plan
+        self._model = ReusedModel(self._build)
 
     def pretrain(
-        self, view: View, chances: NDArray[np.float64], seed: int, work: Path, settings: Mapping[str, object]
-    ) -> tuple[Start, History]:
-        """Returns what puts the learnt weights into another encoder of that kind. `settings` is `fit`'s."""
-        plan, count = self._plan, np.count_nonzero(chances)
+        self,
+        view: View,
+        probabilities: NDArray[np.float64],
+        seed: int,
+        work: Path,
+        settings: Mapping[str, object],
+    ) -> tuple[WeightLoader, History]:
+        """Returns a loader of the pretrained weights, and the history. `settings` goes to `fit`."""
+        plan, count = self._plan, np.count_nonzero(probabilities)
         if count < 2:
-            raise TrainingError(f"pretraining tells images apart, so it needs two or more; there are {count}")
+            raise TrainingError(f"SimCLR needs two or more images, but got {count}")
         fitted = fit(
             self._model,
-            Pairs(view, chances, plan.batch),
+            Pairs(view, probabilities, plan.batch),
             epochs=plan.epochs,
             steps_per_epoch=plan.steps or math.ceil(count / plan.batch),
             seed=seed,
@@ -79,9 +86,9 @@ class SimClr:
 
     def _build(self) -> keras.Model:
         encoder = self._encoder()
-        if self._start:
-            self._start(encoder)
-        model = _with_projection(quicken_norms(encoder))
+        if self._load_initial:
+            self._load_initial(encoder)
+        model = _with_projection(lower_norm_momentum(encoder))
         model.compile(keras.optimizers.Adam(self._plan.rate), lambda _, z: nt_xent(z, self._plan.temperature))
         return model
 

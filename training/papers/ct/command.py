@@ -12,15 +12,15 @@ from kubnode.cli.common import fail, grouped
 from kubnode.cli.dataset_options import Data, PatientPattern, StoneClasses, load_ct_cases
 
 from ...common.options import Pretraining, Work, work_folder
-from .settings import CtPaperPlan
+from .settings import CtPaperSettings
 
 if TYPE_CHECKING:
-    from .corpus import Fold
-    from .trainer import Trainer
+    from .dataset import Fold
+    from .trainer import CtPaperTrainer
 
 
 @dataclass(frozen=True)
-class Folders:
+class CtPaperOptions:
     data: Data
     out: Annotated[Path, typer.Option(help="The folder to write to.")]
     work: Work = None
@@ -29,40 +29,41 @@ class Folders:
 
 
 @grouped
-def train_ct_paper(folders: Folders, plan: CtPaperPlan, pretraining: Pretraining) -> None:
+def train_ct_paper(options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining) -> None:
     """Train the CT paper's classifier into a bundle: SimCLR, then fine-tuning. Run it again to resume."""
     from kubnode.inference.bundle import open_bundle, shipped_folder
 
     base = open_bundle(shipped_folder("ct"))
-    if folders.out.resolve() == base.folder.resolve():
-        fail(f"{folders.out} holds the bundle that lends its anatomy network; give --out a new folder")
-    trainer, folds = _prepare(folders, plan, pretraining)
-    from .recipe import train_paper
+    if options.out.resolve() == base.folder.resolve():
+        fail(f"{options.out} is the bundle that the anatomy network is copied from; give --out a new folder")
+    trainer, folds = _prepare(options, plan, pretraining)
+    from .recipe import train_bundle
 
-    bundle = train_paper(trainer, folds[0], base, folders.out)
+    bundle = train_bundle(trainer, folds[0], base, options.out)
     typer.echo(f"The bundle is in {bundle.folder}. {trainer.work} can be deleted.")
 
 
 @grouped
-def experiment_ct_paper(folders: Folders, plan: CtPaperPlan, pretraining: Pretraining) -> None:
-    """Compare random, ImageNet and self-supervised starts on folds by patient. Run it again to resume."""
-    trainer, folds = _prepare(folders, plan, pretraining)
-    from .experiment import compare
-    from .report import write_report
+def experiment_ct_paper(options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining) -> None:
+    """Compare random, ImageNet and SimCLR initialisation on folds by patient. Run it again to resume."""
+    trainer, folds = _prepare(options, plan, pretraining)
+    from .experiment import compare, write_report
 
-    typer.echo(write_report(folders.out, trainer, compare(trainer, folds)))
-    typer.echo(f"The tables and plots are in {folders.out}. {trainer.work} can be deleted.")
+    typer.echo(write_report(options.out, trainer, compare(trainer, folds)))
+    typer.echo(f"The tables and plots are in {options.out}. {trainer.work} can be deleted.")
 
 
-def _prepare(folders: Folders, plan: CtPaperPlan, pretraining: Pretraining) -> tuple[Trainer, list[Fold]]:
+def _prepare(
+    options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining
+) -> tuple[CtPaperTrainer, list[Fold]]:
     """Keras is imported last, so that a fault in the data shows quickly."""
-    from .corpus import read_corpus, split
+    from .dataset import build_dataset, split
 
-    cases = load_ct_cases(folders.data, None, folders.patient_pattern, folders.stone_class)
-    work = work_folder(folders.out, folders.work)
-    corpus = read_corpus(cases, plan.size_px, work)
-    typer.echo(corpus.describe(corpus.samples))
-    folds = split(corpus.samples, plan.folds, plan.seed)
-    from .trainer import Trainer
+    cases = load_ct_cases(options.data, None, options.patient_pattern, options.stone_class)
+    work = work_folder(options.out, options.work)
+    dataset = build_dataset(cases, plan.size_px, work)
+    typer.echo(dataset.describe(dataset.samples))
+    folds = split(dataset.samples, plan.folds, plan.seed)
+    from .trainer import CtPaperTrainer
 
-    return Trainer(corpus, plan, pretraining, work), folds
+    return CtPaperTrainer(dataset, plan, pretraining, work), folds

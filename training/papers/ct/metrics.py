@@ -14,30 +14,30 @@ from sklearn import metrics
 
 from kubnode.filters import Image
 
-from .corpus import ScoreUnit, SliceSample
+from .dataset import ScoreUnit, SliceSample
 
 METRICS = ("Accuracy", "Precision", "Recall", "F1", "AUC")
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class Predictions:
     truth: NDArray[np.bool_]
     scores: Image
     weights: NDArray[np.float64]
 
     @classmethod
-    def of(cls, samples: Sequence[SliceSample], scores: Image, unit: ScoreUnit) -> Answers:
+    def of(cls, samples: Sequence[SliceSample], scores: Image, unit: ScoreUnit) -> Predictions:
         """A scan counts once. A patient's slices count once together, or large stones would decide all."""
         counts = Counter(sample.group for sample in samples)
         weights = [1.0 if unit is ScoreUnit.SCAN else 1 / counts[sample.group] for sample in samples]
         return cls(np.array([sample.stone for sample in samples], bool), scores, np.array(weights))
 
     def measure(self, threshold: float) -> dict[str, float]:
-        """Precision counts as 0 if nothing is called a stone."""
-        said = self.scores >= threshold
-        accuracy = metrics.accuracy_score(self.truth, said, sample_weight=self.weights)
+        """Precision counts as 0 if no stone is predicted."""
+        predicted = self.scores >= threshold
+        accuracy = metrics.accuracy_score(self.truth, predicted, sample_weight=self.weights)
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(
-            self.truth, said, average="binary", sample_weight=self.weights, zero_division=0
+            self.truth, predicted, average="binary", sample_weight=self.weights, zero_division=0
         )
         auc = metrics.roc_auc_score(self.truth, self.scores, sample_weight=self.weights)
         return dict(zip(METRICS, map(float, (accuracy, precision, recall, f1, auc)), strict=True))
@@ -49,8 +49,8 @@ class Answers:
         )
 
     def best_threshold(self) -> float:
-        """For the most sensitivity plus specificity, halfway to the next lower score."""
-        false, true, thresholds = (values[1:] for values in self.roc())  # The first calls nothing a stone.
+        """Maximises sensitivity plus specificity. It lies halfway to the next lower score."""
+        false, true, thresholds = (values[1:] for values in self.roc())  # The first predicts no stone at all.
         best = int(np.argmax(true - false))
         return float(np.clip(np.append(thresholds, 0)[best : best + 2].mean(), 1e-6, 1 - 1e-6))
 

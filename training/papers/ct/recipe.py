@@ -11,39 +11,39 @@ from kubnode.filters import Image, as_image
 from kubnode.inference.bundle import Bundle, TrainingRecord
 
 from ...common.export import Copied, write_bundle
-from .corpus import Fold, ScoreUnit, SliceSample
-from .metrics import Answers
+from .dataset import Fold, ScoreUnit, SliceSample
+from .metrics import Predictions
 from .settings import Strategy
-from .trainer import Trainer
+from .trainer import CtPaperTrainer
 
 RECIPE = "ct-paper"
 
 
-def train_paper(trainer: Trainer, fold: Fold, base: Bundle, out: Path) -> Bundle:
+def train_bundle(trainer: CtPaperTrainer, fold: Fold, base: Bundle, out: Path) -> Bundle:
     """The fold's validation patients choose the threshold. The anatomy network is that of `base`."""
-    corpus, tuned = trainer.corpus, trainer.train(Strategy.SSL, fold)
+    dataset, tuned = trainer.dataset, trainer.train(Strategy.SSL, fold)
     scores = trainer.score(tuned, fold.validation).scores
-    answers = Answers.of(fold.validation, scores, corpus.unit)
+    predictions = Predictions.of(fold.validation, scores, dataset.unit)
     threshold = (
-        answers if corpus.unit is ScoreUnit.SCAN else _as_scans(fold.validation, scores)
+        predictions if dataset.unit is ScoreUnit.SCAN else _as_scans(fold.validation, scores)
     ).best_threshold()
-    auc = answers.measure(threshold)["AUC"]
+    auc = predictions.measure(threshold)["AUC"]
     print(
-        f"validation: {corpus.describe(fold.validation)}; AUC {auc:.3f}, threshold {threshold:.3f}",
+        f"validation: {dataset.describe(fold.validation)}; AUC {auc:.3f}, threshold {threshold:.3f}",
         flush=True,
     )
-    inherited = base.manifest.training
+    inherited, trained_on = base.manifest.training, dataset.describe(fold.pretraining)
     fingerprints = {sample.fingerprint for sample in (*fold.pretraining, *fold.validation)}
     return write_bundle(
         out,
         name=RECIPE,
         version="1",
-        detector=corpus.settings,
+        detector=dataset.settings,
         threshold=threshold,
         training=TrainingRecord(
             recipe=RECIPE,
             seed=trainer.plan.seed,
-            data=f"{corpus.describe(fold.pretraining)}. The anatomy network is that of {base.manifest.name}.",
+            data=f"{trained_on}. The anatomy network is that of {base.manifest.name}.",
             terms=f"Those of the training images, and for the anatomy network: {inherited.terms}",
             films=tuple(sorted({*fingerprints, *inherited.films})),
             parent=base.digest,
@@ -52,12 +52,12 @@ def train_paper(trainer: Trainer, fold: Fold, base: Bundle, out: Path) -> Bundle
     )
 
 
-def _as_scans(samples: Sequence[SliceSample], scores: Image) -> Answers:
+def _as_scans(samples: Sequence[SliceSample], scores: Image) -> Predictions:
     """The node gives a scan its best score. A patient's pictures of one class stand in for a scan."""
     best: dict[tuple[str, bool], float] = {}
     for sample, score in zip(samples, scores.tolist(), strict=True):
         key = sample.group, bool(sample.stone)
         best[key] = max(score, best.get(key, 0))
-    return Answers(
+    return Predictions(
         np.array([stone for _, stone in best]), as_image(np.array([*best.values()])), np.ones(len(best))
     )

@@ -15,24 +15,24 @@ from kubnode.filters import Image, as_image
 
 from ...common.checkpoint import History
 from ...common.export import Trained
-from ...common.fit import Reused, fit
-from ...common.imagenet import imagenet_start
+from ...common.fit import ReusedModel, fit
+from ...common.imagenet import imagenet_loader
 from ...common.options import Pretraining
-from ...common.resnet import Start, quicken_norms, resnet
+from ...common.resnet import WeightLoader, lower_norm_momentum, resnet
 from ...common.simclr import SimClr
-from .batches import Batches, Draws, augmented
-from .corpus import Corpus, Fold, SliceSample
-from .settings import CtPaperPlan, Strategy
+from .batches import Batches, Sampler, augmented
+from .dataset import Fold, SliceDataset, SliceSample
+from .settings import CtPaperSettings, Strategy
 
 ENCODER, FEATURES = "encoder", "features"
 # An encoder takes -1 to 1, in which ImageNet's photographs have this standard deviation.
 INPUT_SCALE = 0.45
 
-WATCHED_BATCHES = 4  # of validation views, for the learning curve alone: they choose nothing
+VALIDATION_BATCHES = 4  # of validation views, used only for the learning curve
 
 
 def classifier(backbone: str, size_px: int) -> keras.Model:
-    encoder = quicken_norms(resnet(backbone, size_px))
+    encoder = lower_norm_momentum(resnet(backbone, size_px))
     encoder.name = ENCODER
     view = keras.Input((size_px, size_px, 1))
     maps = encoder(keras.layers.Rescaling(INPUT_SCALE)(view))
@@ -43,7 +43,7 @@ def classifier(backbone: str, size_px: int) -> keras.Model:
 
 
 def freeze(model: keras.Model, stages: int) -> None:
-    """The stem and that many stages, with their batch statistics."""
+    """Freeze the stem and that many stages, with their batch statistics."""
     if stages:
         encoder = model.get_layer(ENCODER)
         for layer in encoder.layers[: encoder.layers.index(encoder.get_layer(f"stage{stages}"))]:
@@ -51,7 +51,7 @@ def freeze(model: keras.Model, stages: int) -> None:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class FineTuned:
     trained: Trained
     history: History
     pretraining: History  # empty unless there was any
@@ -63,66 +63,70 @@ class Scored:
     features: Image  # of each view, as the head gets them
 
 
-class Trainer:
-    """Every strategy gets the same batches, steps and rate. Only its start and its frozen layers differ."""
+class CtPaperTrainer:
+    """All strategies get the same batches, steps and rate. Initial weights and frozen layers differ."""
 
-    def __init__(self, corpus: Corpus, plan: CtPaperPlan, pretraining: Pretraining, work: Path) -> None:
-        self.corpus, self.plan, self.pretraining, self.work = corpus, plan, pretraining, work
+    def __init__(
+        self, dataset: SliceDataset, plan: CtPaperSettings, pretraining: Pretraining, work: Path
+    ) -> None:
+        self.dataset, self.plan, self.pretraining, self.work = dataset, plan, pretraining, work
         self._arguments = {"backbone": plan.backbone.value, "size_px": plan.size_px}
-        self._imagenet = imagenet_start(plan.backbone)
+        self._imagenet = imagenet_loader(plan.backbone)
         encoder = partial(resnet, plan.backbone.value, plan.size_px)
         self._simclr = SimClr(encoder, self._imagenet if plan.imagenet else None, pretraining)
         # Random layers would be useless if frozen, so that strategy trains them all.
-        self._whole, self._upper = (Reused(partial(self._compiled, n)) for n in (0, plan.frozen_stages))
+        self._unfrozen, self._frozen = (
+            ReusedModel(partial(self._compiled, n)) for n in (0, plan.frozen_stages)
+        )
 
-    def train(self, strategy: Strategy, fold: Fold) -> Tuned:
+    def train(self, strategy: Strategy, fold: Fold) -> FineTuned:
         plan, folder = self.plan, self.work / f"fold{fold.number}"
-        start = self._imagenet if strategy is Strategy.TRANSFER else None
-        settings: dict[str, object] = {**asdict(plan), "the data's digest": self.corpus.digest}
+        load_weights = self._imagenet if strategy is Strategy.TRANSFER else None
+        settings: dict[str, object] = {**asdict(plan), "the data's digest": self.dataset.digest}
         pretraining: History = {}
         if strategy is Strategy.SSL:
-            start, pretraining = self._pretrain(fold, folder / "simclr")
+            load_weights, pretraining = self._pretrain(fold, folder / "simclr")
             settings["pretraining"] = asdict(self.pretraining)
 
         def build() -> keras.Model:
-            model = self._whole() if strategy is Strategy.RANDOM else self._upper()
-            if start:
-                start(model.get_layer(ENCODER))
+            model = self._unfrozen() if strategy is Strategy.RANDOM else self._frozen()
+            if load_weights:
+                load_weights(model.get_layer(ENCODER))
             return model
 
-        draws = Draws.balanced(fold.training)
+        sampler = Sampler.balanced(fold.training)
         rng = np.random.default_rng(plan.seed)
-        watched, labels = Draws.balanced(fold.validation).pick(WATCHED_BATCHES * plan.batch, rng)
+        validation_rows, labels = Sampler.balanced(fold.validation).pick(VALIDATION_BATCHES * plan.batch, rng)
         fitted = fit(
             build,
-            Batches(self.corpus, draws, plan.batch),
+            Batches(self.dataset, sampler, plan.batch),
             epochs=plan.epochs,
-            steps_per_epoch=plan.steps or math.ceil(len(draws.rows) / plan.batch),
+            steps_per_epoch=plan.steps or math.ceil(len(sampler.rows) / plan.batch),
             seed=plan.seed,
             work=folder / strategy,
-            validation=(self.corpus.images(watched), labels),
+            validation=(self.dataset.images(validation_rows), labels),
             settings=settings,
         )
-        return Tuned(Trained(classifier, self._arguments, fitted.weights), fitted.history, pretraining)
+        return FineTuned(Trained(classifier, self._arguments, fitted.weights), fitted.history, pretraining)
 
-    def score(self, tuned: Tuned, samples: Sequence[SliceSample]) -> Scored:
+    def score(self, tuned: FineTuned, samples: Sequence[SliceSample]) -> Scored:
         classifier, probe = self._scorer
         classifier.load_weights(tuned.trained.weights)
         rows, size = [row for sample in samples for row in sample.rows], self.plan.batch
-        batches = (self.corpus.images(rows[first : first + size]) for first in range(0, len(rows), size))
+        batches = (self.dataset.images(rows[first : first + size]) for first in range(0, len(rows), size))
         scores, features = map(np.concatenate, zip(*map(probe.predict_on_batch, batches), strict=True))
         firsts = np.cumsum([0, *(len(sample.rows) for sample in samples[:-1])])
         return Scored(as_image(np.maximum.reduceat(scores[:, 0], firsts)), as_image(features))
 
-    def _pretrain(self, fold: Fold, work: Path) -> tuple[Start, History]:
-        draws = Draws.blind(fold.pretraining)
+    def _pretrain(self, fold: Fold, work: Path) -> tuple[WeightLoader, History]:
+        sampler = Sampler.by_patient(fold.pretraining)
 
         def view(number: int, rng: np.random.Generator) -> Image:
-            return as_image(INPUT_SCALE * augmented(self.corpus.views[draws.rows[number]], rng))
+            return as_image(INPUT_SCALE * augmented(self.dataset.views[sampler.rows[number]], rng))
 
-        start = {"backbone": self.plan.backbone, "imagenet": self.plan.imagenet}
-        data = {"folds": self.plan.folds, "the data's digest": self.corpus.digest}
-        return self._simclr.pretrain(view, draws.chances, self.plan.seed, work, start | data)
+        initial = {"backbone": self.plan.backbone, "imagenet": self.plan.imagenet}
+        data = {"folds": self.plan.folds, "the data's digest": self.dataset.digest}
+        return self._simclr.pretrain(view, sampler.probabilities, self.plan.seed, work, initial | data)
 
     def _compiled(self, frozen_stages: int) -> keras.Model:
         model = classifier(self.plan.backbone.value, self.plan.size_px)

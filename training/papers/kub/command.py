@@ -14,7 +14,14 @@ from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClas
 
 from ...common.options import Panel, Pretraining, Seed, Work, work_folder
 from ...kub.command import SHIPPED
-from .settings import ClassifierBackbone, ClassifierPlan, Loss, SegmenterBackbone, SegmenterPlan, Setup
+from .settings import (
+    ClassifierBackbone,
+    ClassifierTraining,
+    Loss,
+    SegmenterBackbone,
+    SegmenterTraining,
+    SharedSettings,
+)
 
 if TYPE_CHECKING:
     from kubnode.inference.bundle import Bundle
@@ -31,10 +38,10 @@ _SEVERAL = " Repeatable. By default, the first two."
 
 Base = Annotated[
     str,
-    typer.Option("--from", help="The bundle whose anatomy network finds the bones.", metavar="BUNDLE"),
+    typer.Option("--from", help="The bundle to take the anatomy network from.", metavar="BUNDLE"),
 ]
 Scale = Annotated[
-    float, typer.Option(min=0.05, max=1.0, metavar="MM", help="The scale at which the networks see a film.")
+    float, typer.Option(min=0.05, max=1.0, metavar="MM", help="Pixel spacing of the networks' input.")
 ]
 Embedded = Annotated[
     int, typer.Option(min=0, metavar="N", help="Stones to embed in the training films that have none.")
@@ -46,43 +53,43 @@ UnlabelledFolder = Annotated[
 
 
 @dataclass(frozen=True)
-class Options:
-    """What both commands take."""
+class KubPaperOptions:
+    """The options of both commands."""
 
     data: Data
     out: Annotated[Path, typer.Option(help="The folder to write to.")]
     work: Work = None
     base: Base = SHIPPED
-    working_mm_per_px: Scale = Setup.spacing_mm
-    embedded_stones: Embedded = Setup.embedded
-    seed: Seed = Setup.seed
+    working_mm_per_px: Scale = SharedSettings.spacing_mm
+    embedded_stones: Embedded = SharedSettings.embedded
+    seed: Seed = SharedSettings.seed
     imagenet: ImageNet = True
-    classifier_epochs: Annotated[int, _CLASSIFIER.epochs] = ClassifierPlan.epochs
+    classifier_epochs: Annotated[int, _CLASSIFIER.epochs] = ClassifierTraining.epochs
     classifier_steps: Annotated[int | None, _CLASSIFIER.steps] = None
-    classifier_rate: Annotated[float, _CLASSIFIER.rate] = ClassifierPlan.rate
-    segmenter_epochs: Annotated[int, _SEGMENTER.epochs] = SegmenterPlan.epochs
+    classifier_rate: Annotated[float, _CLASSIFIER.rate] = ClassifierTraining.rate
+    segmenter_epochs: Annotated[int, _SEGMENTER.epochs] = SegmenterTraining.epochs
     segmenter_steps: Annotated[int | None, _SEGMENTER.steps] = None
-    segmenter_rate: Annotated[float, _SEGMENTER.rate] = SegmenterPlan.rate
+    segmenter_rate: Annotated[float, _SEGMENTER.rate] = SegmenterTraining.rate
     mm_per_px: MmPerPx = None
     patient_pattern: PatientPattern = None
     stone_class: StoneClasses = None
 
-    def classifier(self, backbone: ClassifierBackbone) -> ClassifierPlan:
+    def classifier(self, backbone: ClassifierBackbone) -> ClassifierTraining:
         schedule = self.classifier_epochs, self.classifier_steps, self.classifier_rate
-        return ClassifierPlan(backbone, *schedule, self.imagenet)
+        return ClassifierTraining(backbone, *schedule, self.imagenet)
 
-    def segmenter(self, backbone: SegmenterBackbone) -> SegmenterPlan:
+    def segmenter(self, backbone: SegmenterBackbone) -> SegmenterTraining:
         schedule = self.segmenter_epochs, self.segmenter_steps, self.segmenter_rate
-        return SegmenterPlan(backbone, *schedule, self.imagenet)
+        return SegmenterTraining(backbone, *schedule, self.imagenet)
 
-    def setup(self) -> Setup:
+    def shared(self) -> SharedSettings:
         work = work_folder(self.out, self.work)
-        return Setup(work, self.working_mm_per_px, self.embedded_stones, self.seed)
+        return SharedSettings(work, self.working_mm_per_px, self.embedded_stones, self.seed)
 
     def anatomy(self) -> Bundle:
         from kubnode.inference.bundle import open_bundle, shipped_folder
 
-        return open_bundle(shipped_folder() if self.base == SHIPPED else Path(self.base))
+        return open_bundle(shipped_folder("kub") if self.base == SHIPPED else Path(self.base))
 
     def sources(self, held_out: int) -> list[list[CropSource]]:
         from ...kub.corpus import is_public
@@ -98,15 +105,17 @@ class Options:
 @grouped
 def train_kub_paper(
     *,
-    options: Options,
+    options: KubPaperOptions,
     classifier: Annotated[
         ClassifierBackbone, _one_of(_CLASSIFIER, ClassifierBackbone)
-    ] = ClassifierPlan.backbone,
+    ] = ClassifierTraining.backbone,
     augment: Annotated[
-        bool, _CLASSIFIER.option(help="Turn, shift, flip and zoom each crop.")
-    ] = ClassifierPlan.augment,
-    segmenter: Annotated[SegmenterBackbone, _one_of(_SEGMENTER, SegmenterBackbone)] = SegmenterPlan.backbone,
-    loss: Annotated[Loss, _one_of(_SEGMENTER, Loss)] = SegmenterPlan.loss,
+        bool, _CLASSIFIER.option(help="Rotate, shift, flip and zoom each crop.")
+    ] = ClassifierTraining.augment,
+    segmenter: Annotated[
+        SegmenterBackbone, _one_of(_SEGMENTER, SegmenterBackbone)
+    ] = SegmenterTraining.backbone,
+    loss: Annotated[Loss, _one_of(_SEGMENTER, Loss)] = SegmenterTraining.loss,
     unlabelled: UnlabelledFolder = None,
     pretraining: Pretraining,
 ) -> None:
@@ -117,26 +126,26 @@ def train_kub_paper(
 
     anatomy, films = options.anatomy(), None
     if options.out.resolve() == anatomy.folder.resolve():
-        fail(f"{options.out} holds the bundle that lends its anatomy network; give --out a new folder")
+        fail(f"{options.out} is the bundle that the anatomy network is copied from; give --out a new folder")
     if unlabelled:
         reading = DatasetOptions(options.mm_per_px, options.patient_pattern, unlabelled=True)
         films = UnlabelledFilms(read_dataset(unlabelled, reading), pretraining)
     elif pretraining != Pretraining():
         fail("the --pretrain options need films to pretrain on; name their folder with --unlabelled")
-    sources, setup = options.sources(held_out=1), options.setup()
-    from .recipe import train_paper
+    sources, shared = options.sources(held_out=1), options.shared()
+    from .recipe import train_bundle
 
     plans = (
         replace(options.classifier(classifier), augment=augment),
         replace(options.segmenter(segmenter), loss=loss),
     )
-    bundle = train_paper(sources, anatomy, setup, *plans, options.out, films)
-    typer.echo(f"The bundle is in {bundle.folder}. {setup.work} can be deleted.")
+    bundle = train_bundle(sources, anatomy, shared, *plans, options.out, films)
+    typer.echo(f"The bundle is in {bundle.folder}. {shared.work} can be deleted.")
 
 
 @grouped
 def experiment_kub_paper(
-    options: Options,
+    options: KubPaperOptions,
     classifier: Annotated[
         list[ClassifierBackbone] | None, _one_of(_CLASSIFIER, ClassifierBackbone, _SEVERAL)
     ] = None,
@@ -145,10 +154,10 @@ def experiment_kub_paper(
     ] = None,
 ) -> None:
     """Make the KUB paper's comparisons, as tables and learning curves. Run it again to resume."""
-    sources, setup = options.sources(held_out=2), options.setup()
+    sources, shared = options.sources(held_out=2), options.shared()
     from .experiment import compare
 
     classifiers = [options.classifier(name) for name in classifier or list(ClassifierBackbone)[:2]]
     segmenters = [options.segmenter(name) for name in segmenter or list(SegmenterBackbone)[:2]]
-    typer.echo(compare(sources, setup, classifiers, segmenters, options.out))
-    typer.echo(f"The tables and plots are in {options.out}. {setup.work} can be deleted.")
+    typer.echo(compare(sources, shared, classifiers, segmenters, options.out))
+    typer.echo(f"The tables and plots are in {options.out}. {shared.work} can be deleted.")

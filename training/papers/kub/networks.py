@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import io
+import os
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import keras
 from keras import ops
 
-from ...common.resnet import LAYOUTS, SKIPS, Start, quicken_norms, resnet
-from .decoder import with_decoder
+from ...common.resnet import LAYOUTS, SKIPS, WeightLoader, lower_norm_momentum, resnet
 from .settings import ClassifierBackbone, Loss
 
-COARSEST_CELL_PX = 32
+# segmentation-models predates Keras 3, and finds it only with this setting. It also prints on import.
+os.environ["SM_FRAMEWORK"] = "tf.keras"
+with redirect_stdout(io.StringIO()):
+    from segmentation_models.models import unet
+
+# Its `Unet` sets these module globals, but takes only its own encoders, which timm's weights do not fit.
+unet.backend, unet.layers, unet.models = keras.backend, keras.layers, keras.models
+unet.keras_utils = keras.utils
+
+ENCODER_STRIDE_PX = 32
 
 Term = Callable[[Any, Any], Any]
 
@@ -28,30 +39,38 @@ def classifier_encoder(backbone: str, window_px: int) -> keras.Model:
     return resnet(backbone, window_px)
 
 
-def classifier(backbone: str, window_px: int, start: Start | None = None) -> keras.Model:
+def classifier(backbone: str, window_px: int, load_weights: WeightLoader | None = None) -> keras.Model:
     encoder = classifier_encoder(backbone, window_px)
-    if start:
-        start(encoder)
+    if load_weights:
+        load_weights(encoder)
     window = keras.Input((window_px, window_px, 1))
-    features = keras.layers.GlobalAveragePooling2D()(_apply(encoder, window))
+    features = keras.layers.GlobalAveragePooling2D()(_call_rescaled(encoder, window))
     return keras.Model(window, keras.layers.Dense(1, "sigmoid", dtype="float32")(features), name="classifier")
 
 
-def segmenter(backbone: str, window_px: int, start: Start | None = None) -> keras.Model:
-    """The window is padded to the next size that halves five times, and the mask is cropped back."""
-    spare = -window_px % COARSEST_CELL_PX
+def segmenter(backbone: str, window_px: int, load_weights: WeightLoader | None = None) -> keras.Model:
+    """The window is padded to a multiple of the encoder's stride, and the mask is cropped back."""
+    spare = -window_px % ENCODER_STRIDE_PX
     margins = ((spare // 2, spare - spare // 2),) * 2
     encoder = resnet(backbone, window_px + spare)
-    if start:
-        start(encoder)
+    if load_weights:
+        load_weights(encoder)
     window = keras.Input((window_px, window_px, 1))
-    unet = with_decoder(encoder, SKIPS, LAYOUTS[backbone].width)
-    logits = keras.layers.Cropping2D(margins)(_apply(unet, keras.layers.ZeroPadding2D(margins)(window)))
+    network = _with_decoder(encoder, SKIPS, LAYOUTS[backbone].width)
+    logits = keras.layers.Cropping2D(margins)(
+        _call_rescaled(network, keras.layers.ZeroPadding2D(margins)(window))
+    )
     return keras.Model(window, keras.layers.Activation("sigmoid", dtype="float32")(logits), name="segmenter")
 
 
-def _apply(network: keras.Model, window: Any) -> Any:
-    return quicken_norms(network)(keras.layers.Rescaling(2, offset=-1)(window))
+def _with_decoder(encoder: keras.Model, skips: Sequence[str], width: int) -> keras.Model:
+    """Logits at the input's size. An encoder whose `width` is 64 gets the library's default filters."""
+    filters = [max(8, 4 * width // 2**stage) for stage in range(5)]
+    return unet.build_unet(encoder, unet.DecoderUpsamplingX2Block, skips, filters, activation="linear")
+
+
+def _call_rescaled(network: keras.Model, window: Any) -> Any:
+    return lower_norm_momentum(network)(keras.layers.Rescaling(2, offset=-1)(window))
 
 
 def focal(truth: Any, predicted: Any) -> Any:

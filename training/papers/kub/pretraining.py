@@ -22,11 +22,11 @@ from ...common.options import Pretraining
 from ...kub.corpus import cache_cases
 from ...kub.scenes import whole_scene
 from .crops import Pixels, augmented, random_patches
-from .settings import Setup
+from .settings import SharedSettings
 from .sources import window_settings
 
-PATCHES_A_FILM = 8
-GAMMA = 1.5  # Without a change of tone, two views could be matched by their histograms alone.
+PATCHES_PER_FILM = 8
+GAMMA = 1.5  # Without a random gamma, two views could be matched by their histograms alone.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class UnlabelledFilms:
 
 
 @dataclass(frozen=True, eq=False)
-class Unlabelled:
+class UnlabelledPatches:
     patches: Pixels
     films: tuple[str, ...]  # fingerprints
     plan: Pretraining
@@ -46,7 +46,7 @@ class Unlabelled:
         return hashlib.sha256(self.patches.data).hexdigest()[:12]
 
     @property
-    def chances(self) -> NDArray[np.float64]:
+    def probabilities(self) -> NDArray[np.float64]:
         return np.full(len(self.patches), 1 / len(self.patches))
 
     def view(self, number: int, rng: np.random.Generator) -> Image:
@@ -55,25 +55,29 @@ class Unlabelled:
 
 
 def cut_unlabelled(
-    films: UnlabelledFilms, anatomy: Bundle, setup: Setup, patients: Collection[str], copies_of: Iterable[str]
-) -> Unlabelled:
-    """Without the films of those `patients` and any copy of those fingerprints, which are for validation."""
-    network, settings = load_network(anatomy, "anatomy", "cpu"), window_settings(setup.spacing_mm)
-    rng, known = np.random.default_rng(setup.seed), KnownFilms(copies_of)
+    films: UnlabelledFilms,
+    anatomy: Bundle,
+    shared: SharedSettings,
+    patients: Collection[str],
+    copies_of: Iterable[str],
+) -> UnlabelledPatches:
+    """Leaves out the validation data: films of `patients`, and films with a fingerprint in `copies_of`."""
+    network, settings = load_network(anatomy, "anatomy", "cpu"), window_settings(shared.spacing_mm)
+    rng, known = np.random.default_rng(shared.seed), KnownFilms(copies_of)
     patches: dict[str, Pixels] = {}
     for case in films.cases:
         if case.group in patients or case.fingerprint is None or case.fingerprint in known:
             continue
-        with tempfile.TemporaryDirectory(dir=setup.work) as cache:
-            for film in cache_cases([case], network, setup.spacing_mm, Path(cache)):
+        with tempfile.TemporaryDirectory(dir=shared.work) as cache:
+            for film in cache_cases([case], network, shared.spacing_mm, Path(cache)):
                 image = np.clip(whole_scene(film).image, 0, 1)
                 regions = prepare(image, film.anatomy().places_on(film.shape), settings)
                 if regions.corners:
-                    patches[film.fingerprint] = random_patches(regions, PATCHES_A_FILM, rng)
+                    patches[film.fingerprint] = random_patches(regions, PATCHES_PER_FILM, rng)
     if not patches:
         raise TrainingError(
-            f"none of the {len(films.cases)} unlabelled films can be pretrained on: "
+            f"none of the {len(films.cases)} unlabelled films can be used for pretraining: "
             "they must show the kidneys, and be of patients who are not kept for validation"
         )
     print(f"pretraining: {len(patches)} of {len(films.cases)} unlabelled films", flush=True)
-    return Unlabelled(np.concatenate(list(patches.values())), tuple(patches), films.plan)
+    return UnlabelledPatches(np.concatenate(list(patches.values())), tuple(patches), films.plan)

@@ -10,19 +10,19 @@ from kubnode.kub.sliding_window import POSITIVE
 
 from ...common.export import Copied, write_bundle
 from .pretraining import UnlabelledFilms, cut_unlabelled
-from .settings import ClassifierPlan, SegmenterPlan, Setup
+from .settings import ClassifierTraining, SegmenterTraining, SharedSettings
 from .sources import CropSource, cut_sets, window_settings
-from .stages import Stages
+from .trainer import KubPaperTrainer
 
 RECIPE = "kub-paper"
 
 
-def train_paper(
+def train_bundle(
     sources: Sequence[Sequence[CropSource]],
     base: Bundle,
-    setup: Setup,
-    classifier: ClassifierPlan,
-    segmenter: SegmenterPlan,
+    shared: SharedSettings,
+    classifier: ClassifierTraining,
+    segmenter: SegmenterTraining,
     out: Path,
     films: UnlabelledFilms | None = None,
 ) -> Bundle:
@@ -30,13 +30,13 @@ def train_paper(
 
     With `films`, the classifier is first pretrained on those.
     """
-    training, validation = cut_sets(sources, setup)
+    training, validation = cut_sets(sources, shared)
     held_out = {source.group for source in sources[1]}
-    unlabelled = cut_unlabelled(films, base, setup, held_out, validation.films) if films else None
-    stages = Stages(training.crops, validation.crops, setup.seed)
+    unlabelled = cut_unlabelled(films, base, shared, held_out, validation.films) if films else None
+    trainer = KubPaperTrainer(training.crops, validation.crops, shared.seed)
     trained = {
-        "classifier": stages.classifier(classifier, setup.work / "classifier", unlabelled)[0],
-        "segmenter": stages.segmenter(segmenter, setup.work / "segmenter")[0],
+        "classifier": trainer.classifier(classifier, shared.work / "classifier", unlabelled)[0],
+        "segmenter": trainer.segmenter(segmenter, shared.work / "segmenter")[0],
     }
     print("exporting to ONNX, which takes a few minutes for the paper's networks", flush=True)
     inherited = base.manifest.training
@@ -46,11 +46,11 @@ def train_paper(
         out,
         name=RECIPE,
         version="1",
-        detector=window_settings(setup.spacing_mm),
+        detector=window_settings(shared.spacing_mm),
         threshold=POSITIVE,
         training=TrainingRecord(
             recipe=RECIPE,
-            seed=setup.seed,
+            seed=shared.seed,
             data=f"Crops of {training}{pretraining}. The anatomy network is that of {base.manifest.name}.",
             terms=f"Those of the training films, and for the anatomy network: {inherited.terms}",
             films=tuple(sorted({*training.films, *validation.films, *pretrained_on, *inherited.films})),

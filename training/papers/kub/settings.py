@@ -43,7 +43,7 @@ class Loss(StrEnum):
 
 
 @dataclass(frozen=True)
-class ClassifierPlan:
+class ClassifierTraining:
     """The paper's Table 2."""
 
     backbone: ClassifierBackbone = ClassifierBackbone.INCEPTION_RESNET_V2
@@ -64,7 +64,7 @@ class ClassifierPlan:
 
 
 @dataclass(frozen=True)
-class SegmenterPlan:
+class SegmenterTraining:
     """The paper's Table 8."""
 
     backbone: SegmenterBackbone = SegmenterBackbone.RESNET34
@@ -77,8 +77,8 @@ class SegmenterPlan:
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What the recipe and the comparisons need besides their plans."""
+class SharedSettings:
+    """The settings that the classifier and the U-Net share."""
 
     work: Path
     spacing_mm: float = SPACING_MM

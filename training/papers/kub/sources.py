@@ -41,17 +41,17 @@ from .settings import (
     VALIDATION_SHARE,
     VALIDATION_STONES,
     WINDOW_PX,
-    Setup,
+    SharedSettings,
 )
 
-STONES_AT_ONCE = 5  # More would leave no room between them for crops without one.
-LEAST_KIDNEY_ZONE_MM2 = 12_000  # A pelvis film shows less, and its stones would all lie along its edge.
-PUBLIC_HELD_OUT = (kub.VALIDATION, "fold1")  # The test part is for whole-film figures alone.
+STONES_PER_IMAGE = 5  # More would leave no room between them for crops without one.
+MIN_KIDNEY_ZONE_MM2 = 12_000  # A pelvis film shows less, and its stones would all lie along its edge.
+PUBLIC_HELD_OUT = (kub.VALIDATION, "fold1")  # The test split is kept for evaluating whole films.
 
 
 @dataclass(frozen=True)
 class CropSource:
-    load: Callable[[float, Path], list[TrainingFilm]]  # at a spacing, through a cache; none if it is skipped
+    load: Callable[[float, Path], list[TrainingFilm]]  # (spacing, cache folder); empty if skipped
     has_stones: bool
     group: str  # its patient, as in `Case.group`
 
@@ -109,23 +109,23 @@ def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: in
     ]
 
 
-def cut_sets(sources: Sequence[Sequence[CropSource]], setup: Setup) -> list[CropSet]:
+def cut_sets(sources: Sequence[Sequence[CropSource]], shared: SharedSettings) -> list[CropSet]:
     """The training and validation crops, and the test crops if there is a third set of films."""
-    setup.work.mkdir(parents=True, exist_ok=True)
+    shared.work.mkdir(parents=True, exist_ok=True)
     embedded = {
-        "training": setup.embedded,
-        "validation": setup.to_embed(VALIDATION_STONES),
-        "test": setup.to_embed(TEST_STONES),
+        "training": shared.embedded,
+        "validation": shared.to_embed(VALIDATION_STONES),
+        "test": shared.to_embed(TEST_STONES),
     }
     return [
-        _cut_set(name, films, embedded[name], setup) for name, films in zip(embedded, sources, strict=False)
+        _cut_set(name, films, embedded[name], shared) for name, films in zip(embedded, sources, strict=False)
     ]
 
 
-def _cut_set(name: str, sources: Sequence[CropSource], embedded: int, setup: Setup) -> CropSet:
-    """Every real stone, and about `embedded` more, shared out over the films that have none."""
-    rng = np.random.default_rng([setup.seed, *name.encode()])
-    settings = window_settings(setup.spacing_mm)
+def _cut_set(name: str, sources: Sequence[CropSource], embedded: int, shared: SharedSettings) -> CropSet:
+    """Every real stone, and about `embedded` more, spread over the films that have none."""
+    rng = np.random.default_rng([shared.seed, *name.encode()])
+    settings = window_settings(shared.spacing_mm)
     backgrounds = sum(not source.has_stones for source in sources)
     parts: list[Crops] = []
     films, made = [], 0
@@ -133,17 +133,19 @@ def _cut_set(name: str, sources: Sequence[CropSource], embedded: int, setup: Set
         source, share = sources[index], 0
         if not source.has_stones:
             share, backgrounds = math.ceil((embedded - made) / backgrounds), backgrounds - 1
-        with tempfile.TemporaryDirectory(dir=setup.work) as cache:
-            for film in source.load(setup.spacing_mm, Path(cache)):
+        with tempfile.TemporaryDirectory(dir=shared.work) as cache:
+            for film in source.load(shared.spacing_mm, Path(cache)):
                 cut = list(_cut_film(film, share, settings, rng))
                 made += sum(len(crops.stones) for crops in cut) if share > 0 else 0
                 parts += cut
                 films += (
-                    [film.fingerprint] if any(len(crops.clear) + len(crops.stones) for crops in cut) else []
+                    [film.fingerprint]
+                    if any(len(crops.negatives) + len(crops.stones) for crops in cut)
+                    else []
                 )
         if number % 50 == 0:
             print(f"{name}: cropped {number} of {len(sources)} films", flush=True)
-    if not any(len(crops.stones) for crops in parts) or not any(len(crops.clear) for crops in parts):
+    if not any(len(crops.stones) for crops in parts) or not any(len(crops.negatives) for crops in parts):
         raise TrainingError(
             f"the {len(sources)} {name} films do not give crops both with a stone and without. This method "
             "uses only what lies above the pelvis and off the spine: add films that show the kidneys."
@@ -161,9 +163,9 @@ def _cut_film(
     doubtful = marks == DOUBTFUL
     real = (marks >= STONE / 2) & ~doubtful
     taken = (marks > 0) | ~searched_area(places)
-    if np.count_nonzero(atlas.in_zone("kidney", places)) * film.spacing_mm**2 < LEAST_KIDNEY_ZONE_MM2:
+    if np.count_nonzero(atlas.in_zone("kidney", places)) * film.spacing_mm**2 < MIN_KIDNEY_ZONE_MM2:
         to_embed = 0
-    counts = [min(STONES_AT_ONCE, left) for left in range(to_embed, 0, -STONES_AT_ONCE)]
+    counts = [min(STONES_PER_IMAGE, left) for left in range(to_embed, 0, -STONES_PER_IMAGE)]
     for count in counts or [0]:
         scene, mask = whole_scene(film), real.copy()
         for stone in embed_stones(rng, scene, count, taken):

@@ -1,4 +1,4 @@
-"""The paper's commands, on phantoms and with tiny backbones."""
+"""The KUB paper's commands, on phantoms and with tiny backbones."""
 
 import json
 import subprocess
@@ -75,8 +75,8 @@ def recipe(data, unlabelled, tmp_path_factory):
     return out, arguments
 
 
-def test_the_bundle_records_its_data_and_borrows_the_shipped_anatomy(recipe):
-    manifest, shipped = open_bundle(recipe[0]).manifest, open_bundle(shipped_folder()).manifest
+def test_the_bundle_records_its_data_and_copies_the_shipped_anatomy(recipe):
+    manifest, shipped = open_bundle(recipe[0]).manifest, open_bundle(shipped_folder("kub")).manifest
     assert (manifest.detector.method, manifest.detector.spacing_mm) == ("sliding_window", 0.6)
     assert manifest.networks["anatomy"] == shipped.networks["anatomy"]
     assert manifest.training.data.startswith("Crops of 10 real and")
@@ -125,7 +125,7 @@ def test_a_run_is_not_resumed_with_other_settings(recipe):
     assert "other settings (rate was 0.02, is now 0.5)" in result.output
 
 
-def test_the_bundle_that_lends_its_anatomy_is_not_overwritten(recipe, data):
+def test_the_bundle_that_the_anatomy_is_copied_from_is_not_overwritten(recipe, data):
     result = kubnode("train", "kub-paper", "--data", data, "--from", recipe[0], "--out", recipe[0])
     assert result.exit_code == 1
     assert "give --out a new folder" in result.output
@@ -155,7 +155,7 @@ def test_the_experiment_makes_every_comparison(data, tmp_path):
 
 def test_no_patient_is_in_two_sets(data):
     cases = read_dataset(data)
-    sets = case_sources(cases, open_bundle(shipped_folder()), held_out=2, seed=0)
+    sets = case_sources(cases, open_bundle(shipped_folder("kub")), held_out=2, seed=0)
     patients = [source.load.args[0][0].patient for each in sets for source in each]
     assert all(sets)
     assert sorted(patients) == sorted(case.patient for case in cases)
@@ -195,6 +195,6 @@ def test_without_the_extra_the_command_says_what_to_install(monkeypatch, tmp_pat
 
 
 def test_the_commands_and_the_loop_import_no_framework():
-    code = "import sys, kubnode.training.commands, kubnode.training.fit; print(*sys.modules)"
+    code = "import sys, kubnode.training.commands, kubnode.training.common.fit; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"keras", "tensorflow", "pydicom"} & set(loaded.split())

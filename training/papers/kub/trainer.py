@@ -1,4 +1,4 @@
-"""Training the paper's two subsystems, for its recipe and its comparisons alike."""
+"""Trains the paper's classifier and U-Net, for the recipe and the experiment."""
 
 from __future__ import annotations
 
@@ -15,33 +15,33 @@ from ...common.checkpoint import History
 from ...common.export import Builder, Trained
 from ...common.feed import Batch, Batches
 from ...common.fit import fit
-from ...common.imagenet import imagenet_start
+from ...common.imagenet import imagenet_loader
 from ...common.optimisers import Ranger
-from ...common.resnet import Start
+from ...common.resnet import WeightLoader
 from ...common.simclr import SimClr
 from . import networks
 from .crops import ClassifierBatches, Crops, SegmenterBatches
 from .networks import segmentation_loss
-from .pretraining import Unlabelled
-from .settings import WINDOW_PX, ClassifierPlan, SegmenterPlan
+from .pretraining import UnlabelledPatches
+from .settings import WINDOW_PX, ClassifierTraining, SegmenterTraining
 
 
 @dataclass(frozen=True)
-class Stages:
+class KubPaperTrainer:
     training: Crops
     validation: Crops
     seed: int
 
     def classifier(
-        self, plan: ClassifierPlan, work: Path, unlabelled: Unlabelled | None = None
+        self, plan: ClassifierTraining, work: Path, unlabelled: UnlabelledPatches | None = None
     ) -> tuple[Trained, History]:
-        start, settings = _start(plan), {}
+        load_weights, settings = _initial_weights(plan), {}
         if unlabelled:
             encoder = partial(networks.classifier_encoder, plan.backbone.value, WINDOW_PX)
             settings = {"pretraining": asdict(unlabelled.plan), "the unlabelled digest": unlabelled.digest}
-            start, _ = SimClr(encoder, start, unlabelled.plan).pretrain(
+            load_weights, _ = SimClr(encoder, load_weights, unlabelled.plan).pretrain(
                 unlabelled.view,
-                unlabelled.chances,
+                unlabelled.probabilities,
                 self.seed,
                 work.with_name(f"{work.name}-pretraining"),
                 {"backbone": plan.backbone, "imagenet": plan.imagenet, **settings},
@@ -50,37 +50,37 @@ class Stages:
             networks.classifier,
             plan,
             work,
-            start=start,
+            load_weights=load_weights,
             settings=settings,
             loss="binary_crossentropy",
             metric=lambda: keras.metrics.BinaryAccuracy(name="accuracy"),
             batches=ClassifierBatches(self.training, plan.batch, plan.augment),
             crops=2 * len(self.training.stones),
-            validation=self.validation.to_classify(),
+            validation=self.validation.classifier_data(),
             schedule=plan.rate_after,
         )
 
-    def segmenter(self, plan: SegmenterPlan, work: Path) -> tuple[Trained, History]:
+    def segmenter(self, plan: SegmenterTraining, work: Path) -> tuple[Trained, History]:
         return self._train(
             networks.segmenter,
             plan,
             work,
-            start=_start(plan),
+            load_weights=_initial_weights(plan),
             settings={},
             loss=segmentation_loss(plan.loss),
             metric=lambda: keras.metrics.BinaryIoU([1], name="stone_iou"),
             batches=SegmenterBatches(self.training, plan.batch),
             crops=len(self.training.windows),
-            validation=self.validation.to_segment(),
+            validation=self.validation.segmenter_data(),
         )
 
     def _train(
         self,
         builder: Builder,
-        plan: ClassifierPlan | SegmenterPlan,
+        plan: ClassifierTraining | SegmenterTraining,
         work: Path,
         *,
-        start: Start | None,
+        load_weights: WeightLoader | None,
         settings: Mapping[str, object],
         loss: Any,
         metric: Callable[[], keras.Metric],
@@ -92,7 +92,7 @@ class Stages:
         arguments = {"backbone": plan.backbone.value, "window_px": WINDOW_PX}
 
         def build() -> keras.Model:
-            model = builder(**arguments, start=start)
+            model = builder(**arguments, load_weights=load_weights)
             model.compile(Ranger(plan.rate), loss, metrics=[metric()])
             return model
 
@@ -110,5 +110,5 @@ class Stages:
         return Trained(builder, arguments, fitted.weights), fitted.history
 
 
-def _start(plan: ClassifierPlan | SegmenterPlan) -> Start | None:
-    return imagenet_start(plan.backbone) if plan.imagenet else None
+def _initial_weights(plan: ClassifierTraining | SegmenterTraining) -> WeightLoader | None:
+    return imagenet_loader(plan.backbone) if plan.imagenet else None

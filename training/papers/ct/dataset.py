@@ -24,15 +24,16 @@ from kubnode.pipeline.models import load_ct_model
 from ...common.errors import TrainingError
 from .settings import WINDOW_HU
 
-Chooser = Callable[[Volume], Sequence[int] | str]  # the slices that the node would score, or why it would not
+# The slices that the node would score, or why it would skip the series.
+SliceSelector = Callable[[Volume], Sequence[int] | str]
 
-# Pictures of slices come windowed for soft tissue, so a network that learnt from them is served that way.
+# Pictures of slices come windowed for soft tissue, so inference must use the same window.
 PICTURE_WINDOW_HU = round(soft_tissue.WINDOW_HU[0]), round(soft_tissue.WINDOW_HU[1])
 _HAS_STONE = {Label.STONE: True, Label.NORMAL: False}
 
 
 class ScoreUnit(StrEnum):
-    """What gets one score, and counts once in a figure."""
+    """What gets one score, and counts once in a metric."""
 
     SCAN = "scan"
     SLICE = "slice"
@@ -41,18 +42,20 @@ class ScoreUnit(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class SliceSample:
+    """A scan, slice or flank. A view is one input of the network: a resized slice or flank."""
+
     name: str
     group: str  # its patient, as in `Case.group`
     may_validate: bool
     fingerprint: str
     stone: bool | None  # None without a label: it serves pretraining alone
-    rows: range  # its views in the corpus
-    marked: NDArray[np.bool_]  # which of those count as showing a stone
+    rows: range  # its views in the dataset
+    positive: NDArray[np.bool_]  # which of those count as showing a stone
     side: int = 0  # of a flank
 
 
 @dataclass(frozen=True, eq=False)
-class Corpus:
+class SliceDataset:
     unit: ScoreUnit
     settings: SliceClassifierSettings
     samples: list[SliceSample]
@@ -71,47 +74,51 @@ class Corpus:
 
 
 @dataclass(frozen=True, eq=False)
-class _Cut:
+class _CaseViews:
+    """The network's inputs for one sample, before they are written to disk."""
+
     case: SeriesCase | SliceCase
     views: Image
     stone: bool | None
-    marked: NDArray[np.bool_] | None = None
+    positive: NDArray[np.bool_] | None = None
     side: int = 0
 
 
-def read_corpus(cases: CtCases, size_px: int, work: Path) -> Corpus:
+def build_dataset(cases: CtCases, size_px: int, work: Path) -> SliceDataset:
     if series := [case for case in cases if isinstance(case, SeriesCase)]:
         return of_series(series, load_ct_model(device="cpu").slices_to_classify, size_px, work)
     return of_slices([case for case in cases if isinstance(case, SliceCase)], size_px, work)
 
 
-def of_series(cases: Sequence[SeriesCase], choose: Chooser, size_px: int, work: Path) -> Corpus:
+def of_series(cases: Sequence[SeriesCase], choose: SliceSelector, size_px: int, work: Path) -> SliceDataset:
     settings = SliceClassifierSettings(size_px=size_px, window_hu=WINDOW_HU)
-    cuts = (cut for case in cases for cut in _cut_series(case, choose, settings))
+    inputs = (each for case in cases for each in _series_views(case, choose, settings))
     # Scans that name no patient at all are taken to be of one patient each.
-    return _store(cuts, ScoreUnit.SCAN, settings, work, by_name=not any(case.patient for case in cases))
+    return _store(inputs, ScoreUnit.SCAN, settings, work, by_name=not any(case.patient for case in cases))
 
 
-def of_slices(cases: Sequence[SliceCase], size_px: int, work: Path) -> Corpus:
+def of_slices(cases: Sequence[SliceCase], size_px: int, work: Path) -> SliceDataset:
     """Where every stone is outlined, the task is within patients: one flank against the other."""
     if not any(case.patient for case in cases):
         raise TrainingError(
-            "the slices name no patients, so neighbouring ones would be both trained and scored on; "
+            "the slices name no patients, so neighbouring slices could be in both training and validation; "
             "give the patients in index.csv or with --patient-pattern"
         )
     if all(case.outlined for case in cases if case.label is Label.STONE):
         settings = SliceClassifierSettings(size_px=size_px, window_hu=PICTURE_WINDOW_HU, field="flanks")
-        cuts = (cut for case in cases for cut in _cut_flanks(case, settings))
-        return _store(cuts, ScoreUnit.FLANK, settings, work)
+        inputs = (each for case in cases for each in _flank_views(case, settings))
+        return _store(inputs, ScoreUnit.FLANK, settings, work)
     settings = SliceClassifierSettings(size_px=size_px, window_hu=PICTURE_WINDOW_HU)
-    cuts = (_Cut(case, views(_picture(case), settings), _HAS_STONE.get(case.label)) for case in cases)
-    return _store(cuts, ScoreUnit.SLICE, settings, work)
+    inputs = (_CaseViews(case, views(_picture(case), settings), _HAS_STONE.get(case.label)) for case in cases)
+    return _store(inputs, ScoreUnit.SLICE, settings, work)
 
 
-def _cut_series(case: SeriesCase, choose: Chooser, settings: SliceClassifierSettings) -> Iterator[_Cut]:
+def _series_views(
+    case: SeriesCase, choose: SliceSelector, settings: SliceClassifierSettings
+) -> Iterator[_CaseViews]:
     """Without a mask, each slice takes its scan's label."""
     if case.fingerprint is None:
-        print(f"{case.name} is left out. It is no axial series that the node would analyse.", flush=True)
+        print(f"{case.name} is left out. It is not an axial series that the node would analyse.", flush=True)
         return
     volume = case.volume()
     if isinstance(slices := choose(volume), str):
@@ -119,16 +126,16 @@ def _cut_series(case: SeriesCase, choose: Chooser, settings: SliceClassifierSett
         return
     seen = np.concatenate([views(windowed(volume.hu[number], settings), settings) for number in slices])
     mask = case.mask(volume)
-    marked = None if mask is None else np.array([mask[number].any() for number in slices])
-    yield _Cut(case, seen, _HAS_STONE.get(case.label), marked)
+    positive = None if mask is None else np.array([mask[number].any() for number in slices])
+    yield _CaseViews(case, seen, _HAS_STONE.get(case.label), positive)
 
 
-def _cut_flanks(case: SliceCase, settings: SliceClassifierSettings) -> Iterator[_Cut]:
+def _flank_views(case: SliceCase, settings: SliceClassifierSettings) -> Iterator[_CaseViews]:
     """Only a slice with a stone in just one flank is labelled, so both classes have the same slices."""
     image, mask = _picture(case), case.mask()
-    marked = [mask is not None and bool(mask[box].any()) for box in flanks(image)]
+    positive = [mask is not None and bool(mask[box].any()) for box in flanks(image)]
     for side, view in enumerate(views(image, settings)):
-        yield _Cut(case, view[None], marked[side] if sum(marked) == 1 else None, side=side)
+        yield _CaseViews(case, view[None], positive[side] if sum(positive) == 1 else None, side=side)
 
 
 def _picture(case: SliceCase) -> Image:
@@ -136,40 +143,42 @@ def _picture(case: SliceCase) -> Image:
 
 
 def _store(
-    cuts: Iterable[_Cut],
+    inputs: Iterable[_CaseViews],
     unit: ScoreUnit,
     settings: SliceClassifierSettings,
     work: Path,
     *,
     by_name: bool = False,
-) -> Corpus:
+) -> SliceDataset:
     """One scan is in memory at a time."""
     work.mkdir(parents=True, exist_ok=True)
     path, samples, digest, count = work / "views.float16", [], hashlib.sha256(), 0
     path.unlink(missing_ok=True)  # Another run may have it mapped.
     with path.open("wb") as file:
-        for cut in cuts:
-            case, rows = cut.case, range(count, count := count + len(cut.views))
+        for each in inputs:
+            case, rows = each.case, range(count, count := count + len(each.views))
             name = (
-                f"{case.name}, {('left', 'right')[cut.side]} of image"
+                f"{case.name}, {('left', 'right')[each.side]} of image"
                 if unit is ScoreUnit.FLANK
                 else case.name
             )
-            marked = np.full(len(rows), bool(cut.stone)) if cut.marked is None else cut.marked
+            positive = np.full(len(rows), bool(each.stone)) if each.positive is None else each.positive
             may_validate, fingerprint = by_name or case.patient is not None, case.fingerprint or ""
             samples.append(
-                SliceSample(name, case.group, may_validate, fingerprint, cut.stone, rows, marked, cut.side)
+                SliceSample(
+                    name, case.group, may_validate, fingerprint, each.stone, rows, positive, each.side
+                )
             )
-            content = cut.views.astype(np.float16).tobytes()
+            content = each.views.astype(np.float16).tobytes()
             file.write(content)
-            digest.update(content + marked.tobytes() + f"{case.group!a} {cut.stone}".encode())
+            digest.update(content + positive.tobytes() + f"{case.group!a} {each.stone}".encode())
     if {sample.stone for sample in samples} >= {True, False}:
         stored = np.memmap(path, np.float16, "r", shape=(count, settings.size_px, settings.size_px))
-        return Corpus(unit, settings, samples, stored, digest.hexdigest()[:12])
+        return SliceDataset(unit, settings, samples, stored, digest.hexdigest()[:12])
     needed = (
         "slices with a stone on one side only" if unit is ScoreUnit.FLANK else f"stone and normal {unit}s"
     )
-    raise TrainingError(f"the dataset has no two classes to tell apart; it needs {needed}")
+    raise TrainingError(f"the dataset does not have both classes; it needs {needed}")
 
 
 @dataclass(frozen=True)
@@ -184,7 +193,7 @@ class Fold:
 
 
 def split(samples: Sequence[SliceSample], count: int, seed: int) -> list[Fold]:
-    """Patients with stones are dealt out in turn, and then those without."""
+    """Folds by patient, stratified by whether the patient has a stone."""
     labelled = [sample for sample in samples if sample.stone is not None and sample.may_validate]
     with_stones = {sample.group for sample in labelled if sample.stone}
     without = {sample.group for sample in labelled} - with_stones
@@ -197,7 +206,7 @@ def split(samples: Sequence[SliceSample], count: int, seed: int) -> list[Fold]:
         ):
             raise TrainingError(
                 f"{len(with_stones)} patients with stones and {len(without)} without do not give each of "
-                f"{count} folds both classes to train and to score on; add patients, or lower --folds"
+                f"{count} folds both classes in training and validation; add patients, or lower --folds"
             )
     return folds
 

@@ -6,11 +6,11 @@ from kubnode.kub.sliding_window import Regions
 from kubnode.training.papers.kub import networks
 from kubnode.training.papers.kub.crops import ClassifierBatches, Crops, augmented
 from kubnode.training.papers.kub.networks import segmentation_loss
-from kubnode.training.papers.kub.settings import ClassifierPlan, Loss, SegmenterPlan
+from kubnode.training.papers.kub.settings import ClassifierTraining, Loss, SegmenterTraining
 
 
 def test_the_defaults_are_the_papers():
-    first, second = ClassifierPlan(), SegmenterPlan()
+    first, second = ClassifierTraining(), SegmenterTraining()
     assert (first.backbone, first.epochs, first.batch, first.rate) == ("inception_resnet_v2", 50, 16, 1e-3)
     assert (second.backbone, second.epochs, second.batch, second.rate) == ("resnet34", 100, 8, 1e-4)
     assert (first.augment, second.loss) == (True, "focal_jaccard")
@@ -30,7 +30,7 @@ def test_the_defaults_are_the_papers():
     ],
 )
 def test_the_rate_halves_after_five_epochs_without_a_better_loss(losses, halvings):
-    assert ClassifierPlan().rate_after({"val_loss": losses}) == 1e-3 / 2**halvings
+    assert ClassifierTraining().rate_after({"val_loss": losses}) == 1e-3 / 2**halvings
 
 
 @pytest.mark.parametrize("kind", Loss)
@@ -81,14 +81,14 @@ def crops():
 
 
 def test_crops_are_centred_on_searched_stones_or_clear_of_every_mark(crops):
-    windows, labels = crops.to_classify()
+    windows, labels = crops.classifier_data()
     assert windows.shape == (80, 100, 100, 1)
     np.testing.assert_array_equal(windows[:, 50, 50] == 1, labels == 1)
-    assert crops.clear.max() < 255
+    assert crops.negatives.max() < 255
 
 
 def test_the_unets_masks_match_their_windows_wherever_the_stone_lies(crops):
-    windows, masks = crops.to_segment()
+    windows, masks = crops.segmenter_data()
     np.testing.assert_array_equal(windows == 1, masks == 1)
     assert masks.any(axis=(1, 2, 3)).all()
     assert masks[:, 50, 50].mean() < 0.2
