@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 2
 OHIF_VERSION = 3.12.10
 BENCHMARKS ?= analysis latency intake burst ct start evaluate feed console claim
 
@@ -15,9 +16,11 @@ demo: $(VENV)/.node
 ## Install the node into .venv.
 install: $(VENV)/.node
 
-## Run the tests. ARGS goes to pytest.
+## Run the tests in WORKERS processes; 0 runs them in pytest's own. ARGS goes to pytest.
+## A file stays in one process, which builds its fixtures once. Files start in collection order,
+## so the quick unit tests come last and the processes finish together.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder --durations=10 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
