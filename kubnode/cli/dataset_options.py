@@ -48,7 +48,7 @@ StoneClasses = Annotated[
 ]
 
 
-def load_cases(
+def load_kub_cases(
     data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
 ) -> list[Case]:
     """The checked cases. With any problem, the command lists them all and ends."""
@@ -60,7 +60,7 @@ def load_cases(
 def load_ct_cases(
     data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
 ) -> CtCases:
-    """As `load_cases`, for CT series or slices."""
+    """As `load_kub_cases`, for CT series or slices."""
     from kubnode.datasets import read_ct_dataset
 
     return _load(read_ct_dataset, data, mm_per_px, patient_pattern, stone_classes)

@@ -9,7 +9,14 @@ import typer
 
 from kubnode.cli.bundles import open_named
 from kubnode.cli.common import fail
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases, load_ct_cases
+from kubnode.cli.dataset_options import (
+    Data,
+    MmPerPx,
+    PatientPattern,
+    StoneClasses,
+    load_ct_cases,
+    load_kub_cases,
+)
 
 
 def evaluate(
@@ -53,7 +60,7 @@ def evaluate(
         is_ct = bundle.manifest.kind == "ct"
         if is_ct and min_contrast is not None:
             fail("--min-contrast is for films; leave it out for CT")
-        cases = (load_ct_cases if is_ct else load_cases)(data, mm_per_px, patient_pattern, stone_class)
+        cases = (load_ct_cases if is_ct else load_kub_cases)(data, mm_per_px, patient_pattern, stone_class)
         results = run.evaluate(
             bundle.folder, cases, out, threshold=threshold, min_contrast=min_contrast, about=read_about(data)
         )

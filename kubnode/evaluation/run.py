@@ -59,7 +59,10 @@ def evaluate(
         identity, scores = ct_model.identity, score_ct_cases(ct_model, cases)
     else:
         model = load_kub_model(bundle.folder, threshold=lowest, device=device)
-        identity, scores = model.identity, score_cases(model, [one for one in cases if isinstance(one, Case)])
+        identity, scores = (
+            model.identity,
+            score_kub_cases(model, [one for one in cases if isinstance(one, Case)]),
+        )
     return write_results(
         replace(identity, threshold=threshold),
         cases,
@@ -71,7 +74,7 @@ def evaluate(
     )
 
 
-def score_cases(model: Model[Film], cases: Sequence[Case]) -> list[CaseScore]:
+def score_kub_cases(model: Model[Film], cases: Sequence[Case]) -> list[CaseScore]:
     """Through the pipeline that the node serves, with one film in memory at a time."""
     return [_score(model, case) for case in progress(cases, "Analysing films")]
 

@@ -159,7 +159,7 @@ class Bundle:
         return self.folder / f"{network}.weights.h5"
 
 
-def shipped_folder(kind: Kind = "kub") -> Path:
+def shipped_folder(kind: Kind) -> Path:
     return Path(str(files("kubnode.models"))) / kind
 
 

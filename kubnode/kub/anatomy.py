@@ -18,7 +18,6 @@ from kubnode.kub.preprocess import Box, WorkingFilm, clahe, exposed_field, norma
 
 INPUT_PX = 256
 PLACE_UNIT_MM = 100.0  # the network gives places in these
-RELEASED_GATE = KubGate()
 
 
 class ViewClass(StrEnum):
@@ -78,17 +77,11 @@ class FilmAnatomy:
     def measurable(self) -> bool:
         return self.film.spacing_mm is not None and self.size_objection is None
 
-    @property
-    def reason_to_skip(self) -> str | None:
-        from kubnode.kub.gate import reason_to_skip
-
-        return reason_to_skip(self, RELEASED_GATE)
-
     def working(self, spacing_mm: float) -> WorkingFilm:
         return WorkingFilm.of(self.film, self.field, self.orientation, self.width_mm, spacing_mm)
 
 
-def find_anatomy(film: Film, network: RunNetwork, gate: KubGate = RELEASED_GATE) -> FilmAnatomy:
+def find_anatomy(film: Film, network: RunNetwork, gate: KubGate) -> FilmAnatomy:
     field = exposed_field(film.pixels)
     pixels = film.pixels[field]
     step = max(1, min(pixels.shape) // (3 * INPUT_PX))

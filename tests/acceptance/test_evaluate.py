@@ -62,7 +62,7 @@ def test_what_is_measured_is_what_is_served(folder, phantom):
 
 
 def test_film_that_the_model_was_trained_on_gets_a_warning(folder, phantom):
-    manifest_path = shutil.copytree(shipped_folder(), folder / "tuned") / MANIFEST
+    manifest_path = shutil.copytree(shipped_folder("kub"), folder / "tuned") / MANIFEST
     manifest = json.loads(manifest_path.read_text())
     manifest["training"]["films"] = [
         fingerprint(read_film(films.radiograph(phantom.pixels, bits=8, inverted=True)))

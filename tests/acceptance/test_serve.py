@@ -200,7 +200,7 @@ def refusal(node):
 
 
 def test_a_bad_bundle_is_refused_at_start_with_one_line(tmp_path):
-    bundle = Path(shutil.copytree(shipped_folder(), tmp_path / "bundle"))
+    bundle = Path(shutil.copytree(shipped_folder("kub"), tmp_path / "bundle"))
     (bundle / "anatomy.onnx").write_bytes(b"half a download")
     line = refusal(Node(tmp_path, model={"kub": "bundle"}))
     assert "model.kub: " in line

@@ -63,10 +63,10 @@ def test_hard_negatives_are_the_false_positives_and_scenes_are_cut_around_them(f
             settings=SimpleNamespace(scoring=KUB_NETWORK_ONLY),
         ),
     )
-    assert film.decoys == ((202, 302),)
+    assert film.hard_negatives == ((202, 302),)
     for seed in range(5):
-        cut = samples._cut(np.random.default_rng(seed), film, 128, film.decoys[0])
-        assert np.hypot(*(cut.matrix @ (63.5, 63.5, 1) - film.decoys[0])) < 55
+        cut = samples._cut(np.random.default_rng(seed), film, 128, film.hard_negatives[0])
+        assert np.hypot(*(cut.matrix @ (63.5, 63.5, 1) - film.hard_negatives[0])) < 55
 
 
 def test_the_test_stones_span_the_contrast_of_the_real_ones(shared_data):

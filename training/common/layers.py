@@ -11,23 +11,23 @@ from .optimisers import Muon
 MOMENTUM = 0.95
 
 
-def convolve(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
+def conv_bn(x: Tensor, width: int, size: int = 3, stride: int = 1, activate: bool = True) -> Tensor:
     """Convolution, batch normalisation and ReLU."""
     x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, kernel_initializer="he_normal")(x)
     x = layers.BatchNormalization(momentum=MOMENTUM)(x)
     return layers.ReLU()(x) if activate else x
 
 
-def refine(x: Tensor, deep: bool = False) -> Tensor:
+def residual_block(x: Tensor, deep: bool = False) -> Tensor:
     """A residual block of one convolution, or of two if `deep`."""
     width = x.shape[-1]
-    change = convolve(convolve(x, width) if deep else x, width, activate=False)
+    change = conv_bn(conv_bn(x, width) if deep else x, width, activate=False)
     return layers.ReLU()(layers.Add()([x, change]))
 
 
-def join(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
+def upsample_add(coarse: Tensor, fine: Tensor, interpolation: str = "nearest") -> Tensor:
     """A decoder step: upsample `coarse` and add the skip connection `fine`."""
-    narrowed = convolve(coarse, fine.shape[-1], size=1, activate=False)
+    narrowed = conv_bn(coarse, fine.shape[-1], size=1, activate=False)
     return layers.Add()([layers.UpSampling2D(interpolation=interpolation)(narrowed), fine])
 
 

@@ -11,7 +11,7 @@ from keras import layers, ops
 
 from kubnode.ct.preprocess import FRAME_PX, Map
 
-from ..common.layers import convolve, join, logits, refine
+from ..common.layers import conv_bn, logits, residual_block, upsample_add
 
 ANATOMY_WIDTHS = (20, 40, 64, 96, 96)
 OUTLINE_WIDTHS = (12, 24, 32)
@@ -25,12 +25,12 @@ def anatomy_network(widths: Sequence[int] = ANATOMY_WIDTHS) -> keras.Model:
     x = image = keras.Input((*FRAME_PX, 1))
     skips = []
     for level, width in enumerate(widths):
-        x = convolve(x, width, size=3 if level else 4, stride=2)
-        x = refine(x, deep=level > 1) if level else x
+        x = conv_bn(x, width, size=3 if level else 4, stride=2)
+        x = residual_block(x, deep=level > 1) if level else x
         skips.append(x)
     for level in reversed(range(len(widths) - 1)):
-        x = join(x, skips[level], "nearest" if level else "bilinear")
-        x = refine(x) if level else convolve(x, widths[0])
+        x = upsample_add(x, skips[level], "nearest" if level else "bilinear")
+        x = residual_block(x) if level else conv_bn(x, widths[0])
         if level == 2:
             height = layers.UpSampling2D(4)(logits(x, 1, "level"))
     return keras.Model(
@@ -45,10 +45,10 @@ def outline_network(widths: Sequence[int] = OUTLINE_WIDTHS) -> keras.Model:
     x = image = keras.Input((None, None, 1))
     skips = []
     for level, width in enumerate(widths):
-        x = refine(convolve(x, width, stride=2)) if level else convolve(x, width)
+        x = residual_block(conv_bn(x, width, stride=2)) if level else conv_bn(x, width)
         skips.append(x)
     for skip in reversed(skips[:-1]):
-        x = convolve(join(x, skip), skip.shape[-1])
+        x = conv_bn(upsample_add(x, skip), skip.shape[-1])
     return keras.Model(image, logits(x, 1, "outline", start=-3), name="outline")
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kubnode.cli.common import fail
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
+from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
 
 from ..common.options import Seed, Work, check_identity, work_folder
 from .settings import FINE_TUNING, KubRecipeSettings
@@ -95,7 +95,7 @@ def train_kub(
         parent = open_bundle(shipped_folder("kub") if base == SHIPPED else Path(base))
         if out is None or out.resolve() == parent.folder.resolve():
             fail("with --from, give --out a new folder for the fine-tuned bundle")
-        cases = load_cases(data, mm_per_px, patient_pattern, stone_class)
+        cases = load_kub_cases(data, mm_per_px, patient_pattern, stone_class)
         work = work_folder(out, work)
         from .recipe import fine_tune
 

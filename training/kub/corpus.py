@@ -18,7 +18,9 @@ from kubnode.dicom.read.film import read_film
 from kubnode.filters import Image, as_image
 from kubnode.findings import Film
 from kubnode.geometry import Mask, Orientation, Shape
+from kubnode.inference.parameters import KubGate
 from kubnode.kub.anatomy import AnatomyMap, ViewClass, find_anatomy
+from kubnode.kub.gate import reason_to_skip
 from kubnode.kub.measure import FILM_LENGTH_MM
 from kubnode.kub.preprocess import WorkingFilm, exposed_field
 
@@ -28,6 +30,9 @@ from ..data.kub.places import places_from_landmarks
 
 DOUBTFUL = 255  # in a film's marks; a stone's cover runs from 0 to STONE
 STONE = 200
+
+
+RELEASED_GATE = KubGate()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +48,7 @@ class TrainingFilm:
     source_spacing_mm: float
     stones: tuple[tuple[float, float], ...]  # the (x, y) of each real stone
     file: Path
-    decoys: tuple[tuple[float, float], ...] = ()  # the (x, y) of what looks like a stone and is none
+    hard_negatives: tuple[tuple[float, float], ...] = ()  # the (x, y) of what looks like a stone and is none
 
     def pixels(self) -> NDArray[np.uint16]:
         return np.asarray(np.load(self.file, mmap_mode="r"))
@@ -145,7 +150,11 @@ def cache_public(films: Iterable[PublicFilm], spacing_mm: float, cache: Path) ->
 
 
 def cache_cases(
-    cases: Sequence[Case], anatomy_network: Callable[[Image], list[Image]], spacing_mm: float, cache: Path
+    cases: Sequence[Case],
+    anatomy_network: Callable[[Image], list[Image]],
+    spacing_mm: float,
+    cache: Path,
+    gate: KubGate = RELEASED_GATE,
 ) -> list[TrainingFilm]:
     """A site's films, placed by a trained anatomy network. Those that the node would skip are left out."""
     films = []
@@ -155,9 +164,9 @@ def cache_cases(
         if case.fingerprint is None:
             continue
         film = case.film()
-        found = find_anatomy(film, anatomy_network)
-        if found.reason_to_skip:
-            print(f"{case.name} is left out. {found.reason_to_skip}", flush=True)
+        found = find_anatomy(film, anatomy_network, gate)
+        if reason := reason_to_skip(found, gate):
+            print(f"{case.name} is left out. {reason}", flush=True)
             continue
         masks = [stone.mask for stone in case.stones()]
         films.append(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kubnode.datasets import Case, read_dataset
-from kubnode.evaluation.run import score_cases, trained_on, write_results
+from kubnode.evaluation.run import score_kub_cases, trained_on, write_results
 from kubnode.evaluation.scoring import CaseScore
 from kubnode.inference.bundle import Bundle
 from kubnode.pipeline.models import load_kub_model
@@ -55,7 +55,7 @@ def score_folds(
         if learnt := tested.intersection(trained_on(bundle, own_cases)):
             raise TrainingError(f"{bundle.folder} was trained on {min(learnt)}, so it cannot be tested on it")
         model = load_kub_model(bundle.folder)
-        own_scores = score_cases(model, own_cases)
+        own_scores = score_kub_cases(model, own_cases)
         write_results(model.identity, own_cases, own_scores, out / name, about=test_set.ABOUT)
         cases += own_cases
         scores += own_scores

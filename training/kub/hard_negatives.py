@@ -20,7 +20,9 @@ MAX_PER_FILM = 10
 
 def with_hard_negatives(films: Sequence[TrainingFilm], detector: DenseDetector) -> list[TrainingFilm]:
     return [
-        replace(film, decoys=_hard_negatives(film, detector)) if film.view is ViewClass.FRONTAL else film
+        replace(film, hard_negatives=_hard_negatives(film, detector))
+        if film.view is ViewClass.FRONTAL
+        else film
         for film in films
     ]
 

@@ -11,7 +11,7 @@ from keras import layers, ops
 from kubnode.kub.anatomy import INPUT_PX, ViewClass
 
 from ..common.imagenet import load_imagenet
-from ..common.layers import MOMENTUM, convolve, join, logits, refine
+from ..common.layers import MOMENTUM, conv_bn, logits, residual_block, upsample_add
 from .samples import OUTLINE_UNIT
 
 BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
@@ -28,13 +28,13 @@ def stone_network(widths: Sequence[int] = STONE_WIDTHS) -> keras.Model:
     skips = []
     # No layer works at the full size: those would take most of the time, in training and in serving.
     for level, width in enumerate(widths):
-        x = refine(convolve(x, width, size=3 if level else 4, stride=2))
+        x = residual_block(conv_bn(x, width, size=3 if level else 4, stride=2))
         skips.append(x)
     for level in reversed(range(len(widths) - 1)):
-        x = join(x, skips[level])
-        x = refine(x, deep=level > 1) if level else convolve(x, widths[0])
+        x = upsample_add(x, skips[level])
+        x = residual_block(x, deep=level > 1) if level else conv_bn(x, widths[0])
         if level == 1:
-            scores = logits(convolve(x, 32, size=1), 1, "scores", start=-5)
+            scores = logits(conv_bn(x, 32, size=1), 1, "scores", start=-5)
     outline = logits(x, 1, "outline", start=-3, doubled=True)
     return keras.Model(image, [outline, scores], name="stones")
 
@@ -56,14 +56,14 @@ def anatomy_network(small: bool = False, imagenet: bool = False) -> keras.Model:
             layer.momentum = MOMENTUM
 
     fine, middle, coarse = backbone.outputs
-    pooled = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(convolve(coarse, 320, size=1)))
-    x = refine(convolve(coarse, 64, size=1))
+    pooled = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(conv_bn(coarse, 320, size=1)))
+    x = residual_block(conv_bn(coarse, 64, size=1))
     # Only the whole picture can place a pixel that lies far from any bone.
-    layout = layers.Dense(64, activation="relu")(layers.Flatten()(convolve(x, 16, size=1)))
+    layout = layers.Dense(64, activation="relu")(layers.Flatten()(conv_bn(x, 16, size=1)))
     layout = layers.Reshape((8, 8, 16))(layers.Dense(8 * 8 * 16)(layout))
-    x = refine(convolve(layers.Concatenate()([x, layout]), 64))
-    x = refine(join(x, convolve(middle, 64, size=1)))
-    x = refine(join(x, convolve(fine, 32, size=1), "bilinear"))
+    x = residual_block(conv_bn(layers.Concatenate()([x, layout]), 64))
+    x = residual_block(upsample_add(x, conv_bn(middle, 64, size=1)))
+    x = residual_block(upsample_add(x, conv_bn(fine, 32, size=1), "bilinear"))
     views = layers.Dense(len(ViewClass), name="views", dtype="float32")(pooled)
     turns = layers.Dense(4, name="turns", dtype="float32")(pooled)
     return keras.Model(backbone.input, [logits(x, 2, "places"), views, turns], name="anatomy")

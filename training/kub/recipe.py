@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from kubnode.datasets import Case, Label, read_dataset, split_by_patient
-from kubnode.evaluation.run import score_cases, trained_on, write_results
+from kubnode.evaluation.run import score_kub_cases, trained_on, write_results
 from kubnode.evaluation.scoring import CaseScore
 from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS
 from kubnode.inference.bundle import (
@@ -19,6 +19,7 @@ from kubnode.inference.bundle import (
     TrainingRecord,
     update_manifest,
 )
+from kubnode.inference.parameters import KubGate
 from kubnode.inference.runtime import load_network as load_served_network
 from kubnode.kub.candidates import DenseDetector
 from kubnode.pipeline.models import load_kub_model
@@ -121,8 +122,13 @@ def fine_tune(
         f"{len(training)} films to train on and {len(validation)} to validate on, split by {split}",
         flush=True,
     )
+    assert isinstance(parent.manifest.gate, KubGate)
     films = corpus.cache_cases(
-        training, load_served_network(parent, "anatomy"), detector.spacing_mm, work / "films"
+        training,
+        load_served_network(parent, "anatomy"),
+        detector.spacing_mm,
+        work / "films",
+        parent.manifest.gate,
     )
     if not films:
         raise TrainingError("none of the training films is a frontal abdomen that the model would analyse")
@@ -173,7 +179,7 @@ def choose_threshold(scores: Sequence[CaseScore]) -> float | None:
 def calibrate(bundle: Bundle, cases: Sequence[Case], report: Path, about: str | None = None) -> Bundle:
     """Set the bundle's threshold, and write the report of the validation films at it."""
     model = load_kub_model(bundle.folder, threshold=LOWEST_THRESHOLD)
-    scores = score_cases(model, cases)
+    scores = score_kub_cases(model, cases)
     learnt, notes = trained_on(bundle, cases), [about] if about else []
     if threshold := choose_threshold(scores):
         # From now on these films are no fair test of the bundle either.

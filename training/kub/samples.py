@@ -51,7 +51,7 @@ class StoneBatches:
         frontal = [film for film in self.films if film.view is ViewClass.FRONTAL]
         others = [film for film in self.films if film.view is ViewClass.OTHER]
         with_stones = [film for film in frontal if film.stones]
-        negatives = [(film, place) for film in frontal for place in film.decoys]
+        negatives = [(film, place) for film in frontal for place in film.hard_negatives]
         inputs, outlines, scores = [], [], []
         for _ in range(self.batch_size):
             centre = None

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from kubnode.datasets import DatasetOptions, read_dataset
 from kubnode.evaluation.gallery import MOST_SHOWN
-from kubnode.evaluation.run import score_cases, write_results
+from kubnode.evaluation.run import score_kub_cases, write_results
 from tests.support import films
 from tests.support.datasets import OTHER_STONE, STONE, texture, write_films, write_mask, write_picture
 from tests.support.programs import program
@@ -20,7 +20,7 @@ MARKUP = '<img src=x onerror="alert(1)">'
 
 def evaluated(folder, model=MODEL, options=None, **extras):
     cases = read_dataset(folder, DatasetOptions(**options or {}))
-    results = write_results(IDENTITY, cases, score_cases(model, cases), folder / "out", **extras)
+    results = write_results(IDENTITY, cases, score_kub_cases(model, cases), folder / "out", **extras)
     return results, (folder / "out" / "report.html").read_text("utf-8")
 
 
@@ -103,7 +103,7 @@ def test_memory_and_gallery_do_not_grow_with_the_films(tmp_path):
 
     def peak_bytes(some):
         tracemalloc.start()
-        write_results(IDENTITY, some, score_cases(MODEL, some), tmp_path)
+        write_results(IDENTITY, some, score_kub_cases(MODEL, some), tmp_path)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert (tmp_path / "report.html").read_text("utf-8").count("<figure>") == MOST_SHOWN

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kubnode.filters import Image, as_image
-from kubnode.inference.bundle import Bundle, TrainingRecord
+from kubnode.inference.bundle import Bundle, TrainingRecord, update_manifest
 
 from ...common.export import Copied, write_bundle
 from .dataset import Fold, ScoreUnit, SliceSample
@@ -34,7 +34,7 @@ def train_bundle(trainer: CtPaperTrainer, fold: Fold, base: Bundle, out: Path) -
     )
     inherited, trained_on = base.manifest.training, dataset.describe(fold.pretraining)
     fingerprints = {sample.fingerprint for sample in (*fold.pretraining, *fold.validation)}
-    return write_bundle(
+    bundle = write_bundle(
         out,
         name=RECIPE,
         version="1",
@@ -50,6 +50,7 @@ def train_bundle(trainer: CtPaperTrainer, fold: Fold, base: Bundle, out: Path) -
         ),
         networks={"anatomy": Copied(base, "anatomy"), "classifier": tuned.trained},
     )
+    return update_manifest(bundle, gate=base.manifest.gate)
 
 
 def _as_scans(samples: Sequence[SliceSample], scores: Image) -> Predictions:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kubnode.cli.common import fail, grouped
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_cases
+from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
 
 from ...common.options import Panel, Pretraining, Seed, Work, work_folder
 from ...kub.command import SHIPPED
@@ -98,7 +98,7 @@ class KubPaperOptions:
         if is_public(self.data):
             return public_sources(self.data, held_out)
         anatomy = self.anatomy()
-        cases = load_cases(self.data, self.mm_per_px, self.patient_pattern, self.stone_class)
+        cases = load_kub_cases(self.data, self.mm_per_px, self.patient_pattern, self.stone_class)
         return case_sources(cases, anatomy, held_out, self.seed)
 
 

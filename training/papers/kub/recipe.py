@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from kubnode.inference.bundle import Bundle, TrainingRecord
+from kubnode.inference.bundle import Bundle, TrainingRecord, update_manifest
 from kubnode.kub.sliding_window import POSITIVE
 
 from ...common.export import Copied, write_bundle
@@ -42,7 +42,7 @@ def train_bundle(
     inherited = base.manifest.training
     pretrained_on = unlabelled.films if unlabelled else ()
     pretraining = f", after SimCLR on {len(pretrained_on)} unlabelled films" if unlabelled else ""
-    return write_bundle(
+    bundle = write_bundle(
         out,
         name=RECIPE,
         version="1",
@@ -58,3 +58,4 @@ def train_bundle(
         ),
         networks={"anatomy": Copied(base, "anatomy"), **trained},
     )
+    return update_manifest(bundle, gate=base.manifest.gate)
