@@ -64,7 +64,7 @@ def plain_store(pacs: TimingPacs, film: Dataset) -> float:
     results = list(pacs.files.values())
     last_byte = send(film, AE_TITLE, pacs.port)
     answers = StorageScu(calling_ae="KUBNODE", called_ae=AE_TITLE, host=HOST, port=pacs.port).store(results)
-    if any(answer.verdict is not StoreOutcome.STORED for answer in answers):
+    if any(answer.outcome is not StoreOutcome.STORED for answer in answers):
         raise SystemExit("The PACS did not store the results")
     return pacs.last_stored - last_byte
 

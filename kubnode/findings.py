@@ -210,7 +210,8 @@ class Analysis:
     abdominal: bool = True  # False for another body part, which gets no result object at all
     key_slices: tuple[KeySlice, ...] = ()  # best first; a classifier's STONES has these, and no stones
     score: float | None = None  # a classifier's, for the whole series
-    extent: Extent | None = None  # for CT; the pipeline sets this, and what it replaces
+    is_ct: bool = False  # the pipeline sets this and the next two
+    extent: Extent | None = None  # for CT
     replaces: tuple[EarlierResult, ...] = ()
     size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
     partial: bool = False  # a CT series that ends short of the urinary tract; the rest may still arrive

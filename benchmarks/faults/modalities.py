@@ -46,10 +46,10 @@ class Modalities:
             port = self._ports[turn % len(self._ports)]
             sender = StorageScu(calling_ae=title, called_ae="KUBNODE", host="127.0.0.1", port=port)
             (response,) = sender.store([file])
-            if response.verdict is StoreOutcome.STORED:
+            if response.outcome is StoreOutcome.STORED:
                 file.unlink()
                 return
-            if response.verdict is StoreOutcome.REFUSED:
+            if response.outcome is StoreOutcome.REFUSED:
                 raise RuntimeError(f"The node refused a good film for good. {response.detail}")
             self.tries_again += 1
             turn += 1

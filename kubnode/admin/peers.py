@@ -18,7 +18,7 @@ from kubnode.admin.wording import counted
 from kubnode.config import Config, ConfigError, Peer, edit
 from kubnode.queue.deliveries import cancel_for_peer, make_due
 from kubnode.store import audit
-from kubnode.store.contacts import note_call
+from kubnode.store.contacts import record_call
 from kubnode.store.database import Store
 
 REMOVED = "peer removed"  # in the audit trail
@@ -86,8 +86,8 @@ def echo_and_record(store: Store, config: Config, name: str) -> CheckResult:
 
     probe = probe_peer(config, name)
     with store.engine.begin() as connection:
-        note_call(connection, name, probe.obstacle)
-    if probe.obstacle is None:
+        record_call(connection, name, probe.delivery_error)
+    if probe.delivery_error is None:
         make_due(store, name)
     return check_probe(config, name, probe)
 

@@ -65,13 +65,13 @@ class ResultAtPeer:
         }
 
 
-def count_stale(connection: Connection, *, possibly_misfiled: bool = False) -> int:
+def count_replaced(connection: Connection, *, possibly_misfiled: bool = False) -> int:
     """Jobs, not objects."""
     theirs = select(deliveries.c.job_id).where(_listed(possibly_misfiled)).subquery()
     return connection.execute(select(func.count(theirs.c.job_id.distinct()))).scalar_one()
 
 
-def list_stale(
+def list_replaced(
     connection: Connection, limit: int | None = None, before: int | None = None
 ) -> list[ResultAtPeer]:
     """Of the newest `limit` jobs, or of those before the job with that number."""

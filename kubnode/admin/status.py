@@ -14,7 +14,7 @@ from math import ceil
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from kubnode.admin.replaced import count_stale
+from kubnode.admin.replaced import count_replaced
 from kubnode.config import RESULTS_FOLDER, Config, Peer
 from kubnode.store.database import Store
 from kubnode.store.processes import SILENCE_S
@@ -116,8 +116,8 @@ class Overview:
             read_peers(connection, config),
             live_processes(connection),
             callers_rejected(connection, now - HOUR_S),
-            count_stale(connection),
-            count_stale(connection, possibly_misfiled=True),
+            count_replaced(connection),
+            count_replaced(connection, possibly_misfiled=True),
         )
 
     def serving(self, role: str) -> int:

@@ -112,7 +112,9 @@ def _process(job: InputJob, models: Models, spacing_mm: float | None) -> Result:
         if job.choice and job.choice.reason:
             return skip(job.headers, models, job.choice.reason, ["sc"] if job.choice.announce else [])
         if job.choice:
-            return process_series(job.headers, models)
+            return process_series(
+                job.headers, models, chosen=[stack.to_record() for stack in job.choice.stacks]
+            )
         if is_nifti(path) and not holds_dicom(path):
             return process_series(wrap_nifti(path), models)
         if is_picture(path) and not holds_dicom(path):

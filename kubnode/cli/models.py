@@ -129,7 +129,7 @@ def _verify(bundle: Bundle, device: str) -> None:
     from kubnode.inference.bundle import BundleError
     from kubnode.phantom.ct import make_ct_phantom
     from kubnode.phantom.kub import make_phantom
-    from kubnode.pipeline import examine, examine_series
+    from kubnode.pipeline import examine_film, examine_series
     from kubnode.pipeline.models import load_ct_model, load_kub_model
     from kubnode.report.text import headline
 
@@ -140,7 +140,7 @@ def _verify(bundle: Bundle, device: str) -> None:
             stones, device = len(scan.stones), ct_model.device
         else:
             model, film = load_kub_model(bundle.folder, device=device), make_phantom()
-            analysis = examine(film.dataset(), model).analysis
+            analysis = examine_film(film.dataset(), model).analysis
             stones, device = len(film.stones), model.device
     except BundleError as error:
         fail(str(error))

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubnode.cli.common import ConfigOption, config_errors, load_settings
-from kubnode.config.tables import Role
 from kubnode.service.loading import loading
+from kubnode.service.roles import Role
 
 if TYPE_CHECKING:
     from kubnode.config import ModelSettings

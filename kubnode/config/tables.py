@@ -1,7 +1,6 @@
 """The tables of the TOML file: their keys, defaults and kinds of value."""
 
 import re
-from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
@@ -195,10 +194,3 @@ class Peer(Table):
         if self.allow_from is not None:
             return self.allow_from
         return (self.host,) if self.host else ("127.0.0.0/8", "::1")
-
-
-class Role(StrEnum):
-    RECEIVER = "receiver"
-    WORKER = "worker"
-    SENDER = "sender"
-    CONSOLE = "console"

@@ -51,7 +51,7 @@ class DemoNode:
         """Sends the files with the PACS's AE title."""
         for first in range(0, len(files), _FILES_PER_ASSOCIATION):
             for answer in self.sender.store(files[first : first + _FILES_PER_ASSOCIATION]):
-                if answer.verdict is not StoreOutcome.STORED:
+                if answer.outcome is not StoreOutcome.STORED:
                     raise DemoError(f"the node did not accept an image: {answer.detail}")
 
     def settled_job(self) -> Job:

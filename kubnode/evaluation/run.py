@@ -27,7 +27,7 @@ from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS, froc, summa
 from kubnode.findings import Film, ModelIdentity
 from kubnode.inference.bundle import Bundle, BundleError, open_bundle, shipped_folder
 from kubnode.inference.model import Model
-from kubnode.pipeline import examine
+from kubnode.pipeline import examine_film
 from kubnode.pipeline.models import load_ct_model, load_kub_model
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def write_results(
 
 
 def _score(model: Model[Film], case: Case) -> CaseScore:
-    examination = examine(case.dataset(), model)
+    examination = examine_film(case.dataset(), model)
     return score_film(case, examination.film, examination.analysis)
 
 

@@ -16,6 +16,7 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from kubnode.dicom.read.ct.series import InstanceFile, SeriesFiles, Source
+from kubnode.dicom.read.ct.stacks import StackRecord
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.files import read_file
 from kubnode.dicom.read.overlay_planes import read_overlay_planes
@@ -34,9 +35,7 @@ from kubnode.report.pictures.page import draw_overlay
 if TYPE_CHECKING:
     from kubnode.pipeline.models import Models
 
-__all__ = ["Result", "examine", "examine_film", "examine_series"]
-
-examine = examine_film
+__all__ = ["Result", "examine_film", "examine_series"]
 
 
 @no_dicom_warnings()
@@ -45,10 +44,14 @@ def process(
     models: Models,
     kinds: Collection[str] = KINDS,
     replaces: Sequence[EarlierResult] = (),
+    chosen: Sequence[StackRecord] = (),
 ) -> Result:
-    """The result of one job. It names the results that it `replaces`, which change none of its UIDs."""
-    if len(paths) > 1:
-        return process_series(paths, models, kinds, replaces)
+    """The result of one job. It names the results that it `replaces`, which change none of its UIDs.
+
+    For CT, `chosen` has the stacks that were chosen when the study was made into jobs.
+    """
+    if chosen or len(paths) > 1:
+        return process_series(paths, models, kinds, replaces, chosen)
     try:
         dataset = read_file(paths[0])
     except Unreadable as error:
@@ -69,8 +72,9 @@ def process_series(
     models: Models,
     kinds: Collection[str] = KINDS,
     replaces: Sequence[EarlierResult] = (),
+    chosen: Sequence[StackRecord] = (),
 ) -> Result:
-    return _write(examine_series(sources, models.ct), kinds, replaces)
+    return _write(examine_series(sources, models.ct, chosen), kinds, replaces)
 
 
 @no_dicom_warnings()
@@ -79,7 +83,7 @@ def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierRes
     source, analysis, image, series = result.source, result.analysis, result.film, result.series
     pixels = pixels_digest(series.volume.hu) if series else pixels_digest(image.pixels) if image else None
     planes = read_overlay_planes(source, image.shape) if image else None
-    if result.is_ct:
+    if analysis.is_ct:
         key = series_key(source, result.source_uids, series, pixels, analysis)
     else:
         key = film_key(source, image, analysis, planes)
@@ -127,12 +131,14 @@ def reject(reason: str, models: Models) -> Result:
 
 
 @no_dicom_warnings()
-def read_pixels_digest(paths: Sequence[Path], models: Models) -> str | None:
+def read_pixels_digest(
+    paths: Sequence[Path], models: Models, chosen: Sequence[StackRecord] = ()
+) -> str | None:
     """The `pixels_digest` that these files' result would have. It tells whether a prior is a correction."""
     try:
         if len(paths) == 1 and not is_ct(header := read_file(paths[0], header_only=True)):
             return film.read_digest(paths[0], header)
-        return ct.read_digest(paths, models.ct)
+        return ct.read_digest(paths, models.ct, chosen)
     except (Unreadable, OutOfScope):
         return None
 

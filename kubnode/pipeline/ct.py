@@ -11,7 +11,7 @@ from pydicom import Dataset
 
 from kubnode.dicom.read.ct.choose import TOO_FEW, Choice
 from kubnode.dicom.read.ct.series import InstanceFile, SeriesFiles, Source
-from kubnode.dicom.read.ct.stacks import Stack
+from kubnode.dicom.read.ct.stacks import Stack, StackRecord
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.scope import age_skip_reason, ct_meant_for_abdomen
 from kubnode.dicom.write.header import check_fileable
@@ -30,12 +30,14 @@ if TYPE_CHECKING:
 
 
 @no_dicom_warnings()
-def examine_series(sources: Sequence[Source | InstanceFile], model: Model[Volume]) -> Result:
+def examine_series(
+    sources: Sequence[Source | InstanceFile], model: Model[Volume], chosen: Sequence[StackRecord] = ()
+) -> Result:
     """The findings, with no object written. The slices may be in any order.
 
     They are of the first stack that the model accepts, unless a later one shows more of the urinary tract.
     """
-    files = SeriesFiles(sources)
+    files = SeriesFiles(sources, chosen)
     try:
         files.check()
     except Unreadable as error:
@@ -71,11 +73,13 @@ def not_analysed(
     return _without_pixels(files, images, error, model, capture and len(files.owners) == 1)
 
 
-def read_digest(paths: Sequence[Path], model: Model[Volume]) -> str | None:
-    files = SeriesFiles(paths)
+def read_digest(paths: Sequence[Path], model: Model[Volume], chosen: Sequence[StackRecord]) -> str | None:
+    files = SeriesFiles(paths, chosen)
     files.check()
     # With several stacks, only the model can tell which one the result would use.
-    series = files.read(files.stacks[0]) if len(files.stacks) == 1 else examine_series(paths, model).series
+    series = (
+        files.read(files.stacks[0]) if len(files.stacks) == 1 else examine_series(paths, model, chosen).series
+    )
     return pixels_digest(series.volume.hu) if series else None
 
 
@@ -90,11 +94,12 @@ def _examine_stack(files: SeriesFiles, stack: Stack, model: Model[Volume]) -> Re
         return _without_pixels(files, stack, error, model)
     analysis = replace(
         with_header_body_part(model.analyze(series.volume), ct_meant_for_abdomen(source)),
+        is_ct=True,
         extent=_extent(files, stack),
         side_basis=SideBasis.TAG,
         size_basis=SizeBasis.CALIBRATED,
     )
-    return Result(source, stack.uids, analysis, series=series, is_ct=True)
+    return Result(source, stack.uids, analysis, series=series)
 
 
 def _better_coverage(
@@ -134,8 +139,10 @@ def _without_pixels(
         capture = False
     abdominal = capture and files.instances[keys[0]].abdominal is not False
     analysis = analysis_for_error(error, model.identity, abdominal)
-    analysis = replace(analysis, extent=_extent(files, images), partial=analysis.reason == TOO_FEW)
-    return Result(source, images.uids, analysis, is_ct=True)
+    analysis = replace(
+        analysis, is_ct=True, extent=_extent(files, images), partial=analysis.reason == TOO_FEW
+    )
+    return Result(source, images.uids, analysis)
 
 
 def _check(source: Dataset) -> None:

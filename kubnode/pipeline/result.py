@@ -27,7 +27,6 @@ class Result:
     analysis: Analysis
     radiograph: Radiograph | None = None  # both are None if no pixels were decoded
     series: CtSeries | None = None
-    is_ct: bool = False
 
     # The rest is set when the objects are written, which `examine_film` and `examine_series` do not do.
     key: str = ""  # every UID of the objects derives from it

@@ -64,7 +64,7 @@ def make_due(store: Store, peer: str) -> None:
         connection.execute(waiting.values(due_at=Now()))
 
 
-def peers_awaited(store: Store) -> set[str]:
+def peers_with_unsent_results(store: Store) -> set[str]:
     """The peers that have results waiting for them."""
     with store.reading() as connection:
         return set(

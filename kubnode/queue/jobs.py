@@ -14,7 +14,7 @@ from kubnode.config import Routes
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
 from kubnode.queue.replacement import (
     STANDS,
-    JobHistory,
+    RelatedJobs,
     has_its_turn,
     kind_of,
     later_correction,
@@ -157,9 +157,10 @@ class Attempt:
     kills: int  # how often its process was killed, or its lease ran out
     images: tuple[Path, ...]
     slices: int
+    stacks: Sequence[Any]  # as in `ChosenSeries`
     not_analysed: str | None  # why the headers already rule out this CT series
     kinds: frozenset[str]  # with none, only the digest of the pixels is wanted
-    history: JobHistory
+    history: RelatedJobs
     folder: Path  # this attempt's own, for its results
     reads_for: int | None  # the job of 0.1.0 whose image it reads for a digest, before the job's own
 
@@ -186,7 +187,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
             return None
         (job,) = lease.rows
-        history = JobHistory.of(connection, job)
+        history = RelatedJobs.of(connection, job)
         reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)
         names = _files(connection, reads_for or job["id"])
     kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
@@ -197,6 +198,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         job["lapses"],
         tuple(store.spool.images / name for name in names),
         job["slices"] or 0,
+        () if reads_for else job["stacks"] or (),
         job["objection"],
         frozenset(() if reads_for or job["skip_reason"] else kinds),
         history,

@@ -34,13 +34,13 @@ def has_its_turn() -> ColumnElement[bool]:
 
 
 @dataclass(frozen=True)
-class JobHistory:
+class RelatedJobs:
     job: RowMapping
     all_jobs: tuple[RowMapping, ...]  # every job about the same images, oldest first
     replaceable: tuple[RowMapping, ...]  # those with a current result at the peers that this job sends to
 
     @classmethod
-    def of(cls, connection: Connection, job: RowMapping) -> JobHistory:
+    def of(cls, connection: Connection, job: RowMapping) -> RelatedJobs:
         if job["lineage"] is None:
             return cls(job, (), ())
         # Filtered in Python: with more conditions, SQLite may choose an index that scans every job.
@@ -134,7 +134,7 @@ def lock_pixels(connection: Connection, digest: str | None) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(digest))))
 
 
-def later_correction(history: JobHistory, pixels: str | None) -> int | None:
+def later_correction(history: RelatedJobs, pixels: str | None) -> int | None:
     """A job that has corrected this one's images since. This one was then retried, or waited for slices."""
     job = history.job
     later = (row for row in history.all_jobs if row["id"] > job["id"] and are_related(job, row))
@@ -142,7 +142,7 @@ def later_correction(history: JobHistory, pixels: str | None) -> int | None:
     return next((row["id"] for row in corrections if _peers_corrected(row, job) is None), None)
 
 
-def note_corrections(connection: Connection, history: JobHistory) -> None:
+def note_corrections(connection: Connection, history: RelatedJobs) -> None:
     """Once a job has finished, mark the results that it corrects and list those that may be misfiled."""
     job = history.job
     for earlier in history.all_jobs:

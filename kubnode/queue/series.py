@@ -28,6 +28,7 @@ class ChosenSeries:
     related: frozenset[ImageKey] = frozenset()  # of every reconstruction of this acquisition
     reason: str | None = None  # for skipping it
     announce: bool = False  # it is skipped, and the study is to say so
+    stacks: Sequence[Any] = ()  # the record of each stack to analyse, which the queue only stores
 
     @property
     def needs_a_worker(self) -> bool:
@@ -202,7 +203,7 @@ def _add(
     values: dict[str, Any],
 ) -> int:
     images = {image.id: image.caller for image in series.images}
-    values = values | {"slices": series.slices}
+    values = values | {"slices": series.slices, "stacks": series.stacks or None}
     if not series.needs_a_worker:
         return add_job(connection, images, **values | {"skip": series.reason})
     # A "Not analysed" for the whole study is replaced by a later series, unless it still applies.

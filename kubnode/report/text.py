@@ -54,7 +54,7 @@ def statements(analysis: Analysis) -> list[str]:
 def headline(analysis: Analysis) -> str:
     if not was_analysed(analysis):
         return f"{NOT_ANALYSED}."
-    where = "in this series" if _is_ct(analysis) else "on this image"
+    where = "in this series" if analysis.is_ct else "on this image"
     if analysis.stones:
         return f"{_count(analysis)} detected {where}."
     return f"{'Stone present' if analysis.outcome is Outcome.STONES else 'No stone detected'} {where}."
@@ -72,7 +72,7 @@ def limits(analysis: Analysis) -> list[str]:
         lines.append(f"Not assessed: {', '.join(analysis.not_assessed)}.")
     if analysis.side_basis in _SIDE_BASES:
         lines.append(_SIDE_BASES[analysis.side_basis])
-    if _is_ct(analysis):
+    if analysis.is_ct:
         lines.append(NO_OBSTRUCTION)
     if analysis.extent and analysis.extent.contrast_claimed:
         lines.append("The header names contrast, but the model saw none. Check the phase.")
@@ -158,10 +158,6 @@ def describe_measures(stone: Stone) -> str:
 
 def describe_score(stone: Stone | KeySlice) -> str:
     return f"{stone.score:.2f}"
-
-
-def _is_ct(analysis: Analysis) -> bool:
-    return analysis.extent is not None
 
 
 def _count(analysis: Analysis) -> str:

@@ -67,7 +67,7 @@ class AssociationLog:
                     connection, "dropped", party, peer=caller.peer, detail=f"{count} x {description}"
                 )
             for rejection, count in events.rejected.items():
-                contacts.note_rejection(connection, **vars(rejection), count=count)
+                contacts.record_rejection(connection, **vars(rejection), count=count)
 
 
 @dataclass

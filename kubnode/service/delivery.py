@@ -11,7 +11,14 @@ from sqlalchemy import Connection
 
 from kubnode.config import RESULTS_FOLDER, Config
 from kubnode.dicom.net.scu import LOST, StoreOutcome, StoreResponse, local_failure
-from kubnode.queue.deliveries import Batch, BatchItem, cancel_for_trial, claim_batch, make_due, peers_awaited
+from kubnode.queue.deliveries import (
+    Batch,
+    BatchItem,
+    cancel_for_trial,
+    claim_batch,
+    make_due,
+    peers_with_unsent_results,
+)
 from kubnode.queue.leases import Backoff, LeaseLost, cancel_replaced
 from kubnode.service.destinations import Destination, DicomPeer, ResultsFolder
 from kubnode.service.logs import locate
@@ -74,7 +81,7 @@ class DeliveryWorker:
             responses = self._deliver(destination, batch)
         self._contacted_at = monotonic()
         self._record(destination, batch, responses)
-        return self._back_off({response.verdict for response in responses})
+        return self._back_off({response.outcome for response in responses})
 
     @property
     def is_slow(self) -> bool:
@@ -116,7 +123,7 @@ class DeliveryWorker:
         with self._store.engine.begin() as connection:
             for delivery, response in zip(batch.deliveries, responses, strict=True):
                 kinds.setdefault(response, []).append(delivery.kind)
-                if state := FINAL.get(response.verdict):
+                if state := FINAL.get(response.outcome):
                     party, detail = destination.party, f"{delivery.kind} {delivery.sop_instance_uid}"
                     audit.record(
                         connection, state, party, peer=self._name, job_id=batch.job_id, detail=detail
@@ -126,13 +133,13 @@ class DeliveryWorker:
                     _update_delivery(connection, batch, delivery, response)
             if kinds.keys() - {StoreResponse(StoreOutcome.STORED)}:
                 cancel_replaced(connection, deliveries.c.job_id == batch.job_id)
-            errors = (response.detail for response in responses if response.verdict not in FINAL)
+            errors = (response.detail for response in responses if response.outcome not in FINAL)
             destination.record_contact(connection, next(errors, None))
         for response, names in kinds.items():
             write, event = {
                 StoreOutcome.STORED: (log.info, "results sent"),
                 StoreOutcome.REFUSED: (log.error, "results refused"),
-            }.get(response.verdict, (log.warning, "results not sent yet"))
+            }.get(response.outcome, (log.warning, "results not sent yet"))
             write(event, job=batch.job_id, peer=self._name, kinds=names, reason=response.detail)
 
     def _back_off(self, outcomes: set[StoreOutcome]) -> float:
@@ -149,12 +156,12 @@ class DeliveryWorker:
 def _update_delivery(
     connection: Connection, batch: Batch, delivery: BatchItem, response: StoreResponse
 ) -> None:
-    if response.verdict in FINAL:
-        batch.lease.finish(connection, delivery.id, FINAL[response.verdict], reason=response.detail)
+    if response.outcome in FINAL:
+        batch.lease.finish(connection, delivery.id, FINAL[response.outcome], reason=response.detail)
         return
     # Only an object that failed backs off. An untried one is due again at once. For an unreachable peer
     # the worker backs off instead, so that all its results go as soon as it is back.
-    failed = response.verdict is StoreOutcome.LATER
+    failed = response.outcome is StoreOutcome.LATER
     wait_s = Backoff().after(delivery.failures + 1) if failed else 0
     unanswered = deliveries.c.unanswered | (response == LOST)
     batch.lease.put_back(connection, delivery.id, response.detail, wait_s, failed, unanswered=unanswered)
@@ -216,7 +223,7 @@ class DeliveryWorkers:
                 self._workers = [*self._workers, (worker, loop)]
                 loop.start()
         self.wake()
-        for name in peers_awaited(self._store) - names:
+        for name in peers_with_unsent_results(self._store) - names:
             log.warning("results are waiting for a peer that the config no longer has", peer=name)
 
     def _stop_all(self, timeout_s: float, *, when_idle: bool) -> None:

@@ -12,7 +12,7 @@ from kubnode.config import Config
 from kubnode.dicom.net.scu import StorageScu, StoreOutcome, StoreResponse
 from kubnode.queue.deliveries import Batch, BatchItem
 from kubnode.store import audit
-from kubnode.store.contacts import note_call
+from kubnode.store.contacts import record_call
 from kubnode.store.database import Store
 from kubnode.store.spool import make_durable, make_private_folder
 
@@ -43,10 +43,10 @@ class DicomPeer:
         return self._scu.store([delivery.file for delivery in batch.deliveries])
 
     def record_contact(self, connection: Connection, error: str | None) -> None:
-        note_call(connection, self._name, error)
+        record_call(connection, self._name, error)
 
     def check(self, store: Store) -> None:
-        error = self._scu.probe().obstacle
+        error = self._scu.probe().delivery_error
         with store.engine.begin() as connection:
             self.record_contact(connection, error)
 

@@ -9,7 +9,7 @@ import faulthandler
 import multiprocessing
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -27,6 +27,7 @@ from kubnode.service.logs import locate
 from kubnode.store.spool import make_durable, make_private_folder, result_file
 
 if TYPE_CHECKING:
+    from kubnode.dicom.read.ct.stacks import StackRecord
     from kubnode.findings import EarlierResult, ModelIdentity
     from kubnode.pipeline import Result
     from kubnode.pipeline.models import Models
@@ -49,6 +50,7 @@ class Task:
     slices: int = 0
     earlier: tuple[EarlierResult, ...] = ()
     skip: str | None = None  # the headers already show why it cannot be analysed
+    stacks: Sequence[StackRecord] = ()  # of a CT; none in a job that an earlier release queued
     abandon: str | None = None  # with a reason here, only the header is read, to say "Not analysed"
 
 
@@ -211,14 +213,18 @@ def _attempt(task: Task, models: Models) -> ResultValues | Crash | Outage:
 
     try:
         if not task.kinds:
-            digest = None if task.abandon or task.skip else pipeline.read_pixels_digest(task.images, models)
+            digest = (
+                None
+                if task.abandon or task.skip
+                else pipeline.read_pixels_digest(task.images, models, task.stacks)
+            )
             return {"outcome": "skipped", "pixels_digest": digest}
         if task.abandon:
             result = pipeline.abandon(task.images, models, task.abandon, task.kinds)
         elif task.skip:
             result = pipeline.skip(task.images, models, task.skip, task.kinds, task.earlier)
         else:
-            result = pipeline.process(task.images, models, task.kinds, task.earlier)
+            result = pipeline.process(task.images, models, task.kinds, task.earlier, task.stacks)
         return _save(result, task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
         return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))

@@ -56,7 +56,7 @@ class NodeIngest:
         self.association_log.opened(association.caller)
 
     def check_free_space(self) -> None:
-        if reason := lack_of_room(self._store.spool, self.config()):
+        if reason := low_disk_reason(self._store.spool, self.config()):
             raise OSError(errno.ENOSPC, reason)
 
     def new_path(self) -> Path:
@@ -120,7 +120,7 @@ class NodeIngest:
         self.association_log.rejected(rejection)
 
 
-def lack_of_room(spool: Spool, config: Config) -> str | None:
+def low_disk_reason(spool: Spool, config: Config) -> str | None:
     """Why no image can be taken, if so. The reserve is for the database and unfinished jobs' results."""
     reserve = config.limits.free_disk_mib
     return f"Less than {reserve} MiB of disk is free" if spool.free_mib() < reserve else None

@@ -13,7 +13,6 @@ from sqlalchemy.exc import DBAPIError
 
 from kubnode.config import Config, ConfigError
 from kubnode.config.live import LiveConfig
-from kubnode.config.tables import Role
 from kubnode.dicom.net.scp.acceptor import Acceptor
 from kubnode.queue.clock import Clock
 from kubnode.queue.studies import StudyTimeouts
@@ -21,12 +20,13 @@ from kubnode.service.association_log import AssociationLog
 from kubnode.service.delivery import DeliveryWorkers
 from kubnode.service.housekeeping import housekeeping
 from kubnode.service.inference_process import InferenceProcess, NoModel
-from kubnode.service.ingest import NodeIngest, lack_of_room
+from kubnode.service.ingest import NodeIngest, low_disk_reason
 from kubnode.service.loop import IDLE_S, POLL_S, Loop, surviving
+from kubnode.service.roles import Role
 from kubnode.service.studies import StudyScheduler
 from kubnode.service.worker import Worker
 from kubnode.store import processes
-from kubnode.store.database import DatabaseAway, Store, open_store, unusable
+from kubnode.store.database import DatabaseUnavailable, Store, open_store, unusable
 
 GRACE_S = 5.0  # at shutdown, for each of receiving, analysing and sending
 PUT_BACK_S = 2.0  # for what was cut short to return to its queue
@@ -48,7 +48,7 @@ class Node:
         faults = [self.inference.fault] if self.inference else []
         if Role.RECEIVER in self.process.roles:
             try:
-                faults.append((lack := lack_of_room(self.store.spool, self.config())) and f"{lack}.")
+                faults.append((lack := low_disk_reason(self.store.spool, self.config())) and f"{lack}.")
             except OSError as error:
                 faults.append(f"The spool cannot be reached: {error.strerror}.")
         return list(filter(None, faults))
@@ -106,7 +106,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     if Role.RECEIVER in roles:
         receiver = Acceptor(config, NodeIngest(config, store, association_log, node.process.id, on_queued))
         stack.callback(receiver.server_close)
-    processes.enrol(store, node.process)
+    processes.register(store, node.process)
     if inference:
         try:
             inference.prepare()
@@ -152,7 +152,7 @@ def _open_when_there(stack: ExitStack, config: Config) -> Store:
     while True:
         try:
             return stack.enter_context(open_store(config.node))
-        except DatabaseAway:
+        except DatabaseUnavailable:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.5)

@@ -14,7 +14,7 @@ from kubnode.queue.clock import Clock
 from kubnode.queue.series import ChosenSeries, close_study
 from kubnode.queue.studies import QuietStudy, StudyTimeouts, hold_interrupted, next_quiet_study, resume
 from kubnode.service.association_log import AssociationLog
-from kubnode.service.ingest import lack_of_room
+from kubnode.service.ingest import low_disk_reason
 from kubnode.service.logs import locate
 from kubnode.store.database import Store
 
@@ -38,7 +38,7 @@ class StudyScheduler:
         up_to_date, self._up_to_date = self._up_to_date, False
         self.clock.check()
         self.association_log.write(timeouts)
-        if lack_of_room(self.store.spool, self.config()):
+        if low_disk_reason(self.store.spool, self.config()):
             hold_interrupted(self.store, timeouts)
         if not up_to_date:
             resume(self.store, timeouts)
@@ -86,6 +86,7 @@ def plan(study: QuietStudy) -> tuple[list[ChosenSeries], bool]:
             frozenset(images[key].key for key in choice.related_keys),
             choice.reason,
             choice.announce,
+            [stack.to_record() for stack in choice.stacks],
         )
         for choice in choices
     ], gaps

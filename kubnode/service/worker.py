@@ -89,7 +89,13 @@ class Worker:
     def _analyse(self, attempt: Attempt) -> ResultValues:
         earlier = earlier_results(attempt)
         task = Task(
-            attempt.images, attempt.kinds, attempt.folder, attempt.slices, earlier, attempt.not_analysed
+            attempt.images,
+            attempt.kinds,
+            attempt.folder,
+            attempt.slices,
+            earlier,
+            attempt.not_analysed,
+            attempt.stacks,
         )
         if attempt.kills >= MAX_KILLS:
             reason = f"The analysis was killed {attempt.kills} times, most likely for lack of memory."

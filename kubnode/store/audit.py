@@ -4,24 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, union
+from sqlalchemy import Connection, insert, select
 
-from kubnode.store.database import Store
-from kubnode.store.tables import audit, deliveries, instances, job_instances
-
-
-@dataclass(frozen=True)
-class AuditEntry:
-    id: int
-    at: float
-    action: str
-    party: str
-    peer: str | None
-    job_id: int | None
-    detail: str | None
+from kubnode.store.tables import audit
 
 
 def record(
@@ -37,39 +23,6 @@ def record(
     connection.execute(
         insert(audit), {"action": action, "party": party, "peer": peer, "job_id": job_id, "detail": detail}
     )
-
-
-def trail(
-    store: Store,
-    *,
-    job_id: int | None = None,
-    uid: str | None = None,
-    peer: str | None = None,
-    since: float | None = None,
-    until: float | None = None,
-) -> Iterator[AuditEntry]:
-    """Oldest first. `uid` is an image's or a result's SOP Instance UID, and is found after retention too."""
-    query = select(audit).order_by(audit.c.id)
-    if job_id is not None:
-        query = query.where(audit.c.job_id == job_id)
-    if uid is not None:
-        images = select(job_instances.c.job_id).join(instances).where(instances.c.uid_digest == digest(uid))
-        results = select(deliveries.c.job_id).where(deliveries.c.sop_instance_uid == uid)
-        query = query.where(audit.c.job_id.in_(union(images, results)))
-    if peer is not None:
-        query = query.where(audit.c.peer == peer)
-    if since is not None:
-        query = query.where(audit.c.at >= since)
-    if until is not None:
-        query = query.where(audit.c.at < until)
-    last = 0
-    while True:  # in pages, as an open read would keep purged rows in SQLite's journal
-        with store.reading() as connection:
-            rows = connection.execute(query.where(audit.c.id > last).limit(1000)).mappings().all()
-        if not rows:
-            return
-        yield from (AuditEntry(**row) for row in rows)
-        last = rows[-1]["id"]
 
 
 def first_details(connection: Connection, action: str, since: float) -> dict[str, str]:

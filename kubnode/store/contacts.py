@@ -14,11 +14,11 @@ def record_heard(connection: Connection, peer: str) -> None:
     _update_contact(connection, peer, heard_at=Now())
 
 
-def note_call(connection: Connection, peer: str, error: str | None) -> None:
+def record_call(connection: Connection, peer: str, error: str | None) -> None:
     _update_contact(connection, peer, error=error, **{"failed_at" if error else "reached_at": Now()})
 
 
-def note_rejection(
+def record_rejection(
     connection: Connection, calling_ae: str, called_ae: str, address: str, reason: str, count: int = 1
 ) -> None:
     """Only the latest callers are kept, so that unknown callers cannot fill the database."""

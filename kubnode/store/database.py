@@ -54,7 +54,7 @@ POSTGRES_TIMEOUTS = {
 }
 
 
-class DatabaseAway(ConfigError):
+class DatabaseUnavailable(ConfigError):
     """The database is unavailable, probably only for a moment."""
 
 
@@ -96,7 +96,7 @@ def describe(error: SQLAlchemyError) -> str:
 
 
 def unusable(settings: NodeSettings, error: DBAPIError) -> ConfigError:
-    error_class = DatabaseAway if _is_temporary(error) else ConfigError
+    error_class = DatabaseUnavailable if _is_temporary(error) else ConfigError
     return error_class(f"{_key(settings)}: cannot open the database: {describe(error)}")
 
 

@@ -30,7 +30,7 @@ class Process:
     version: str = __version__
 
 
-def enrol(store: Store, process: Process) -> None:
+def register(store: Store, process: Process) -> None:
     """Call it after binding the port. Raises ConfigError if the others work on another spool."""
     with store.engine.begin() as connection:
         gone = processes.c.seen_at < Now() - LISTED_S

@@ -34,7 +34,7 @@ BATCH = 50  # jobs to a transaction, so that receiving never waits long for the 
 
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
-    *("summary", "reason", "objection", "review_note"),
+    *("summary", "reason", "objection", "review_note", "stacks"),
 )
 INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")
 STUDY_DETAILS = ("key", "request", "study_uid", "patient_id", "accession_number")

@@ -161,6 +161,7 @@ jobs = Table(
     Column("cleared_at", Double),  # when its images were deleted, and outside a trial its results
     Column("study_id", BigInteger, index=True),  # for CT
     Column("slices", Integer),  # for CT
+    Column("stacks", JSON(none_as_null=True)),  # for CT: those that were chosen, best first
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
     Column("skip_reason", Text),  # a prior's: a worker only compares its pixels with earlier images
     Column("lapses", Integer, nullable=False, server_default="0"),  # kill count: attempts that were killed

@@ -36,7 +36,7 @@ def test_the_node_connects_only_to_its_peers_and_its_database(tmp_path):
                 0
             ]
             responses = node.sender().store([save(each, tmp_path / each.SOPInstanceUID) for each in images])
-            assert {response.verdict for response in responses} == {StoreOutcome.STORED}
+            assert {response.outcome for response in responses} == {StoreOutcome.STORED}
             assert not node.sender("STRANGER").echo()
             with open_store(load_config(node.file).node) as node.store:
                 assert [job.state for job in node.settled(2)] == ["done", "done"]

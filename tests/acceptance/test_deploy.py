@@ -13,7 +13,7 @@ import yaml
 from sqlalchemy import text
 
 from kubnode.config import load_config
-from kubnode.config.tables import Role
+from kubnode.service.roles import Role
 from tests.support.node import Node, film, peer
 from tests.support.orthanc import Orthanc
 from tests.support.programs import free_port, program

@@ -35,12 +35,12 @@ def node(tmp_path_factory):
     with Archive() as archive:
         node = Node(tmp_path_factory.mktemp("limits"), node={"quiet_s": 0.2}, pacs=archive.peer)
         with node.process():
-            pids = node.popen.pid, node.child_pid()
+            pids = node.popen.pid, node.inference_pid()
             for pid in pids:
                 cap = status_kib(pid, "VmData") * 1024 + HEADROOM
                 resource.prlimit(pid, resource.RLIMIT_DATA, (cap, cap))
             yield node
-            assert (node.popen.poll(), node.child_pid()) == (None, pids[1])
+            assert (node.popen.poll(), node.inference_pid()) == (None, pids[1])
             assert "Memory" not in node.log() and "attempt failed" not in node.log()
 
 

@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from kubnode.dicom.read import errors
-from kubnode.dicom.read.ct.choose import choose, size_objection
+from kubnode.dicom.read.ct.choose import choose, size_skip_reason
 from kubnode.dicom.read.ct.slices import describe
 from kubnode.dicom.read.errors import Unreadable
 from kubnode.dicom.read.files import read_file
@@ -168,5 +168,5 @@ def test_a_classic_series_may_have_as_many_slices_as_the_limit():
         replace(first.frames[0], uid=str(at), position_mm=(0, 0, at)) for at in range(errors.MAX_SLICES + 1)
     )
     instances = [replace(first, uid=frame.uid, frames=(frame,)) for frame in frames]
-    assert size_objection(choose(instances[1:])[0].stacks[0]) is None
-    assert "4,001 slices; the limit is 4,000" in size_objection(choose(instances)[0].stacks[0])
+    assert size_skip_reason(choose(instances[1:])[0].stacks[0]) is None
+    assert "4,001 slices; the limit is 4,000" in size_skip_reason(choose(instances)[0].stacks[0])

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 from kubnode.cli import app
 from kubnode.config import Config, load_config
-from kubnode.config.tables import Role
+from kubnode.service.roles import Role
 from kubnode.store import tables
 from tests.support.node import Archive, Node
 from tests.support.programs import free_port

@@ -78,7 +78,7 @@ def site(tmp_path_factory):
 def send(site, receiver, datasets):
     files = [save(dataset, site.folder / dataset.SOPInstanceUID) for dataset in datasets]
     sender = StorageScu(calling_ae="PACS", called_ae="KUBNODE", host="127.0.0.1", port=receiver.port)
-    assert {answer.verdict for answer in sender.store(files)} == {StoreOutcome.STORED}
+    assert {answer.outcome for answer in sender.store(files)} == {StoreOutcome.STORED}
 
 
 def send_films_and_kill_a_busy_worker(site):

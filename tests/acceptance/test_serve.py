@@ -119,7 +119,7 @@ def test_each_peer_gets_only_its_result_types(site, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_no_odd_file_stops_the_node_or_passes_for_a_negative(site, shared_data, tmp_path):
     node, declined = site.node, []
-    before, pid = len(node.jobs()), node.child_pid()
+    before, pid = len(node.jobs()), node.inference_pid()
     for path in sorted((shared_data / "dicom").iterdir()):
         dataset = pydicom.dcmread(path, force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:
@@ -135,7 +135,7 @@ def test_no_odd_file_stops_the_node_or_passes_for_a_negative(site, shared_data, 
     assert set(declined) <= {uid.JPEGExtended12Bit}
     for job in node.settled(before + 1)[before:]:
         assert job.state in ("skipped", "failed") and job.reason
-    assert node.child_pid() == pid
+    assert node.inference_pid() == pid
     assert node.sender().echo()
 
 
@@ -175,7 +175,7 @@ def test_neither_sigterm_nor_kill_9_loses_a_film_or_doubles_a_result(tmp_path):
         for each in films[:2]:
             node.send(each)
         node.popen.kill()
-        wait_until(lambda: has_ended(node.child_pid()), "the inference process to end")
+        wait_until(lambda: has_ended(node.inference_pid()), "the inference process to end")
         with node.store.engine.begin() as connection:  # in place of waiting for the leases to run out
             for table in (jobs, deliveries):
                 connection.execute(update(table).values(lease_until=0))

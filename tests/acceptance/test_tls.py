@@ -172,7 +172,7 @@ def test_changed_files_are_in_force_without_a_restart_and_may_trust_one_peer_alo
 def test_nothing_is_sent_unless_each_side_trusts_the_other(tmp_path, pki, theirs, ours, fault):
     with storescp(tmp_path, [] if theirs == "plain" else dcmtk(pki, theirs)) as port:
         (response,) = sender(settings(pki, ours), port).store([save(film(), tmp_path / "film.dcm")])
-    assert response.verdict is StoreOutcome.UNREACHABLE and fault in response.detail, response
+    assert response.outcome is StoreOutcome.UNREACHABLE and fault in response.detail, response
     assert list((tmp_path / "pacs").iterdir()) == []
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kubnode.admin.jobs import resend, retry
-from kubnode.admin.replaced import list_stale, note_kept, note_removed
+from kubnode.admin.replaced import list_replaced, note_kept, note_removed
 from kubnode.config import Config
 from kubnode.dicom.read.ct.slices import describe
 from kubnode.queue.deliveries import claim_batch
@@ -40,13 +40,13 @@ def fates(store):
 
 def to_remove(store):
     with store.reading() as connection:
-        replaced = [stale for stale in list_stale(connection) if not stale.possibly_misfiled]
-    return [row["result_key"] for stale in replaced for row in stale.objects]
+        replaced = [result for result in list_replaced(connection) if not result.possibly_misfiled]
+    return [row["result_key"] for result in replaced for row in result.objects]
 
 
 def to_check(store):
     with store.reading() as connection:
-        listed = list_stale(connection)
+        listed = list_replaced(connection)
     return [(each.job["id"], each.peer, each.later_job) for each in listed if each.possibly_misfiled]
 
 

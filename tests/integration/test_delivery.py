@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kubnode.admin.replaced import count_stale
+from kubnode.admin.replaced import count_replaced
 from kubnode.config import Config, NodeSettings
 from kubnode.dicom.net.scu import StorageScu
 from kubnode.service import delivery
@@ -50,7 +50,7 @@ def test_a_replaced_result_is_listed_for_removal_unless_the_peer_said_no(store, 
         step(store, archive)
     analyse(store, "second", uid="1.2.3", pacs=["sc"])
     with store.reading() as connection:
-        assert count_stale(connection) == listed
+        assert count_replaced(connection) == listed
 
 
 def add_result(store, patient):

@@ -8,8 +8,8 @@ import pydicom
 import pytest
 from sqlalchemy import select, text
 
-from kubnode.config.tables import Role
 from kubnode.dicom.write.origin import result_uid
+from kubnode.service.roles import Role
 from kubnode.store.tables import jobs
 from tests.support.films import SC, save
 from tests.support.node import Node, film, peer, send_bytes

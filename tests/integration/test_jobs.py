@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import event, select
 
 from benchmarks.claim import fill
+from kubnode.admin.audit import trail as audit_trail
 from kubnode.config import ConfigError, NodeSettings
 from kubnode.queue.deliveries import cancel_for_peer, claim_batch
 from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
 from kubnode.queue.leases import LeaseLost, expire_leases
-from kubnode.store import audit, contacts, processes
+from kubnode.store import contacts, processes
 from kubnode.store.database import open_store
 from kubnode.store.retention import DAY_S, make_room, purge
 from kubnode.store.tables import events, rejections
@@ -163,7 +164,7 @@ def test_the_trail_says_who_sent_an_image_even_after_retention(store):
     deliver(store), deliver(store)
     let_time_pass(store, 8 * DAY_S)
     assert purge(store, WEEK) == 2
-    (entry,) = audit.trail(store, uid="1.2.3")
+    (entry,) = audit_trail(store, uid="1.2.3")
     assert (entry.action, entry.party, entry.peer, entry.job_id) == (
         "received",
         "PACS at 127.0.0.1",
@@ -177,16 +178,16 @@ def test_only_the_latest_rejected_callers_are_kept(store, monkeypatch):
     for title in ("A", "B", "A", "C"):
         with store.engine.begin() as connection:
             connection.execute(rejections.update().values(last_at=rejections.c.last_at - 1))
-            contacts.note_rejection(connection, title, "KUBNODE", "127.0.0.1", "Unknown.")
+            contacts.record_rejection(connection, title, "KUBNODE", "127.0.0.1", "Unknown.")
     assert {row["calling_ae"]: row["count"] for row in rows(store, rejections)} == {"A": 2, "C": 1}
 
 
 def test_a_role_that_does_not_share_the_spool_is_refused(store):
     first = processes.Process(["receiver"], store.spool.mark())
     processes.report(store, first, models={}, faults=[])
-    processes.enrol(store, replace(first, id="second", spool_mark=store.spool.mark()))
+    processes.register(store, replace(first, id="second", spool_mark=store.spool.mark()))
     with pytest.raises(ConfigError, match="must share one data_dir"):
-        processes.enrol(store, replace(first, id="third", spool_mark="another folder"))
+        processes.register(store, replace(first, id="third", spool_mark="another folder"))
 
 
 def test_claiming_and_the_idle_chores_read_no_finished_rows(tmp_path):

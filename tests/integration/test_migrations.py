@@ -11,13 +11,14 @@ from alembic.script import ScriptDirectory
 from pydicom.uid import JPEGLSLossless
 from sqlalchemy import text
 
-from kubnode.admin.replaced import list_stale
+from kubnode.admin.audit import trail as audit_trail
+from kubnode.admin.replaced import list_replaced
 from kubnode.config import ConfigError, NodeSettings, load_config
 from kubnode.queue.deliveries import claim_batch
 from kubnode.queue.jobs import claim_job
 from kubnode.queue.leases import expire_leases
-from kubnode.store import audit, migrations
 from kubnode.store import database as stores
+from kubnode.store import migrations
 from kubnode.store.database import open_store
 from kubnode.store.retention import purge
 from kubnode.store.tables import deliveries, jobs, metadata
@@ -75,11 +76,11 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
         assert (first["cleared_at"], purged["cleared_at"]) == (None, 99)
         (waiting,) = claim_batch(store, "pacs").deliveries
         assert waiting.file == store.spool.attempts / "a" / "seg.dcm"
-        assert [(entry.action, entry.party) for entry in audit.trail(store, job_id=1)] == [
+        assert [(entry.action, entry.party) for entry in audit_trail(store, job_id=1)] == [
             ("received", "PACS at 192.0.2.1"),
             ("sent", "pacs"),
         ]
-        assert [entry.job_id for entry in audit.trail(store, uid="1.2.3")] == [3]
+        assert [entry.job_id for entry in audit_trail(store, uid="1.2.3")] == [3]
 
         assert expire_leases(store.engine) == 1
         attempt = claim_job(store)
@@ -133,8 +134,8 @@ def test_a_copy_that_came_under_the_second_release_lists_the_result_before_it(se
     with released(settings, monkeypatch, "2", second_release):
         pass
     with open_store(settings) as store, store.reading() as connection:
-        (stale,) = list_stale(connection)
-    assert (stale.job["id"], stale.possibly_misfiled, stale.later_job) == (1, True, 2)
+        (result,) = list_replaced(connection)
+    assert (result.job["id"], result.possibly_misfiled, result.later_job) == (1, True, 2)
 
 
 def test_a_sqlite_that_is_too_old_is_refused_at_start(tmp_path, monkeypatch):

@@ -98,7 +98,7 @@ def test_an_acceptance_with_odd_unused_items_lets_results_through(tmp_path, name
 def test_a_peer_that_answers_in_dicom_never_has_its_port_blamed(tmp_path, reply, cause):
     with answering(reply) as port:
         response = store_one(tmp_path, port)
-    assert response.verdict is StoreOutcome.UNREACHABLE
+    assert response.outcome is StoreOutcome.UNREACHABLE
     assert cause in response.detail and "port" not in response.detail
 
 

@@ -36,7 +36,7 @@ def store_at(port, files):
 
 def outcomes(archive, files):
     with archive:
-        return [response.verdict for response in sender_to(archive).store(files)]
+        return [response.outcome for response in sender_to(archive).store(files)]
 
 
 @pytest.mark.parametrize("explicit", [[], [uid.ExplicitVRLittleEndian]])
@@ -70,11 +70,11 @@ def test_an_abort_is_no_success(files):
 
 def test_a_peer_that_is_down_or_rejects_us_is_unreachable(files):
     archive = Archive()
-    assert {response.verdict for response in sender_to(archive).store(files)} == {StoreOutcome.UNREACHABLE}
+    assert {response.outcome for response in sender_to(archive).store(files)} == {StoreOutcome.UNREACHABLE}
     archive.entity.require_calling_aet = ["ANOTHER"]
     with archive:
         (response,) = sender_to(archive).store(files[:1])
-    assert (response.verdict, "Calling AE title not recognised" in response.detail) == (
+    assert (response.outcome, "Calling AE title not recognised" in response.detail) == (
         StoreOutcome.UNREACHABLE,
         True,
     )
@@ -114,7 +114,7 @@ def test_a_store_that_is_stuck_can_be_interrupted(files):
         responses = pool.submit(sender.store, files[:1])
         assert stuck.wait(30)
         sender.interrupt()
-        assert responses.result(30)[0].verdict is StoreOutcome.LATER
+        assert responses.result(30)[0].outcome is StoreOutcome.LATER
         freed.set()
 
 
@@ -154,7 +154,7 @@ def test_a_large_object_is_never_held_in_memory(tmp_path, reply, pause_s):
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert (response.verdict, list(tmp_path.iterdir())) == (StoreOutcome.STORED, [file])
+    assert (response.outcome, list(tmp_path.iterdir())) == (StoreOutcome.STORED, [file])
     assert peak < 24 * MIB and sum(sizes) > 48 * MIB
 
 
@@ -181,7 +181,7 @@ def test_a_peer_that_hangs_up_in_the_middle_of_a_large_object_ends_the_call(tmp_
     large = save(changed(film(), PixelData=bytes(48 * MIB)), tmp_path / "large.dcm")
     with wire.answering(wire.acceptance(), lambda piece: 1 / 0) as port:
         responses = store_at(port, [large, files[0]])
-    assert [response.verdict for response in responses] == [StoreOutcome.LATER, StoreOutcome.UNTRIED]
+    assert [response.outcome for response in responses] == [StoreOutcome.LATER, StoreOutcome.UNTRIED]
 
 
 def test_a_file_that_cannot_be_read_holds_up_no_other(files):
@@ -202,7 +202,7 @@ def test_too_little_memory_halfway_through_an_object_is_named_and_is_that_object
     monkeypatch.setattr(DIMSEMessage, "encode_msg", fail_after_the_command)
     with Archive() as archive:
         responses = sender_to(archive).store(files)
-    assert [response.verdict for response in responses] == [
+    assert [response.outcome for response in responses] == [
         StoreOutcome.STORED,
         StoreOutcome.LATER,
         StoreOutcome.UNTRIED,

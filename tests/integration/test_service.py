@@ -10,11 +10,11 @@ import pytest
 from pydicom import uid
 from structlog.testing import capture_logs
 
+from kubnode.admin.audit import trail as audit_trail
 from kubnode.config import load_config
 from kubnode.queue.jobs import claim_job
 from kubnode.service import node as supervisor
 from kubnode.service import worker
-from kubnode.store import audit
 from kubnode.store.database import open_store
 from kubnode.store.tables import contacts, jobs, rejections
 from tests.support.films import changed
@@ -181,7 +181,7 @@ def test_a_corrected_film_replaces_the_first_and_another_patients_does_not(site)
 def test_the_trail_has_who_sent_what_and_where_it_went(site):
     source = film("negative")
     job = serve(site.node, source)
-    trail = [(each.action, each.party) for each in audit.trail(site.node.store, uid=source.SOPInstanceUID)]
+    trail = [(each.action, each.party) for each in audit_trail(site.node.store, uid=source.SOPInstanceUID)]
     assert (
         trail == [("received", "PACS at 127.0.0.1")] + [("sent", f"PACS at 127.0.0.1:{site.pacs.port}")] * 2
     )
@@ -190,7 +190,7 @@ def test_the_trail_has_who_sent_what_and_where_it_went(site):
     assert not site.node.sender("PACZ").echo()
     (rejection,) = wait_until(lambda: rows(site.node.store, rejections), "the rejected caller")
     assert (rejection["calling_ae"], rejection["address"]) == ("PACZ", "127.0.0.1")
-    last = list(audit.trail(site.node.store))[-1]
+    last = list(audit_trail(site.node.store))[-1]
     assert (last.action, last.detail) == ("dropped", "1 x X-Ray Radiation Dose SR Storage")
     assert site.node.jobs()[-1].id == job.id
     (contact,) = rows(site.node.store, contacts, contacts.c.peer == "pacs")

@@ -7,9 +7,9 @@ import pytest
 from pydicom import uid
 
 from kubnode import pipeline
-from kubnode.config.tables import Role
 from kubnode.queue.jobs import claim_job
 from kubnode.queue.studies import StudyTimeouts
+from kubnode.service.roles import Role
 from kubnode.store.tables import jobs, open_associations, studies
 from tests.support.jobs import let_time_pass, rows
 from tests.support.node import Archive, Node, film

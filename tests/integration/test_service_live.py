@@ -8,7 +8,7 @@ from pydicom import uid
 from structlog.testing import capture_logs
 
 from kubnode.config import ConfigError, edit
-from kubnode.config.tables import Role
+from kubnode.service.roles import Role
 from kubnode.store.tables import jobs, processes
 from tests.support.jobs import rows
 from tests.support.node import Archive, Node, film
@@ -179,7 +179,7 @@ def test_a_start_waits_for_the_database_and_a_fault_later_in_it_gets_one_line(
     # It comes back in the first pause between tries, and goes again once it has been opened.
     clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda seconds: postgres_server.start())
     monkeypatch.setattr("kubnode.service.node.time", clock)
-    monkeypatch.setattr("kubnode.store.processes.enrol", lambda *arguments: postgres_server.stop())
+    monkeypatch.setattr("kubnode.store.processes.register", lambda *arguments: postgres_server.stop())
     try:
         with (
             pytest.raises(ConfigError, match=r"^node.database: cannot open") as error,

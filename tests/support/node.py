@@ -19,7 +19,6 @@ from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
 from pynetdicom.dsutils import split_dataset
 
 from kubnode.config import load_config
-from kubnode.config.tables import Role
 from kubnode.dicom.net.scu import StorageScu
 from kubnode.dicom.net.sockets import tune
 from kubnode.findings import Analysis, FilmStone, ModelIdentity, Outcome, Side, SideBasis, Site
@@ -27,6 +26,7 @@ from kubnode.geometry import Mask
 from kubnode.pipeline.models import Models
 from kubnode.service.inference_process import InferenceProcess
 from kubnode.service.node import running_node
+from kubnode.service.roles import Role
 from kubnode.store.database import open_store
 from tests.support.films import radiograph
 from tests.support.jobs import list_jobs
@@ -129,7 +129,7 @@ class Node:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def child_pid(self):
+    def inference_pid(self):
         return int(re.findall(r"model loaded.*pid\D+(\d+)", self.log())[-1])
 
     def sender(self, calling_ae=None, called_ae="KUBNODE"):

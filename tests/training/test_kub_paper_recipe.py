@@ -16,7 +16,7 @@ from kubnode.findings import Side, Site
 from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.phantom.kub import make_phantom
 from kubnode.phantom.stones import StonePlan
-from kubnode.pipeline import examine
+from kubnode.pipeline import examine_film
 from kubnode.pipeline.models import load_kub_model
 from kubnode.training import commands
 from kubnode.training.data import kub
@@ -97,7 +97,7 @@ def test_it_outlines_new_patients_stones_and_claims_nothing_below_the_crests(rec
     model, covered = load_kub_model(recipe[0]), []
     for seed in range(20, 24):
         phantom = make_phantom(seed, STONES, spacing_mm=0.8)
-        analysis = examine(phantom.dataset(), model).analysis
+        analysis = examine_film(phantom.dataset(), model).analysis
         marked = painted(*(stone.source_mask for stone in analysis.stones), shape=phantom.pixels.shape)
         covered += [marked[stone.mask.box][stone.mask.pixels].mean() for stone in phantom.stones]
         assert marked.sum() < 5 * sum(stone.mask.area for stone in phantom.stones)

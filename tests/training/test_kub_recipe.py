@@ -12,7 +12,7 @@ from kubnode.findings import Outcome
 from kubnode.inference.bundle import Bundle, open_bundle, shipped_folder, update_manifest
 from kubnode.inference.parameters import KubCandidates, KubGate
 from kubnode.phantom.kub import make_phantom
-from kubnode.pipeline import examine
+from kubnode.pipeline import examine_film
 from kubnode.pipeline.models import load_kub_model
 from kubnode.training.common.errors import TrainingError
 from kubnode.training.kub.corpus import public_films
@@ -35,7 +35,7 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
     manifest = open_bundle(tmp_path / "bundle").manifest
     assert set(manifest.networks) == {"anatomy", "stones"}
     assert len(manifest.training.films) == 2
-    analysis = examine(
+    analysis = examine_film(
         make_phantom(spacing_mm=SPACING_MM).dataset(), load_kub_model(tmp_path / "bundle")
     ).analysis
     assert analysis.outcome is not Outcome.FAILED
@@ -72,7 +72,7 @@ def test_a_sites_masks_fine_tune_a_model_which_keeps_its_parents_values(tmp_path
     assert tuned.manifest.networks["stones"] != parent.manifest.networks["stones"]
     report = json.loads((tmp_path / "site.work" / "validation" / "evaluation.json").read_text())
     assert report["model"]["threshold"] == tuned.manifest.threshold == parent.manifest.threshold
-    analysis = examine(make_phantom().dataset(), load_kub_model(tuned.folder)).analysis
+    analysis = examine_film(make_phantom().dataset(), load_kub_model(tuned.folder)).analysis
     assert len(analysis.stones) == 3
 
 

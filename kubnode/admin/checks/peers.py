@@ -43,8 +43,10 @@ def probe_peer(config: Config, name: str) -> Probe:
 
 def check_probe(config: Config, name: str, probe: Probe) -> CheckResult:
     peer, subject = config.peers[name], f"peer {name}"
-    if probe.obstacle:
-        return CheckResult(Grade.FAIL, subject, f"{probe.obstacle} Its settings are under [peers.{name}].")
+    if probe.delivery_error:
+        return CheckResult(
+            Grade.FAIL, subject, f"{probe.delivery_error} Its settings are under [peers.{name}]."
+        )
     accepted = [kind for kind in RESULT_CLASSES if kind in probe.accepts]
     answer = f"{peer.ae_title} at {peer.host}:{peer.port} answers{' over TLS' if peer.tls else ''}"
     answer += f", and accepts {', '.join(accepted) or 'no result type'}."

@@ -13,7 +13,7 @@ from kubnode.admin.callers import RejectedCaller, list_rejected
 from kubnode.admin.checks import CheckResult, Grade
 from kubnode.admin.status import HOUR_S, live_processes
 from kubnode.config import RESULTS_FOLDER, Config, ConfigError
-from kubnode.queue.deliveries import peers_awaited
+from kubnode.queue.deliveries import peers_with_unsent_results
 from kubnode.store.database import OLDEST_SQLITE, describe, open_store_for_command
 
 REJECTIONS_SHOWN = 5
@@ -32,7 +32,7 @@ def check_database(config: Config) -> DatabaseCheck:
     try:
         with open_store_for_command(config.node) as store:
             url = store.engine.url
-            unknown_peers = sorted(peers_awaited(store) - {RESULTS_FOLDER, *config.peers})
+            unknown_peers = sorted(peers_with_unsent_results(store) - {RESULTS_FOLDER, *config.peers})
             rejected = list_rejected(store, config, within_s=HOUR_S, limit=REJECTIONS_SHOWN)
             with store.reading() as connection:
                 running = live_processes(connection)

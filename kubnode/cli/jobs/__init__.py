@@ -140,10 +140,10 @@ def delete(
 @jobs.command()
 def replaced(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the objects to remove at a peer, and those that are possibly misfiled, with their UIDs."""
-    from kubnode.admin.replaced import list_stale
+    from kubnode.admin.replaced import list_replaced
 
     with opened_store(load_settings(config)) as store, store.reading() as connection:
-        results = list_stale(connection)
+        results = list_replaced(connection)
     if as_json:
         print_json([each.as_json() for each in results])
     else:

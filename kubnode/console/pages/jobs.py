@@ -15,7 +15,7 @@ from kubnode.admin.search import Filters, arriving, find_job, search
 from kubnode.admin.trial import can_review
 from kubnode.admin.wording import counted
 from kubnode.console.user import LoggedIn
-from kubnode.queue.report import kind_of
+from kubnode.queue.replacement import kind_of
 from kubnode.store.database import Store
 from kubnode.store.spool import result_file
 from kubnode.store.tables import DeliveryState, JobState

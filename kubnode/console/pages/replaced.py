@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from kubnode.admin.replaced import list_stale, note_kept, note_removed
+from kubnode.admin.replaced import list_replaced, note_kept, note_removed
 from kubnode.admin.search import LARGEST_ID
 from kubnode.console.user import LoggedIn
 
@@ -19,7 +19,7 @@ PeerName = Annotated[str, Form(pattern=r"^[\w()-]+$")]
 @router.get("")
 def replaced(user: LoggedIn, before: int | None = None) -> Response:
     with user.store.reading() as connection:
-        results = list_stale(connection, PAGE + 1, before)
+        results = list_replaced(connection, PAGE + 1, before)
     numbers = sorted({each.job["id"] for each in results}, reverse=True)
     shown = [each for each in results if each.job["id"] in numbers[:PAGE]]
     older = numbers[PAGE - 1] if len(numbers) > PAGE else None

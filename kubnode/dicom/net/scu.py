@@ -60,7 +60,7 @@ class StoreOutcome(Enum):
 
 @dataclass(frozen=True)
 class StoreResponse:
-    verdict: StoreOutcome
+    outcome: StoreOutcome
     detail: str | None = None
 
 
@@ -70,7 +70,7 @@ class Probe:
     accepts: frozenset[ResultKind] = frozenset()
 
     @property
-    def obstacle(self) -> str | None:
+    def delivery_error(self) -> str | None:
         """Why results would not reach the peer. Some archives accept C-STORE but not C-ECHO."""
         return None if self.accepts and self.fault == NO_ECHO else self.fault
 

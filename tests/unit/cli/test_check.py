@@ -10,7 +10,7 @@ from kubnode.admin.checks.peers import check_callers
 from kubnode.admin.checks.storage import check_database, recent_problems
 from kubnode.config import Config, load_config
 from kubnode.config.edit import add_peer
-from kubnode.store.contacts import note_rejection
+from kubnode.store.contacts import record_rejection
 from kubnode.store.database import open_store
 from tests.support.jobs import analyse
 from tests.support.node import Archive, Node, peer
@@ -95,7 +95,7 @@ def test_a_node_that_no_peer_could_reach_fails():
 def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store, store.engine.begin() as connection:
-        note_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
+        record_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
     [result] = recent_problems(check_database(config))
     assert '"PASC" at 192.0.2.10' in result.text and result.text.endswith("No peer has this AE title.")
 

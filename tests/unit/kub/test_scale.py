@@ -7,7 +7,7 @@ from kubnode.dicom.write.key import film_key
 from kubnode.findings import ModelIdentity, SizeBasis
 from kubnode.inference.parameters import KUB_NETWORK_ONLY, KubGate
 from kubnode.kub.model import KubModel
-from kubnode.pipeline.films import examine
+from kubnode.pipeline import examine_film
 from tests.support.films import changed, radiograph
 from tests.unit.kub.test_model import BrightDiscs, DrawnAnatomy, drawing
 
@@ -57,7 +57,7 @@ def assert_unsized(examination, cause):
     ],
 )
 def test_a_spacing_that_cannot_be_true_gives_no_size_and_says_why(build, header, cause):
-    assert_unsized(examine(source(build, **header), MODEL), cause)
+    assert_unsized(examine_film(source(build, **header), MODEL), cause)
 
 
 @pytest.mark.parametrize(
@@ -74,29 +74,29 @@ def test_a_spacing_that_cannot_be_true_gives_no_size_and_says_why(build, header,
     ],
 )
 def test_children_and_small_and_large_adults_keep_their_sizes(build, header):
-    assert_sized(examine(source(build, **header), MODEL).analysis, build, SizeBasis.DETECTOR)
+    assert_sized(examine_film(source(build, **header), MODEL).analysis, build, SizeBasis.DETECTOR)
 
 
 @pytest.mark.parametrize("declared", [{}, FIDUCIAL])
 @pytest.mark.parametrize("stated_mm", [0.3, 0.66, 1.02, 2])
 def test_an_impossible_calibration_gives_way_to_the_detector(stated_mm, declared):
     film = source(1, PixelSpacing=[stated_mm] * 2, **ADULT, **declared)
-    assert_sized(examine(film, MODEL).analysis, 1, SizeBasis.DETECTOR)
+    assert_sized(examine_film(film, MODEL).analysis, 1, SizeBasis.DETECTOR)
 
 
 @pytest.mark.parametrize(("detector_mm", "stated_mm"), [(0.8, 0.6), (1.5, 1.1)])
 def test_a_small_or_large_adult_keeps_a_calibration_at_a_high_magnification(detector_mm, stated_mm):
     film = source(detector_mm, PixelSpacing=[stated_mm] * 2, **ADULT)
-    assert_sized(examine(film, MODEL).analysis, stated_mm, SizeBasis.CALIBRATED)
+    assert_sized(examine_film(film, MODEL).analysis, stated_mm, SizeBasis.CALIBRATED)
 
 
 def test_a_corrected_age_that_brings_the_sizes_back_makes_a_new_result():
     film = source(0.5)
-    examinations = [examine(changed(film, PatientAge=age), MODEL) for age in ("040Y", "004Y", "005Y")]
+    examinations = [examine_film(changed(film, PatientAge=age), MODEL) for age in ("040Y", "004Y", "005Y")]
     adult, child, older_child = (film_key(film, each.film, each.analysis) for each in examinations)
     assert adult != child == older_child
 
 
 def test_a_rejected_spacing_still_gives_the_shape_of_a_pixel():
-    film = examine(source(np.array([0.5, 0.4]), **ADULT), MODEL).film
+    film = examine_film(source(np.array([0.5, 0.4]), **ADULT), MODEL).film
     assert (film.spacing_mm, film.pixel_aspect) == (None, 1.25)

@@ -192,7 +192,9 @@ def ct_scene(count):
         stones.append(CtStone(at + 1, *place, 100.0, 150_000, 2000, 3071, 0.9, mask, cut_by_edge=True))
     not_assessed = ("bladder", "part of the left kidney", "part of the right kidney", "the lower ureters")
     analysis = Analysis(Outcome.STONES, MODEL, tuple(stones), None, not_assessed, side_basis=SideBasis.TAG)
-    return read_series(ct_series()), replace(analysis, extent=Extent(1234, 2000, 0.625, 650, True))
+    return read_series(ct_series()), replace(
+        analysis, is_ct=True, extent=Extent(1234, 2000, 0.625, 650, True)
+    )
 
 
 @pytest.mark.parametrize("count", [1, 15, 46])

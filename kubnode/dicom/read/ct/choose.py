@@ -89,7 +89,7 @@ def choose(instances: Iterable[CtInstance], *, still_coming: bool = False) -> li
     return chosen
 
 
-def size_objection(stack: Stack) -> str | None:
+def size_skip_reason(stack: Stack) -> str | None:
     slices, (rows, columns) = len(stack.frames), stack.frames[0].grid.shape
     if slices > MAX_SLICES:
         return f"The series has {slices:,} slices; the limit is {MAX_SLICES:,}."
@@ -124,7 +124,7 @@ def _acquisitions(stacks: list[Stack], still_coming: bool) -> list[tuple[Stack, 
 def _best(stacks: list[Stack], still_coming: bool) -> Stack:
     # Each criterion, and how far short of the best a stack may fall and still count as equal.
     criteria: list[tuple[Callable[[Stack], float], float]] = [
-        (lambda stack: not size_objection(stack), 0),
+        (lambda stack: not size_skip_reason(stack), 0),
         (lambda stack: still_coming or not stack.gaps, 0),
         (lambda stack: stack.field_mm, SAME_FIELD_MM),
         (lambda stack: min(stack.length_mm, _TRACT_MM), _LOWER_MM),

@@ -15,9 +15,9 @@ from pydicom import Dataset
 
 from kubnode.dicom import tags
 from kubnode.dicom.read.ct import image_type
-from kubnode.dicom.read.ct.choose import Choice, choose, size_objection
+from kubnode.dicom.read.ct.choose import Choice, choose, size_skip_reason
 from kubnode.dicom.read.ct.slices import CtInstance, Frame, Grid, InstanceKey, describe, frame_headers
-from kubnode.dicom.read.ct.stacks import Stack
+from kubnode.dicom.read.ct.stacks import Stack, StackRecord
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.files import PixelLocation, read_file, read_lazily
 from kubnode.dicom.read.greys import padding_range
@@ -77,9 +77,10 @@ class InstanceFile:
 
 
 class SeriesFiles:
-    """The instances of one job, known by their headers alone."""
+    """The instances of one job, known by their headers alone. Unless stacks were `chosen`, it chooses."""
 
-    def __init__(self, sources: Sequence[Source | InstanceFile]) -> None:
+    def __init__(self, sources: Sequence[Source | InstanceFile], chosen: Sequence[StackRecord] = ()) -> None:
+        self._chosen = chosen
         self._files: dict[InstanceKey, InstanceFile] = {}
         self.instances: dict[InstanceKey, CtInstance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
@@ -95,7 +96,10 @@ class SeriesFiles:
 
     @cached_property
     def choices(self) -> list[Choice]:
-        return choose(self.instances.values())
+        if not self._chosen or self.damage:
+            return choose(self.instances.values())
+        stacks = tuple(Stack.from_record(record, self.instances) for record in self._chosen)
+        return [Choice(tuple(self.instances), stacks[0].series.series_uid, stacks=stacks)]
 
     @cached_property
     def stacks(self) -> list[Stack]:
@@ -113,7 +117,7 @@ class SeriesFiles:
 
     def read(self, stack: Stack) -> CtSeries:
         """Raises `Unreadable` or `OutOfScope`."""
-        if skip_reason := size_objection(stack):
+        if skip_reason := size_skip_reason(stack):
             raise Unreadable(skip_reason)
         if stack.gaps:
             places = "one place" if stack.gaps == 1 else f"{stack.gaps} places"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -26,11 +26,31 @@ _DAY_S = 86400
 _SAME_REACH_MM = 10
 _WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 
+# A stack as a job stores it: its series' UID, its frame of reference, and each frame's UID and number.
+StackRecord = tuple[str, str, Sequence[tuple[str, int]]]
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
     series: CtInstance  # any one of the series' instances
     frames: tuple[Frame, ...]  # from head to foot, one for each position
+
+    def to_record(self) -> StackRecord:
+        frames = [(frame.uid, frame.number) for frame in self.frames]
+        return self.series.series_uid, self.frames[0].grid.frame_of_reference, frames
+
+    @classmethod
+    def from_record(cls, record: StackRecord, instances: Mapping[InstanceKey, CtInstance]) -> Stack:
+        series_uid, frame_of_reference, names = record
+        members = [instances[series_uid, uid] for uid in dict.fromkeys(uid for uid, _ in names)]
+        known = {(frame.uid, frame.number): frame for member in members for frame in member.frames}
+        frames = (known[uid, number] for uid, number in names)
+        return cls(
+            members[0],
+            tuple(
+                replace(one, grid=replace(one.grid, frame_of_reference=frame_of_reference)) for one in frames
+            ),
+        )
 
     @property
     def uids(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Results that are possibly misfiled, and priors that wait to be compared with earlier images."""
+"""Results that are possibly misfiled, priors that wait to be compared, and a CT job's chosen stacks."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ down_revision = "2"
 
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
+    op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
     op.add_column("deliveries", sa.Column("refiled_by", sa.BigInteger))
     op.add_column("deliveries", sa.Column("kept_at", sa.Double))
     op.create_index("ix_jobs_pixels_digest_id", "jobs", ["pixels_digest", "id"])

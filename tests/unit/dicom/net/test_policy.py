@@ -80,7 +80,7 @@ def test_a_sender_is_never_asked_to_lose_anything(offered, chosen):
     ],
 )
 def test_statuses(outcome, statuses):
-    assert {read_status(status).verdict for status in statuses} == {outcome}
+    assert {read_status(status).outcome for status in statuses} == {outcome}
 
 
 def test_back_off_doubles_up_to_its_cap_and_stays_there():
