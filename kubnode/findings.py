@@ -40,6 +40,11 @@ class Level(StrEnum):
     LOWER = "lower"
 
 
+class Certainty(StrEnum):
+    PROBABLE = "probable"
+    POSSIBLE = "possible"  # a weak mark: drawn dashed, and counted apart
+
+
 class SizeBasis(StrEnum):
     CALIBRATED = "calibrated"
     MAGNIFICATION_CORRECTED = "magnification_corrected"
@@ -139,6 +144,7 @@ class FilmStone:
     score: float  # the model's score, 0 to 1; not the chance of a stone
     source_mask: Mask  # one connected piece, on the source's own pixels
     cut_by_edge: bool = False  # so its size is "at least"
+    certainty: Certainty = Certainty.PROBABLE
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,8 @@ class CtStone:
     score: float  # the model's score, 0 to 1; not the chance of a stone
     mask: VoxelMask  # on the Volume
     cut_by_edge: bool = False  # so its size is "at least"
+    certainty: Certainty = Certainty.PROBABLE
+    alternative: str | None = None  # what else a possible stone may be, such as "phlebolith"
 
 
 Stone = FilmStone | CtStone
@@ -173,6 +181,10 @@ class ModelIdentity:
     version: str
     digest: str  # of the whole bundle
     threshold: float  # the one in force, which a site may have set
+    probable_threshold: float = 0.0  # a mark with a lower score is only possible
+
+    def certainty(self, score: float) -> Certainty:
+        return Certainty.PROBABLE if score >= self.probable_threshold else Certainty.POSSIBLE
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from kubnode.ct.measure import mask_size
 from kubnode.ct.preprocess import Map, voxel_mm
 from kubnode.findings import Side, Volume
 from kubnode.geometry import VoxelMask
-from kubnode.inference.parameters import CtCandidates
+from kubnode.inference.ct_parameters import CtCandidates
 
 Box = tuple[slice, ...]
 Hu = NDArray[np.int16]

@@ -11,7 +11,7 @@ from scipy import ndimage
 from kubnode.ct.anatomy import BLADDER_LEVELS_MM, CELL_MM, URETER_LEVELS_MM, Cells, CtAnatomy
 from kubnode.ct.preprocess import Map
 from kubnode.findings import NONE, WHOLE, Level, Volume, partly
-from kubnode.inference.parameters import CtGate
+from kubnode.inference.ct_parameters import CtGate
 
 KIDNEY_LENGTH_MM = 100.0
 NARROWEST_FIELD_MM, WIDEST_FIELD_MM, LONGEST_SCAN_MM = 100.0, 1000.0, 2500.0

@@ -21,8 +21,8 @@ from kubnode.inference.bundle import (
     Manifest,
     SliceNetworkSettings,
 )
+from kubnode.inference.ct_parameters import CtGate
 from kubnode.inference.model import RunNetwork
-from kubnode.inference.parameters import CtGate
 from kubnode.inference.runtime import Network
 
 CLASSIFY_EVERY_MM = 2.5

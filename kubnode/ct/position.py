@@ -13,8 +13,8 @@ from kubnode.ct.networks import read_anatomy
 from kubnode.ct.preprocess import FRAME_SPACING_MM, Map, frame_centre
 from kubnode.filters import Image
 from kubnode.findings import Volume
+from kubnode.inference.ct_parameters import CtGate, CtPosition
 from kubnode.inference.model import RunNetwork
-from kubnode.inference.parameters import CtGate, CtPosition
 
 FIRST_SLABS, MORE_SLABS = 5, 16
 PAIRS_APART_MM = (20.0, 130.0)

@@ -14,7 +14,7 @@ from kubnode.ct.features import Features, extract_features
 from kubnode.ct.networks import SliceNetwork
 from kubnode.findings import Level, Side, Site
 from kubnode.geometry import VoxelMask
-from kubnode.inference.parameters import CtScoring
+from kubnode.inference.ct_parameters import CtScoring
 
 EPSILON = 1e-12  # keeps the logit of a saturated probability finite
 

@@ -18,12 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from kubnode.inference.parameters import (
+from kubnode.inference.ct_parameters import CtCandidates, CtGate, CtScoring
+from kubnode.inference.kub_parameters import (
     KUB_NETWORK_ONLY,
     KUB_WITH_PRIOR,
-    CtCandidates,
-    CtGate,
-    CtScoring,
     KubCandidates,
     KubGate,
     KubScoring,
@@ -112,6 +110,7 @@ class Manifest(ManifestModel):
     gate: KubGate | CtGate = Field(default_factory=dict, validate_default=True)
     detector: DetectorSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
+    probable_threshold: float = Field(default=0.0, ge=0, lt=1)
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]
     training: TrainingRecord
 

@@ -11,8 +11,8 @@ import numpy as np
 from kubnode.filters import Image, as_image, blur, resize
 from kubnode.findings import Film, SideBasis, SizeBasis
 from kubnode.geometry import Orientation, Shape
+from kubnode.inference.kub_parameters import KubGate, KubScale
 from kubnode.inference.model import RunNetwork
-from kubnode.inference.parameters import KubGate, KubScale
 from kubnode.kub import atlas
 from kubnode.kub.preprocess import Box, WorkingFilm, clahe, exposed_field, normalise
 

@@ -11,8 +11,8 @@ import numpy as np
 from kubnode.filters import Image, as_image, grow
 from kubnode.inference.bundle import DenseSettings
 from kubnode.inference.components import Candidate, components
+from kubnode.inference.kub_parameters import KubCandidates
 from kubnode.inference.model import RunNetwork
-from kubnode.inference.parameters import KubCandidates
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import AnatomyMap
 from kubnode.kub.preprocess import WorkingFilm, stone_channels

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kubnode.filters import Image, as_image, resize
 from kubnode.findings import NONE, WHOLE, Level, Side, partly
-from kubnode.inference.parameters import KubGate
+from kubnode.inference.kub_parameters import KubGate
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import FilmAnatomy, ViewClass
 

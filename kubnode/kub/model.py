@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, SideBasis
 from kubnode.inference.bundle import DenseSettings, KubSettings, Manifest
+from kubnode.inference.kub_parameters import KubGate, KubScoring
 from kubnode.inference.model import RunNetwork
-from kubnode.inference.parameters import KubGate, KubScoring
 from kubnode.inference.runtime import Network
 from kubnode.kub.anatomy import ViewClass, find_anatomy
 from kubnode.kub.candidates import DenseDetector, Detector

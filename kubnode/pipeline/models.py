@@ -100,5 +100,7 @@ def _load(
             f"{bundle.folder} is a {manifest.kind.upper()} model, where a {kind.upper()} model is needed"
         )
     in_force = manifest.threshold if threshold is None else threshold
-    identity = ModelIdentity(manifest.name, manifest.version, bundle.digest, in_force)
+    identity = ModelIdentity(
+        manifest.name, manifest.version, bundle.digest, in_force, manifest.probable_threshold
+    )
     return build(manifest, identity, partial(load_network, bundle, device=device))

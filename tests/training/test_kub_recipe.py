@@ -10,7 +10,7 @@ from kubnode.cli import app
 from kubnode.datasets import Label, fingerprint, read_dataset
 from kubnode.findings import Outcome
 from kubnode.inference.bundle import Bundle, open_bundle, shipped_folder, update_manifest
-from kubnode.inference.parameters import KubCandidates, KubGate
+from kubnode.inference.kub_parameters import KubCandidates, KubGate
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import examine_film
 from kubnode.pipeline.models import load_kub_model

@@ -7,7 +7,7 @@ import pytest
 from kubnode.findings import Site
 from kubnode.geometry import Mask
 from kubnode.inference.components import Candidate
-from kubnode.inference.parameters import KUB_NETWORK_ONLY
+from kubnode.inference.kub_parameters import KUB_NETWORK_ONLY
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import ViewClass
 from kubnode.kub.measure import axes, contrast_to_noise

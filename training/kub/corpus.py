@@ -18,7 +18,7 @@ from kubnode.dicom.read.film import read_film
 from kubnode.filters import Image, as_image
 from kubnode.findings import Film
 from kubnode.geometry import Mask, Orientation, Shape
-from kubnode.inference.parameters import KubGate
+from kubnode.inference.kub_parameters import KubGate
 from kubnode.kub.anatomy import AnatomyMap, ViewClass, find_anatomy
 from kubnode.kub.gate import reason_to_skip
 from kubnode.kub.measure import FILM_LENGTH_MM

@@ -19,7 +19,7 @@ from kubnode.inference.bundle import (
     TrainingRecord,
     update_manifest,
 )
-from kubnode.inference.parameters import KubGate
+from kubnode.inference.kub_parameters import KubGate
 from kubnode.inference.runtime import load_network as load_served_network
 from kubnode.kub.candidates import DenseDetector
 from kubnode.pipeline.models import load_kub_model

@@ -8,7 +8,7 @@ from kubnode.ct.features import surroundings
 from kubnode.ct.measure import is_cut, mask_size, stone_size
 from kubnode.findings import Side, Site, Volume
 from kubnode.geometry import VoxelMask
-from kubnode.inference.parameters import CtCandidates
+from kubnode.inference.ct_parameters import CtCandidates
 from kubnode.phantom.ct.scanner import add_noise
 from kubnode.phantom.ct.tract import add_stone
 from kubnode.phantom.stones import StonePlan

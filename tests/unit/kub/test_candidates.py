@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kubnode.inference.components import components
-from kubnode.inference.parameters import KubCandidates
+from kubnode.inference.kub_parameters import KubCandidates
 from kubnode.kub.candidates import join_branches
 
 

@@ -9,7 +9,7 @@ import pytest
 from kubnode.findings import Film, Level, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis
 from kubnode.geometry import Orientation
 from kubnode.inference.components import components
-from kubnode.inference.parameters import KUB_NETWORK_ONLY, KubGate
+from kubnode.inference.kub_parameters import KUB_NETWORK_ONLY, KubGate
 from kubnode.kub.anatomy import PLACE_UNIT_MM, ViewClass
 from kubnode.kub.model import KubModel
 

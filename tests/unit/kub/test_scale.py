@@ -5,7 +5,7 @@ import pytest
 
 from kubnode.dicom.write.key import film_key
 from kubnode.findings import ModelIdentity, SizeBasis
-from kubnode.inference.parameters import KUB_NETWORK_ONLY, KubGate
+from kubnode.inference.kub_parameters import KUB_NETWORK_ONLY, KubGate
 from kubnode.kub.model import KubModel
 from kubnode.pipeline import examine_film
 from tests.support.films import changed, radiograph

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kubnode.inference.components import Candidate
-from kubnode.inference.parameters import KUB_WITH_PRIOR
+from kubnode.inference.kub_parameters import KUB_WITH_PRIOR
 from kubnode.kub.scoring import score_candidates
 
 
