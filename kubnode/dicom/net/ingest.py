@@ -51,6 +51,7 @@ class ReceivedInstance:
     association: AssociationInfo
     sop_class_uid: str
     sop_instance_uid: str
+    retrieval: int | None = None  # the number of the node's own request for it; None if it came unasked
 
     @property
     def caller(self) -> Caller:
