@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,6 +40,15 @@ class Level(StrEnum):
     UPPER = "upper"
     MIDDLE = "middle"
     LOWER = "lower"
+
+
+class Subsite(StrEnum):
+    UPPER_POLE = "upper_pole"
+    INTERPOLAR_REGION = "interpolar_region"
+    LOWER_POLE = "lower_pole"
+    RENAL_PELVIS = "renal_pelvis"
+    URETEROPELVIC_JUNCTION = "ureteropelvic_junction"
+    URETEROVESICAL_JUNCTION = "ureterovesical_junction"
 
 
 class Certainty(StrEnum):
@@ -145,6 +156,7 @@ class FilmStone:
     source_mask: Mask  # one connected piece, on the source's own pixels
     cut_by_edge: bool = False  # so its size is "at least"
     certainty: Certainty = Certainty.PROBABLE
+    atlas_mm: tuple[float, float] | None = None  # its centre on the standard abdomen of kub/atlas.py
 
 
 @dataclass(frozen=True)
@@ -162,9 +174,27 @@ class CtStone:
     cut_by_edge: bool = False  # so its size is "at least"
     certainty: Certainty = Certainty.PROBABLE
     alternative: str | None = None  # what else a possible stone may be, such as "phlebolith"
+    axial_mm: float | None = None  # the longest diameter in the plane of the slices
+    craniocaudal_mm: float | None = None
+    subsite: Subsite | None = None  # only where it is plain
+    skin_to_stone_mm: float | None = None  # for a kidney or an upper ureter, with the skin in view
 
 
 Stone = FilmStone | CtStone
+AnyStone = TypeVar("AnyStone", FilmStone, CtStone)
+
+
+def in_report_order(stones: Iterable[AnyStone]) -> tuple[AnyStone, ...]:
+    """Numbered: ureteric stones first, probable before possible, right before left, and then as given."""
+    ordered = sorted(
+        stones,
+        key=lambda stone: (
+            stone.site is not Site.URETER,
+            stone.certainty is Certainty.POSSIBLE,
+            (Side.RIGHT, Side.LEFT, None).index(stone.side),
+        ),
+    )
+    return tuple(replace(stone, number=number) for number, stone in enumerate(ordered, start=1))
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,8 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
     ]
     topics = {
         "Stones": [
-            *(
-                Headline(f"Sensitivity, {name}", results["sensitivity"][key], "stones")
-                for key, name in target_names(results["min_contrast"]).items()
-            ),
+            *_sensitivities(results["sensitivity"], results["min_contrast"]),
+            Headline("Staghorns marked as one stone", results["staghorns_as_one_stone"], "staghorns"),
             Headline("Positive predictive value", results["positive_predictive_value"]["all"], "marks"),
             Headline(f"False positives per {unit}", marks["false_per_film"], many, "rate"),
             *(apart if unit is not CaseUnit.FILM and all(each.estimate["of"] for each in apart) else ()),
@@ -69,6 +67,7 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
             Headline(f"Marks per unread {unit}", marks["per_unread_film"], many, "rate"),
             Headline(f"Unread {many} with no mark", marks["unread_films_with_none"], many),
         ],
+        "Probable marks alone": _probable(results, unit),
         f"Whole {many}": _whole(results, unit),
         "Outlines of the stones found": _outlines(results["outlines"]),
         f"Stone {'voxels' if unit is CaseUnit.SERIES else 'pixels'}, with misses and false positives": [
@@ -78,6 +77,31 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
     }
     given = {topic: [each for each in figures if each.estimate["of"]] for topic, figures in topics.items()}
     return {topic: figures for topic, figures in given.items() if figures}
+
+
+def _sensitivities(
+    figures: Mapping[str, Estimate], min_contrast: float | None, of: str = ""
+) -> list[Headline]:
+    return [
+        Headline(f"Sensitivity{of}, {name}", figures[key], "stones")
+        for key, name in target_names(min_contrast).items()
+    ]
+
+
+def _probable(results: Mapping[str, Any], unit: CaseUnit) -> list[Headline]:
+    """Nothing for a model with one level, or for slices, whose marks have no level."""
+    two_levels = results["model"]["probable_threshold"] or results["counts"]["possible_marks"]
+    if not two_levels or unit is CaseUnit.SLICE:
+        return []
+    figures, many = results["probable"], unit.plural
+    marks = figures["marks"]
+    return [
+        *_sensitivities(figures["sensitivity"], results["min_contrast"], " of probable marks"),
+        Headline(f"Probable false positives per {unit}", marks["false_per_film"], many, "rate"),
+        Headline(f"Probable marks per unread {unit}", marks["per_unread_film"], many, "rate"),
+        Headline(f"Unread {many} with no probable mark", marks["unread_films_with_none"], many),
+        Headline(f"Normal {many} with no probable mark", figures["by_film"]["specificity"], many),
+    ]
 
 
 def _whole(results: Mapping[str, Any], unit: CaseUnit) -> list[Headline]:

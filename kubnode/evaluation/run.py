@@ -158,7 +158,12 @@ def _case_entry(case: CaseScore) -> dict[str, Any]:
             for number, stone in enumerate(case.stones)
         ],
         "marks": [
-            {**_place(mark), "score": mark.score, "true": bool(mark.finds) if case.has_reference else None}
+            {
+                **_place(mark),
+                "score": mark.score,
+                "certainty": mark.certainty,
+                "true": bool(mark.finds) if case.has_reference else None,
+            }
             for mark in case.marks
         ],
     }

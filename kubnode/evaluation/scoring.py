@@ -20,7 +20,7 @@ from kubnode.datasets import Case, Label, LabelledStone, SeriesCase, SliceCase
 from kubnode.datasets.ct.case import LabelledCtStone
 from kubnode.dicom.read.film import Spacing, read_spacing
 from kubnode.evaluation.statistics import Confusion
-from kubnode.findings import Analysis, CtStone, Film, Outcome, Site, Volume, was_analysed
+from kubnode.findings import Analysis, Certainty, CtStone, Film, Outcome, Site, Volume, was_analysed
 from kubnode.geometry import Mask, VoxelMask
 from kubnode.inference.components import Candidate
 from kubnode.kub.measure import axes, contrast_to_noise
@@ -80,6 +80,7 @@ class Mark:
     shared: Mapping[int, int]  # pixels in common, by the stone's place in the case's list
     finds: tuple[int, ...]  # the stone that it lies on most comes first; none for a false positive
     in_series: InSeries | None = None
+    certainty: Certainty = Certainty.PROBABLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,9 @@ class CaseScore:
     def at(self, threshold: float) -> CaseScore:
         marks = tuple(mark for mark in self.marks if mark.score >= threshold)
         return replace(self, marks=marks, threshold=threshold)
+
+    def probable_only(self) -> CaseScore:
+        return replace(self, marks=tuple(mark for mark in self.marks if mark.certainty is Certainty.PROBABLE))
 
     @property
     def highest_score(self) -> float:
@@ -153,7 +157,11 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> CaseScore:
         area=case.shape[0] * case.shape[1],
         stones=tuple(_reference_2d(stone, film, spacing_mm) for stone in stones),
         marks=tuple(
-            _mark_2d(one.source_mask, one.score, one.site, one.long_axis_mm, stones) for one in marks
+            replace(
+                _mark_2d(one.source_mask, one.score, one.site, one.long_axis_mm, stones),
+                certainty=one.certainty,
+            )
+            for one in marks
         ),
     )
 
@@ -247,6 +255,7 @@ def _mark_3d(mark: CtStone, stones: list[VoxelMask]) -> Mark:
         sections[mask.widest_slice],
         *match(mask, stones),
         in_series=InSeries(mark.volume_mm3, mask.widest_slice, sections),
+        certainty=mark.certainty,
     )
 
 

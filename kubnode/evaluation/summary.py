@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kubnode.datasets import Label
-from kubnode.evaluation.scoring import CaseScore, Mark, ReferenceStone
+from kubnode.evaluation.scoring import MIN_COVERED, CaseScore, Mark, ReferenceStone
 from kubnode.evaluation.statistics import (
     Confusion,
     Estimate,
@@ -28,7 +28,7 @@ from kubnode.evaluation.statistics import (
     ratios,
     share,
 )
-from kubnode.findings import Outcome, Site
+from kubnode.findings import Certainty, Outcome, Site
 
 NOT_GIVEN = "not given"
 TARGET_MM = 4  # smaller stones mostly pass unaided
@@ -49,6 +49,8 @@ def summarise(
         "sensitivity": _sensitivity(cases, min_contrast),
         "positive_predictive_value": _positive_predictive_value(cases),
         "marks": _marks(cases),
+        "probable": _probable([case.probable_only() for case in cases], min_contrast),
+        "staghorns_as_one_stone": _staghorns(cases),
         "by_film": _by_case(cases) | {"auc": _auc(scores)},
         "outlines": _outlines([match for case in cases for match in matches(case)]),
         "pixels": _pixels([(case.group, case.pixels) for case in cases if case.has_reference]),
@@ -184,6 +186,7 @@ def _counts(cases: list[CaseScore]) -> dict[str, Any]:
         "films": len(cases),
         "films_by_label": {label.value: labels[label] for label in Label},
         "stones": sum(len(case.stones) for case in cases),
+        "possible_marks": sum(mark.certainty is Certainty.POSSIBLE for case in cases for mark in case.marks),
         "without_outlines": sum(case.label is Label.STONE and not case.outlined for case in cases),
         "skipped": sum(case.not_analysed is Outcome.SKIPPED for case in cases),
         "failed": sum(case.not_analysed is Outcome.FAILED for case in cases),
@@ -208,6 +211,27 @@ def _sensitivity(cases: list[CaseScore], min_contrast: float | None) -> dict[str
             trials, lambda stone: stone.shape, sorted({s.shape for _, s, _ in trials if s.shape})
         ),
     }
+
+
+def _probable(cases: list[CaseScore], min_contrast: float | None) -> dict[str, Any]:
+    return {
+        "sensitivity": _sensitivity(cases, min_contrast),
+        "marks": _marks(cases),
+        "by_film": _by_case(cases),
+    }
+
+
+def _staghorns(cases: list[CaseScore]) -> Estimate:
+    """One mark on the tip of a branch is not the stone."""
+    return share(
+        (
+            case.group,
+            len(marks := case.marks_on(number)) == 1 and marks[0].shared[number] >= MIN_COVERED * stone.area,
+        )
+        for case in cases
+        for number, stone in enumerate(case.stones)
+        if stone.shape == "staghorn"
+    )
 
 
 def _positive_predictive_value(cases: list[CaseScore]) -> dict[str, Any]:

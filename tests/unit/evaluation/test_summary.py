@@ -1,13 +1,14 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubnode.datasets import Label
+from kubnode.evaluation.headlines import headlines
 from kubnode.evaluation.statistics import Confusion
 from kubnode.evaluation.summary import froc, summarise
-from kubnode.findings import Film, Outcome, Site
+from kubnode.findings import Certainty, Film, Outcome, Site
 from kubnode.kub.measure import contrast_to_noise
 from tests.support.datasets import painted
 from tests.support.scores import FILM, box, mark, scored, stone
@@ -60,6 +61,28 @@ def test_split_stone_is_found_once_and_outlined_by_all_its_marks():
         }
     )
     assert summarise([film], 0.9)["outlines"]["split"]["value"] == 0
+
+
+def test_probable_marks_are_also_counted_alone():
+    weak = [replace(mark(place), certainty=Certainty.POSSIBLE) for place in (B, ELSEWHERE)]
+    films = [scored([stone(A), stone(B)], [mark(A), *weak]), scored([], weak, Label.UNREAD)]
+    figures = summarise(films, 0.5)
+    both = figures, figures["probable"]
+    assert [counts(each["sensitivity"]["all"]) for each in both] == [(2, 2), (1, 2)]
+    assert [counts(each["marks"]["false_per_film"]) for each in both] == [(1, 1), (0, 1)]
+    assert [counts(each["marks"]["unread_films_with_none"]) for each in both] == [(0, 1), (1, 1)]
+    about = {"unit": "film", "min_contrast": None, "classifier": False, "model": {"probable_threshold": 0}}
+    shown = {each.name: each.value for each in headlines(figures | about)["Probable marks alone"]}
+    assert shown["Probable marks per unread film"] == "0.00"
+
+
+def test_a_staghorn_counts_as_one_stone_only_with_one_mark_on_most_of_it():
+    marked = [[A], [box(10, 10, 10, 6), box(10, 17, 10, 3)], [box(10, 10, 2, 2)], []]
+    films = [
+        scored([stone(A, shape="staghorn"), stone(B)], map(mark, each), outcome=Outcome.STONES)
+        for each in marked
+    ]
+    assert counts(summarise(films, 0.5)["staghorns_as_one_stone"]) == (1, 4)
 
 
 def test_pooled_dice_weighs_large_stones_more():
