@@ -21,9 +21,10 @@ from kubnode.queue.replacement import (
     lock_pixels,
     note_corrections,
 )
-from kubnode.store import audit
+from kubnode.store import audit, trials
 from kubnode.store.commits import Write
 from kubnode.store.database import Store
+from kubnode.store.search_text import search_text
 from kubnode.store.spool import remove
 from kubnode.store.tables import JobState, Now, deliveries, instances, job_instances, jobs
 
@@ -59,6 +60,8 @@ class PatientStudy:
     patient_name: str | None = None
     accession_number: str | None = None
     filing: str | None = None  # a digest of the patient's identity and the study's
+    study_date: str | None = None  # as 2027-01-31
+    study_description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class JobOptions:
     priority: int = 0
     silent: bool = False
     skip: str | None = None  # why it is not to be analysed at all
+    backfill_id: int | None = None
 
 
 def queue_radiograph(
@@ -125,6 +129,8 @@ def add_job(connection: Connection, images: dict[int, str], *, skip: str | None,
     It ends at once, unless it may be a correction: a worker then reads its pixels, to compare them.
     """
     is_compared = skip is not None and _may_correct(connection, values)
+    values["search_text"] = search_text(*map(values.get, ("patient_name", "patient_id", "accession_number")))
+    values["description_text"] = search_text(values.get("study_description"))
     job_id = JOBS.add(connection, **values, skip_reason=skip if is_compared else None)
     connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
     for caller, count in Counter(images.values()).items():
@@ -186,6 +192,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
     with store.engine.begin() as connection:
         if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
             return None
+        trials.note_setting(connection, silent=silent)
         (job,) = lease.rows
         history = RelatedJobs.of(connection, job)
         reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)

@@ -88,7 +88,8 @@ def close_study(
                 reason = f"A resend of part of a study that job {first} has analysed."
                 series = replace(series, reason=reason, announce=False)
             if _is_new(series, own):
-                added.append(_add(connection, series, earlier, announced, values))
+                silence = _inherited_silence(series, own)
+                added.append(_add(connection, series, earlier, announced, values | silence))
         if added:
             _revise_negatives(connection, [job for job in earlier if job.row["study_id"] != study.id])
             _supersede_waiting(connection, group)
@@ -195,6 +196,16 @@ def _is_new(series: ChosenSeries, own: list[EarlierJob]) -> bool:
     return not any(job.ids == series.ids and job.row["id"] not in superseded for job in analysed)
 
 
+def _inherited_silence(series: ChosenSeries, own: list[EarlierJob]) -> dict[str, Any]:
+    """A series is silent as long as it rests on images that came in silence. One resent whole does not."""
+    seen: set[int] = set()
+    for job in (job for job in own if job.row["silent"]):
+        if job.ids.isdisjoint(seen) and not job.ids.isdisjoint(series.ids):
+            return {"silent": True, "backfill_id": job.row["backfill_id"]}
+        seen |= job.ids
+    return {}
+
+
 def _add(
     connection: Connection,
     series: ChosenSeries,
@@ -229,7 +240,8 @@ def _resent_part_of(series: ChosenSeries, earlier: list[EarlierJob], values: dic
         job
         for job in earlier
         if job.row["study_id"] != values["study_id"]
-        and (job.row["filing"], job.row["silent"]) == (values["filing"], values["silent"])
+        and job.row["filing"] == values["filing"]
+        and (job.row["silent"] or not values["silent"])
         and values["routes"].keys() <= job.row["routes"].keys()
     ]
     standing = [job for job in before if job.row["related"] is not None and not job.row["replaced_by"]]

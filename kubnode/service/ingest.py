@@ -154,13 +154,15 @@ def _instance_record(received: ReceivedInstance, header: Dataset) -> InstanceRec
 
 
 def patient_study_of(header: Dataset) -> PatientStudy:
-    keywords = ("Modality", "PatientID", "PatientName", "AccessionNumber")
+    keywords = ("Modality", "PatientID", "PatientName", "AccessionNumber", "StudyDescription")
     texts = [exact_text(header, keyword) for keyword in keywords]
     if "ISO 2022 IR 58" in character_set(header):
         texts = [text.replace(_GB2312_ESCAPE, "") for text in texts]
-    texts[2] = _readable_name(texts[2])
-    modality, patient_id, name, accession_number = map(printable, texts)
-    return PatientStudy(modality, patient_id, name, accession_number, filing=digest(*owner(header)))
+    texts[2], texts[4] = _readable(texts[2]), _readable(texts[4])
+    modality, patient_id, name, accession_number, description = map(printable, texts)
+    day = tags.day(header, "StudyDate")
+    filing, study_date = digest(*owner(header)), day.isoformat() if day else None
+    return PatientStudy(modality, patient_id, name, accession_number, filing, study_date, description)
 
 
 def job_options(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool) -> JobOptions:
@@ -193,8 +195,8 @@ def _escaped(character: str) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
-def _readable_name(name: str) -> str:
-    """A name is only displayed, never matched, so bad characters can be replaced."""
+def _readable(name: str) -> str:
+    """A name or a description identifies nothing, so bad characters can be replaced."""
     name = re.sub("[\udc80-\udcff]", REPLACEMENT, name).rstrip("=")
     return "".join(character if character.isprintable() else " " for character in name)
 

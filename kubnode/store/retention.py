@@ -34,6 +34,7 @@ BATCH = 50  # jobs to a transaction, so that receiving never waits long for the 
 
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
+    *("study_date", "study_description", "search_text", "description_text"),
     *("summary", "reason", "objection", "review_note", "stacks"),
 )
 INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")

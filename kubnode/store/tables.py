@@ -154,6 +154,11 @@ jobs = Table(
     Column("patient_id", Text, index=True),
     Column("patient_name", Text),
     Column("accession_number", Text, index=True),
+    Column("study_date", Text),  # as 2027-01-31
+    Column("study_description", Text),
+    Column("search_text", Text),  # of the name, the patient ID and the accession number
+    Column("description_text", Text),  # the search text of the study description
+    Column("backfill_id", BigInteger, index=True),  # None for live work
     Column("folder", Text, index=True),  # of the attempt that was committed, in the spool
     Column("outcome", Text),
     Column("summary", JSON(none_as_null=True)),  # its entry of findings.json
@@ -186,6 +191,9 @@ jobs = Table(
     Index(None, "silent", "id"),
     Index(None, "outcome", "id"),
     Index(None, "pixels_digest", "id"),
+    Index(None, "study_date", "id"),
+    Index(None, "description_text", "id"),
+    Index(None, "id", "search_text", "description_text"),  # a search for part of a word reads only this
 )
 
 job_instances = Table(
@@ -245,6 +253,7 @@ audit = Table(
     Column("peer", Text),
     Column("job_id", BigInteger, index=True),
     Column("detail", Text),
+    Index(None, "action", "at"),
 )
 
 rejections = Table(
