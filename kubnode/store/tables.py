@@ -266,6 +266,8 @@ rejections = Table(
     Column("count", BigInteger, nullable=False),
     Column("first_at", Double, nullable=False, default=Now()),
     Column("last_at", Double, nullable=False, default=Now()),
+    _flag("is_certified"),  # it called over TLS, with a certificate that we trust
+    _flag("by_settings"),  # other settings would have admitted it
 )
 
 contacts = Table(
@@ -276,6 +278,9 @@ contacts = Table(
     Column("reached_at", Double),  # when it last accepted our association
     Column("failed_at", Double),
     Column("error", Text),  # of the last call, if that failed
+    Column("endpoint", Text),  # a digest of the address that this row is about
+    Column("down_since", Double),  # the first of the calls in a row that it did not answer
+    Column("next_try_at", Double),  # until when its deliveries back off
 )
 
 processes = Table(

@@ -13,6 +13,11 @@ def upgrade() -> None:
     _add_search()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
     op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
+    op.add_column("contacts", sa.Column("endpoint", sa.Text))
+    for name in ("down_since", "next_try_at"):
+        op.add_column("contacts", sa.Column(name, sa.Double))
+    for name in ("is_certified", "by_settings"):
+        op.add_column("rejections", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("deliveries", sa.Column("refiled_by", sa.BigInteger))
     op.add_column("deliveries", sa.Column("kept_at", sa.Double))
     op.create_index("ix_jobs_pixels_digest_id", "jobs", ["pixels_digest", "id"])
