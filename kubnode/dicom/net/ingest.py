@@ -52,6 +52,7 @@ class ReceivedInstance:
     sop_class_uid: str
     sop_instance_uid: str
     retrieval: int | None = None  # the number of the node's own request for it; None if it came unasked
+    move_originator: str = ""  # the AE title whose C-MOVE brought it, if the sender says
 
     @property
     def caller(self) -> Caller:

@@ -51,6 +51,10 @@ class ArchiveUnavailable(ArchiveError):
     """No request can succeed now: the archive is down, or it refuses this node."""
 
 
+class UnknownDestination(ArchiveUnavailable):
+    """The archive cannot C-MOVE to this node until its admin adds the node's AE title."""
+
+
 @dataclass(frozen=True)
 class Matches:
     answers: list[Dataset]
@@ -81,10 +85,12 @@ class StudyQuery:
     seconds: tuple[int, int] = (0, DAY_S - 1)  # of the day; only splitting narrows it
 
     def keys(self) -> dict[str, str]:
-        is_whole_day = self.seconds == (0, DAY_S - 1)
+        start, end = map(_time, self.seconds)
+        # Some archives compare times as text, in which "1200" comes before "120000".
+        times = f"{start.removesuffix('00').removesuffix('00')}-{end}.999999"
         return dict.fromkeys((*_PATIENT_KEYS, *_STUDY_KEYS), "") | {
             "StudyDate": "-".join(f"{day:%Y%m%d}" for day in dict.fromkeys(self.days or ())),
-            "StudyTime": "" if is_whole_day else f"{_time(self.seconds[0])}-{_time(self.seconds[1])}.999999",
+            "StudyTime": "" if self.seconds == (0, DAY_S - 1) else times,
             "AccessionNumber": self.accession_number,
             "PatientID": self.patient_id,
             "StudyInstanceUID": self.study_uid,

@@ -9,20 +9,20 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from pydicom.uid import UID
-from pynetdicom import AE, evt
+from pynetdicom import AE, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AddressInformation
 
-from kubnode.config import ConfigError, TlsSettings
+from kubnode.config import Config, ConfigError, TlsSettings
 from kubnode.dicom.net import tls
 from kubnode.dicom.net.scp.negotiation import NO_REASON_GIVEN, normalise_acceptance
 from kubnode.dicom.net.scp.pdu import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME, PDU_HEADER
@@ -43,6 +43,20 @@ class PeerTls:
     name: str  # the name that the peer's certificate must have
 
 
+def how_to_call(config: Config, name: str) -> dict[str, Any]:
+    """The arguments of a `Requestor` for that peer."""
+    peer = config.peers[name]
+    if peer.host is None or peer.port is None:
+        raise ConfigError(f"peers.{name}: it has no host and port, so it cannot be called")
+    return {
+        "calling_ae": config.node.ae_title,
+        "called_ae": peer.ae_title,
+        "host": peer.host,
+        "port": peer.port,
+        "tls_settings": PeerTls(config.tls, peer.tls_name or peer.host) if peer.tls else None,
+    }
+
+
 class Requestor:
     def __init__(
         self, calling_ae: str, called_ae: str, host: str, port: int, tls_settings: PeerTls | None
@@ -60,10 +74,15 @@ class Requestor:
         self._is_interrupted = False
 
     @contextmanager
-    def association(self, contexts: list[PresentationContext]) -> Iterator[Association]:
-        """One at a time. It is not established if the peer took none of the contexts. Raises Unreachable."""
+    def association(
+        self, contexts: list[PresentationContext], *, as_scp: Iterable[UID] = ()
+    ) -> Iterator[Association]:
+        """One at a time. It is not established if the peer took none of the contexts. Raises Unreachable.
+
+        `as_scp` are the SOP classes for which the node proposes the SCP's role, as a C-GET needs.
+        """
         try:
-            association = self._associate(contexts)
+            association = self._associate(contexts, as_scp)
             try:
                 yield association
             finally:
@@ -78,16 +97,18 @@ class Requestor:
         """From another thread: end the association that is open, and any later one."""
         with self._lock:
             self._is_interrupted = True
-            if self._connection is not None:
-                disconnect(self._connection)
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        if (connection := self._connection) is not None:
+            disconnect(connection)
 
     def drop(self, association: Association) -> None:
         """End it at once. An A-ABORT would wait behind all that is queued."""
-        if self._connection is not None:
-            disconnect(self._connection)
+        self.disconnect()
         association.kill()
 
-    def _associate(self, contexts: list[PresentationContext]) -> Association:
+    def _associate(self, contexts: list[PresentationContext], as_scp: Iterable[UID]) -> Association:
         self._error, place = None, f"{self._host}:{self._port}"
         try:
             context = tls.client_context(self._tls.settings) if self._tls else None
@@ -96,7 +117,13 @@ class Requestor:
             # Left to look this up, the C library would probe its routes with connect() for each association.
             ours = ("0.0.0.0" if peer.is_ipv4 else "::", 0)
             association = self._ae.associate(
-                peer.address, peer.port, contexts, self._called_ae, bind_address=ours, evt_handlers=handlers
+                peer.address,
+                peer.port,
+                contexts,
+                self._called_ae,
+                ext_neg=[build_role(each, scp_role=True) for each in as_scp],
+                bind_address=ours,
+                evt_handlers=handlers,
             )
         except ConfigError as error:
             raise Unreachable(f"{error}.") from error

@@ -21,9 +21,9 @@ from pynetdicom.dsutils import split_dataset
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from kubnode.config import Config, ConfigError, ResultKind
+from kubnode.config import Config, ResultKind
 from kubnode.dicom import tags
-from kubnode.dicom.net.requestor import PeerTls, Requestor, Unreachable
+from kubnode.dicom.net.requestor import PeerTls, Requestor, Unreachable, how_to_call
 from kubnode.dicom.net.scp.pdu import file_header
 from kubnode.dicom.net.sockets import VERIFICATION
 
@@ -85,16 +85,7 @@ class StorageScu:
 
     @classmethod
     def for_peer(cls, config: Config, name: str) -> StorageScu:
-        peer = config.peers[name]
-        if peer.host is None or peer.port is None:
-            raise ConfigError(f"peers.{name}: it has no host and port, so it cannot be called")
-        return cls(
-            calling_ae=config.node.ae_title,
-            called_ae=peer.ae_title,
-            host=peer.host,
-            port=peer.port,
-            tls_settings=PeerTls(config.tls, peer.tls_name or peer.host) if peer.tls else None,
-        )
+        return cls(**how_to_call(config, name))
 
     def echo(self) -> bool:
         return self._probe([VERIFICATION]).fault is None

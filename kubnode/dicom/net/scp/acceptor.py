@@ -204,7 +204,7 @@ class Association:
             raise
         except Exception as error:  # noqa: BLE001 - every request gets a response
             self._has_refused = True
-            status, reason = _failure_status(error)
+            status, reason = failure_status(error)
             log.error(
                 "image refused", calling_ae=self._request.calling_ae, status=f"{status:04X}", reason=reason
             )
@@ -212,7 +212,7 @@ class Association:
         return SUCCESS, None
 
     def _store(self, association: AssociationInfo, request: Request, context: AcceptedContext) -> None:
-        limits = self._check_still_admitted(association).limits
+        config = self._check_still_admitted(association)
         if context.sop_class not in STORED_CLASSES:
             if request.command.sop_class_uid in STORED_CLASSES:  # dropping it would lose an image
                 raise BadObject("The image came on another class's presentation context")
@@ -223,15 +223,19 @@ class Association:
                 "dropped: not a radiograph or CT", calling_ae=association.caller.ae_title, sop_class=name
             )
             return
-        limit_mib = limits.ct_mib if context.sop_class in CT_CLASSES else limits.radiograph_mib
+        limit_mib = config.limits.ct_mib if context.sop_class in CT_CLASSES else config.limits.radiograph_mib
         file = write_instance(request, context, self._ingest, limit_mib)
-        try:
-            self._ingest.store(
-                ReceivedInstance(file, association, context.sop_class, request.command.sop_instance_uid)
-            )
-        except (OSError, BadObject):
-            file.unlink(missing_ok=True)
-            raise
+        command = request.command
+        is_asked_for = command.move_originator == config.node.ae_title
+        instance = ReceivedInstance(
+            file,
+            association,
+            context.sop_class,
+            command.sop_instance_uid,
+            retrieval=command.move_message_id if is_asked_for else None,
+            move_originator=command.move_originator,
+        )
+        hand_over(self._ingest, instance)
 
     def _check_still_admitted(self, association: AssociationInfo) -> Config:
         """A PACS may keep one association open for days, so check it again after the config changes."""
@@ -250,6 +254,14 @@ class Association:
         log.warning("caller rejected", **vars(rejection))
         with _logging_errors():
             self._ingest.rejected(rejection)
+
+
+def hand_over(ingest: Ingest, instance: ReceivedInstance) -> None:
+    try:
+        ingest.store(instance)
+    except (OSError, BadObject):
+        instance.file.unlink(missing_ok=True)
+        raise
 
 
 def write_instance(request: Request, context: AcceptedContext, ingest: Ingest, limit_mib: int) -> Path:
@@ -319,7 +331,7 @@ def _logging_errors() -> Iterator[None]:
         log.error("unexpected error", task="receiver", error=type(error).__name__)
 
 
-def _failure_status(error: Exception) -> tuple[int, str]:
+def failure_status(error: Exception) -> tuple[int, str]:
     if isinstance(error, OSError):
         return OUT_OF_RESOURCES, error.strerror or str(error)
     if isinstance(error, BadObject):

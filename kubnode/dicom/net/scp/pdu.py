@@ -24,6 +24,7 @@ IMPLEMENTATION_VERSION_NAME = f"KUBNODE_{__version__}"[:16]
 # A command's elements, all in group 0000: PS3.7 E.1.
 _GROUP_LENGTH, _SOP_CLASS, _OPERATION, _MESSAGE_ID, _RESPONDED_TO = 0x0000, 0x0002, 0x0100, 0x0110, 0x0120
 _DATA_SET_TYPE, _STATUS, _ERROR_COMMENT, _SOP_INSTANCE = 0x0800, 0x0900, 0x0902, 0x1000
+_MOVE_ORIGINATOR, _MOVE_MESSAGE_ID = 0x1030, 0x1031
 _NO_DATA_SET, _RESPONSE = 0x0101, 0x8000
 
 _PREAMBLE = bytes(128) + b"DICM"
@@ -185,6 +186,8 @@ class Command:
     sop_class_uid: str
     sop_instance_uid: str
     has_data: bool
+    move_originator: str = ""  # for a sub-operation of a C-MOVE: the AE title that asked, and its Message ID
+    move_message_id: int = 0
 
     @staticmethod
     def decode(content: bytes) -> Command:
@@ -196,11 +199,19 @@ class Command:
                 raise ValueError(f"A command has no element (0000,{tag:04X})")
             return int(_US.unpack_from(value)[0])
 
-        def uid(tag: int) -> str:
+        def text(tag: int) -> str:
             return values.get(tag, b"").decode("latin-1").strip(" \0")
 
         has_data = number(_DATA_SET_TYPE) != _NO_DATA_SET
-        return Command(number(_OPERATION), number(_MESSAGE_ID), uid(_SOP_CLASS), uid(_SOP_INSTANCE), has_data)
+        return Command(
+            number(_OPERATION),
+            number(_MESSAGE_ID),
+            text(_SOP_CLASS),
+            text(_SOP_INSTANCE),
+            has_data,
+            text(_MOVE_ORIGINATOR),
+            int.from_bytes(values.get(_MOVE_MESSAGE_ID, b"")[:2], "little"),
+        )
 
     def response(self, status: int, comment: str | None = None) -> bytes:
         values = {
