@@ -41,6 +41,25 @@ class DeliveryState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class BackfillState(StrEnum):
+    COUNTED = "counted"  # its studies are listed, and nobody has started it yet
+    RUNNING = "running"
+    PAUSED = "paused"
+    CANCELLED = "cancelled"
+    FINISHED = "finished"
+
+
+class StudyState(StrEnum):
+    """Of a backfill's study."""
+
+    WAITING = "waiting"
+    FETCHING = "fetching"
+    ANALYSING = "analysing"
+    ANALYSED = "analysed"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
 UNSENT = (DeliveryState.PENDING, DeliveryState.SENDING)
 SENT_OR_ON_ITS_WAY = (*UNSENT, DeliveryState.SENT)
@@ -110,6 +129,7 @@ studies = Table(
     Column("last_image_at", Double, nullable=False, default=Now()),
     Column("due_at", Double, index=True),  # when it will be quiet; None while no image awaits a job
     Column("deadline_at", Double, nullable=False),  # when missing slices are waited for no longer
+    Column("backfill_study_id", BigInteger, index=True),  # None for live work
     _flag("interrupted"),  # by an abort or a refusal, and the sender has not called again
 )
 
@@ -139,6 +159,7 @@ instances = Table(
     Column("uid_digest", Text, index=True),  # of the SOP Instance UID; it outlives retention
     Column("study_id", BigInteger, index=True),  # for CT
     Column("description", Text),  # for CT: all that choosing a series needs
+    Column("retrieval_id", BigInteger, index=True),  # the latest that brought it; None for live work
 )
 
 jobs = Table(
@@ -159,6 +180,7 @@ jobs = Table(
     Column("search_text", Text),  # of the name, the patient ID and the accession number
     Column("description_text", Text),  # the search text of the study description
     Column("backfill_id", BigInteger, index=True),  # None for live work
+    Column("backfill_study_id", BigInteger, index=True),
     Column("folder", Text, index=True),  # of the attempt that was committed, in the spool
     Column("outcome", Text),
     Column("summary", JSON(none_as_null=True)),  # its entry of findings.json
@@ -240,6 +262,58 @@ events = Table(
     Column("delivery_id", BigInteger, ForeignKey("deliveries.id")),  # None for the job's own
     Column("state", Text, nullable=False),  # the one that it entered
     Column("reason", Text),
+)
+
+backfills = Table(
+    "backfills",
+    metadata,
+    _id(),
+    Column("name", Text, nullable=False, index=True, unique=True),
+    Column("peer", Text, nullable=False),
+    Column("first_day", Text),  # None for a list of accession numbers
+    Column("last_day", Text),
+    Column("modalities", JSON, nullable=False),
+    Column("description", Text),  # a pattern
+    Column("hours", Text),  # as 19-7
+    _flag("send"),
+    Column("state", Text, nullable=False),
+    Column("reason", Text),  # why it is paused, or fetches nothing now
+    Column("due_at", Double, nullable=False, default=Now()),  # when to try its archive again
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("stopped_at", Double),  # None while it runs
+)
+
+backfill_studies = Table(
+    "backfill_studies",
+    metadata,
+    _id(),
+    *_claimable(),
+    Column("backfill_id", BigInteger, ForeignKey("backfills.id"), nullable=False),
+    Column("study_uid", Text, index=True),  # None where the archive listed no study, or after retention
+    Column("study_date", Text),
+    Column("study_description", Text),
+    Column("accession_number", Text),
+    Column("same_as", BigInteger, index=True),  # another backfill's row, whose jobs this one shares
+    Column("fetched_at", Double),
+    Column("purged_at", Double),
+    Index(None, "state", "backfill_id", "id"),
+    Index(None, "backfill_id", "purged_at"),
+)
+
+# Each request for a series, written before it is made, so that its images are known whenever they come.
+retrievals = Table(
+    "retrievals",
+    metadata,
+    _id(),
+    Column("backfill_study_id", BigInteger, ForeignKey("backfill_studies.id"), nullable=False, index=True),
+    Column("series_digest", Text, nullable=False, index=True),
+    Column("number", Integer, index=True),  # its Message ID
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("peer", Text, nullable=False),
+    _flag("is_move"),
+    Column("names_originator", Boolean),  # whether its C-STOREs did; None until an image comes
+    _flag("is_complete"),
+    Index(None, "peer", "names_originator"),
 )
 
 # Who sent what, where it went, and what people did. It holds nothing about a patient, and is never purged.

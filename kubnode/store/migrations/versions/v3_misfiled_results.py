@@ -1,5 +1,7 @@
 """Results that are possibly misfiled, priors that wait to be compared, and a CT job's chosen stacks."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -11,6 +13,7 @@ down_revision = "2"
 
 def upgrade() -> None:
     _add_search()
+    _add_backfills()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
     op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
     op.add_column("contacts", sa.Column("endpoint", sa.Text))
@@ -46,3 +49,63 @@ def _add_search() -> None:
     for columns in ("backfill_id", "study_date id", "description_text id", "id search_text description_text"):
         op.create_index(f"ix_jobs_{columns.replace(' ', '_')}", "jobs", columns.split())
     op.create_index("ix_audit_action_at", "audit", ["action", "at"])
+
+
+def _add_backfills() -> None:
+    number = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+    def table(name: str, *columns: sa.Column[Any]) -> None:
+        created_at = sa.Column("created_at", sa.Double, nullable=False)
+        key = sa.PrimaryKeyConstraint("id", name=f"pk_{name}")
+        op.create_table(name, sa.Column("id", number), created_at, *columns, key)
+
+    def flag(name: str) -> sa.Column[bool]:
+        return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+
+    def parent(table: str, name: str, target: str) -> sa.Column[int]:
+        return sa.Column(
+            name, sa.BigInteger, sa.ForeignKey(target, name=f"fk_{table}_{name}"), nullable=False
+        )
+
+    table(
+        "backfills",
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("name", "peer", "state")),
+        *(sa.Column(name, sa.Text) for name in ("first_day", "last_day", "description", "hours", "reason")),
+        sa.Column("modalities", sa.JSON, nullable=False),
+        flag("send"),
+        sa.Column("due_at", sa.Double, nullable=False),
+        sa.Column("stopped_at", sa.Double),
+    )
+    table(
+        "backfill_studies",
+        parent("backfill_studies", "backfill_id", "backfills.id"),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("due_at", sa.Double, nullable=False),
+        sa.Column("failures", sa.Integer, nullable=False),
+        *(sa.Column(name, sa.Text) for name in ("lease_token", "reason", "study_uid", "study_date")),
+        *(sa.Column(name, sa.Text) for name in ("study_description", "accession_number")),
+        *(sa.Column(name, sa.Double) for name in ("lease_until", "finished_at", "fetched_at", "purged_at")),
+        sa.Column("same_as", sa.BigInteger),
+    )
+    table(
+        "retrievals",
+        parent("retrievals", "backfill_study_id", "backfill_studies.id"),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("series_digest", "peer")),
+        sa.Column("number", sa.Integer),
+        sa.Column("names_originator", sa.Boolean),
+        flag("is_move"),
+        flag("is_complete"),
+    )
+    op.add_column("jobs", sa.Column("backfill_study_id", sa.BigInteger))
+    op.add_column("studies", sa.Column("backfill_study_id", sa.BigInteger))
+    op.add_column("instances", sa.Column("retrieval_id", sa.BigInteger))
+    op.create_index("ix_backfills_name", "backfills", ["name"], unique=True)
+    for name, indexes in {
+        "jobs": ["backfill_study_id"],
+        "studies": ["backfill_study_id"],
+        "instances": ["retrieval_id"],
+        "backfill_studies": ["study_uid", "same_as", "state backfill_id id", "backfill_id purged_at"],
+        "retrievals": ["backfill_study_id", "series_digest", "number", "peer names_originator"],
+    }.items():
+        for columns in indexes:
+            op.create_index(f"ix_{name}_{columns.replace(' ', '_')}", name, columns.split())
