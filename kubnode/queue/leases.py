@@ -20,7 +20,7 @@ from sqlalchemy import (
     update,
 )
 
-from kubnode.store.tables import DeliveryState, JobState, Now, deliveries, events, jobs
+from kubnode.store.tables import REJECTION_NOTE, DeliveryState, JobState, Now, deliveries, events, jobs
 
 LEASE_S = 20.0
 
@@ -165,4 +165,4 @@ def cancel_replaced(
 ) -> None:
     """Cancel pending deliveries of replaced results. One that is being sent is cancelled only if it fails."""
     stale = (deliveries.c.state == DeliveryState.PENDING, deliveries.c.replaced_by.is_not(None))
-    cancel_deliveries(connection, reason, *stale, *where)
+    cancel_deliveries(connection, reason, *stale, deliveries.c.kind != REJECTION_NOTE, *where)

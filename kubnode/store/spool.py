@@ -26,6 +26,11 @@ class Spool:
     def attempts(self) -> Path:
         return self.root / "attempts"
 
+    @property
+    def notes(self) -> Path:
+        """Rejection notes, while they wait to be sent. They may outlast the files of their job."""
+        return self.root / "notes"
+
     def create(self) -> None:
         for folder in (self.incoming, self.images, self.attempts):
             make_private_folder(folder)

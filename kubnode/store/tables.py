@@ -63,6 +63,8 @@ class StudyState(StrEnum):
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
 UNSENT = (DeliveryState.PENDING, DeliveryState.SENDING)
 SENT_OR_ON_ITS_WAY = (*UNSENT, DeliveryState.SENT)
+# The kind of a delivery that withdraws replaced ones. It has their job and their `replaced_by`.
+REJECTION_NOTE = "ko"
 
 
 class Now(FunctionElement[float]):
@@ -244,6 +246,8 @@ deliveries = Table(
     Column("refiled_by", BigInteger),  # the job that may be of the same image, under another patient or study
     Column("kept_at", Double),  # when an admin said that it is filed correctly
     Column("removed_at", Double),  # when an admin said that the replaced object has left the peer
+    Column("note_id", BigInteger),  # the delivery of the rejection note that withdraws it
+    Column("checked_at", Double),  # when the peer last said where it, or its source image, is filed
     _flag("unanswered"),  # it was once sent and no response was recorded, so the peer may hold it
     Index(None, "state", "peer", "due_at"),
     Index(None, "peer", "job_id"),
@@ -374,7 +378,25 @@ processes = Table(
     Column("seen_at", Double, nullable=False, default=Now()),
 )
 
-# Single values, such as the hash of the console's password.
+users = Table(
+    "users",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("password_hash", Text),  # None: only a reverse proxy can log this user in
+    Column("csrf_key", Text, nullable=False),  # for forms that come through that proxy, with no session
+    Column("created_at", Double, nullable=False, default=Now()),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),  # of its token
+    Column("user_name", Text, ForeignKey("users.name"), nullable=False),
+    Column("ends_at", Double, nullable=False),
+)
+
+# Single values, such as the time when the database's file was last rewritten.
 secrets = Table(
     "secrets", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False)
 )

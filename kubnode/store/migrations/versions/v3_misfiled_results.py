@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import time
+from secrets import token_hex
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -13,6 +16,7 @@ down_revision = "2"
 
 def upgrade() -> None:
     _add_search()
+    _add_users()
     _add_backfills()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
     op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
@@ -23,6 +27,8 @@ def upgrade() -> None:
         op.add_column("rejections", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("deliveries", sa.Column("refiled_by", sa.BigInteger))
     op.add_column("deliveries", sa.Column("kept_at", sa.Double))
+    op.add_column("deliveries", sa.Column("note_id", sa.BigInteger))
+    op.add_column("deliveries", sa.Column("checked_at", sa.Double))
     op.create_index("ix_jobs_pixels_digest_id", "jobs", ["pixels_digest", "id"])
     some = sa.text("refiled_by IS NOT NULL")
     op.create_index(
@@ -109,3 +115,28 @@ def _add_backfills() -> None:
     }.items():
         for columns in indexes:
             op.create_index(f"ix_{name}_{columns.replace(' ', '_')}", name, columns.split())
+
+
+def _add_users() -> None:
+    """The shared password becomes that of the user `admin`. Its sessions name nobody, so they end."""
+    users = op.create_table(
+        "users",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("role", sa.Text, nullable=False),
+        sa.Column("password_hash", sa.Text),
+        sa.Column("csrf_key", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_users"),
+    )
+    op.create_table(
+        "sessions",
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("user_name", sa.Text, nullable=False),
+        sa.Column("ends_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_sessions"),
+        sa.ForeignKeyConstraint(["user_name"], ["users.name"], name="fk_sessions_user_name"),
+    )
+    if shared := op.get_bind().scalar(sa.text("SELECT value FROM secrets WHERE name = 'console password'")):
+        admin = {"name": "admin", "role": "admin", "password_hash": shared}
+        op.bulk_insert(users, [admin | {"csrf_key": token_hex(16), "created_at": time.time()}])
+    op.execute("DELETE FROM secrets WHERE name = 'console password' OR name LIKE 'console session %'")
