@@ -30,7 +30,7 @@ from urllib.parse import urlencode
 from sqlalchemy import Table, insert, text
 
 from benchmarks.environment import forget_site_settings
-from kubnode.admin.password import reset_password
+from kubnode.admin.users import restore_admin
 from kubnode.cli import app
 from kubnode.config import load_config
 from kubnode.phantom.kub import make_phantom
@@ -185,7 +185,7 @@ def main() -> None:
         file.write_text(CONFIG + (f"database = {json.dumps(asked.database)}" if asked.database else ""))
         with open_store(load_config(file).node) as store:
             fill(store, asked.jobs)
-            password = reset_password(store, "the benchmark")
+            password = restore_admin(store, "the benchmark")
         print(f"{asked.jobs:,} jobs, {store.engine.name}; {os.cpu_count()} cores, {platform.machine()}")
         print(f"{'seconds':<52}{'median':>8}{'first':>8}{'worst':>8}")
         kubnode, config = [sys.executable, "-m", "kubnode"], ["--config", str(file)]

@@ -1,4 +1,4 @@
-"""Reading the audit trail, and recording an action that changes the settings file."""
+"""Reading the audit trail, and recording what leaves no other trace in the database."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from sqlalchemy import select, union
 
 from kubnode.store.audit import digest, record
 from kubnode.store.database import Store
-from kubnode.store.tables import audit, deliveries, instances, job_instances
+from kubnode.store.tables import Now, audit, deliveries, instances, job_instances
+
+OPENED = "opened"
+OPENED_AGAIN_S = 600  # an open page refreshes itself, and that is not a new look
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,15 @@ def audited(store: Store, action: str, actor: str, *, peer: str | None = None) -
     with store.engine.begin() as connection:
         yield
         record(connection, action, actor, peer=peer)
+
+
+def record_opened(store: Store, job_id: int, actor: str) -> None:
+    """Someone has opened the page of a patient's job."""
+    theirs = select(audit.c.id).where(audit.c.job_id == job_id, audit.c.party == actor)
+    # As expressions these have no index, which leaves the planner only the job's few rows to read.
+    recent = theirs.where(audit.c.action + "" == OPENED, audit.c.at + OPENED_AGAIN_S > Now())
+    with store.reading() as connection:
+        if connection.scalar(recent.limit(1)):
+            return
+    with store.engine.begin() as connection:
+        record(connection, OPENED, actor, job_id=job_id)

@@ -2,21 +2,20 @@
 
 import typer
 
-from kubnode.cli.common import ConfigOption, actor, fail, load_settings, opened_store
+from kubnode.cli.common import ConfigOption, actor
+from kubnode.cli.users import print_password, store_of_users
 
-console = typer.Typer(help="Manage the web console's login.", no_args_is_help=True)
+console = typer.Typer(help="Get back into the web console.", no_args_is_help=True)
 
 
 @console.command("reset-password")
 def reset(config: ConfigOption = None) -> None:
-    """Make a new password, print it once, and log everyone out. The node may be running."""
-    from kubnode.admin.password import reset_password
-    from kubnode.store.database import has_served
+    """Make a new password for the user admin, print it once, and log everyone out.
 
-    settings = load_settings(config)
-    if settings.node.database is None and not has_served(settings.node):
-        fail(f"no node has run in {settings.node.data_dir}; start it first, or name its file with --config")
-    with opened_store(settings) as store:
-        password = reset_password(store, actor())
-    typer.echo("The console's new password, shown only this once:", err=True)
-    typer.echo(password)
+    That user is added again if it was removed. The node may be running.
+    """
+    from kubnode.admin.users import restore_admin
+
+    with store_of_users(config) as store:
+        password = restore_admin(store, actor())
+    print_password(password)

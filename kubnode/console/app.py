@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import structlog
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
@@ -14,13 +14,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from kubnode.console import api, login, monitoring
-from kubnode.console.pages import callers, jobs, peers, replaced, status, trial
+from kubnode.console.pages import callers, jobs, peers, replaced, status, trial, users
 from kubnode.console.render import render
-from kubnode.console.user import AppState, LoginNeeded
+from kubnode.console.user import AppState, LoginNeeded, logged_in
 from kubnode.service.logs import locate
 from kubnode.store.database import describe
 
-PAGES = (status, jobs, peers, callers, replaced, trial)
+PAGES = (status, jobs, peers, callers, replaced, trial, users)
 LARGEST_FORM_BYTES = 2**16
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -39,8 +39,10 @@ def create_app(state: AppState, *, pages: bool) -> FastAPI:
     app.state.console = state
     app.include_router(monitoring.router)
     if pages:
-        for module in (login, *PAGES, api):
-            app.include_router(module.router)
+        app.include_router(login.router)
+        app.include_router(api.router)
+        for page in PAGES:  # so that a route is guarded even if it does not ask for the user
+            app.include_router(page.router, dependencies=[Depends(logged_in)])
         app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
         app.middleware("http")(_guard)
         for kind in (LoginNeeded, HTTPException, RequestValidationError, SQLAlchemyError, Exception):

@@ -5,47 +5,67 @@ from typing import Annotated
 
 import structlog
 from fastapi import APIRouter, Form, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from kubnode.admin.password import close_session, is_password, open_session
+from kubnode.admin.users import FIRST_USER, close_session, find_user, is_password, list_users, open_session
 from kubnode.console.rate_limit import RateLimited
 from kubnode.console.render import render
-from kubnode.console.user import CurrentState, LoggedIn, actor_of, address_of, session_cookie, set_cookie
+from kubnode.console.user import (
+    CurrentState,
+    LoggedIn,
+    actor_of,
+    address_of,
+    for_readers,
+    session_cookie,
+    set_cookie,
+)
 
 router = APIRouter()
 log = structlog.get_logger()
 
 
 @router.get("/login")
-def login_page(then: str = "/") -> Response:
-    return render("login.html", then=then, error=None)
+def login_page(state: CurrentState, then: str = "/") -> Response:
+    has_others = any(each.name != FIRST_USER for each in list_users(state.store))
+    return render("login.html", name="" if has_others else FIRST_USER, then=then, error=None)
 
 
 @router.post("/login")
 def log_in(
     request: Request,
     state: CurrentState,
+    name: Annotated[str, Form()] = FIRST_USER,
     password: Annotated[str, Form()] = "",
     then: Annotated[str, Form()] = "/",
 ) -> Response:
-    address = address_of(request)
+    address, account = address_of(request), find_user(state.store, name)
     try:
-        accepted = state.login_limit.check(address, lambda: is_password(state.store, password.strip()))
+        accepted = state.login_limit.check(address, lambda: is_password(account, password.strip()))
     except RateLimited as error:
-        page = render("login.html", 429, then=then, error=str(error))
+        page = render("login.html", 429, name=name, then=then, error=str(error))
         page.headers.update(error.headers)
         return page
-    if not accepted:
+    token = account and accepted and open_session(state.store, account, actor_of(request, account.name))
+    if not token:
         log.warning("wrong console password", address=address)
-        return render("login.html", 401, then=then, error="The password is wrong.")
+        return render("login.html", 401, name=name, then=then, error="The user name or password is wrong.")
     response = RedirectResponse(then if _is_local_path(then) else "/", 303)
-    set_cookie(request, response, session_cookie(state), open_session(state.store, actor_of(request)))
+    set_cookie(request, response, session_cookie(state), token)
     return response
 
 
+@router.get("/session")
+@for_readers
+def session(user: LoggedIn) -> Response:
+    """Open pages ask this, to learn that the user has been logged out."""
+    return PlainTextResponse(user.session)
+
+
 @router.post("/logout")
+@for_readers
 def log_out(user: LoggedIn, state: CurrentState) -> Response:
-    close_session(state.store, user.token)
+    if user.token:
+        close_session(state.store, user.token)
     response = RedirectResponse("/login", 303)
     response.delete_cookie(session_cookie(state))
     return response

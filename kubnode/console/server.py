@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from kubnode.admin.password import first_password, has_password
+from kubnode.admin.users import first_password, has_admin
 from kubnode.config import Config, ConfigError, ConsoleSettings, as_network
 from kubnode.config.file import read_text, write_text
 from kubnode.console.app import create_app
@@ -82,7 +82,7 @@ def _print_first_password(settings: ConsoleSettings, store: Store) -> None:
     """Never in the log, which a site may keep and ship."""
     if settings.print_password and (password := first_password(store)):
         print(f"The console's password, shown only this once: {password}", flush=True)
-    elif not has_password(store):
+    elif not has_admin(store):
         log.warning("the console has no password yet; `kubnode console reset-password` makes one")
 
 

@@ -79,7 +79,7 @@ def test_login_leads_to_the_page_that_was_asked_for_and_logout_ends_it(page, nod
     page.goto(f"{node.url}/peers")
     expect(page.get_by_label("Password")).to_be_focused()
     page.keyboard.type("a wrong password\n")
-    expect(page.get_by_role("alert")).to_have_text("The password is wrong.")
+    expect(page.get_by_role("alert")).to_have_text("The user name or password is wrong.")
 
     expect(page.get_by_label("Password")).to_be_focused()
     page.keyboard.type(f"{node.password}\n")
@@ -156,7 +156,7 @@ def test_retry_analyses_a_skipped_prior_and_the_page_follows_it(page, node, pacs
     press(page, "Retry")
     expect(page.get_by_role("heading", level=1)).to_contain_text("done")
     expect(page.get_by_role("row", name="Segmentation").first).to_contain_text("sent")
-    expect(page.locator(".timeline")).to_contain_text("Retried by console from 127.0.0.1")
+    expect(page.locator(".timeline")).to_contain_text("Retried by admin at the console from 127.0.0.1")
     assert "SEG" in pacs.modalities(film)
 
 

@@ -1,7 +1,6 @@
 """Who gets into the console, and how it is reached."""
 
 import json
-import re
 import socket
 import ssl
 from contextlib import contextmanager
@@ -11,24 +10,16 @@ import pytest
 from sqlalchemy import update
 from typer.testing import CliRunner
 
-from kubnode.admin.password import SESSION, first_password, has_password, reset_password
+from kubnode.admin.users import first_password, has_admin, restore_admin
 from kubnode.cli import app
 from kubnode.config import ConfigError, load_config
-from kubnode.console.app import PAGES
 from kubnode.console.server import self_signed, serving
 from kubnode.store.database import open_store
-from kubnode.store.tables import secrets
-from tests.support.console import Client, console, words_of
+from kubnode.store.tables import sessions
+from tests.support.console import ROUTES, Client, console, words_of
 from tests.support.jobs import bytes_under
 from tests.support.node import Node, peer
 from tests.support.programs import free_port
-
-ROUTES = [
-    (method, re.sub(r"{\w+}", "1", route.path))
-    for page in PAGES
-    for route in page.router.routes
-    for method in route.methods
-]
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +61,9 @@ def test_first_start_shows_a_password_once_and_reset_replaces_it(tmp_path):
 
 def test_service_prints_no_password_and_admits_nobody_until_one_is_made(tmp_path, capfd):
     with served(tmp_path, port=0, print_password=False) as (url, store), Client(url) as web:
-        assert not has_password(store) and "only this once" not in capfd.readouterr().out
+        assert not has_admin(store) and "only this once" not in capfd.readouterr().out
         assert web.log_in("").status_code == 401
-        assert web.log_in(reset_password(store, "the tests")).status_code == 303
+        assert web.log_in(restore_admin(store, "the tests")).status_code == 303
 
 
 def test_reset_gives_no_password_that_the_node_would_not_know(tmp_path):
@@ -114,10 +105,10 @@ def test_session_is_invalid_after_logout(node):
 
 def test_session_ends_by_itself(tmp_path):
     with served(tmp_path, port=0) as (url, store), Client(url) as web:
-        web.log_in(reset_password(store, "the tests"))
+        web.log_in(restore_admin(store, "the tests"))
         assert web.get("/jobs").status_code == 200
         with store.engine.begin() as connection:
-            connection.execute(update(secrets).where(secrets.c.name.startswith(SESSION)).values(value="1"))
+            connection.execute(update(sessions).values(ends_at=1))
         assert web.get("/jobs").status_code == 303
 
 
@@ -131,7 +122,7 @@ def test_login_leads_to_no_other_site(node, then):
 
 def test_login_attempts_are_limited_whatever_address_they_claim(tmp_path):
     with served(tmp_path, port=0) as (url, store), Client(url) as web:
-        password = reset_password(store, "the tests")
+        password = restore_admin(store, "the tests")
         for number in range(5):
             web.headers["X-Forwarded-For"] = f"192.0.2.{number}"
             assert web.log_in("wrong").status_code == 401
@@ -156,7 +147,7 @@ def test_exposed_console_speaks_only_tls_with_a_certificate_that_lasts(tmp_path)
     with served(tmp_path, host="0.0.0.0", port=port) as (url, store):
         assert url.startswith("https://") and file.stat().st_mode & 0o077 == 0
         with Client(f"https://127.0.0.1:{port}", verify=ssl.create_default_context(cafile=file)) as web:
-            assert "Secure" in web.log_in(reset_password(store, "the tests")).headers["set-cookie"]
+            assert "Secure" in web.log_in(restore_admin(store, "the tests")).headers["set-cookie"]
         with pytest.raises(httpx2.TransportError), Client(f"http://127.0.0.1:{port}") as web:
             web.get("/login")
     made = file.read_text()

@@ -135,7 +135,7 @@ def test_replaced_results_are_listed_until_they_are_marked_as_removed(node):
 
     assert "nothing to remove" in words_of(node.web.submit("/replaced/removed", job=old.id, peer="pacs"))
     assert "Marked as removed at the peer" in node.web.read(f"/jobs/{old.id}")
-    assert list(trail(node.store, job_id=old.id))[-1].party == "console from 127.0.0.1"
+    assert list(trail(node.store, job_id=old.id))[-1].party == "admin at the console from 127.0.0.1"
 
 
 def test_a_possibly_misfiled_result_is_listed_until_it_is_marked(node):

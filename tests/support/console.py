@@ -10,12 +10,19 @@ import httpx2
 from pydicom.uid import generate_uid
 from pynetdicom.sop_class import Verification
 
-from kubnode.admin.password import reset_password
+from kubnode.admin.users import restore_admin
+from kubnode.console.app import PAGES
 from kubnode.console.server import serving
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until
 
 TOKEN = "a-token-for-the-tests"
+ROUTES = [
+    (method, re.sub(r"{\w+}", "1", route.path))
+    for page in PAGES
+    for route in page.router.routes
+    for method in route.methods
+]
 _numbers = itertools.count(1)
 
 
@@ -48,7 +55,7 @@ class Client(httpx2.Client):
         return self.post("/login", data={"password": password, **fields})
 
     def csrf(self):
-        return re.search(r'name="csrf" value="(\w+)"', self.get("/callers").text)[1]
+        return re.search(r'name="csrf" value="(\w+)"', self.get("/trial").text)[1]
 
     def submit(self, path, **fields):
         return self.post(path, data={"csrf": self.csrf(), **fields}, follow_redirects=True)
@@ -80,7 +87,7 @@ def console(folder, *roles, **tables):
     """Yields a scripted node, with `url`, `password`, and a `web` client that is logged in."""
     tables["console"] = {"port": 0, "api_token": TOKEN} | tables.get("console", {})
     with ConsoleNode(folder, **tables).scripted(*roles) as node:
-        node.password = reset_password(node.store, "the tests")
+        node.password = restore_admin(node.store, "the tests")
         server = serving(node.running.config, node.store, faults=node.running.faults)
         with server as node.url, Client(node.url) as node.web:
             assert node.web.log_in(node.password).status_code == 303

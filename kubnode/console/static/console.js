@@ -1,4 +1,5 @@
-// Every page works without this. It adds the keys "/" and 1 to 5, and keeps the parts marked data-live up to date.
+// Every page works without this. It adds the keys "/" and 1 to 5, keeps the parts marked data-live up to date,
+// makes a double-click one action, and leaves a page whose session has ended.
 "use strict";
 
 document.addEventListener("keydown", (event) => {
@@ -14,6 +15,43 @@ document.addEventListener("keydown", (event) => {
     document.getElementById("note").focus();
   } else return;
   event.preventDefault();
+});
+
+// The second click may land on the next page, on another row's button.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button, a.button")) event.preventDefault();
+});
+
+// Two slower clicks, or Enter twice, while the first answer is on its way.
+let isPosting = false;
+document.addEventListener("submit", (event) => {
+  if (event.target.getAttribute("method") !== "post") return;
+  if (isPosting) return event.preventDefault();
+  isPosting = true;
+  setTimeout(() => (isPosting = false), 30000); // the user may have stopped the request
+});
+
+async function checkSession() {
+  const shown = document.body?.dataset.session;
+  if (!shown || isPosting) return;
+  const response = await fetch("/session", { redirect: "manual" }).catch(() => null);
+  const hasEnded = response?.type === "opaqueredirect" || [401, 403].includes(response?.status);
+  const hasChanged = response?.ok && (await response.text()) !== shown;
+  if ((hasEnded || hasChanged) && !isPosting) {
+    document.body.hidden = true;
+    history.replaceState(null, "", location.pathname + location.search); // or a #fragment would keep the page
+    location.replace(location.href);
+  }
+}
+
+const tabs = new BroadcastChannel("session");
+tabs.onmessage = checkSession;
+document.addEventListener("visibilitychange", () => document.hidden || checkSession());
+setInterval(checkSession, 15000);
+addEventListener("pageshow", (event) => {
+  isPosting = false;
+  if (event.persisted) checkSession();
+  if (location.pathname === "/login") tabs.postMessage("logged out");
 });
 
 async function refresh() {
