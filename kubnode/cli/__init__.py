@@ -10,7 +10,19 @@ from typer.core import TyperGroup
 
 from kubnode import __version__
 
-BUILT_IN = ("demo", "init", "peers", "check", "serve", "jobs", "console", "analyze", "evaluate", "models")
+BUILT_IN = (
+    "demo",
+    "init",
+    "peers",
+    "check",
+    "serve",
+    "jobs",
+    "users",
+    "console",
+    "analyze",
+    "evaluate",
+    "models",
+)
 ENTRY_POINT_GROUP = "kubnode.commands"  # how training joins, without the node importing it
 
 
