@@ -5,11 +5,13 @@ from kubnode.config.load import load_config
 from kubnode.config.root import RESULTS_FOLDER, Config, Routes
 from kubnode.config.tables import (
     ConsoleSettings,
+    DicomwebSettings,
     LimitSettings,
     ModelSettings,
     NodeSettings,
     Peer,
     ResultKind,
+    Rules,
     TlsSettings,
     as_network,
 )
@@ -19,12 +21,14 @@ __all__ = [
     "Config",
     "ConfigError",
     "ConsoleSettings",
+    "DicomwebSettings",
     "LimitSettings",
     "ModelSettings",
     "NodeSettings",
     "Peer",
     "ResultKind",
     "Routes",
+    "Rules",
     "TlsSettings",
     "as_network",
     "load_config",

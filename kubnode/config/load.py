@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from kubnode.config.file import ConfigError, read_text
 from kubnode.config.root import Config
-from kubnode.config.tables import Peer
+from kubnode.config.tables import Peer, Rules
 
 # Common causes of invalid TOML, as in text copied from an email or a web page.
 TOML_MISTAKES = {
@@ -87,6 +87,9 @@ def _unknown_key(key: tuple[str, ...]) -> str:
         name: list((Peer if name == "peers" else type(field.default)).model_fields)
         for name, field in Config.model_fields.items()
     }
+    in_rules = key[0] == "peers" and len(key) > 3
+    if in_rules:
+        tables = {"peers": list(Rules.model_fields)}
     if headings := [f"[{name}]".replace("peers", "peers.NAME") for name in tables if key[-1] in tables[name]]:
         return f"{'.'.join(key)}: this key belongs under {' or '.join(headings)}"
     known = tables[key[0]] if len(key) > 1 else list(tables)

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from kubnode.config.tables import (
     ConsoleSettings,
+    DicomwebSettings,
     LimitSettings,
     ModelSettings,
     NodeSettings,
@@ -37,6 +38,7 @@ class Config(BaseSettings):
     limits: LimitSettings = LimitSettings()
     tls: TlsSettings = TlsSettings()
     console: ConsoleSettings = ConsoleSettings()
+    dicomweb: DicomwebSettings = DicomwebSettings()
     peers: dict[str, Peer] = {}
 
     _file: Path | None = None
@@ -61,7 +63,8 @@ class Config(BaseSettings):
         """The same settings, with relative paths starting at the file's folder."""
         folder = file.absolute().parent if file else Path.cwd()
         tables = {name: table.starting_at(folder) for name, table in self if isinstance(table, Table)}
-        config = self.model_copy(update=tables)
+        peers = {name: peer.starting_at(folder) for name, peer in self.peers.items()}
+        config = self.model_copy(update={**tables, "peers": peers})
         config._file = file and file.absolute()
         return config
 
@@ -95,7 +98,12 @@ class Config(BaseSettings):
         for name, peer in self.peers.items():
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise ValueError(f"peers.{name!r}: a peer's name takes up to 64 letters, digits, - and _")
-            if peer.host is None and peer.allow_from is None and not self.node.loopback_only:
+            if (
+                peer.ae_title
+                and peer.host is None
+                and peer.allow_from is None
+                and not self.node.loopback_only
+            ):
                 raise ValueError(
                     f"peers.{name}.allow_from: give the addresses that it calls from, or its host"
                 )
@@ -103,6 +111,8 @@ class Config(BaseSettings):
                 raise ValueError(
                     f"peers.{name}.tls: first give the node its certificate, key and ca, under [tls]"
                 )
+            if peer.sender_token and self.dicomweb.port is None:
+                raise ValueError(f"peers.{name}.sender_token: first give the node a port, under [dicomweb]")
             self._check_destinations(name)
         for (first, one), (second, other) in combinations(self.peers.items(), 2):
             if one.ae_title == other.ae_title and _overlap(one.sources, other.sources):
@@ -110,17 +120,21 @@ class Config(BaseSettings):
                     f'peers.{second}.ae_title: peers.{first} also calls as "{one.ae_title}" from the same '
                     "address, so their images could not be told apart"
                 )
+            if one.sender_token and one.sender_token == other.sender_token:
+                raise ValueError(
+                    f"peers.{second}.sender_token: peers.{first} has the same; give each its own"
+                )
         return self
 
     def _check_destinations(self, sender: str) -> None:
         for name in self._destinations(sender):
             if name not in self.peers:
                 raise ValueError(f"peers.{sender}.results_to: there is no peer called {name!r}")
-            if self.peers[name].port is None:
+            if not self.peers[name].can_receive:
                 whom = "this peer itself" if name == sender else f"peers.{name}"
                 raise ValueError(
                     f"peers.{sender}.results_to: the results of its images would go to {whom}, which lacks a "
-                    "host and port; give both, or send them to another peer"
+                    "host and port; give both or a url, or send them to another peer"
                 )
 
 

@@ -4,6 +4,7 @@ import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SecretStr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -19,6 +21,15 @@ from pydantic import (
 ResultKind = Literal["sc", "seg", "sr", "gsps"]
 
 SHORTEST_TOKEN = 16
+DICOMWEB_TITLE = "DICOMweb"
+
+# The keys of each way to log in at a peer's url.
+LOGINS = (
+    ("token",),
+    ("token_file",),
+    ("user", "password"),
+    ("oauth_url", "client_id", "client_secret", "scope"),
+)
 
 
 def as_network(source: str) -> IPv4Network | IPv6Network | None:
@@ -59,6 +70,51 @@ def _check_host(host: str) -> str:
     return host
 
 
+def _check_network(source: str) -> str:
+    if as_network(source := source.strip()) is None:
+        raise ValueError(f"{source!r} is not an IP address or a network")
+    return source
+
+
+def _check_url(url: str) -> str:
+    """The text is never quoted, since it may hold a password."""
+    try:
+        parts = urlsplit(url := url.strip())
+        usable = parts.scheme in ("http", "https") and parts.port != 0 and _check_host(parts.hostname or "")
+    except ValueError:
+        usable = False
+    if not usable or not url.isascii() or not url.isprintable() or " " in url:
+        raise ValueError('this is not a web address, such as "https://archive.example/dicom-web"')
+    if "@" in parts.netloc or "?" in url or "#" in url:
+        raise ValueError("leave out the user, the password, and anything from ? or # on")
+    return url
+
+
+def _check_secret(secret: object) -> object:
+    if not isinstance(secret, str | SecretStr) or not secret:
+        raise ValueError("should be text in quotes, and not empty")
+    return secret
+
+
+def _check_token(token: str | None) -> str | None:
+    if token is not None and len(token) < SHORTEST_TOKEN:
+        raise ValueError(f"use at least {SHORTEST_TOKEN} characters; `openssl rand -hex 24` makes a good one")
+    return token
+
+
+def _split_patterns(value: object) -> object:
+    """As `split`, but a pattern may hold spaces."""
+    if isinstance(value, str):
+        return [pattern for part in value.strip("[]").split(",") if (pattern := part.strip(" \"'"))]
+    return value
+
+
+def _check_pattern(pattern: str) -> str:
+    if not pattern.strip():
+        raise ValueError('a pattern cannot be empty; write one such as "*hip*"')
+    return pattern.strip()
+
+
 def _expand_home(path: Path) -> Path:
     try:
         return path.expanduser()
@@ -79,6 +135,12 @@ AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 Host = Annotated[str, AfterValidator(_check_host)]
 Source = Annotated[str, AfterValidator(_check_source)]
 Location = Annotated[Path, AfterValidator(_expand_home)]
+Network = Annotated[str, AfterValidator(_check_network)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Secret = Annotated[SecretStr, BeforeValidator(_check_secret)]
+Patterns = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_pattern)], ...], BeforeValidator(_split_patterns)
+]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Score = Annotated[float, Field(gt=0, lt=1)]
 
@@ -158,20 +220,41 @@ class TlsSettings(CertificateFiles):
 class ConsoleSettings(ListenAddress, CertificateFiles):
     port: int = Field(default=8112, ge=0, le=65535)  # 0: any that is free
     print_password: bool = True  # at the first start; off for a service, whose output is kept
-    api_token: str | None = Field(default=None, repr=False)  # None: the API is off
+    # None: the API is off.
+    api_token: Annotated[str | None, AfterValidator(_check_token)] = Field(default=None, repr=False)
+    proxy: ListOf[Network] = ()  # the reverse proxies whose headers are believed
+    proxy_user_header: str | None = None
 
-    @field_validator("api_token")
+    @field_validator("proxy_user_header")
     @classmethod
-    def _long_enough(cls, token: str | None) -> str | None:
-        if token is not None and len(token) < SHORTEST_TOKEN:
-            raise ValueError(
-                f"use at least {SHORTEST_TOKEN} characters; `openssl rand -hex 24` makes a good one"
-            )
-        return token
+    def _needs_a_proxy(cls, header: str | None, info: ValidationInfo) -> str | None:
+        if header is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", header):
+            raise ValueError(f'{header!r} is not the name of a header, such as "X-Forwarded-User"')
+        if header and not info.data.get("proxy"):
+            raise ValueError("set proxy too, to the address of the proxy that may send this header")
+        return header
+
+
+class DicomwebSettings(ListenAddress, CertificateFiles):
+    port: Port | None = None  # None: STOW-RS is not received
+
+    @model_validator(mode="after")
+    def _tls_beyond_loopback(self) -> Self:
+        if not self.loopback_only and self.certificate is None:
+            raise ValueError(f"give a certificate and key, so that tokens reach {self.host} encrypted")
+        return self
+
+
+class Rules(Table):
+    """Patterns for an image's header."""
+
+    description: Patterns = ()
+    body_part: Patterns = ()
+    station: Patterns = ()
 
 
 class Peer(Table):
-    ae_title: AeTitle
+    ae_title: AeTitle | None = None  # None: it speaks only DICOMweb
     host: Host | None = None
     port: Port | None = None
     results: ListOf[ResultKind] = ("sc", "seg", "sr")
@@ -181,6 +264,24 @@ class Peer(Table):
     tls_name: Host | None = None  # the name in its certificate, where that is not its host
     paused: bool = False
 
+    retrieve: Literal["move", "get"] = "move"
+    withdraw: bool = False
+    send: Literal["all", "positive"] = "all"
+    skip: Rules = Rules()
+    only: Rules = Rules()
+
+    url: Url | None = None
+    ca: Location | None = None  # None: the system's authorities
+    token: Secret | None = None
+    token_file: Location | None = None
+    user: str | None = None
+    password: Secret | None = None
+    oauth_url: Url | None = None
+    client_id: str | None = None
+    client_secret: Secret | None = None
+    scope: str | None = None
+    sender_token: Secret | None = None  # what it shows when it sends by STOW-RS
+
     @field_validator("port")
     @classmethod
     def _needs_a_host(cls, port: int | None, info: ValidationInfo) -> int | None:
@@ -188,9 +289,67 @@ class Peer(Table):
             raise ValueError("a port needs a host; set host too")
         return port
 
+    @field_validator("sender_token")
+    @classmethod
+    def _long_enough(cls, token: SecretStr | None) -> SecretStr | None:
+        _check_token(token and token.get_secret_value())
+        return token
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if self.url and self.host:
+            raise ValueError("url takes the place of host and port; give one or the other")
+        if self.ae_title is None and (self.host or not (self.url or self.sender_token)):
+            raise ValueError("give its ae_title; or, for DICOMweb, its url or a sender_token")
+        if self.ae_title is None and self.tls:
+            raise ValueError("tls is for a peer with an ae_title; for DICOMweb, use an https url")
+        return self
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        given = {key for key, value in self if value is not None}
+        logins = [keys for keys in LOGINS if given & set(keys)]
+        if not self.url and (logins or self.ca):
+            raise ValueError(f"{logins[0][0] if logins else 'ca'} is for a peer with a url")
+        if len(logins) > 1:
+            raise ValueError(f"give one way to log in, and not both {logins[0][0]} and {logins[1][0]}")
+        if logins and (missing := [key for key in logins[0] if key not in given | {"scope"}]):
+            raise ValueError(f"its login also needs {' and '.join(missing)}")
+        for key, url in (("url", self.url), ("oauth_url", self.oauth_url)):
+            parts = urlsplit(url or "")
+            if logins and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
+                raise ValueError(f"{key} must start with https://, or its login would travel unencrypted")
+        return self
+
+    @property
+    def can_receive(self) -> bool:
+        """Whether results can be sent to it."""
+        return self.port is not None or self.url is not None
+
+    @property
+    def can_be_queried(self) -> bool:
+        """Whether it has an address for C-FIND or QIDO-RS. Only asking shows whether it answers."""
+        return self.can_receive
+
+    @property
+    def address(self) -> str | None:
+        """Where the node calls it: `host:port` or its URL, which holds no secret."""
+        return self.url or (f"{self.host}:{self.port}" if self.port else None)
+
+    @property
+    def title(self) -> str:
+        """What stands for its AE title in a list or the audit trail."""
+        return self.ae_title or DICOMWEB_TITLE
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.title} at {self.address}" if self.address else self.title
+
     @property
     def sources(self) -> tuple[str, ...]:
-        """The networks and hosts that it may call from."""
+        """The networks and hosts that it may open an association from."""
+        if self.ae_title is None:
+            return ()
         if self.allow_from is not None:
             return self.allow_from
         return (self.host,) if self.host else ("127.0.0.0/8", "::1")
