@@ -38,11 +38,14 @@ from kubnode.pipeline import process_dataset
 from kubnode.pipeline.models import load_models
 from kubnode.store import audit, tables
 from kubnode.store.database import Store, open_store
+from kubnode.store.search_text import search_text
 from kubnode.store.spool import make_private_folder, result_file
 
 TARGET_S = 0.3
 TOKEN = "the-benchmark's-own-token"
 KINDS = ("sc", "seg", "sr")
+NAMES = ("Smith", "Müller", "O'Brien", "Nguyen", "García")
+DESCRIPTIONS = ("XR Abdomen KUB", "XR Abdomen supine", "CT Renal stone protocol")
 CONFIG = f"""
 [console]
 port = 0
@@ -71,7 +74,11 @@ def rows_of(number: int, count: int, summary: dict[str, Any]) -> Iterator[tuple[
     both = {"id": number, "peer": peer, "study_uid": uid(number, 0)}
     yield tables.instances, both | image
     job: dict[str, Any] = {"state": state, "created_at": at, "finished_at": at + 1, "modality": "CR"}
-    job |= {"patient_id": f"P{number // 2}", "patient_name": "Phantom^Film", "accession_number": f"A{number}"}
+    name, description = f"{NAMES[number % 5]}{number % 997}^Film", DESCRIPTIONS[number % 3]
+    names = {"patient_name": name, "patient_id": f"P{number // 2}", "accession_number": f"A{number}"}
+    job |= names | {"search_text": search_text(*names.values())}
+    job |= {"study_description": description, "description_text": search_text(description)}
+    job |= {"study_date": time.strftime("%Y-%m-%d", time.localtime(at - number % 7 * 86_400))}
     job |= {"outcome": "stones" if state == "done" else state, "summary": summary, "folder": "shared"}
     job |= {"silent": silent, "review": "agree" if number <= count // 4 and state == "done" else None}
     yield tables.jobs, both | job | {"routes": {peer: KINDS}, "replaced_by": replaced_by}
@@ -124,6 +131,9 @@ def pages(count: int) -> list[str]:
     searches += ["outcome=no_stone_detected", "peer=vna", "peer=gone", "delivery=sent", "delivery=pending"]
     searches += ["delivery=refused&peer=pacs", "state=done&delivery=cancelled", "until=2020-01-01"]
     searches += [f"since={time.strftime('%Y-%m-%d')}"]
+    searches += ["q=smith", "q=muller996+film", f"q={old}", "description=renal", "description=chest"]
+    searches += ["sort=-study_date", f"sort=description&before={old}", "q=nobody&sort=study_date"]
+    searches += ["study_from=2020-01-01", "study_to=2020-01-01", "backfill=1"]
     others = ["/peers", "/peers/new", "/peers/pacs/edit", "/peers/pacs/remove", "/callers", "/replaced"]
     others += ["/trial", "/trial/start", "/metrics", "/readyz", f"/api/v1/studies/{uid(old, 0)}"]
     job = [f"/jobs/{old}", f"/jobs/{old}/sc.png"]

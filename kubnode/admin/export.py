@@ -16,7 +16,7 @@ MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 NUMBER_OR_DATE = re.compile(
     rf"[\d\s.,:/%$()-]+(e[-+]?\d+|[ap]m?)?|[\d\s/-]*{MONTH}[\d\s,/-]*\d|\d+[\s/-]*{MONTH}", re.I
 )
-KEPT_AS_IS = re.compile(r"[1-9][0-9]{0,10}|[0-9]+(\.[0-9]+){3,}")  # a short plain number, or a UID
+KEPT_AS_IS = re.compile(r"[1-9][0-9]{0,10}|[0-9]+(\.[0-9]+){3,}|2\.25\.[0-9]+")  # a short number, or a UID
 
 Row = dict[str, Any]
 
@@ -54,9 +54,11 @@ def cell(value: object) -> object:
 
 def _identifiers(job: Job) -> Row:
     named = ("peer", "modality", "accession_number", "patient_id", "patient_name", "study_uid", "replaced_by")
-    return {"job": job.id, "queued_at": Timestamp(local_time(job.created_at))} | {
-        name: getattr(job, name) for name in named
+    dates = {
+        "queued_at": Timestamp(local_time(job.created_at)),
+        "study_date": Timestamp(job.study_date or ""),
     }
+    return {"job": job.id} | dates | {name: getattr(job, name) for name in (*named, "study_description")}
 
 
 def _result(job: Job) -> list[Row]:
@@ -92,11 +94,11 @@ def _stones(job: Job) -> list[Row]:
 _IDENTIFIERS = "job queued_at peer modality accession_number patient_id patient_name study_uid series_uid"
 _RESULT = (
     "state outcome reason stones largest_mm findings size_basis side_basis not_assessed model threshold "
-    "review review_note replaced_by purged_at"
+    "review review_note replaced_by purged_at study_date study_description"
 )
 _STONE = (
     "stone side site level long_axis_mm short_axis_mm cut_by_edge volume_mm3 mean_hu max_hu score "
-    "size_basis side_basis replaced_by"
+    "size_basis side_basis replaced_by study_date study_description"
 )
 SHEETS = {
     "results": Sheet(f"{_IDENTIFIERS} {_RESULT}".split(), _result),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import ColumnElement, Connection, exists, select
 
 from kubnode.admin.peers import reassigned_names
 from kubnode.admin.records import Delivery, Job
@@ -24,7 +24,9 @@ from kubnode.store.tables import (
     jobs,
 )
 
-ENDED = (DeliveryState.SENT, DeliveryState.REFUSED, DeliveryState.CANCELLED)
+MISSING = (DeliveryState.REFUSED, DeliveryState.CANCELLED)
+ENDED = (DeliveryState.SENT, *MISSING)
+PRIOR_PRIORITY = 2  # from this on, the study was already some days old when it arrived
 
 
 class ActionError(Exception):
@@ -38,6 +40,21 @@ def why_no_retry(job: Job) -> str | None:
         # Its result could take the place of that of the series which was chosen.
         return "It is not a series that the node would choose to analyse."
     return _why_unavailable(job)
+
+
+def retry_effects(store: Store, config: Config, job: Job) -> list[str]:
+    """What a retry would do that the user may not expect. Tell them before they confirm."""
+    with store.reading() as connection:
+        row = connection.execute(select(jobs.c.priority, jobs.c.routes).where(jobs.c.id == job.id)).one()
+    if job.silent:
+        return [f"It belongs to a {job.silence}, so its new result is never sent."]
+    if config.node.silent:
+        return ["A silent trial is running. The job joins it for good, and its result is never sent."]
+    peers = ", ".join(peer for peer in row.routes if _reachable(config, peer))
+    if peers and (row.priority >= PRIOR_PRIORITY or (job.reason or "").startswith("A prior")):
+        study = f"an old study, of {job.study_date}" if job.study_date else "an old study"
+        return [f"It is a prior. Its results are sent to {peers} and written into {study}."]
+    return []
 
 
 def retry(store: Store, config: Config, number: int, actor: str) -> None:
@@ -65,7 +82,7 @@ def retry(store: Store, config: Config, number: int, actor: str) -> None:
 
 def why_no_resend(job: Job, config: Config) -> str | None:
     if job.silent:
-        return "It belongs to a silent trial, whose results are never sent."
+        return f"It belongs to a {job.silence}, whose results are never sent."
     if config.node.silent:
         return "The node is in a silent trial, and sends nothing."
     if job.state in UNFINISHED:
@@ -81,6 +98,11 @@ def why_no_resend(job: Job, config: Config) -> str | None:
     return None
 
 
+def missing_results(job: Job, config: Config) -> list[Delivery]:
+    """Those that were refused or cancelled, and can be sent."""
+    return [each for each in _resendable(job, config) if each.state in MISSING]
+
+
 def resend(
     store: Store,
     config: Config,
@@ -88,11 +110,12 @@ def resend(
     actor: str,
     *,
     peer: str | None = None,
-    states: Collection[DeliveryState] = ENDED,
+    states: Collection[DeliveryState] | None = None,
 ) -> int:
     """Send the same objects again, to the peers that they were for. Returns how many.
 
-    `peer` narrows that to one of them, unless it is the modality that sent the images.
+    `peer` narrows that to one of them, unless it is the modality that sent the images. Without `states`,
+    only what is missing goes, if anything is: a peer may refuse an object that it already has.
     """
     with store.engine.begin() as connection:
         job = _locked(connection, number)
@@ -101,10 +124,13 @@ def resend(
             peer = None
         if reason := why_no_resend(job, config):
             raise ActionError(reason)
-        chosen = [
-            each for each in _resendable(job, config) if each.state in states and peer in (None, each.peer)
-        ]
-        if not chosen:
+        theirs = [each for each in _resendable(job, config) if peer in (None, each.peer)]
+        if states is None:
+            incomplete = any(each.state in MISSING for each in theirs) or any(
+                each.state in UNSENT and peer in (None, each.peer) for each in job.deliveries
+            )
+            states = MISSING if incomplete else ENDED
+        if not (chosen := [each for each in theirs if each.state in states]):
             raise ActionError(f"It has no such results{f' for {peer}' if peer else ''}.")
         reassigned = reassigned_names(connection, config, since=job.created_at)
         if not (chosen := [each for each in chosen if each.peer not in reassigned]):
@@ -179,18 +205,22 @@ def _resendable(job: Job, config: Config) -> list[Delivery]:
     ]
 
 
-def _send_again(connection: Connection, delivery: Delivery, actor: str) -> bool:
+def sent_by_another_job() -> ColumnElement[bool]:
+    """Of a delivery: its object has reached that peer, or is on its way."""
     other = deliveries.alias()
-    duplicate = exists().where(
+    return exists().where(
         *(other.c[name] == deliveries.c[name] for name in ("result_key", "peer", "kind")),
         other.c.id != deliveries.c.id,
         other.c.state.in_(SENT_OR_ON_ITS_WAY),
         other.c.replaced_by.is_(None),
     )
+
+
+def _send_again(connection: Connection, delivery: Delivery, actor: str) -> bool:
     changed = DELIVERIES.change(
         connection,
         deliveries.c.id == delivery.id,
-        ~duplicate,
+        ~sent_by_another_job(),
         state=DeliveryState.PENDING,
         reason=f"Sent again by {actor}.",
         failures=0,

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from kubnode.admin.wording import counted, json_time, result_name
-from kubnode.store.tables import UNFINISHED, UNSENT, DeliveryState, JobState
+from kubnode.store.tables import REJECTION_NOTE, UNFINISHED, UNSENT, DeliveryState, JobState
 
 INTERNAL_FIELDS = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 
@@ -35,6 +35,7 @@ class Job:
     state: JobState
     reason: str | None
     created_at: float
+    due_at: float
     finished_at: float | None
     peer: str | None
     modality: str | None
@@ -42,9 +43,12 @@ class Job:
     accession_number: str | None
     patient_id: str | None
     patient_name: str | None
+    study_date: str | None
+    study_description: str | None
     outcome: str | None
     summary: dict[str, Any] | None
     silent: bool
+    backfill_id: int | None
     review: str | None
     review_note: str | None
     replaced_by: int | None
@@ -60,6 +64,21 @@ class Job:
     def stones(self) -> list[dict[str, Any]]:
         """As in findings.json."""
         return list((self.summary or {}).get("stones", ()))
+
+    @property
+    def results(self) -> list[Delivery]:
+        """Its deliveries, without the notes that withdraw them."""
+        return [each for each in self.deliveries if each.kind != REJECTION_NOTE]
+
+    @property
+    def in_a_trial(self) -> bool:
+        """A backfill's job may be silent too."""
+        return self.silent and self.backfill_id is None
+
+    @property
+    def silence(self) -> str | None:
+        """What keeps its results from being sent."""
+        return "silent trial" if self.in_a_trial else "silent backfill" if self.silent else None
 
     @property
     def settled(self) -> bool:
@@ -104,7 +123,12 @@ class ArrivingStudy:
     accession_number: str | None
     patient_id: str | None
     created_at: float
+    patient_name: str | None
+    study_date: str | None
+    study_description: str | None
     last_image_at: float
+    due_at: float
+    deadline_at: float
     images: int
 
 

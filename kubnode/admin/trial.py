@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from kubnode.admin.audit import audited
 from kubnode.admin.export import SHEETS
+from kubnode.admin.filters import COUNTED, IN_A_TRIAL, Filters, Trial
+from kubnode.admin.jobs import ActionError, resend, sent_by_another_job
 from kubnode.admin.records import Job
-from kubnode.admin.search import Filters, every_match
+from kubnode.admin.search import every_match
 from kubnode.admin.status import unsent
 from kubnode.admin.wording import counted
 from kubnode.config import Config
 from kubnode.config.edit import set_silent
-from kubnode.store import audit, tables
+from kubnode.store import audit, tables, trials
 from kubnode.store.database import Store
-from kubnode.store.tables import JobState, jobs
+from kubnode.store.tables import DeliveryState, JobState, Now, deliveries, jobs
 
 EXPORTED = "trial exported"  # in the audit trail
+CANCELLED = "A silent trial began."  # the reason of a delivery
 
 
 class Review(StrEnum):
@@ -31,8 +35,21 @@ class Review(StrEnum):
     UNSURE = "unsure"
 
 
-# Each result counts once: a resend is a skipped job, and a replaced result is left out.
-_COUNTED = (jobs.c.state == JobState.DONE) & jobs.c.replaced_by.is_(None)
+_REVIEWABLE = IN_A_TRIAL & COUNTED & jobs.c.purged_at.is_(None)
+
+
+def list_trials(connection: Connection) -> list[Trial]:
+    """Oldest first. There is always one, as a trial from before the audit trail knew of trials has jobs."""
+    found = [Trial(1, None, None, None)]
+    for action, at, _ in connection.execute(trials.CHANGES.order_by(tables.audit.c.at, tables.audit.c.id)):
+        last = found[-1]
+        if action == trials.ENDED:
+            found[-1] = replace(last, ended_at=last.ended_at or at)
+        elif last.ended_at is None:
+            found[-1] = replace(last, started_at=last.started_at or at)
+        else:
+            found[-1:] = replace(last, next_at=at), Trial(last.number + 1, at, None, None)
+    return found
 
 
 def start_effects(store: Store, config: Config) -> list[str]:
@@ -50,48 +67,88 @@ def start_effects(store: Store, config: Config) -> list[str]:
 
 def start(store: Store, config: Config, actor: str) -> str:
     """Raises ConfigError if the settings file cannot be changed, as does `end`."""
-    with audited(store, "silent trial started", actor):
+    with audited(store, trials.STARTED, actor):
         set_silent(config.file, True)
     return "The silent trial has started."
 
 
-def end_effects(config: Config) -> list[str]:
+def end_effects(store: Store, config: Config) -> list[str]:
     return [
         "The results of images that arrive from now on go to the peers, and a PACS keeps what it is sent.",
         "Nothing from the trial is sent. Export its results: each is purged "
         f"{counted(config.node.trial_days, 'day')} after it was made.",
+        *_about_cancelled(store),
     ]
 
 
 def end(store: Store, config: Config, actor: str) -> str:
-    with audited(store, "silent trial ended", actor):
+    with audited(store, trials.ENDED, actor):
         set_silent(config.file, False)
-    return "The silent trial has ended. New results are sent."
+    return " ".join(["The silent trial has ended. New results are sent.", *_about_cancelled(store)])
+
+
+def cancelled_jobs(connection: Connection) -> list[int]:
+    """The jobs whose results a trial's start cancelled, and which can still be sent. Oldest first."""
+    cancelled = select(deliveries.c.job_id).where(
+        deliveries.c.state == DeliveryState.CANCELLED,
+        deliveries.c.reason == CANCELLED,
+        deliveries.c.replaced_by.is_(None),
+        ~sent_by_another_job(),
+    )
+    kept = select(jobs.c.id).where(jobs.c.id.in_(cancelled), (jobs.c.cleared_at + 0).is_(None))
+    return list(connection.scalars(kept.where(jobs.c.replaced_by.is_(None)).order_by(jobs.c.id)))
+
+
+def send_cancelled(store: Store, config: Config, actor: str) -> str:
+    with store.reading() as connection:
+        numbers = cancelled_jobs(connection)
+    count, problems = 0, []
+    for number in numbers:
+        try:
+            count += resend(store, config, number, actor, states=[DeliveryState.CANCELLED])
+        except ActionError as error:
+            problems.append(f"Job {number}: {error}")
+    sent = f"{counted(count, 'object')} will be sent."
+    if problems:
+        raise ActionError(f"{sent} {counted(len(problems), 'job')} cannot be sent. {problems[0]}")
+    return sent
+
+
+def _about_cancelled(store: Store) -> list[str]:
+    with store.reading() as connection:
+        count = len(cancelled_jobs(connection))
+    cancelled = f"The results of {counted(count, 'earlier job')} were cancelled when a trial began."
+    return [f"{cancelled} You can send them from the trial's page after it ends."] if count else []
 
 
 def can_review(job: Job) -> bool:
-    return job.silent and job.state is JobState.DONE and job.replaced_by is None and job.purged_at is None
+    return job.in_a_trial and job.state is JobState.DONE and job.replaced_by is None and job.purged_at is None
 
 
-def count_reviews(connection: Connection) -> Counter[tuple[str, str | None]]:
+def count_reviews(connection: Connection, trial: Trial) -> Counter[tuple[str, str | None]]:
     """The trial's results, by outcome and review."""
     groups = (jobs.c.outcome, jobs.c.review)
-    rows = connection.execute(select(*groups, func.count()).where(jobs.c.silent, _COUNTED).group_by(*groups))
+    rows = connection.execute(
+        select(*groups, func.count()).where(trial.condition(), COUNTED).group_by(*groups)
+    )
     return Counter({(outcome, review): count for outcome, review, count in rows})
 
 
-def next_to_review(connection: Connection, after: int = 0) -> int | None:
+def next_to_review(connection: Connection, trial: Trial, after: int = 0) -> int | None:
     """The oldest first, since retention takes those first."""
-    waiting = select(jobs.c.id).where(jobs.c.silent, _COUNTED, jobs.c.review.is_(None), jobs.c.id > after)
-    number: int | None = connection.scalar(
-        waiting.where(jobs.c.purged_at.is_(None)).order_by(jobs.c.id).limit(1)
-    )
+    waiting = select(jobs.c.id).where(_REVIEWABLE, trial.condition(), jobs.c.review.is_(None))
+    number: int | None = connection.scalar(waiting.where(jobs.c.id > after).order_by(jobs.c.id).limit(1))
     return number
+
+
+def trial_of(connection: Connection, job: Job) -> Trial:
+    made = job.finished_at or float("inf")
+    return next(each for each in list_trials(connection) if each.next_at is None or made < each.next_at)
 
 
 def save_review(store: Store, job_id: int, review: Review, note: str, actor: str) -> bool:
     """False if the job takes no review. A note may name the patient, so a purged job takes none."""
-    chosen = update(jobs).where(jobs.c.id == job_id, jobs.c.silent, _COUNTED, jobs.c.purged_at.is_(None))
+    chosen = update(jobs).where(jobs.c.id == job_id, _REVIEWABLE)
     note = note.replace("\0", "").strip()
     with store.engine.begin() as connection:
         saved = connection.execute(chosen.values(review=review, review_note=note or None)).rowcount > 0
@@ -100,20 +157,30 @@ def save_review(store: Store, job_id: int, review: Review, note: str, actor: str
     return saved
 
 
-def export(store: Store, sheet: str, actor: str) -> Iterator[bytes]:
-    """The trial's "results" or "stones", as CSV."""
+def export(store: Store, trial: Trial, sheet: str, actor: str, *, every_job: bool = False) -> Iterator[bytes]:
+    """A trial's "results" or "stones", as CSV: those that its page counts, or `every_job`."""
     with store.engine.begin() as connection:
-        audit.record(connection, EXPORTED, actor, detail=f"{sheet}.csv")
-    return SHEETS[sheet].write(every_match(store, Filters(silent=True)))
+        audit.record(connection, EXPORTED, actor, detail=f"{sheet}.csv of trial {trial.number}")
+        began = connection.scalar(select(Now()))
+    yield from SHEETS[sheet].write(every_match(store, Filters(trial=trial, counted=not every_job)))
+    if sheet == "results":  # it has every result and review, and was not broken off
+        entry = {"at": began, "action": EXPORTED, "party": actor, "detail": _complete(trial)}
+        with store.engine.begin() as connection:
+            connection.execute(insert(tables.audit), entry)
 
 
 def oldest_unexported(connection: Connection) -> float | None:
-    """When the first result was made that is still kept, and has not been exported."""
-    kept = select(jobs.c.finished_at).where(jobs.c.silent, _COUNTED, jobs.c.purged_at.is_(None))
-    oldest = kept.order_by(jobs.c.id).limit(1)
-    made: float | None = connection.scalar(oldest)
-    if made is None:
-        return None
+    """When the first result was made that is still kept, and is in no complete export."""
     trail = tables.audit.c
-    exported = connection.scalar(select(func.max(trail.at)).where(trail.action == EXPORTED, trail.at > made))
-    return connection.scalar(oldest.where(jobs.c.finished_at > exported)) if exported else made
+    oldest = select(jobs.c.finished_at).where(_REVIEWABLE).order_by(jobs.c.id).limit(1)
+    for trial in list_trials(connection):
+        # In 0.2.0 "results.csv" had all trials.
+        complete = trail.action == EXPORTED, trail.detail.in_((_complete(trial), "results.csv"))
+        exported = connection.scalar(select(func.max(trail.at)).where(*complete)) or 0
+        if made := connection.scalar(oldest.where(trial.condition(), jobs.c.finished_at + 0 > exported)):
+            return float(made)
+    return None
+
+
+def _complete(trial: Trial) -> str:
+    return f"results.csv of trial {trial.number}, to its end"

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
+
+# Of a list of jobs. With a minus it is descending.
+Order = Literal["-job", "job", "-study_date", "study_date", "description", "-description"]
 
 KINDS = {
     "sc": "Secondary Capture",
     "seg": "Segmentation",
     "sr": "Structured Report",
     "gsps": "Presentation State",
+    "ko": "Rejection note",
 }
 
 

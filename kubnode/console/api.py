@@ -2,19 +2,26 @@
 
 import hmac
 from collections import defaultdict
+from dataclasses import replace
+from datetime import date
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request
 
 from kubnode.admin.records import Job, job_json, study_status
-from kubnode.admin.search import Filters, arriving, find_job, search
+from kubnode.admin.search import Filters, arriving, find_job, search, widen
+from kubnode.admin.wording import Order
 from kubnode.console.rate_limit import RateLimited
 from kubnode.console.user import CurrentState, address_of
 from kubnode.store.database import Store
 
 MOST_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
-JOB_KEYS = ("id", "state", "reason", "modality", "finished_at", "purged_at", "silent", "replaced_by")
+JOB_KEYS = (
+    *("id", "state", "reason", "modality", "finished_at", "purged_at", "silent", "replaced_by"),
+    *("study_date", "study_description", "backfill_id"),
+)
+STUDY_KEYS = ("study_date", "study_description")
 DELIVERY_KEYS = ("peer", "kind", "sop_instance_uid", "state", "reason", "finished_at")
 
 Json = dict[str, Any]
@@ -45,11 +52,19 @@ def find_studies(
     accession_number: str | None = None,
     patient_id: str | None = None,
     peer: str | None = None,
+    q: str | None = None,
+    description: str | None = None,
+    study_from: date | None = None,
+    study_to: date | None = None,
+    sort: Order = "-job",
 ) -> Json:
-    if not (study_uid or accession_number or patient_id):
-        raise HTTPException(400, "Give a study_uid, an accession_number or a patient_id.")
-    filters = Filters(uid=study_uid, accession_number=accession_number, patient_id=patient_id, peer=peer)
-    return {"studies": _studies(state.store, filters)}
+    if not (study_uid or accession_number or patient_id or q or description or study_from or study_to):
+        raise HTTPException(
+            400, "Give a study_uid, an accession_number, a patient_id, q, a description or a study date."
+        )
+    filters = Filters(q, uid=study_uid, accession_number=accession_number, patient_id=patient_id, peer=peer)
+    filters = replace(filters, description=description, study_from=study_from, study_to=study_to)
+    return {"studies": _studies(state.store, widen(state.store, filters), sort)}
 
 
 @router.get("/studies/{study_uid}")
@@ -73,19 +88,22 @@ def one_job(state: CurrentState, number: int) -> Json:
     return {name: getattr(history.job, name) for name in NAMES} | _job(history.job)
 
 
-def _studies(store: Store, filters: Filters) -> list[Json]:
+def _studies(store: Store, filters: Filters, order: Order = "-job") -> list[Json]:
     """Two patients who share a UID, or two archives that do, are never put together."""
     # In this order, a study that becomes a job in between is seen twice, and never missed.
-    incomplete = [tuple(getattr(study, name) for name in NAMES) for study in arriving(store, filters)]
-    page = search(store, filters, MOST_JOBS)
+    incomplete = {tuple(getattr(study, name) for name in NAMES): study for study in arriving(store, filters)}
+    page = search(store, filters, MOST_JOBS, order=order)
     if page.older is not None:
-        raise HTTPException(400, f"More than {MOST_JOBS} jobs match. Give a study_uid too.")
+        raise HTTPException(400, f"More than {MOST_JOBS} jobs match. Narrow the search.")
     studies: dict[tuple[str | None, ...], list[Job]] = defaultdict(list, {names: [] for names in incomplete})
     for job in page.jobs:
         if job.purged_at is None:
-            studies[tuple(getattr(job, name) for name in NAMES)].insert(0, job)
+            studies[tuple(getattr(job, name) for name in NAMES)].append(job)
+    for jobs in studies.values():
+        jobs.sort(key=lambda job: job.id)
     return [
         dict(zip(NAMES, names, strict=True))
+        | {key: getattr(incomplete.get(names) or jobs[-1], key) for key in STUDY_KEYS}
         | {"status": "arriving" if names in incomplete else study_status(jobs), "jobs": list(map(_job, jobs))}
         for names, jobs in studies.items()
     ]

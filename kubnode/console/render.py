@@ -62,7 +62,7 @@ def headline(job: Job) -> str:
 
 def delivery_counts(job: Job) -> Counter[tuple[str, str]]:
     """How many of its objects are in each state, by peer."""
-    return Counter((delivery.peer, str(delivery.state)) for delivery in job.deliveries)
+    return Counter((delivery.peer, str(delivery.state)) for delivery in job.results)
 
 
 def labelled(values: Iterable[str]) -> list[tuple[str, str]]:

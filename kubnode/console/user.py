@@ -142,7 +142,8 @@ def _is_from_proxy(request: Request) -> bool:
     address = ip_address(request.client.host)
     address = getattr(address, "ipv4_mapped", None) or address
     return any(
-        address in ip_network(each, strict=False) for each in getattr(request.app.state.console.config().console, "proxy", ())
+        address in ip_network(each, strict=False)
+        for each in getattr(request.app.state.console.config().console, "proxy", ())
     )
 
 

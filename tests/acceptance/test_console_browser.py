@@ -154,6 +154,8 @@ def test_retry_analyses_a_skipped_prior_and_the_page_follows_it(page, node, pacs
     assert job.state == "skipped"
     page.goto(f"{node.url}/jobs/{job.id}")
     press(page, "Retry")
+    expect(page.get_by_role("main")).to_contain_text("written into an old study, of 2001-02-03")
+    press(page, "Retry the job")
     expect(page.get_by_role("heading", level=1)).to_contain_text("done")
     expect(page.get_by_role("row", name="Segmentation").first).to_contain_text("sent")
     expect(page.locator(".timeline")).to_contain_text("Retried by admin at the console from 127.0.0.1")

@@ -82,6 +82,12 @@ def test_api_gives_a_studys_status_and_findings(node):
     assert node.web.api("/studies", accession_number=node.first.AccessionNumber).json() == {
         "studies": [found]
     }
+    today = date.today().isoformat()
+    assert found["study_date"] == today
+    assert node.web.api("/studies", q="muller", study_to=today, sort="study_date").json() == {
+        "studies": [found]
+    }
+    assert node.web.api("/studies", q="muller", description="chest").json() == {"studies": []}
     assert node.web.api("/jobs/1").json().items() >= job.items()
     paths = ("/studies/1.2.999", "/jobs/999", f"/jobs/{10**30}", "/jobs/x", "/studies")
     assert [node.web.api(path).status_code for path in paths] == [404, 404, 404, 400, 400]
@@ -156,7 +162,7 @@ def test_failed_job_is_flagged_with_its_reason_until_it_is_purged(node):
     film.PixelData = film.PixelData[:100]
     job = node.analysed(film)
     assert '"/jobs?state=failed">1 job failed in the last 24 hours.' in node.web.get("/").text
-    assert node.web.read(f"/jobs/{job.id}").count(job.reason) == 2  # in the findings and the timeline
+    assert node.web.read(f"/jobs/{job.id}").count(job.reason) == 2  # at the top and in the timeline
     assert listed(node, "state=failed&q=&peer=") == [job.id]
 
     jobs.delete(node.store, [job.id], "the tests")
@@ -171,6 +177,9 @@ def test_days_count_whole_and_odd_input_gets_a_plain_answer(node):
     assert 1 in listed(node, f"since={today - day}&until={today}") and not listed(
         node, f"since={today + day}"
     )
+    made = int(node.jobs()[0].created_at)
+    assert 1 in listed(node, f"since={made}") and 1 not in listed(node, f"since={made + 1}")
+    assert listed(node, "backfill=1") == []
     assert "Müller, Zoë" in node.web.read("/jobs?q=1")
     for query in ("q=%00", "q=%25", "q=%27+OR+1%3D1--", f"q={10**30}", "peer=%00", f"after={10**30}"):
         assert "No job matches." in node.web.read(f"/jobs?{query}")
@@ -191,6 +200,8 @@ def test_trial_counts_a_resend_once_and_takes_no_review_of_a_sent_result(node):
     )
     [stone] = csv.DictReader(io.StringIO(node.web.get("/trial/stones.csv").content.decode("utf-8-sig")))
     assert [stone[name] for name in ("job", "side", "long_axis_mm")] == [str(first.id), "left", "8.0"]
+    [result] = csv.DictReader(io.StringIO(node.web.get("/trial/results.csv").content.decode("utf-8-sig")))
+    assert (result["job"], result["study_date"]) == (str(first.id), date.today().isoformat())
 
 
 def test_status_warns_of_trial_results_that_will_be_purged_unexported(node):
@@ -202,6 +213,7 @@ def test_status_warns_of_trial_results_that_will_be_purged_unexported(node):
         with node.store.engine.begin() as connection:
             connection.execute(update(table).values({time: table.c[time] - 4 * 86_400}))
     purged = date.fromtimestamp(job.finished_at + 3 * 86_400)
+    node.web.get("/trial/stones.csv").raise_for_status()
     assert f"not been exported will be purged from {purged}" in node.web.read("/")
     node.web.get("/trial/results.csv").raise_for_status()
     assert "not been exported" not in node.web.read("/")
@@ -211,7 +223,8 @@ def test_ct_shows_as_arriving_before_it_has_a_job(node):
     node.edit("[node]", "[node]\nquiet_s = 3600")
     for each in ct_series(StudyDate=f"{date.today():%Y%m%d}", AccessionNumber="CT-1")[:2]:
         node.send(each)
-    assert "CT-1 pacs arriving 2" in node.web.read("/jobs?q=CT-1")
+    page = node.web.read("/jobs?q=ct1")
+    assert "the CT is still arriving. 2 images so far" in page and "No job matches" not in page
     assert "1 CT study still arriving" in node.web.read("/")
     assert node.web.api("/studies/1.2.3").json()["status"] == "arriving"
 

@@ -52,7 +52,7 @@ def test_a_resend_sends_the_same_objects_and_only_those_asked_for(store, config)
         resend(store, config, 1, "Ada")
     deliver(store)
     deliver(store, "refused", "vna")
-    assert resend(store, config, 1, "Ada", states=["refused"]) == 1
+    assert resend(store, config, 1, "Ada") == 1
     assert states(store, 1) == [("pacs", "sent"), ("vna", "pending")]
     deliver(store, peer="vna")
     assert resend(store, config, 1, "Ada", peer="PACS") == 1
@@ -113,6 +113,9 @@ def test_a_ct_is_found_while_it_arrives_and_only_its_chosen_series_is_retried(st
     receive([*axial, *ct_series([0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])])
     for text in (SUBJECT.accession_number, axial[0].SeriesInstanceUID, axial[0].StudyInstanceUID):
         assert [study.images for study in arriving(store, Filters(text=text, peer="pacs"))] == [11]
+    assert arriving(store, Filters(text="quimby", partial=True)) and not arriving(
+        store, Filters(text="quimby")
+    )
     assert not arriving(store, Filters(text="another")) and not arriving(store, Filters(state="failed"))
 
     study = next_quiet_study(store, StudyTimeouts(quiet_s=0))

@@ -13,6 +13,7 @@ from sqlalchemy import text
 
 from kubnode.admin.audit import trail as audit_trail
 from kubnode.admin.replaced import list_replaced
+from kubnode.admin.search import Filters, search
 from kubnode.config import ConfigError, NodeSettings, load_config
 from kubnode.queue.deliveries import claim_batch
 from kubnode.queue.jobs import claim_job
@@ -73,6 +74,7 @@ def test_a_database_made_at_the_first_migration_goes_on_where_it_stopped(setting
         assert purge(store, WEEK) == 0
         first, purged, _ = rows(store, jobs)
         assert (first["patient_id"], first["objects"]) == ("ID-1", {"sc": "2.25.1", "seg": "2.25.2"})
+        assert [job.id for job in search(store, Filters("id1", partial=True)).jobs] == [1]
         assert (first["cleared_at"], purged["cleared_at"]) == (None, 99)
         (waiting,) = claim_batch(store, "pacs").deliveries
         assert waiting.file == store.spool.attempts / "a" / "seg.dcm"

@@ -3,13 +3,16 @@
 import itertools
 import time
 from dataclasses import replace
+from datetime import date
 
+import pytest
 from sqlalchemy import event
 
-from kubnode.admin.search import Filters, every_match, find_job, search
+from kubnode.admin.search import Filters, every_match, find_job, search, widen
 from kubnode.queue.jobs import JobOptions, claim_job
 from kubnode.store.retention import forget
-from tests.support.jobs import STUDY_UID, SUBJECT, analyse, commit, deliver, queue
+from kubnode.store.tables import jobs
+from tests.support.jobs import STUDY_UID, SUBJECT, analyse, commit, deliver, queue, rows
 
 
 def numbers(store, **filters):
@@ -33,6 +36,61 @@ def test_a_job_is_found_by_whatever_an_admin_has_in_hand(store):
     forget(store, [1])
     assert numbers(store, text="1.2.3") == [1]
     assert numbers(store, text=SUBJECT.patient_id) == []
+
+
+def test_a_search_takes_names_and_parts_of_ids_in_any_case_until_they_are_purged(store):
+    def found(text, **options):
+        return [job.id for job in search(store, widen(store, Filters(text), **options)).jobs]
+
+    people = (
+        ("Smith^John", "ACC2027-0002"),
+        ("O'Brien-Møller^Zoë=山田^太郎", "ACC2027-00021"),
+        ("Smithson^Al", "X"),
+    )
+    for name, accession in people:
+        analyse(
+            store, accession[-2:], subject=replace(SUBJECT, patient_name=name, accession_number=accession)
+        )
+    for text in ("smith, john", "JOHN SMITH", "Smith^John", "smith j", "#1", " # 1"):
+        assert found(text) == [1], text
+    for text in ("obrien", "O\u2019BRIEN", "moller zoe", "Zoe\u0308", "太郎", "0021", "2"):
+        assert found(text) == [2], text
+    assert found("SMITH") == [3, 1] and found("acc2027") == [2, 1]
+    assert found("ACC2027-0002") == [1] and found("ACC2027-0002", always=True) == [2, 1]
+    for text in ("", "%", "_", "smith zoe", "mi", "#9", "a " * 5000, "\0", "\udc80", "' OR ''='"):
+        assert found(text) == [], text
+
+    deliver(store)
+    forget(store, [1])
+    assert found("smith") == [3] and "smith" not in str(dict(rows(store, jobs)[0])).lower()
+
+
+def studies(store):
+    for day, description in ((3, "XR KUB"), (None, None), (1, "ct Nieren"), (3, "Échographie"), (None, None)):
+        details = {"study_date": day and f"2027-01-0{day}", "study_description": description}
+        queue(store, subject=replace(SUBJECT, **details))
+
+
+def test_jobs_are_filtered_by_study_date_and_description(store):
+    studies(store)
+    assert numbers(store, description="echo") == [4] and numbers(store, description="NIEREN, CT") == [3]
+    assert numbers(store, study_from=date(2027, 1, 3)) == [4, 1]
+    assert numbers(store, study_from=date(2027, 1, 1), study_to=date(2027, 1, 1)) == [3]
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [("-study_date", [4, 1, 3, 5, 2]), ("study_date", [3, 1, 4, 2, 5]), ("description", [3, 4, 1, 2, 5])],
+)
+def test_sorted_pages_lead_both_ways_with_unknown_values_last(store, order, expected):
+    def page(**place):
+        return [job.id for job in search(store, Filters(), 2, order=order, **place).jobs]
+
+    studies(store)
+    assert page() == expected[:2]
+    for index, number in enumerate(expected):
+        assert page(before=number) == expected[index + 1 : index + 3]
+        assert page(after=number) == expected[max(index - 2, 0) : index]
 
 
 def test_filters_narrow_one_another(store):

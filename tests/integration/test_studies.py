@@ -36,6 +36,7 @@ CORONAL = ct_series(range(0, -30, -3), orientation=(1, 0, 0, 0, 0, -1), BodyPart
 @dataclass
 class Receiver:
     store: Store
+    silent: bool = False
     process = processes.Process(["receiver"], "mark", "127.0.0.1:104")
 
     def receive(self, datasets, association="one", *, ending="released", sender="pacs", subject=SUBJECT):
@@ -45,7 +46,9 @@ class Receiver:
             uids = dataset.SOPInstanceUID, dataset.SeriesInstanceUID, dataset.StudyInstanceUID
             instance = InstanceRecord(sender, "PACS", "127.0.0.1", dataset.SOPClassUID, *uids)
             image = ReceivedSlice(file, instance, describe(dataset).to_json(), association, self.process.id)
-            add_to_study(self.store, image, subject, {sender: ["sc"]}, JobOptions(), TIMEOUTS)
+            add_to_study(
+                self.store, image, subject, {sender: ["sc"]}, JobOptions(silent=self.silent), TIMEOUTS
+            )
         if ending:
             with self.store.engine.begin() as connection:
                 end_association(connection, association, TIMEOUTS, clean=ending == "released")
@@ -226,3 +229,24 @@ def test_retention_leaves_a_study_that_is_collecting_images_again(receiver, stor
     receiver.after(101)
     assert purge(store, WEEK) == 0
     assert [image.exists() for image in claim_job(store).images] == [True] * 10
+
+
+@pytest.mark.parametrize("files_are_gone", [False, True])
+def test_a_slice_resent_after_a_trial_sends_nothing_and_the_whole_series_does(
+    receiver, store, files_are_gone
+):
+    def send(datasets):
+        receiver.receive(datasets)
+        receiver.after(TIMEOUTS.longest_s)
+        while attempt := claim_job(store):
+            commit(store, attempt)
+        return len(rows(store, deliveries))
+
+    receiver.silent = True
+    assert send(THICK) == 0
+    receiver.silent = False
+    if files_are_gone:
+        let_time_pass(store, 8 * DAY_S)
+        assert purge(store, WEEK) == 1
+    assert send(THICK[3:4]) == send(THICK[5:6]) == 0
+    assert send(THICK) == 1

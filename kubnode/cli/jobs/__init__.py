@@ -1,11 +1,12 @@
 """`kubnode jobs`"""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
-from kubnode.admin.wording import counted, local_time
+from kubnode.admin.wording import Order, counted, local_time
 from kubnode.cli.common import (
     ConfigOption,
     JsonOption,
@@ -18,25 +19,32 @@ from kubnode.cli.common import (
     print_table,
 )
 from kubnode.cli.jobs import views
-from kubnode.cli.jobs.selection import Selection, Since, Until, read_time
+from kubnode.cli.jobs.selection import Loose, Selection, Since, Until, read_time
 
 jobs = typer.Typer(help="Find a study's jobs, and retry, resend or delete them.", no_args_is_help=True)
 
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="Show the newest N at most.")]
 
 
 @jobs.command("list")
 @grouped
 def list_jobs(
-    selection: Selection, limit: Limit = 50, as_json: JsonOption = False, config: ConfigOption = None
+    selection: Selection,
+    loose: Loose,
+    sort: Annotated[Order, typer.Option(help="With a minus, descending.")] = "-job",
+    limit: Limit = 50,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """List jobs, newest first."""
     from kubnode.admin.records import job_json
     from kubnode.admin.search import arriving, every_match
 
-    settings, filters = load_settings(config), selection.filters()
+    settings = load_settings(config)
     with opened_store(settings) as store:
-        found = list(every_match(store, filters, limit + 1))
+        filters = loose.filters(store, selection)
+        found = list(every_match(store, filters, limit + 1, sort))
         studies = arriving(store, filters)
     if as_json:
         print_json([job_json(job) for job in found[:limit]])
@@ -46,7 +54,9 @@ def list_jobs(
         place = "the database" if settings.node.database else settings.node.data_dir
         typer.echo(f"No job matches, in {place}. If the sender was rejected, `kubnode check` says why.")
     if len(found) > limit:
-        typer.echo(f"These are the newest {limit}; --limit shows more.", err=True)
+        typer.echo(
+            f"These are the {'newest' if sort == '-job' else 'first'} {limit}; --limit shows more.", err=True
+        )
     for study in studies:
         typer.echo(views.arriving_line(study), err=as_json)
 
@@ -54,55 +64,87 @@ def list_jobs(
 @jobs.command()
 @grouped
 def show(
-    selection: Selection, limit: Limit = 20, as_json: JsonOption = False, config: ConfigOption = None
+    selection: Selection,
+    loose: Loose,
+    limit: Limit = 20,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """Show each job in full: its findings, deliveries and timeline."""
+    from kubnode.admin.progress import job_progress
     from kubnode.admin.records import history_json
     from kubnode.admin.search import arriving, find_job, matching_numbers
 
-    selection.require_something()
-    with opened_store(load_settings(config)) as store:
-        filters = selection.filters()
-        if not matching_numbers(store, filters) and (studies := arriving(store, filters)):
-            fail(f"no job matches yet. {views.arriving_line(studies[0])}")
-        numbers = selection.numbers(store)
+    if not loose.description:
+        selection.require_something()
+    settings = load_settings(config)
+    with opened_store(settings) as store:
+        filters = loose.filters(store, selection)
+        if not (numbers := matching_numbers(store, filters)):
+            studies = arriving(store, filters)
+            fail(f"no job matches yet. {views.arriving_line(studies[0])}" if studies else "no job matches")
+        if filters == selection.filters():
+            numbers = selection.numbers(store)
         histories = [history for number in numbers[-limit:] if (history := find_job(store, number))]
+        progress = [job_progress(store, settings, history.job).text for history in histories]
     if as_json:
-        print_json([history_json(history) for history in histories])
+        print_json(
+            [
+                history_json(history) | {"progress": text}
+                for history, text in zip(histories, progress, strict=True)
+            ]
+        )
     else:
         for index, history in enumerate(histories):
             typer.echo("\n" if index else "", nl=bool(index))
-            views.print_history(history)
+            views.print_history(history, progress[index])
     if len(numbers) > limit:
         typer.echo(f"These are the newest {limit} of {len(numbers)}; --limit shows more.", err=True)
 
 
 @jobs.command()
 @grouped
-def retry(selection: Selection, as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Analyse failed or skipped jobs again."""
+def retry(
+    selection: Selection, yes: Yes = False, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """Analyse failed or skipped jobs again. For a prior, or in a trial, it first says what will happen."""
     from kubnode.admin import jobs as actions
+    from kubnode.admin.search import every_match
 
     selection.require_something()
     settings = load_settings(config)
     with opened_store(settings) as store:
-        _each(
-            selection.numbers(store),
-            lambda number: actions.retry(store, settings, number, actor()),
-            "retried",
-            as_json,
-        )
+        numbers = selection.numbers(store)
+        effects = [
+            f"Job {job.id}: {effect}"
+            for job in every_match(store, selection.filters(), order="job")
+            if actions.why_no_retry(job) is None
+            for effect in actions.retry_effects(store, settings, job)
+        ]
+        if effects:
+            typer.echo("\n".join(effects), err=True)
+            if not yes and sys.stdin.isatty():  # a script is told, and not asked
+                typer.confirm("Retry?", abort=True, err=True)
+        _each(numbers, lambda number: actions.retry(store, settings, number, actor()), "retried", as_json)
 
 
 @jobs.command()
 @grouped
-def resend(selection: Selection, as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Send results again, under the same UIDs. With --state refused or --peer, only those results go."""
+def resend(
+    selection: Selection,
+    everything: Annotated[bool, typer.Option("--all", help="Send the delivered objects too.")] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Send results again, under the same UIDs: those that are missing, or all if none is.
+
+    With --state refused or --peer, only those results go.
+    """
     from kubnode.admin import jobs as actions
 
     selection.require_something()
     settings, filters = load_settings(config), selection.filters()
-    states = [filters.delivery] if filters.delivery else actions.ENDED
+    states = actions.ENDED if everything else [filters.delivery] if filters.delivery else None
     with opened_store(settings) as store:
 
         def send(number: int) -> int:
@@ -115,7 +157,7 @@ def resend(selection: Selection, as_json: JsonOption = False, config: ConfigOpti
 @grouped
 def delete(
     selection: Selection,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:

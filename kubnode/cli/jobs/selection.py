@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import astuple, dataclass
-from datetime import datetime, timedelta
+from dataclasses import astuple, dataclass, replace
+from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -32,7 +32,11 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time
 class Selection:
     text: Annotated[
         str | None,
-        typer.Argument(metavar="WHAT", help="A job's number, accession number, patient ID or UID."),
+        typer.Argument(
+            metavar="WHAT",
+            help="A job's number, accession number, patient ID or UID. "
+            "list and show also take a name, or part of an ID.",
+        ),
     ] = None
     job: Annotated[int | None, typer.Option(metavar="N", help="Match only the job number.")] = None
     accession: Annotated[
@@ -57,6 +61,8 @@ class Selection:
     ] = None
     since: Since = None
     until: Until = None
+    study_from: Annotated[str | None, typer.Option(metavar="DATE", help="The earliest study date.")] = None
+    study_to: Annotated[str | None, typer.Option(metavar="DATE", help="The latest study date.")] = None
 
     def filters(self) -> Filters:
         from kubnode.admin.search import Filters
@@ -73,6 +79,8 @@ class Selection:
             peer=self.peer,
             since=read_time("--since", self.since),
             until=read_time("--until", self.until, end_of_day=True),
+            study_from=read_date("--study-from", self.study_from),
+            study_to=read_date("--study-to", self.study_to),
         )
 
     def require_something(self) -> None:
@@ -84,12 +92,14 @@ class Selection:
             )
 
     def numbers(self, store: Store) -> list[int]:
-        """Oldest first. Ends the command if there is none, or if WHAT could mean two things."""
-        from kubnode.admin.search import matching_numbers, meanings
+        """To act on, so matched whole. Ends the command if there is none, or WHAT could mean two things."""
+        from kubnode.admin.filters import meanings
+        from kubnode.admin.search import matching_numbers
 
         filters = self.filters()
         if not (found := matching_numbers(store, filters)):
-            fail("no job matches")
+            whole = "; this command takes only a whole number, ID or UID, in its exact case"
+            fail(f"no job matches{whole if self.text else ''}")
         if self.text is not None:
             matches = (set(matching_numbers(store, meaning)) & set(found) for meaning in meanings(self.text))
             if any(each and len(each) < len(found) for each in matches):
@@ -97,6 +107,33 @@ class Selection:
                     f"{self.text!r} means more than one thing; use --job, --accession, --patient-id or --uid"
                 )
         return found
+
+
+@dataclass(frozen=True)
+class Loose:
+    """The options of the commands that only look."""
+
+    description: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Words from the study description, in any case.")
+    ] = None
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Match names and parts of IDs even if WHAT is a whole one.")
+    ] = False
+
+    def filters(self, store: Store, selection: Selection) -> Filters:
+        from kubnode.admin.search import Filters, search, widen
+
+        filters = replace(selection.filters(), description=self.description)
+        if self.partial or (filters.text and not search(store, Filters(filters.text), 1).jobs):
+            return widen(store, filters, always=self.partial)
+        return filters
+
+
+def read_date(option: str, text: str | None) -> date | None:
+    try:
+        return None if text is None else date.fromisoformat(text.strip())
+    except ValueError:
+        fail(f"{option}: {text!r} is not a date; write 2027-01-31")
 
 
 def read_time(option: str, text: str | None, *, end_of_day: bool = False) -> float | None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kubnode.admin.records import ArrivingStudy, Job, JobHistory
     from kubnode.admin.replaced import ResultAtPeer
 
-REASON_WIDTH = 60
+REASON_WIDTH, DESCRIPTION_WIDTH = 60, 24
 REPLACED_HEADINGS = {
     False: "Replaced. Remove these at the peer, and then mark them in the console:",
     True: "Possibly misfiled. The same image seems to have come again under another patient or study.\n"
@@ -43,7 +43,10 @@ def print_replaced(results: Sequence[ResultAtPeer]) -> None:
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:
-    heading = ("JOB", "RECEIVED", "FROM", "TYPE", "ACCESSION", "PATIENT ID", "STATE", "DELIVERY", "RESULT")
+    heading = (
+        *("JOB", "RECEIVED", "FROM", "TYPE", "ACCESSION", "PATIENT ID", "STATE", "DELIVERY"),
+        *("STUDY DATE", "DESCRIPTION", "RESULT"),
+    )
     rows = [
         (
             job.id,
@@ -54,7 +57,9 @@ def print_jobs(jobs: Sequence[Job]) -> None:
             job.patient_id or None,
             job.state,
             _delivery(job),
-            _shortened(_result(job)),
+            job.study_date,
+            _shortened(job.study_description, DESCRIPTION_WIDTH),
+            _shortened(_result(job), REASON_WIDTH),
         )
         for job in jobs
     ]
@@ -62,24 +67,28 @@ def print_jobs(jobs: Sequence[Job]) -> None:
 
 
 def arriving_line(study: ArrivingStudy) -> str:
+    from kubnode.admin.progress import arriving_progress
+
     whose = f"accession {study.accession_number or '-'}, patient {study.patient_id or '-'}"
-    so_far = f"{counted(study.images, 'image')}, the last at {local_time(study.last_image_at)}"
-    return printable(f"A CT study is arriving: {whose}, {so_far}.")
+    return printable(f"A CT study is arriving: {whose}. {arriving_progress(study)}")
 
 
-def print_history(history: JobHistory) -> None:
+def print_history(history: JobHistory, progress: str) -> None:
     from kubnode.admin.records import timeline
 
     job, summary = history.job, history.job.summary or {}
     callers = dict.fromkeys(f"{image.calling_ae} at {image.address}" for image in history.images)
     model = summary.get("model")
     facts = {
-        "Job": f"{job.id}, {job.state}{', in a silent trial' if job.silent else ''}",
+        "Job": f"{job.id}, {job.state}{', in a silent trial' if job.in_a_trial else ''}",
+        "Status": progress,
         "Result": _result(job),
         "Statement": summary.get("statement"),
         "Patient": job.patient_name,
         "Patient ID": job.patient_id,
         "Accession": job.accession_number,
+        "Study date": job.study_date,
+        "Description": job.study_description,
         "Study UID": job.study_uid,
         "Series UID": ", ".join(dict.fromkeys(filter(None, (image.series_uid for image in history.images)))),
         "Image UID": history.images[0].sop_instance_uid if len(history.images) == 1 else None,
@@ -149,12 +158,10 @@ def _delivery(job: Job) -> str | None:
     if job.silent:
         return "silent"
     return (
-        ", ".join(
-            f"{count} {state}" for state, count in Counter(each.state for each in job.deliveries).items()
-        )
+        ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in job.results).items())
         or None
     )
 
 
-def _shortened(text: str | None) -> str | None:
-    return f"{text[: REASON_WIDTH - 3]}..." if text and len(text) > REASON_WIDTH else text
+def _shortened(text: str | None, width: int) -> str | None:
+    return f"{text[: width - 3]}..." if text and len(text) > width else text

@@ -4,39 +4,72 @@ from collections import Counter
 from datetime import date
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Depends, Form, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from kubnode.admin import trial
-from kubnode.admin.search import Filters, search
+from kubnode.admin.filters import Filters, Trial
+from kubnode.admin.search import search
 from kubnode.admin.trial import Review
 from kubnode.console.pages.jobs import FoundJob
-from kubnode.console.user import LoggedIn
+from kubnode.console.user import LoggedIn, for_readers
 
 LONGEST_NOTE = 500
 
 router = APIRouter(prefix="/trial")
 
 
-@router.get("")
-def show(user: LoggedIn, before: int | None = None, after: int | None = None) -> Response:
+def _chosen(user: LoggedIn, number: Annotated[int | None, Query(alias="trial")] = None) -> Trial:
+    """The latest, unless another is asked for."""
     with user.store.reading() as connection:
-        counts, waiting = trial.count_reviews(connection), trial.next_to_review(connection)
-    totals = Counter(outcome for outcome, _ in counts.elements())
-    page = search(user.store, Filters(silent=True), before=before, after=after)
-    return user.show("trial.html", counts=counts, totals=totals, waiting=waiting, page=page)
+        trials = trial.list_trials(connection)
+    if number is not None and not 1 <= number <= len(trials):
+        raise HTTPException(404, f"There is no trial {number}.")
+    return trials[(number or len(trials)) - 1]
 
 
-@router.get("/{sheet}.csv")
-def export(user: LoggedIn, sheet: Literal["results", "stones"]) -> Response:
-    return StreamingResponse(
-        trial.export(user.store, sheet, user.actor),
-        media_type="text/csv",
-        headers={"Content-Disposition": f'attachment; filename="kubnode-{sheet}-{date.today()}.csv"'},
+ChosenTrial = Annotated[Trial, Depends(_chosen)]
+
+
+@router.get("")
+@for_readers
+def show(
+    user: LoggedIn, chosen: ChosenTrial, before: int | None = None, after: int | None = None
+) -> Response:
+    with user.store.reading() as connection:
+        counts, waiting = trial.count_reviews(connection, chosen), trial.next_to_review(connection, chosen)
+        trials, cancelled = trial.list_trials(connection), trial.cancelled_jobs(connection)
+    return user.show(
+        "trial.html",
+        trial=chosen,
+        trials=trials,
+        counts=counts,
+        totals=Counter(outcome for outcome, _ in counts.elements()),
+        waiting=waiting,
+        cancelled=cancelled,
+        page=search(user.store, Filters(trial=chosen), before=before, after=after),
     )
 
 
+@router.get("/{sheet}.csv")
+def export(
+    user: LoggedIn, chosen: ChosenTrial, sheet: Literal["results", "stones"], every_job: bool = False
+) -> Response:
+    name = f"kubnode-{'jobs' if every_job else sheet}-trial-{chosen.number}-{date.today()}.csv"
+    return StreamingResponse(
+        trial.export(user.store, chosen, sheet, user.actor, every_job=every_job),
+        media_type="text/csv",
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+    )
+
+
+@router.post("/cancelled")
+def send_cancelled(user: LoggedIn) -> Response:
+    return user.act("/trial", lambda: trial.send_cancelled(user.store, user.config, user.actor))
+
+
 @router.post("/reviews/{number}")
+@for_readers
 def save_review(
     user: LoggedIn,
     history: FoundJob,
@@ -48,9 +81,12 @@ def save_review(
         reason = "only a trial's result can be reviewed, and only until it is replaced or purged"
         return user.redirect(f"/jobs/{number}", f"The review was not saved: {reason}.", good=False)
     with user.store.reading() as connection:
-        following = trial.next_to_review(connection, after=number) or trial.next_to_review(connection)
+        own = trial.trial_of(connection, history.job)
+        following = trial.next_to_review(connection, own, number) or trial.next_to_review(connection, own)
     if following is None:
-        return user.redirect("/trial", f"The review of job {number} is saved. No result is left to review.")
+        return user.redirect(
+            f"/trial?trial={own.number}", f"The review of job {number} is saved. No result is left to review."
+        )
     return user.redirect(
         f"/jobs/{following}", f"The review of job {number} is saved. This is the next result."
     )
@@ -70,7 +106,7 @@ def start(user: LoggedIn) -> Response:
 @router.get("/end")
 def ask_to_end(user: LoggedIn) -> Response:
     return user.confirm(
-        "End the silent trial?", trial.end_effects(user.config), "End the trial", back="/trial"
+        "End the silent trial?", trial.end_effects(user.store, user.config), "End the trial", back="/trial"
     )
 
 

@@ -46,7 +46,18 @@ def test_text_that_a_spreadsheet_would_run_or_rewrite_is_marked_as_text(text):
 
 
 @pytest.mark.parametrize(
-    "value", ["123456", "1.2.840.10008", "O'Neil^Mary-Jo", "May", "A-0012", "山田", -12.5, None]
+    "value",
+    [
+        "123456",
+        "1.2.840.10008",
+        "2.25.329800735698586629295641978511506172918",
+        "O'Neil^Mary-Jo",
+        "May",
+        "A-0012",
+        "山田",
+        -12.5,
+        None,
+    ],
 )
 def test_other_values_are_left_alone(value):
     assert cell(value) == value

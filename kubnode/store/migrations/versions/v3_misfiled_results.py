@@ -1,9 +1,8 @@
 """Results that are possibly misfiled, priors that wait to be compared, and a CT job's chosen stacks."""
 
-from typing import Any
-
 import time
 from secrets import token_hex
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
