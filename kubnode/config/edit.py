@@ -3,8 +3,12 @@
 A change is checked as a whole file before it is written, and each function returns the new settings.
 """
 
-from collections.abc import Callable, Mapping, MutableMapping
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from difflib import SequenceMatcher
 from importlib.resources import files
+from operator import attrgetter
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -12,12 +16,12 @@ from uuid import uuid4
 
 import tomlkit
 from tomlkit import TOMLDocument
-from tomlkit.items import InlineTable, Table
+from tomlkit.items import Array, InlineTable, Table
 
 from kubnode.config.file import ConfigError, locked, read_text, why_read_only, write_text
 from kubnode.config.load import environment_under, parse_config
 from kubnode.config.root import Config
-from kubnode.config.tables import NodeSettings, is_loopback
+from kubnode.config.tables import NodeSettings, Peer, is_loopback
 
 Values = Mapping[str, object]  # None stands for "leave the key out"
 
@@ -47,24 +51,38 @@ def add_peer(file: Path | None, name: str, values: Values, *, listen: str | None
         if listen:
             _set_node(document, "host", listen)
         if isinstance(peers := document.get("peers"), InlineTable):
-            peers[name] = _given(values)
+            peers[name] = _inline(values)
             return document.as_string()
         return f"{document.as_string().rstrip()}\n\n{_peer_table(name, values)}".lstrip()
 
     return _edit(file, add)
 
 
-def update_peer(file: Path | None, name: str, values: Values) -> Config:
-    """Keys that `values` does not name stay as they are."""
+def has_peer(file: Path | None, name: str, values: Values) -> bool:
+    """Whether the file has just what `add_peer` would write."""
+    return file is not None and read_text(file).replace("\r\n", "\n").endswith(_peer_table(name, values))
+
+
+def update_peer(
+    file: Path | None, name: str, values: Values, *, check: Callable[[Peer], None] = lambda peer: None
+) -> Config:
+    """Keys that `values` does not name stay as they are. A rule's key is dotted: `skip.station`.
+
+    `check` sees the peer as the file has it, while other editors are kept out, and may raise ConfigError.
+    """
 
     def update(document: TOMLDocument, config: Config) -> str:
-        peer = document.get("peers", {}).get(_spelling(document, name))
-        in_force = dict(config.peers[name.lower()])
+        spelt, before = _spelling(document, name), document.as_string()
+        check(in_force := config.peers[name.lower()])
         for key, value in values.items():
-            if _plain(value) != (peer.get(key) if value is None else _plain(in_force.get(key))):
-                _refuse_if_overridden("peers", name, key)
+            group, _, last = key.rpartition(".")
+            peer = document.get("peers", {})[spelt]
+            written = (peer.get(group, {}) if group else peer).get(last)
+            if _plain(value) != (written if value is None else _plain(attrgetter(key)(in_force))):
+                _refuse_if_overridden("peers", name, *key.split("."))
                 _set(peer, key, value)
-        return document.as_string()
+                document = tomlkit.parse(document.as_string())  # tomlkit loses track of dotted keys
+        return _with_lost_comments(before, document.as_string())
 
     return _edit(file, update)
 
@@ -82,10 +100,7 @@ def remove_peer(file: Path | None, name: str) -> Config:
             del peers[spelt]
             return document.as_string()
         # To tomlkit, the comments above the next table belong to this one. So only its own lines go.
-        for key in list(peer):
-            del peer[key]
-        heading = uuid4().hex
-        peer.comment(heading)
+        _empty(peer, heading := uuid4().hex)
         return "".join(line for line in document.as_string().splitlines(True) if heading not in line)
 
     _refuse_if_overridden("peers", name)
@@ -114,7 +129,21 @@ def set_silent(file: Path | None, silent: bool) -> Config:
 
 
 def _peer_table(name: str, values: Values) -> str:
-    return tomlkit.dumps({"peers": {name: _given(values)}})
+    table = tomlkit.table()
+    for key, value in values.items():
+        if value is not None:
+            _set(table, key, value)
+    return tomlkit.dumps({"peers": {name: table}})
+
+
+def _empty(table: Table, mark: str) -> None:
+    """Deletes its keys, and puts a comment on its heading and on those of the tables inside it."""
+    for key, item in list(table.value.body):
+        if isinstance(item, Table) and not item.is_super_table():
+            _empty(item, mark)
+        elif key is not None and key.key in table:
+            del table[key.key]
+    table.comment(mark)
 
 
 def _edit(file: Path | None, change: Callable[[TOMLDocument, Config], str]) -> Config:
@@ -134,25 +163,75 @@ def _set_node(document: TOMLDocument, key: str, value: object) -> None:
     _set(document.setdefault("node", {}), key, value)
 
 
-def _set(table: MutableMapping[str, object], key: str, value: object) -> None:
-    if value is None:
+def _set(table: Any, key: str, value: object) -> None:
+    group, _, last = key.rpartition(".")
+    if group in table and (last in table[group] or not _is_dotted(table[group])):
+        _set(table[group], last, value)
+    elif key in table:
+        _replace(table, key, value)
+    elif group and not isinstance(table, Table):
+        table[group] = _inline({**table.get(group, {}), last: _plain(value)})
+    else:
+        # A new key goes after the table's last one, and not under the comments that head the next table.
+        body = table.value.body if isinstance(table, Table) else []
+        trailing = []
+        while body and body[-1][0] is None:
+            trailing.append(body.pop())
+        if group:
+            table.append(tomlkit.key([group, last]), _plain(value))
+        else:
+            table[key] = _plain(value)
+        body.extend(reversed(trailing))
+
+
+def _replace(table: Any, key: str, value: object) -> None:
+    """A comment stays beside its key, or beside its entry in a list."""
+    old = table[key]
+    if value is None and old is True and isinstance(table, Table) and table.item(key).trivia.comment:
+        table[key] = False
+    elif value is None:
         del table[key]
-        return
-    # A new key goes after the table's last one, and not under the comments that head the next table.
-    body = table.value.body if isinstance(table, Table) else []
-    trailing = []
-    while body and body[-1][0] is None:
-        trailing.append(body.pop())
-    table[key] = _plain(value)
-    body.extend(reversed(trailing))
+    elif isinstance(old, Array) and isinstance(value, list | tuple):
+        for entry in [entry for entry in old if entry not in value]:
+            old.remove(entry)
+        old.extend([entry for entry in value if entry not in old])
+    else:
+        table[key] = _plain(value)
+
+
+def _with_lost_comments(before: str, after: str) -> str:
+    """The comment of a key or an entry that is gone stays, on a line of its own."""
+    old, new = before.splitlines(True), after.splitlines(True)
+    lost = Counter(map(_comment, old)) - Counter(map(_comment, new))
+    lines = []
+    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        for comment in map(_comment, old[start:end] if change != "equal" else ()):
+            if comment and lost[comment]:
+                lost[comment] -= 1
+                lines.append(f"{comment}\n")
+        lines += new[new_start:new_end]
+    return "".join(lines)
+
+
+def _comment(line: str) -> str | None:
+    found = re.match(r"""(?:[^#"']|"(?:\\.|[^"\\])*"|'[^']*')*(#.*)""", line)
+    return found[1] if found else None
+
+
+def _is_dotted(table: object) -> bool:
+    return not isinstance(table, InlineTable) and (not isinstance(table, Table) or table.is_super_table())
+
+
+def _inline(values: Values) -> InlineTable:
+    table = tomlkit.inline_table()
+    for key, value in values.items():
+        if value is not None:
+            _set(table, key, value)
+    return table
 
 
 def _plain(value: object) -> object:
     return list(value) if isinstance(value, tuple) else value
-
-
-def _given(values: Values) -> dict[str, object]:
-    return {key: _plain(value) for key, value in values.items() if value is not None}
 
 
 def _spelling(document: TOMLDocument, name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from kubnode.config import Config, ConfigError, ConsoleSettings, ModelSettings
+from kubnode.config import Config, ConfigError, ConsoleSettings, DicomwebSettings, ModelSettings
 from kubnode.config.file import read_text
 from kubnode.config.load import parse_config
 
@@ -19,6 +19,7 @@ SETTLE_S = 0.1  # an editor may write the file in several steps
 AT_START = {
     "node": ("host", "port", "data_dir", "database", "log_format"),
     "model": tuple(ModelSettings.model_fields),
+    "dicomweb": tuple(DicomwebSettings.model_fields),
     "console": tuple(key for key in ConsoleSettings.model_fields if key != "api_token"),
 }
 

@@ -57,6 +57,60 @@ def test_an_edit_keeps_each_comment_in_its_place(file):
     assert not update_peer(file, "pacs", {"paused": None}).peers["pacs"].paused
 
 
+COMMENTED = """\
+[peers.a]
+ae_title = "A#1"
+host = "192.0.2.1"
+port = 104
+allow_from = [  # its nodes
+  "192.0.2.1",  # first
+  # The standby:
+  "192.0.2.2",  # second
+]  # ask IT
+paused = false  # for upgrades
+"""
+
+
+def test_the_comments_of_a_list_and_a_pause_are_kept(file):
+    file.write_text(COMMENTED)
+    for paused in (True, None):
+        update_peer(file, "a", {"paused": paused})
+    assert file.read_text() == COMMENTED
+    for sources in (["192.0.2.1", "192.0.2.2", "192.0.2.3"], ["192.0.2.1", "192.0.2.3"], ["192.0.2.9"], None):
+        assert update_peer(file, "a", {"allow_from": sources}).peers["a"].sources == tuple(
+            sources or ["192.0.2.1"]
+        )
+        for comment in ("# its nodes", "# first", "# The standby:", "# second", "# ask IT"):
+            assert file.read_text().count(comment) == 1, file.read_text()
+        assert "192.0.2.1" not in (sources or ()) or '"192.0.2.1",  # first' in file.read_text()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "",
+        'skip.station = ["X"]  # why\nskip.description = ["D"]\n',
+        'skip.station = ["X"]  # why\n',
+        'skip = { station = ["X"] }  # why\n',
+        '[peers.old.skip]\nstation = ["X"]  # why\n',
+    ],
+)
+def test_rules_are_edited_however_they_are_written(file, rules):
+    file.write_text(SETTINGS.replace("\n# Ours.", f"{rules}\n# Ours."))
+    update_peer(file, "old", {"skip.station": None, "skip.description": None})
+    changes = {
+        "skip.body_part": ["HIP"],
+        "skip.description": ["*hip*"],
+        "only.station": ["A"],
+        "paused": True,
+    }
+    old = update_peer(file, "old", changes).peers["old"]
+    assert old.skip.model_dump() == {"description": ("*hip*",), "body_part": ("HIP",), "station": ()}
+    assert old.only.station == ("A",) and old.paused
+    assert "# Ours.\n[model]" in file.read_text() and ("# why" in file.read_text()) == bool(rules)
+    assert list(remove_peer(file, "old").peers) == ["pacs"] and "# Ours.\n[model]" in file.read_text()
+
+
 def test_removing_a_peer_keeps_the_comment_above_the_next_table(file):
     assert list(remove_peer(file, "OLD").peers) == ["pacs"]
     assert (
@@ -68,8 +122,8 @@ def test_removing_a_peer_keeps_the_comment_above_the_next_table(file):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_way_of_writing_a_table_can_be_edited(file, spelling):
     file.write_text(SPELLINGS[spelling])
-    update_peer(file, "b", {"port": 105, "paused": True})
-    add_peer(file, "vna", VNA)
+    update_peer(file, "b", {"port": 105, "paused": True, "skip.station": ["X"], "skip.body_part": ["Y"]})
+    add_peer(file, "vna", VNA | {"only.station": ["Z"]})
     remove_peer(file, "a")
     set_silent(file, True)
     config = load_config(file)
@@ -78,6 +132,7 @@ def test_every_way_of_writing_a_table_can_be_edited(file, spelling):
         "vna": (104, False),
     }
     assert config.node.silent
+    assert (config.peers["b"].skip.station, config.peers["vna"].only.station) == (("X",), ("Z",))
 
 
 def test_line_endings_access_and_a_link_survive(file):
