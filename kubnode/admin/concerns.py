@@ -39,7 +39,7 @@ def read_status(store: Store, config: Config) -> StatusReport:
         today = job_counts(connection, since=min(hours))
         unexported = oldest_unexported(connection)
     disk = Disk.of(store, config)
-    concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED])))
+    concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED], min(hours))))
     trial_s = config.node.trial_days * DAY_S
     if unexported and unexported + trial_s / 2 < node.now:
         purged = local_time(unexported + trial_s, "%Y-%m-%d")
@@ -49,7 +49,7 @@ def read_status(store: Store, config: Config) -> StatusReport:
     return StatusReport(node, disk, hours, today, concerns)
 
 
-def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
+def _concerns(node: Overview, disk: Disk, failed: int, since: float) -> Iterator[Concern]:
     """The most serious first."""
     yield from (Concern(f"No {role} is running.") for role in ROLES if not node.serving(role))
     yield from (Concern(fault) for process in node.processes for fault in process["faults"])
@@ -61,7 +61,8 @@ def _concerns(node: Overview, disk: Disk, failed: int) -> Iterator[Concern]:
     for peer in node.peers:
         yield from _about_peer(peer)
     if failed:
-        yield Concern(f"{counted(failed, 'job')} failed in the last 24 hours.", "jobs", {"state": "failed"})
+        filters = {"state": "failed", "since": f"{since:.0f}"}
+        yield Concern(f"{counted(failed, 'job')} failed in the last 24 hours.", "jobs", filters)
     if node.callers_rejected:
         yield Concern(f"{counted(node.callers_rejected, 'caller')} rejected in the last hour.", "callers")
     if node.replaced_results:
@@ -78,9 +79,15 @@ def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
         yield Concern(f"The last call to peer {peer.name} failed{waiting}.", "peers")
     elif peer.state in ("not in the settings", "paused"):
         yield Concern(f"Peer {peer.name} is {peer.state}{waiting}.", "peers")
+    elif peer.state == "sends only" and waiting:
+        yield Concern(f"Peer {peer.name} has no port or URL{waiting}.", "peers")
+    elif peer.state == "not called yet":
+        yield Concern(f"Peer {peer.name} has not answered at its address yet{waiting}.", "peers")
     elif peer.unsent.oldest_s > LONG_WAIT_S:
         text = f"Peer {peer.name} is {duration(peer.unsent.oldest_s)} behind{waiting}."
         yield Concern(text, "jobs", {"peer": peer.name, "delivery": "pending"})
     if peer.refused:
-        text = f"Peer {peer.name} refused {counted(peer.refused, 'object')} in the last 24 hours."
-        yield Concern(text, "jobs", {"peer": peer.name, "delivery": "refused"})
+        text = f"Peer {peer.name} refused {counted(peer.refused.count, 'object')} in the last 24 hours."
+        yield Concern(
+            text, "jobs", {"peer": peer.name, "delivery": "refused", "since": f"{peer.refused.since:.0f}"}
+        )

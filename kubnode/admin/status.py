@@ -9,22 +9,24 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, floor
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, case, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from kubnode.admin.replaced import count_replaced
 from kubnode.config import RESULTS_FOLDER, Config, Peer
+from kubnode.store.contacts import Contact, read_contact
 from kubnode.store.database import Store
 from kubnode.store.processes import SILENCE_S
 from kubnode.store.tables import (
+    UNFINISHED,
     UNSENT,
     DeliveryState,
     JobState,
     Now,
-    contacts,
     deliveries,
+    events,
     jobs,
     processes,
     rejections,
@@ -34,6 +36,7 @@ from kubnode.store.tables import (
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 LATENCY_SAMPLE = 1000  # the latest jobs
+ENDS = [state for state in (*JobState, *DeliveryState) if state not in (*UNFINISHED, *UNSENT)]
 
 ROLES = ("receiver", "worker", "sender")  # the roles that a job needs
 
@@ -42,6 +45,12 @@ ROLES = ("receiver", "worker", "sender")  # the roles that a job needs
 class Backlog:
     count: int = 0
     oldest_s: float = 0.0  # how long the oldest has waited
+
+
+@dataclass(frozen=True)
+class Refusals:
+    count: int
+    since: float  # just before the oldest of their jobs came, which may be long before it was refused
 
 
 @dataclass(frozen=True)
@@ -63,20 +72,24 @@ class PeerStatus:
     name: str
     settings: Peer | None  # None for one that results still wait for, but that the file no longer has
     unsent: Backlog
-    refused: int  # in the last day
-    heard_at: float | None = None
-    reached_at: float | None = None
-    error: str | None = None
+    refused: Refusals | None  # in the last day
+    contact: Contact
 
     @property
     def state(self) -> str:
         if self.settings is None:
             return "not in the settings"
-        if self.settings.port is None:
+        if not self.settings.can_receive:
             return "sends only"
         if self.settings.paused:
             return "paused"
-        return "last call failed" if self.error else "answering" if self.reached_at else "not called yet"
+        if self.error:
+            return "last call failed"
+        return "answering" if self.contact.reached_at else "not called yet"
+
+    @property
+    def error(self) -> str | None:
+        return self.contact.error
 
 
 @dataclass(frozen=True)
@@ -126,12 +139,15 @@ class Overview:
 
 def read_peers(connection: Connection, config: Config) -> list[PeerStatus]:
     waiting, refusals = unsent(connection), refused(connection, clock(connection) - DAY_S)
-    calls = select(contacts.c.peer, contacts.c.heard_at, contacts.c.reached_at, contacts.c.error)
-    contact = {peer: rest for peer, *rest in connection.execute(calls)}
+    known = {name: read_contact(connection, name, peer) for name, peer in config.peers.items()}
     names = [*config.peers, *sorted(waiting.keys() - config.peers.keys() - {RESULTS_FOLDER})]
     return [
         PeerStatus(
-            name, config.peers.get(name), waiting.get(name, Backlog()), refusals[name], *contact.get(name, ())
+            name,
+            config.peers.get(name),
+            waiting.get(name, Backlog()),
+            refusals.get(name),
+            known.get(name, Contact()),
         )
         for name in names
     ]
@@ -184,11 +200,12 @@ def unsent(connection: Connection) -> dict[str, Backlog]:
     return {peer: Backlog(count, oldest_s) for peer, count, oldest_s in rows}
 
 
-def refused(connection: Connection, since: float) -> Counter[str]:
+def refused(connection: Connection, since: float) -> dict[str, Refusals]:
     """By peer."""
-    rows = select(deliveries.c.peer, func.count().filter(deliveries.c.finished_at >= since))
-    rows = rows.where(deliveries.c.state == DeliveryState.REFUSED).group_by(deliveries.c.peer)
-    return Counter({peer: count for peer, count in connection.execute(rows) if count})
+    rows = select(deliveries.c.peer, func.count(), func.min(jobs.c.created_at)).join_from(deliveries, jobs)
+    rows = rows.where(deliveries.c.state == DeliveryState.REFUSED, deliveries.c.finished_at + 0 >= since)
+    groups = connection.execute(rows.group_by(deliveries.c.peer))
+    return {peer: Refusals(count, floor(first)) for peer, count, first in groups}
 
 
 def delivery_counts(connection: Connection) -> Counter[tuple[str, str]]:
@@ -199,14 +216,21 @@ def delivery_counts(connection: Connection) -> Counter[tuple[str, str]]:
 
 
 def latency(connection: Connection, since: float) -> dict[str, Latency | None]:
-    """From a job's entering the queue until it was "analysed", and until its last result was "stored"."""
+    """From a job's entering the queue until it was "analysed", and until its last result was "stored".
+
+    What a person retried or sent again is left out, as its time is mostly that person's.
+    """
     latest = select(jobs.c.id, jobs.c.state, jobs.c.created_at, jobs.c.finished_at)
     sample = latest.where(jobs.c.created_at >= since).order_by(jobs.c.created_at.desc()).limit(LATENCY_SAMPLE)
     job = sample.subquery()
+    ends = select(func.count()).where(events.c.job_id == job.c.id, events.c.state.in_(ENDS))
+    objects = select(func.count()).where(deliveries.c.job_id == job.c.id).scalar_subquery()
+    analysed_once = ends.where(events.c.delivery_id.is_(None)).scalar_subquery() <= 1
+    sent_once = ends.where(events.c.delivery_id.is_not(None)).scalar_subquery() <= objects
     last_sent = func.max(deliveries.c.finished_at).filter(deliveries.c.state == DeliveryState.SENT)
     stored_at = select(last_sent).where(deliveries.c.job_id == job.c.id).scalar_subquery()
-    spans = select(job.c.finished_at - job.c.created_at, stored_at - job.c.created_at)
-    rows = connection.execute(spans.where(job.c.state == JobState.DONE)).all()
+    spans = select(job.c.finished_at - job.c.created_at, case((sent_once, stored_at - job.c.created_at)))
+    rows = connection.execute(spans.where(job.c.state == JobState.DONE, analysed_once)).all()
     return {
         "analysed": Latency.of([analysed_s for analysed_s, _ in rows]),
         "stored": Latency.of([stored_s for _, stored_s in rows if stored_s is not None]),

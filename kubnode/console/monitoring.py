@@ -98,7 +98,7 @@ def _work(node: Overview) -> Iterator[GaugeMetricFamily]:
 
 
 def _peers(node: Overview) -> Iterator[GaugeMetricFamily]:
-    called = [(peer.name, not peer.error) for peer in node.peers if peer.error or peer.reached_at]
+    called = [(peer.name, not peer.error) for peer in node.peers if peer.error or peer.contact.reached_at]
     yield _by("peer_up", "1 if the last call to the peer succeeded.", "peer", called)
     paused = [(peer.name, peer.state == "paused") for peer in node.peers]
     yield _by("peer_paused", "1 while its deliveries are paused.", "peer", paused)

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, RowMapping, bindparam, exists, insert, select, update
 
 from kubnode.queue.leases import DELIVERIES, Lease, cancel_deliveries
+from kubnode.store.contacts import end_back_off
 from kubnode.store.database import Store
 from kubnode.store.spool import result_file
-from kubnode.store.tables import UNFINISHED, UNSENT, DeliveryState, Now, deliveries, events, jobs, studies
+from kubnode.store.tables import (
+    REJECTION_NOTE,
+    SENT_OR_ON_ITS_WAY,
+    UNFINISHED,
+    UNSENT,
+    DeliveryState,
+    Now,
+    deliveries,
+    events,
+    jobs,
+    studies,
+)
 
 _PENDING = deliveries.c.state == DeliveryState.PENDING
 _ANY_DUE = DELIVERIES.any_due(deliveries.c.peer == bindparam("peer"))
@@ -34,10 +47,30 @@ class Batch:
     deliveries: tuple[BatchItem, ...]
 
 
-def claim_batch(store: Store, peer: str, *, retries: bool = True) -> Batch | None:
-    """Results that have never failed go first. Without `retries`, only those are claimed."""
+@dataclass(frozen=True)
+class Waiting:
+    """What is still to go to a peer."""
+
+    objects: int
+    being_sent: int  # more objects
+    jobs: int  # still to be analysed; a CT study that is arriving counts as one
+
+    def __bool__(self) -> bool:
+        return any((self.objects, self.being_sent, self.jobs))
+
+
+def claim_batch(
+    store: Store, peer: str, *, retries: bool = True, if_due_after: float | None = None
+) -> Batch | None:
+    """Results that have never failed go first. Without `retries`, only those are claimed.
+
+    With `if_due_after`, nothing is claimed unless a result has come due since that time.
+    """
+    any_due = _ANY_DUE if retries else _ANY_NEW
+    if if_due_after is not None:
+        any_due = any_due.where(deliveries.c.due_at > if_due_after)
     with store.reading() as connection:
-        if connection.scalar(_ANY_DUE if retries else _ANY_NEW, {"peer": peer}) is None:
+        if connection.scalar(any_due, {"peer": peer}) is None:
             return None
     with store.engine.begin() as connection:
         lease = DELIVERIES.claim(connection, deliveries.c.peer == peer, _NEVER_FAILED)
@@ -47,21 +80,39 @@ def claim_batch(store: Store, peer: str, *, retries: bool = True) -> Batch | Non
             return None
         job_id = lease.rows[0]["job_id"]
         name = connection.execute(select(jobs.c.folder).where(jobs.c.id == job_id)).scalar_one()
-    folder = store.spool.attempts / name
+
+    def file_of(row: RowMapping) -> Path:
+        if row["kind"] == REJECTION_NOTE:
+            return result_file(store.spool.notes, row["sop_instance_uid"])
+        return result_file(store.spool.attempts / name, row["kind"])
+
     due = [
-        BatchItem(
-            row["id"], row["kind"], row["sop_instance_uid"], row["failures"], result_file(folder, row["kind"])
-        )
+        BatchItem(row["id"], row["kind"], row["sop_instance_uid"], row["failures"], file_of(row))
         for row in lease.rows
     ]
     return Batch(lease, job_id, tuple(due))
 
 
 def make_due(store: Store, peer: str) -> None:
-    """End the back-off of a peer's deliveries, because it is reachable again or its settings changed."""
+    """End the back-off of a peer's deliveries, in whichever process sends them."""
     waiting = update(deliveries).where(_PENDING, deliveries.c.peer == peer, deliveries.c.due_at > Now())
     with store.engine.begin() as connection:
         connection.execute(waiting.values(due_at=Now()))
+        end_back_off(connection, peer)
+
+
+def record_late_arrival(connection: Connection, delivery_id: int) -> None:
+    """The peer has stored an object that was cancelled while it was being sent."""
+    other = deliveries.alias()
+    sent_by_another_job = exists().where(
+        *(other.c[name] == deliveries.c[name] for name in ("result_key", "peer", "kind")),
+        other.c.state.in_(SENT_OR_ON_ITS_WAY),
+        other.c.replaced_by.is_(None),
+    )
+    cancelled = (deliveries.c.id == delivery_id, deliveries.c.state == DeliveryState.CANCELLED)
+    reason = "It was already being sent when it was cancelled, and it arrived."
+    values = {"state": DeliveryState.SENT, "reason": reason, "finished_at": Now()}
+    DELIVERIES.change(connection, *cancelled, ~sent_by_another_job, **values)
 
 
 def peers_with_unsent_results(store: Store) -> set[str]:
@@ -79,8 +130,20 @@ def cancel_for_trial(store: Store, older_than_s: float) -> int:
         return cancel_deliveries(connection, "A silent trial began.", _PENDING, old)
 
 
-def cancel_for_peer(connection: Connection, peer: str) -> int:
-    """Cancel a removed peer's deliveries, so a later peer of that name gets none. Returns how many."""
+def waiting_for(connection: Connection, peer: str) -> Waiting:
+    requests = connection.scalars(select(studies.c.request).where(studies.c.due_at.is_not(None)))
+    routes = [request["routes"] for request in requests if not request["silent"]]
+    routes += connection.scalars(select(jobs.c.routes).where(jobs.c.state.in_(UNFINISHED), ~jobs.c.silent))
+    theirs = select(deliveries.c.state).where(deliveries.c.peer == peer, deliveries.c.state.in_(UNSENT))
+    states = Counter(connection.scalars(theirs))
+    return Waiting(
+        states[DeliveryState.PENDING], states[DeliveryState.SENDING], sum(peer in each for each in routes)
+    )
+
+
+def cancel_for_peer(connection: Connection, peer: str) -> Waiting:
+    """Cancel a removed peer's deliveries, so a later peer of that name gets none. Returns what waited."""
+    unanalysed = waiting_for(connection, peer).jobs
     reason = f"The peer {peer} was removed."
     # Studies, then jobs, then deliveries: work moves in that order, so none is missed while it moves.
     arriving = select(studies.c.id, studies.c.request).where(studies.c.due_at.is_not(None))
@@ -96,4 +159,8 @@ def cancel_for_peer(connection: Connection, peer: str) -> int:
         if routes.pop(peer, None) is not None:
             connection.execute(update(jobs).where(jobs.c.id == job_id).values(routes=routes))
             connection.execute(insert(events).values(job_id=job_id, state=state, reason=reason))
-    return cancel_deliveries(connection, reason, deliveries.c.peer == peer, deliveries.c.state.in_(UNSENT))
+    theirs = deliveries.c.peer == peer
+    objects = cancel_deliveries(connection, reason, theirs, _PENDING)
+    reason += " The object was being sent, so it may have arrived."
+    being_sent = cancel_deliveries(connection, reason, theirs, deliveries.c.state.in_(UNSENT))
+    return Waiting(objects, being_sent, unanalysed)

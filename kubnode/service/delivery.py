@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 import structlog
 from sqlalchemy import Connection
 
-from kubnode.config import RESULTS_FOLDER, Config
+from kubnode.config import RESULTS_FOLDER, Config, Peer
 from kubnode.dicom.net.scu import LOST, StoreOutcome, StoreResponse, local_failure
 from kubnode.queue.deliveries import (
     Batch,
@@ -18,17 +18,20 @@ from kubnode.queue.deliveries import (
     claim_batch,
     make_due,
     peers_with_unsent_results,
+    record_late_arrival,
 )
 from kubnode.queue.leases import Backoff, LeaseLost, cancel_replaced
-from kubnode.service.destinations import Destination, DicomPeer, ResultsFolder
+from kubnode.service.destinations import Destination, ResultsFolder, destination_for
 from kubnode.service.logs import locate
 from kubnode.service.loop import Loop, renewing
 from kubnode.store import audit
+from kubnode.store.contacts import Contact, read_contact, record_address, record_call
 from kubnode.store.database import Store
 from kubnode.store.tables import DeliveryState, deliveries
 
 FINAL = {StoreOutcome.STORED: DeliveryState.SENT, StoreOutcome.REFUSED: DeliveryState.REFUSED}
 CHECK_S = 300.0  # a destination that has been idle for this long is checked
+RECHECK_S = 20.0  # or for this long, if its last call failed
 UNREACHABLE = Backoff()
 BUSY = Backoff(first_s=0.1, longest_s=5)  # between retries; results that have never failed do not wait
 SLOW_BATCH_S = 3.0  # when a batch takes this long, other jobs' results go on a second association
@@ -58,34 +61,30 @@ class DeliveryWorker:
         self._config, self._store, self._name, self._idle_s = config, store, name, idle_s
         self._primary = primary
         self._destination: Destination | None = None
+        self._peer: Peer | None = None  # None for the results folder
         self._settings: object = None  # those that the destination was made from
         self._unreachable_count = 0  # batches in a row that got no association
         self._busy_count = 0  # batches in a row that got one, and delivered nothing
-        self._contacted_at = self._retries_at = monotonic()
-        self._delivering_since: float | None = None
+        self._check_at = 0.0
+        self._calling_since: float | None = None
 
     def step(self) -> float:
         """Deliver one batch, if any is due. Returns the seconds to wait before the next step."""
         if self._primary and not self._primary.is_slow:
             return self._idle_s
-        if (config := self._config()).node.silent or not (destination := self._current_destination(config)):
+        if not (destination := self._current_destination(config := self._config())):
             return self._idle_s
-        self._store.spool.check_mounted()
-        retries = not self._primary and monotonic() >= self._retries_at
-        if (batch := claim_batch(self._store, self._name, retries=retries)) is None:
-            if not self._primary and monotonic() > self._contacted_at + CHECK_S:
-                self._contacted_at = monotonic()
-                destination.check(self._store)
+        if config.node.silent or (batch := self._claim()) is None:
+            if not self._primary and monotonic() >= self._check_at:
+                self._check(destination)
             return self._idle_s
         with renewing(batch.lease, self._store.engine):
             responses = self._deliver(destination, batch)
-        self._contacted_at = monotonic()
-        self._record(destination, batch, responses)
-        return self._back_off({response.outcome for response in responses})
+        return self._record(destination, batch, responses)
 
     @property
     def is_slow(self) -> bool:
-        since = self._delivering_since
+        since = self._calling_since
         return since is not None and monotonic() - since >= SLOW_BATCH_S
 
     def interrupt(self) -> None:
@@ -98,28 +97,66 @@ class DeliveryWorker:
         if self._name == RESULTS_FOLDER:
             return ResultsFolder(config.node.data_dir / "results")
         peer = config.peers.get(self._name)
-        if peer is None or peer.port is None:
+        if peer is None or not peer.can_receive:
             return None
-        if (settings := (peer, config.tls, config.node.ae_title)) != self._settings:
+        if (settings := (peer, config.tls, config.node.ae_title, config.node.silent)) != self._settings:
             if not self._primary:
                 make_due(self._store, self._name)
-                self._retries_at = monotonic()
-            self._destination, self._settings = DicomPeer(config, self._name), settings
+            self._destination, self._peer, self._settings = (
+                destination_for(config, self._name),
+                peer,
+                settings,
+            )
             self._unreachable_count = self._busy_count = 0
+            self._check_at = 0.0
         return None if peer.paused else self._destination
 
-    def _deliver(self, destination: Destination, batch: Batch) -> list[StoreResponse]:
-        self._delivering_since = monotonic()
+    def _claim(self) -> Batch | None:
+        """The back-off is in the database, where the console can read it and end it.
+
+        An unreachable peer gets one attempt after each back-off, and one for each new result.
+        """
+        self._store.spool.check_mounted()
+        contact = Contact()
+        if self._peer and (self._unreachable_count or self._busy_count):
+            with self._store.reading() as connection:
+                contact = read_contact(connection, self._name, self._peer)
+        if contact.next_try_at and self._unreachable_count:
+            return claim_batch(self._store, self._name, retries=False, if_due_after=contact.failed_at)
+        return claim_batch(self._store, self._name, retries=not (self._primary or contact.next_try_at))
+
+    def _check(self, destination: Destination) -> None:
+        if self._peer is None:
+            return
+        self._check_at = monotonic() + RECHECK_S
+        with self._calling():
+            error = destination.check()
+        self._check_at = monotonic() + (RECHECK_S if error else CHECK_S)
+        with self._store.engine.begin() as connection:
+            record_call(connection, self._name, self._peer, error)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._calling_since = monotonic()
         try:
-            return destination.deliver(batch)
+            yield
+        finally:
+            self._calling_since = None
+
+    def _deliver(self, destination: Destination, batch: Batch) -> list[StoreResponse]:
+        try:
+            with self._calling():
+                return destination.deliver(batch)
         except Exception as error:  # noqa: BLE001 - this batch backs off, and the worker goes on
             log.error("unexpected fault", task=f"delivery {self._name}", error=locate(error))
             return [StoreResponse(StoreOutcome.LATER, local_failure(error).detail)] * len(batch.deliveries)
-        finally:
-            self._delivering_since = None
 
-    def _record(self, destination: Destination, batch: Batch, responses: list[StoreResponse]) -> None:
+    def _record(self, destination: Destination, batch: Batch, responses: list[StoreResponse]) -> float:
+        """Returns the seconds to wait before the next step."""
         kinds: dict[StoreResponse, list[str]] = {}
+        wait_s = self._back_off({response.outcome for response in responses})
+        error = next((response.detail for response in responses if response.outcome not in FINAL), None)
+        self._check_at = monotonic() + CHECK_S
         with self._store.engine.begin() as connection:
             for delivery, response in zip(batch.deliveries, responses, strict=True):
                 kinds.setdefault(response, []).append(delivery.kind)
@@ -128,29 +165,32 @@ class DeliveryWorker:
                     audit.record(
                         connection, state, party, peer=self._name, job_id=batch.job_id, detail=detail
                     )
-                # If it was cancelled or reclaimed meanwhile, the audit trail must still say where it went.
-                with suppress(LeaseLost):
+                try:
                     _update_delivery(connection, batch, delivery, response)
+                except LeaseLost:  # cancelled or reclaimed meanwhile
+                    if response.outcome is StoreOutcome.STORED:
+                        record_late_arrival(connection, delivery.id)
             if kinds.keys() - {StoreResponse(StoreOutcome.STORED)}:
                 cancel_replaced(connection, deliveries.c.job_id == batch.job_id)
-            errors = (response.detail for response in responses if response.outcome not in FINAL)
-            destination.record_contact(connection, next(errors, None))
+            if self._peer:
+                answered = not self._unreachable_count
+                record_call(connection, self._name, self._peer, error, answered=answered, wait_s=wait_s)
         for response, names in kinds.items():
             write, event = {
                 StoreOutcome.STORED: (log.info, "results sent"),
                 StoreOutcome.REFUSED: (log.error, "results refused"),
             }.get(response.outcome, (log.warning, "results not sent yet"))
             write(event, job=batch.job_id, peer=self._name, kinds=names, reason=response.detail)
+        return 0 if self._peer else wait_s
 
     def _back_off(self, outcomes: set[StoreOutcome]) -> float:
-        """An unreachable peer gets one attempt after each back-off, however many results are waiting."""
+        """The seconds until the next retry."""
         if StoreOutcome.UNREACHABLE in outcomes:
             self._unreachable_count += 1
             return UNREACHABLE.after(self._unreachable_count)
         self._unreachable_count = 0
         self._busy_count = 0 if outcomes & FINAL.keys() else self._busy_count + 1
-        self._retries_at = monotonic() + (BUSY.after(self._busy_count) if self._busy_count else 0)
-        return 0
+        return BUSY.after(self._busy_count) if self._busy_count else 0
 
 
 def _update_delivery(
@@ -210,7 +250,10 @@ class DeliveryWorkers:
 
     def _start_workers(self, config: Config) -> None:
         """The workers of a removed peer are kept, idle: they may be in the middle of a batch."""
-        names = {RESULTS_FOLDER, *(name for name, peer in config.peers.items() if peer.port)}
+        names = {RESULTS_FOLDER, *(name for name, peer in config.peers.items() if peer.can_receive)}
+        with self._store.engine.begin() as connection:
+            for name, peer in sorted(config.peers.items()):
+                record_address(connection, name, peer)
         for name in names - self._names:
             self._names.add(name)
             primary = DeliveryWorker(self._config, self._store, name, self._idle_s)

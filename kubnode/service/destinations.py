@@ -6,14 +6,9 @@ import shutil
 from pathlib import Path
 from typing import Protocol
 
-from sqlalchemy import Connection
-
 from kubnode.config import Config
 from kubnode.dicom.net.scu import StorageScu, StoreOutcome, StoreResponse
 from kubnode.queue.deliveries import Batch, BatchItem
-from kubnode.store import audit
-from kubnode.store.contacts import record_call
-from kubnode.store.database import Store
 from kubnode.store.spool import make_durable, make_private_folder
 
 
@@ -23,39 +18,34 @@ class Destination(Protocol):
     def deliver(self, batch: Batch) -> list[StoreResponse]:
         """Returns a response for each object, in order: stored, refused, or to be retried."""
 
-    def record_contact(self, connection: Connection, error: str | None) -> None:
-        """Save how the last delivery went, for the status page and the metrics."""
-
-    def check(self, store: Store) -> None:
-        """Called while it is idle: test whether it is reachable, and save the result."""
+    def check(self) -> str | None:
+        """Called while it is idle. Returns why results would not reach it, if so."""
 
     def interrupt(self) -> None:
         """Called from another thread at shutdown: end a `deliver` that is in progress."""
 
 
+def destination_for(config: Config, name: str) -> Destination:
+    return DicomPeer(config, name)
+
+
 class DicomPeer:
     def __init__(self, config: Config, name: str) -> None:
-        peer = config.peers[name]
-        self.party = audit.party(peer.ae_title, f"{peer.host}:{peer.port}")
-        self._name, self._scu = name, StorageScu.for_peer(config, name)
+        self.party = config.peers[name].in_words
+        self._scu = StorageScu.for_peer(config, name)
 
     def deliver(self, batch: Batch) -> list[StoreResponse]:
         return self._scu.store([delivery.file for delivery in batch.deliveries])
 
-    def record_contact(self, connection: Connection, error: str | None) -> None:
-        record_call(connection, self._name, error)
-
-    def check(self, store: Store) -> None:
-        error = self._scu.probe().delivery_error
-        with store.engine.begin() as connection:
-            self.record_contact(connection, error)
+    def check(self) -> str | None:
+        return self._scu.probe().delivery_error
 
     def interrupt(self) -> None:
         self._scu.interrupt()
 
 
 class ResultsFolder:
-    """It has no connection to record, check or interrupt."""
+    """It has no connection to check or interrupt."""
 
     party = "the results folder"
 
@@ -65,11 +55,8 @@ class ResultsFolder:
     def deliver(self, batch: Batch) -> list[StoreResponse]:
         return [_copy(delivery, self._root / f"job-{batch.job_id}") for delivery in batch.deliveries]
 
-    def record_contact(self, connection: Connection, error: str | None) -> None:
-        pass
-
-    def check(self, store: Store) -> None:
-        pass
+    def check(self) -> str | None:
+        return None
 
     def interrupt(self) -> None:
         pass

@@ -4,15 +4,19 @@ import threading
 
 import pytest
 
+from kubnode.admin.peers import send_now
 from kubnode.admin.replaced import count_replaced
 from kubnode.config import Config, NodeSettings
 from kubnode.dicom.net.scu import StorageScu
+from kubnode.queue.deliveries import Waiting, cancel_for_peer
+from kubnode.queue.leases import Backoff
 from kubnode.service import delivery
 from kubnode.service.delivery import DeliveryWorkers
+from kubnode.store.contacts import read_contact
 from kubnode.store.database import open_store
 from kubnode.store.tables import contacts, deliveries
 from tests.support.films import save
-from tests.support.jobs import analyse, let_time_pass, rows
+from tests.support.jobs import analyse, let_time_pass, queue, rows
 from tests.support.node import Archive, film
 from tests.support.programs import wait_until
 
@@ -27,10 +31,7 @@ def step(store, archive):
     delivery.DeliveryWorker(lambda: Config(peers={"pacs": archive.peer}), store, "pacs", 0).step()
 
 
-def test_an_idle_peer_that_stores_but_declines_c_echo_counts_as_reachable_until_it_is_down(
-    store, monkeypatch
-):
-    monkeypatch.setattr(delivery, "CHECK_S", -1)
+def test_an_idle_peer_that_stores_but_declines_c_echo_counts_as_reachable_until_it_is_down(store):
     with Archive() as archive:
         step(store, archive)
     assert [(bool(row["reached_at"]), row["error"]) for row in rows(store, contacts)] == [(True, None)]
@@ -105,3 +106,48 @@ def test_an_object_that_the_peer_stalls_on_delays_no_other_job(store, monkeypatc
             freed.set()
             workers.drain(30, 1)
     assert patients(pacs) == ["good", "bad"]
+
+
+def test_an_outage_keeps_its_start_and_its_back_off_ends_on_request_or_with_a_new_result(store, monkeypatch):
+    monkeypatch.setattr(delivery, "UNREACHABLE", Backoff(3000, 3000))
+    add_result(store, "first")
+    pacs = Archive()
+    config = Config(peers={"pacs": pacs.peer})
+    worker = delivery.DeliveryWorker(lambda: config, store, "pacs", 0)
+
+    def step_and_read():
+        worker.step()
+        with store.reading() as connection:
+            return read_contact(connection, "pacs", config.peers["pacs"])
+
+    down = step_and_read()
+    assert down.down_since and down.next_try_at == pytest.approx(down.failed_at + 3000)
+    add_result(store, "second")
+    again = step_and_read()
+    assert again.failed_at > down.failed_at and again.down_since == down.down_since
+    for _ in range(2):  # at most one attempt for the new result itself
+        again = step_and_read()
+    with pacs:
+        assert step_and_read() == again and not pacs.associations
+        send_now(store, config, "pacs", "Ada")
+        worker.step()
+        back = step_and_read()
+    assert sorted(patients(pacs)) == ["first", "second"]
+    assert (back.error, back.down_since, back.next_try_at) == (None, None, None)
+
+
+def test_an_object_that_arrives_after_its_peer_was_removed_counts_as_sent(store):
+    add_result(store, "on its way")
+    add_result(store, "waiting")
+    queue(store)
+    counts = []
+
+    def remove_and_accept(event):
+        with store.engine.begin() as connection:
+            counts.append(cancel_for_peer(connection, "pacs"))
+        return 0
+
+    with Archive(answer=remove_and_accept) as pacs:
+        step(store, pacs)
+    assert counts == [Waiting(objects=1, being_sent=1, jobs=1)]
+    assert [row["state"] for row in rows(store, deliveries)] == ["sent", "cancelled"]

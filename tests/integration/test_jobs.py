@@ -10,7 +10,7 @@ from sqlalchemy import event, select
 from benchmarks.claim import fill
 from kubnode.admin.audit import trail as audit_trail
 from kubnode.config import ConfigError, NodeSettings
-from kubnode.queue.deliveries import cancel_for_peer, claim_batch
+from kubnode.queue.deliveries import Waiting, cancel_for_peer, claim_batch
 from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
 from kubnode.queue.leases import LeaseLost, expire_leases
 from kubnode.store import contacts, processes
@@ -151,7 +151,7 @@ def test_a_later_peer_of_the_same_name_gets_nothing_of_a_removed_ones(store):
     queue(store)
     running = claim_job(store)
     with store.engine.begin() as connection:
-        assert cancel_for_peer(connection, "pacs") == 1
+        assert cancel_for_peer(connection, "pacs") == Waiting(objects=1, being_sent=0, jobs=2)
     commit(store, running, "running")
     commit(store, claim_job(store), "queued")
     assert claim_batch(store, "pacs") is None

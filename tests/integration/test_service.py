@@ -36,6 +36,7 @@ def site(tmp_path_factory):
             room={"ae_title": "CR1", "results_to": ["late", "pacs", "vna"]},
         )
         with node.scripted():
+            wait_until(lambda: pacs.associations, "the call at start")
             yield SimpleNamespace(node=node, pacs=pacs, vna=vna, late=late)
 
 
