@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from sqlalchemy import RowMapping, delete, select
 
 from kubnode.config import Config
-from kubnode.dicom.net.scp.negotiation import AssociationRequest, Rejected, admit
+from kubnode.dicom.net.scp.negotiation import AssociationRequest, NotAdmitted, admit
 from kubnode.store import audit
 from kubnode.store.database import Store
 from kubnode.store.tables import Now, rejections
@@ -17,6 +17,7 @@ class RejectedCaller:
     rejection: RowMapping
     nearest_peer: str | None  # the peer with that AE title, or with a similar one
     now_admitted: str | None  # a sentence, if the settings have since been fixed
+    now_rejected: str | None  # a sentence, if they have changed and would reject it for other reasons
 
 
 def list_rejected(
@@ -29,7 +30,7 @@ def list_rejected(
     with store.reading() as connection:
         rows = connection.execute(query).mappings().all()
     return [
-        RejectedCaller(row, _nearest_peer(config, row["calling_ae"]), _now_admitted(config, row))
+        RejectedCaller(row, _nearest_peer(config, row["calling_ae"]), *_if_it_called_now(config, row))
         for row in rows
     ]
 
@@ -42,17 +43,19 @@ def clear_rejected(store: Store, actor: str) -> str:
 
 
 def _nearest_peer(config: Config, title: str) -> str | None:
-    names = {peer.ae_title.upper(): name for name, peer in config.peers.items()}
+    names = {peer.ae_title.upper(): name for name, peer in config.peers.items() if peer.ae_title}
     return next((names[near] for near in get_close_matches(title.upper(), names, n=1, cutoff=0.7)), None)
 
 
-def _now_admitted(config: Config, rejection: RowMapping) -> str | None:
+def _if_it_called_now(config: Config, rejection: RowMapping) -> tuple[str | None, str | None]:
     """A rejection keeps its old reason, which would read as if the admin's change had not worked."""
+    if not rejection["by_settings"]:
+        return None, None
     call = AssociationRequest(
-        rejection["calling_ae"], rejection["called_ae"], rejection["address"], is_certified=True
+        rejection["calling_ae"], rejection["called_ae"], rejection["address"], rejection["is_certified"]
     )
     try:
         peer = admit(config, call).peer
-    except Rejected:
-        return None
-    return peer and f"The settings now admit these titles and this address, as peer {peer}."
+    except NotAdmitted as reasons:
+        return None, None if str(reasons) == rejection["reason"] else f"It would still be rejected: {reasons}"
+    return peer and f"The settings now admit these titles and this address, as peer {peer}.", None

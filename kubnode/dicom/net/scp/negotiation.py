@@ -54,6 +54,10 @@ class Rejected(Exception):
         self.code = code
 
 
+class NotAdmitted(Rejected):
+    """Other settings would admit the caller."""
+
+
 @dataclass(frozen=True)
 class AssociationRequest:
     calling_ae: str
@@ -63,38 +67,44 @@ class AssociationRequest:
 
 
 def admit(config: Config, request: AssociationRequest) -> Caller:
-    """Raises Rejected, with a reason that names the setting to change."""
+    """Raises NotAdmitted, with every reason. Each names the setting to change."""
     source = ip_address(request.address)
     if isinstance(source, IPv6Address):
         source = source.ipv4_mapped or source
     if not config.peers:
         if not source.is_loopback:
-            raise Rejected("A node with no peers admits only callers on its own machine.")
+            raise NotAdmitted("A node with no peers admits only callers on its own machine.")
         return Caller(None, request.calling_ae, request.address)
     with_title = [name for name, peer in config.peers.items() if peer.ae_title == request.calling_ae]
-    if not with_title:
-        hints = [
-            f' peers.{name} has "{peer.ae_title}", and case counts.'
-            for name, peer in config.peers.items()
-            if peer.ae_title.lower() == request.calling_ae.lower()
-        ]
-        raise Rejected("".join(["No peer has this AE title.", *hints[:1]]))
     with_address = [
         name for name in with_title if any(_covers(entry, source) for entry in config.peers[name].sources)
     ]
-    if not with_address:
-        raise Rejected(
-            f"This address is not in peers.{with_title[0]}.allow_from, which is its host by default."
-        )
-    if len(with_address) > 1:
-        raise Rejected(
-            f"It could be peers.{with_address[0]} or peers.{with_address[1]}; narrow their allow_from."
-        )
-    if config.peers[with_address[0]].tls and not request.is_certified:
-        raise Rejected(f"It called without TLS, and peers.{with_address[0]}.tls is true.", NO_REASON_GIVEN)
+    name = next(iter(with_address or with_title), None)
+    reasons = {}  # each with its code
+    if name is None:
+        reasons[_unknown_title(config, request.calling_ae)] = CALLING_AE_NOT_RECOGNISED
+    elif not with_address:
+        reason = f"This address is not in peers.{name}.allow_from, which is its host by default."
+        reasons[reason] = CALLING_AE_NOT_RECOGNISED
+    elif len(with_address) > 1:
+        reason = f"It could be peers.{name} or peers.{with_address[1]}; narrow their allow_from."
+        reasons[reason] = CALLING_AE_NOT_RECOGNISED
+    if name and config.peers[name].tls and not request.is_certified:
+        reasons[f"It called without TLS, and peers.{name}.tls is true."] = NO_REASON_GIVEN
     if request.called_ae != config.node.ae_title:
-        raise Rejected(f"This node's AE title is {config.node.ae_title}.", CALLED_AE_NOT_RECOGNISED)
-    return Caller(with_address[0], request.calling_ae, request.address)
+        reasons[f"This node's AE title is {config.node.ae_title}."] = CALLED_AE_NOT_RECOGNISED
+    if reasons:
+        raise NotAdmitted(" ".join(reasons), next(iter(reasons.values())))
+    return Caller(name, request.calling_ae, request.address)
+
+
+def _unknown_title(config: Config, title: str) -> str:
+    hints = [
+        f' peers.{name} has "{peer.ae_title}", and case counts.'
+        for name, peer in config.peers.items()
+        if peer.ae_title and peer.ae_title.lower() == title.lower()
+    ]
+    return "".join(["No peer has this AE title.", *hints[:1]])
 
 
 def _covers(entry: str, source: IPv4Address | IPv6Address) -> bool:
