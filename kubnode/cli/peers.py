@@ -1,6 +1,7 @@
 """`kubnode peers`"""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +10,7 @@ from kubnode.cli.common import (
     JsonOption,
     actor,
     config_errors,
+    fail,
     load_settings,
     opened_store,
     print_json,
@@ -20,12 +22,21 @@ peers = typer.Typer(
 )
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your own name for it, such as pacs.")]
+WEB = "DICOMweb"
+
+
+def _web(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=WEB)
+
+
+def _rule(text: str) -> Any:
+    return typer.Option(metavar="KEY=PATTERN", help=f"{text} KEY is description, body_part or station.")
 
 
 @peers.command()
 def add(
     name: Name,
-    ae_title: Annotated[str, typer.Option(metavar="TITLE", help="Its AE title.")],
+    ae_title: Annotated[str | None, typer.Option(metavar="TITLE", help="Its AE title.")] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Its address or host name.")] = None,
     port: Annotated[int | None, typer.Option("--port", metavar="PORT", help="Its DICOM port.")] = None,
     results: Annotated[
@@ -41,6 +52,28 @@ def add(
         typer.Option(metavar="NAMES", help="The peers that get the results of its images. Default: itself."),
     ] = None,
     tls: Annotated[bool, typer.Option("--tls", help="Use TLS with it, in both directions.")] = False,
+    retrieve: Annotated[
+        str | None, typer.Option(metavar="move|get", help="C-MOVE (default) or C-GET.")
+    ] = None,
+    send: Annotated[
+        str | None, typer.Option(metavar="all|positive", help="Which results to send it. Default: all.")
+    ] = None,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Send it a rejection note for a replaced result.")
+    ] = False,
+    skip: Annotated[list[str] | None, _rule("Skip its images that match.")] = None,
+    only: Annotated[list[str] | None, _rule("Take only its images that match.")] = None,
+    url: Annotated[str | None, _web("URL", "Its address, in place of an AE title, host and port.")] = None,
+    ca: Annotated[Path | None, _web("FILE", "The authority of its certificate.")] = None,
+    token_file: Annotated[Path | None, _web("FILE", "Log in with the bearer token in this file.")] = None,
+    user: Annotated[str | None, _web("NAME", "Log in as this user. Asks for the password.")] = None,
+    oauth_url: Annotated[str | None, _web("URL", "Log in by OAuth, at this token endpoint.")] = None,
+    client_id: Annotated[str | None, _web("ID", "For OAuth. Asks for the client secret.")] = None,
+    scope: Annotated[str | None, _web("SCOPES", "For OAuth.")] = None,
+    sender_token: Annotated[
+        bool,
+        typer.Option("--sender-token", help="It sends by STOW-RS. Asks for its token.", rich_help_panel=WEB),
+    ] = False,
     listen: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Also set where the node listens: 0.0.0.0 for the network."),
@@ -54,21 +87,45 @@ def add(
     lists = {"results": results, "allow_from": allow_from, "results_to": results_to}
     values: dict[str, object] = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
     values |= {key: split(",".join(items)) for key, items in lists.items() if items is not None}
+    values |= {"retrieve": retrieve, "send": send, "withdraw": withdraw or None}
+    values |= {**_rules("skip", skip), **_rules("only", only)}
+    values |= {"url": url, "user": user, "oauth_url": oauth_url, "client_id": client_id, "scope": scope}
+    values |= {key: str(file.absolute()) for key, file in (("ca", ca), ("token_file", token_file)) if file}
     settings = load_settings(config)
+    # Asked for, as a command line is seen by other users and kept in the shell's history.
+    for key, is_needed in (("password", user), ("client_secret", client_id), ("sender_token", sender_token)):
+        if is_needed:
+            values[key] = typer.prompt(key.replace("_", " ").capitalize(), hide_input=True)
     with opened_store(settings) as store:
         typer.echo(actions.add(store, settings, name, values, actor(), listen=listen))
     if advice := load_settings(config).why_it_cannot_call(name.lower()):
         typer.echo(advice)
 
 
+def _rules(rule: str, options: list[str] | None) -> dict[str, list[str]]:
+    from kubnode.admin.peers import RULE_KEYS
+
+    rules: dict[str, list[str]] = {}
+    for option in options or ():
+        key, _, pattern = option.partition("=")
+        if (key := f"{rule}.{key.replace('-', '_')}") not in RULE_KEYS or not pattern:
+            fail(
+                f"--{rule}: give description, body_part or station, and a pattern, as in 'description=*hip*'"
+            )
+        rules.setdefault(key, []).append(pattern)
+    return rules
+
+
 @peers.command("list")
 def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """List the peers, their allowed addresses, and where their results go."""
+    """List the peers, their allowed addresses, their rules, and where their results go."""
+    from kubnode.admin.peers import SECRET_KEYS, rules_in_words
+
     settings = load_settings(config)
     entries = [
         {
             "name": name,
-            **peer.model_dump(),
+            **peer.model_dump(mode="json", exclude=set(SECRET_KEYS)),
             "allow_from": peer.sources,
             "results_to": list(settings.routes(name)),
         }
@@ -84,11 +141,11 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
             (
                 name,
                 peer.ae_title,
-                peer.port and f"{peer.host}:{peer.port}",
-                (peer.port and ",".join(peer.results)) or None,
+                peer.address,
+                (peer.can_receive and ",".join(peer.results)) or None,
                 ",".join(peer.sources) or None,
                 ",".join(settings.routes(name)) or None,
-                ", ".join(word for word, true in (("TLS", peer.tls), ("paused", peer.paused)) if true),
+                ", ".join(["TLS"] * peer.tls + ["paused"] * peer.paused + rules_in_words(peer)),
             )
             for name, peer in settings.peers.items()
         ]
@@ -110,7 +167,7 @@ def echo(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Default: every peer.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Send a C-ECHO, and ask which result types the peer accepts. Nothing is stored."""
+    """Test that a peer answers, accepts results, and can be searched. Nothing is stored."""
     from kubnode.admin import peers as actions
     from kubnode.cli.check import report
 

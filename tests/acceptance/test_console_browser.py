@@ -189,7 +189,7 @@ def test_removing_a_peer_shows_its_deliveries_cancelled(page, node):
     wait_until(lambda: node.jobs()[-1].deliveries, "the results")
     page.goto(f"{node.url}/peers")
     press(page, "Remove gone")
-    expect(page.get_by_role("main")).to_contain_text("cancelled: 2 objects")
+    expect(page.get_by_role("main")).to_contain_text("cancels 2 waiting results")
     press(page, "Remove the peer")
     expect(page.get_by_role("status")).to_have_text("Removed gone, and cancelled 2 waiting results.")
     expect(page.get_by_role("row").last).to_contain_text("2 cancelled")

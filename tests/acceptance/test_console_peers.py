@@ -3,10 +3,14 @@
 import html
 import re
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import pytest
 from sqlalchemy import insert
 
+from kubnode.admin.audit import trail
+from kubnode.config import load_config
 from kubnode.queue.leases import DELIVERIES, JOBS
 from kubnode.store.tables import deliveries, events
 from tests.support.console import console, words_of
@@ -60,9 +64,9 @@ def test_modality_is_added_with_its_results_going_to_the_pacs(node):
 @pytest.mark.parametrize(
     ("change", "error"),
     [
-        ({"ae_title": "RADIOLOGY-ARCHIVE-01"}, "has 20 characters"),
-        ({"port": "dicom"}, "peers.other.port"),
-        ({"port": ""}, "lacks a host and port"),
+        ({"ae_title": "RADIOLOGY-ARCHIVE-01"}, 'AE title: "RADIOLOGY-ARCHIVE-01" has 20 characters'),
+        ({"port": "dicom"}, "Port: give a number from 1 to 65535."),
+        ({"port": ""}, "untick “This peer itself”"),
         ({"host": "pacs:104"}, "or a host name; give it without the port"),
         ({"name": "PACS"}, "already a peer of that name"),
         ({"name": 'x]\n[node]\nhost = "0.0.0.0"'}, "a peer's name takes"),
@@ -72,7 +76,7 @@ def test_modality_is_added_with_its_results_going_to_the_pacs(node):
 def test_mistake_is_named_and_keeps_the_form_and_the_file(node, change, error):
     form = FORM | {"name": "other", "ae_title": "OTHER"} | change
     answer = node.web.submit("/peers/new", **form)
-    assert answer.status_code == 400 and error in words_of(answer)
+    assert answer.status_code == 400 and error in words_of(answer) and "peers." not in words_of(answer)
     assert f'value="{form["ae_title"]}"' in answer.text
     assert node.file.read_text() == node.settings
 
@@ -98,14 +102,65 @@ def test_results_for_a_peer_that_left_the_file_are_shown_and_can_be_cancelled(no
     assert "not in the settings" not in node.web.read("/peers")
 
 
-def test_peer_that_has_results_waiting_is_corrected_but_not_made_another_system(node):
+def test_peer_that_has_results_waiting_is_moved_only_on_confirmation_and_keeps_its_port(node):
     with node.store.engine.begin() as connection:
         job = JOBS.add(connection, routes={})
         DELIVERIES.add(connection, job_id=job, peer="pacs", kind="sc", result_key="w", sop_instance_uid="1.3")
-    answer = node.web.submit("/peers/pacs/edit", **FORM | {"ae_title": "OTHER", "port": "104"})
-    assert answer.status_code == 400 and "another system" in words_of(answer)
+    for change, words in [
+        ({"ae_title": "OTHER", "port": "104"}, "would receive 1 waiting result"),
+        ({"host": "127.0.0.2"}, "Confirm that it is the same system"),
+        ({"port": "", "results_to": [], "same_system": "on"}, "Port: it is needed for 1 waiting result"),
+    ]:
+        answer = node.web.submit("/peers/pacs/edit", **FORM | change)
+        assert answer.status_code == 400 and words in words_of(answer)
     assert node.file.read_text() == node.settings
-    node.web.submit("/peers/pacs/edit", **FORM | {"port": "104"}).raise_for_status()
+    node.edit("port = 4242", "results_to = []")
+    assert "Peer pacs has no port or URL, with 1 object waiting." in node.web.read("/")
+
+
+def test_form_that_was_left_open_undoes_nothing(node):
+    version = re.search(r'name="version" value="(\w+)"', node.web.get("/peers/pacs/edit").text)[1]
+    node.web.submit("/peers/pacs/pause", paused=True)
+    for _ in range(2):  # a pause is no conflict, and nor is a double click
+        node.web.submit("/peers/pacs/edit", **FORM | {"results": "sc", "version": version}).raise_for_status()
+    answer = node.web.submit("/peers/pacs/edit", **FORM | {"send": "on", "version": version})
+    assert answer.status_code == 409 and "changed after this form was opened" in words_of(answer)
+    pacs = load_config(node.file).peers["pacs"]
+    assert (pacs.results, pacs.send, pacs.paused) == (("sc",), "all", True)
+
+
+def test_two_requests_of_a_double_click_act_once_and_say_the_same(node):
+    def twice(path, **fields):
+        data = {"csrf": node.web.csrf(), **fields}
+        with ThreadPoolExecutor(2) as pool:
+            answers = list(pool.map(lambda _: node.web.post(path, data=data), range(2)))
+        (notice,) = {unquote(each.cookies["kubnode_notice"]) for each in answers}
+        return notice
+
+    assert twice("/peers/new", **FORM | {"name": "twin", "ae_title": "TWIN"}).startswith("good:Added twin")
+    with node.store.engine.begin() as connection:
+        job = JOBS.add(connection, routes={"twin": ["sc"]})
+        DELIVERIES.add(connection, job_id=job, peer="twin", kind="sc", result_key="t", sop_instance_uid="1.4")
+    assert twice("/peers/twin/remove") == (
+        "good:Removed twin, and cancelled 1 waiting result. 1 job still to be analysed will send it nothing."
+    )
+    assert [entry.action for entry in trail(node.store, peer="twin")] == ["peer added", "peer removed"]
+
+
+def test_edit_shows_no_secret_and_drops_no_key(node):
+    cloud = (
+        '[peers.cloud]\nurl = "http://127.0.0.1:1/web"\nca = "ca.pem"\nuser = "kub"\npassword = "hunter2"\n'
+    )
+    node.file.write_text(node.settings + cloud)
+    form = {"url": "http://127.0.0.1:1/web", "user": "kub", "password": "", "results_to": "."}
+    form |= {"results": ["sc", "seg", "sr"]}
+    pages = [node.web.get("/peers/cloud/edit"), node.web.submit("/peers/cloud/edit", **form | {"send": "on"})]
+    assert node.file.read_text() == f'{node.settings}{cloud}send = "positive"\n'
+    pages.append(node.web.submit("/peers/cloud/edit", **form | {"password": "hunter3", "url": "nonsense"}))
+    assert "URL: this is not a web address" in words_of(pages[-1])
+    assert not any("hunter" in page.text for page in pages)
+    node.web.submit("/peers/cloud/edit", **form | {"user": "", "forget": "password"}).raise_for_status()
+    assert "hunter2" not in node.file.read_text() and "ca.pem" in node.file.read_text()
 
 
 def test_paging_reaches_every_job_once(node):

@@ -141,7 +141,7 @@ def test_removing_a_peer_cancels_its_results_and_no_others(store, config):
     assert states(store, 1) == [("pacs", "pending"), ("vna", "pending")]
 
     config.file.chmod(0o644)
-    assert peers.remove(store, config, "VNA", "Ada").cancelled == 1
+    assert peers.remove(store, config, "VNA", "Ada").cancelled.objects == 1
     assert states(store, 1) == [("pacs", "pending"), ("vna", "cancelled")]
     assert list(load_config(config.file).peers) == ["pacs"]
 

@@ -25,14 +25,15 @@ class DatabaseCheck:
     result: CheckResult
     processes: Sequence[RowMapping] = ()  # that are alive
     rejected: Sequence[RejectedCaller] = ()  # the latest
-    unknown_peers: Sequence[str] = ()  # that results wait for, and that the settings no longer have
+    unknown_peers: Sequence[str] = ()  # that results wait for, and that have no address in the settings
 
 
 def check_database(config: Config) -> DatabaseCheck:
     try:
         with open_store_for_command(config.node) as store:
             url = store.engine.url
-            unknown_peers = sorted(peers_with_unsent_results(store) - {RESULTS_FOLDER, *config.peers})
+            receivers = [name for name, peer in config.peers.items() if peer.can_receive]
+            unknown_peers = sorted(peers_with_unsent_results(store) - {RESULTS_FOLDER, *receivers})
             rejected = list_rejected(store, config, within_s=HOUR_S, limit=REJECTIONS_SHOWN)
             with store.reading() as connection:
                 running = live_processes(connection)
@@ -74,12 +75,14 @@ def recent_problems(database: DatabaseCheck) -> Iterator[CheckResult]:
                 Grade.NOTE, "running node", f"Process {process['pid']} on {process['host']}: {fault}"
             )
     for name in database.unknown_peers:
-        advice = f"Add it again to send them, or cancel them with `kubnode peers remove {name}`."
+        advice = f"Put it back to send them, or cancel them with `kubnode peers remove {name}`."
         yield CheckResult(
-            Grade.NOTE, f"peer {name}", f"Results wait for it, and it is not in the settings. {advice}"
+            Grade.NOTE,
+            f"peer {name}",
+            f"Results wait for it, and its address is not in the settings. {advice}",
         )
     for caller in database.rejected:
         row = caller.rejection
         call = f'"{row["calling_ae"]}" at {row["address"]} called "{row["called_ae"]}" within the last hour.'
-        sentences = filter(None, (call, row["reason"], caller.now_admitted))
+        sentences = filter(None, (call, row["reason"], caller.now_admitted, caller.now_rejected))
         yield CheckResult(Grade.NOTE, "rejected", " ".join(sentences))

@@ -1,83 +1,19 @@
 """The list of peers, and the forms that change them."""
 
 import re
-from typing import Annotated, Self
+from itertools import chain, count
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
-from pydantic import BaseModel, ConfigDict
+from fastapi import APIRouter, Depends, Form, HTTPException, Response
 
 from kubnode.admin import peers, status
 from kubnode.admin.checks import Grade
 from kubnode.config import ConfigError, Peer
-from kubnode.config.tables import split
+from kubnode.console.peer_form import ITSELF, LABELS, PeerForm
 from kubnode.console.render import link
 from kubnode.console.user import LoggedIn, User
 
-ITSELF = "."  # in `results_to`, since a new peer has no name yet
-
 router = APIRouter(prefix="/peers")
-
-
-class PeerForm(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True)
-
-    name: str = ""
-    ae_title: str = ""
-    host: str = ""
-    port: str = ""
-    allow_from: str = ""
-    results: list[str] = []
-    results_to: list[str] = []
-    tls: bool = False
-    tls_name: str = ""
-
-    @classmethod
-    async def read(cls, request: Request) -> Self:
-        form = await request.form()
-        lists = {name: list(map(str, form.getlist(name))) for name in ("results", "results_to")}
-        texts = {name: str(value) for name, value in form.items()}
-        return cls.model_validate({**texts, **lists, "tls": "tls" in form})
-
-    @classmethod
-    def of(cls, name: str, peer: Peer) -> Self:
-        destinations = (name,) if peer.results_to is None else peer.results_to
-        return cls(
-            name=name,
-            ae_title=peer.ae_title,
-            host=peer.host or "",
-            port=str(peer.port or ""),
-            # An empty list admits nobody, and an empty field admits its host.
-            allow_from="[]" if peer.allow_from == () else ", ".join(peer.allow_from or ()),
-            results=list(peer.results),
-            results_to=[ITSELF if each == name else each for each in destinations],
-            tls=peer.tls,
-            tls_name=peer.tls_name or "",
-        )
-
-    def values(self) -> dict[str, object]:
-        """The keys of its table. None leaves one out, so that its default holds."""
-        destinations = [self.name.lower() if each == ITSELF else each for each in self.results_to]
-        return {
-            "ae_title": self.ae_title,
-            "host": self.host or None,
-            "port": int(self.port) if self.port.isdecimal() and len(self.port) < 10 else self.port or None,
-            "results": self.results,
-            "allow_from": split(self.allow_from) if self.allow_from else None,
-            "results_to": None if self.results_to == [ITSELF] else destinations,
-            "tls": self.tls or None,
-            "tls_name": self.tls_name or None,
-        }
-
-    def changes(self, peer: Peer) -> dict[str, object]:
-        """Only the keys that were edited, so that the others stay as they are in the file."""
-        before = self.of(self.name, peer).values()
-        return {
-            key: value for key, value in self.values().items() if _unordered(value) != _unordered(before[key])
-        }
-
-
-def _unordered(value: object) -> object:
-    return sorted(value) if isinstance(value, list) else value
 
 
 def _peer(user: LoggedIn, name: str) -> Peer:
@@ -101,16 +37,21 @@ PostedForm = Annotated[PeerForm, Depends(PeerForm.read)]
 def list_peers(user: LoggedIn) -> Response:
     with user.store.reading() as connection:
         found, now = status.read_peers(connection, user.config), status.clock(connection)
-    return user.show("peers.html", peers=found, now=now)
+    return user.show("peers.html", peers=found, now=now, rules_in_words=peers.rules_in_words)
 
 
 @router.get("/new")
-def new(user: LoggedIn, ae_title: str = "", host: str = "") -> Response:
-    """A rejected caller's link fills in its AE title and address."""
-    name = re.sub(r"[^\w-]+", "-", ae_title.lower()).strip("-")
-    results = list(Peer.model_fields["results"].default)
-    form = PeerForm(name=name, ae_title=ae_title, host=host, results=results, results_to=[ITSELF])
-    return _show_form(user, form, is_new=True)
+def new(user: LoggedIn, ae_title: str = "", host: str = "", tls: bool = False) -> Response:
+    """A rejected caller's link fills in what is known of it, which does not include a port."""
+    form = PeerForm(results=list(Peer.model_fields["results"].default), results_to=[ITSELF])
+    if ae_title:
+        stem = re.sub(r"[^\w-]+", "-", ae_title.lower()).strip("-") or "peer"
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        form.name = next(name for name in names if name not in user.config.peers)
+        form.texts, form.ticked = {"ae_title": ae_title, "host": host}, {"tls"} if tls else set()
+        archives = [name for name, peer in user.config.peers.items() if peer.can_receive]
+        form.results_to = archives if len(archives) == 1 else []
+    return _show_form(user, form, None)
 
 
 @router.post("/new")
@@ -118,22 +59,35 @@ def add(user: LoggedIn, form: PostedForm) -> Response:
     try:
         message = peers.add(user.store, user.config, form.name, form.values(), user.actor)
     except ConfigError as error:
-        return _show_form(user, form, is_new=True, error=str(error))
+        return _show_form(user, form, None, *form.explain(str(error)))
     return user.redirect("/peers", message)
 
 
 @router.get("/{name}/edit")
 def edit(user: LoggedIn, name: str, peer: FoundPeer) -> Response:
-    return _show_form(user, PeerForm.of(name, peer), is_new=False)
+    return _show_form(user, PeerForm.of(name, peer), peer)
 
 
 @router.post("/{name}/edit")
 def save(user: LoggedIn, name: str, peer: FoundPeer, form: PostedForm) -> Response:
     form.name = name
     try:
-        message = peers.update(user.store, user.config, name, form.changes(peer), user.actor)
+        message = peers.update(
+            user.store,
+            user.config,
+            name,
+            form.changes(peer),
+            user.actor,
+            seen=form.version,
+            same_system="same_system" in form.ticked,
+        )
+    except peers.EditConflict as error:
+        advice = "The form now shows the present settings. Make your change again."
+        return _show_form(user, PeerForm.of(name, peer), peer, None, f"{error} {advice}", code=409)
+    except peers.MoveNotConfirmed as error:
+        return _show_form(user, form, peer, "same_system", str(error))
     except ConfigError as error:
-        return _show_form(user, form, is_new=False, error=str(error))
+        return _show_form(user, form, peer, *form.explain(str(error)))
     return user.redirect("/peers", message)
 
 
@@ -145,10 +99,11 @@ def pause(user: LoggedIn, name: str, peer: FoundPeer, paused: Annotated[bool, Fo
 @router.post("/{name}/echo")
 def echo(user: LoggedIn, name: str, peer: FoundPeer) -> Response:
     try:
-        result = peers.echo_and_record(user.store, user.config, name)
+        results = peers.echo_and_record(user.store, user.config, name)
     except ConfigError as error:
         return user.redirect("/peers", str(error), good=False)
-    return user.redirect("/peers", f"C-ECHO to {name}: {result.text}", good=result.grade is not Grade.FAIL)
+    good = all(result.grade is not Grade.FAIL for result in results)
+    return user.redirect("/peers", f"Test of {name}: {' '.join(each.text for each in results)}", good=good)
 
 
 @router.get("/{name}/remove", dependencies=[Depends(_removable)])
@@ -160,18 +115,26 @@ def ask_to_remove(user: LoggedIn, name: str) -> Response:
     return user.confirm(f"Remove peer {name}?", effects, "Remove the peer", back="/peers")
 
 
-@router.post("/{name}/remove", dependencies=[Depends(_removable)])
+@router.post("/{name}/remove")
 def remove(user: LoggedIn, name: str) -> Response:
     try:
         removal = peers.remove(user.store, user.config, name, user.actor)
     except ConfigError as error:
         return user.redirect("/peers", str(error), good=False)
-    path = link("/jobs", peer=name, delivery="cancelled") if removal.cancelled else "/peers"
+    path = link("/jobs", peer=name, delivery="cancelled") if removal.cancelled.objects else "/peers"
     return user.redirect(path, removal.message)
 
 
-def _show_form(user: User, form: PeerForm, *, is_new: bool, error: str | None = None) -> Response:
-    key = re.match(r"peers\.[\w-]+\.(\w+): ", error or "")
-    wrong = key[1] if key else "name" if error and is_new and error.startswith("peers.") else None
-    context = {"form": form, "is_new": is_new, "error": error, "wrong": wrong, "itself": ITSELF}
-    return user.show("peer_form.html", 400 if error else 200, **context)
+def _show_form(
+    user: User,
+    form: PeerForm,
+    saved: Peer | None,
+    wrong: str | None = None,
+    error: str | None = None,
+    *,
+    code: int = 400,
+) -> Response:
+    waiting = saved and saved.can_receive and peers.in_words(peers.read_waiting(user.store, form.name))
+    context = {"form": form, "saved": saved, "wrong": wrong, "error": error, "waiting": waiting}
+    words = {"itself": ITSELF, "labels": LABELS, "rules": peers.RULE_KEYS}
+    return user.show("peer_form.html", code if error else 200, **context, **words)

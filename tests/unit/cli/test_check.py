@@ -4,7 +4,7 @@ import socket
 import sqlite3
 from pathlib import Path
 
-from pynetdicom.sop_class import SegmentationStorage, Verification
+from pynetdicom.sop_class import KeyObjectSelectionDocumentStorage, SegmentationStorage, Verification
 
 from kubnode.admin.checks.peers import check_callers
 from kubnode.admin.checks.storage import check_database, recent_problems
@@ -14,6 +14,7 @@ from kubnode.store.contacts import record_rejection
 from kubnode.store.database import open_store
 from tests.support.jobs import analyse
 from tests.support.node import Archive, Node, peer
+from tests.support.orthanc import Orthanc
 from tests.support.programs import free_port
 
 
@@ -31,7 +32,8 @@ def test_a_healthy_node_passes_and_nothing_is_left_behind(kubnode, tmp_path):
     with archive("PACS") as pacs:
         node = Node(tmp_path, console={"port": free_port()}, pacs=pacs.peer)
         found = results(kubnode("check --json"))
-        assert kubnode("peers echo").endswith("answers, and accepts sc, seg, sr, gsps.\n")
+        assert "answers, and accepts sc, seg, sr, gsps.\n" in kubnode("peers echo")
+    assert found["query pacs"].startswith("note A backfill cannot use it.")
     assert {"settings", "KUB model", "CT model", "device", "database", "disk", "peer pacs"} <= found.keys()
     assert not pacs.stored and list(tmp_path.iterdir()) == [node.file]
 
@@ -77,6 +79,43 @@ def test_every_fault_is_found_in_one_run_and_each_says_how_to_fix_it(kubnode, tm
         assert words in failed[subject]
 
 
+def test_query_retrieval_and_rejection_notes_are_tested_for_each_peer(kubnode, tmp_path):
+    with (
+        Orthanc(tmp_path / "knows", modalities={"node": ("KUBNODE", free_port())}) as knows,
+        Orthanc(tmp_path / "stranger") as stranger,
+        archive("OLD", declines=[KeyObjectSelectionDocumentStorage]) as old,
+    ):
+        Node(
+            tmp_path,
+            knows=peer("PACS", knows.dicom_port, withdraw=True, retrieve="get"),
+            stranger=peer("OTHER", stranger.dicom_port, retrieve="move"),
+            old=old.peer | {"withdraw": True},
+        )
+        lines = [" ".join(line.split()) for line in kubnode("peers echo", 1).splitlines()]
+        assert not knows.get("/instances")
+    for start, words in {
+        "ok query knows": "C-FIND and C-GET",
+        "ok withdraw knows": "accepts rejection notes",
+        "FAIL query stranger": 'AE title "KUBNODE"',
+        "note query old": "by hand",
+        "FAIL withdraw old": "does not accept rejection notes",
+    }.items():
+        assert any(line.startswith(start) and words in line for line in lines), (start, lines)
+
+
+def test_a_peer_is_added_with_rules_and_a_login_and_no_secret_is_listed(kubnode, tmp_path):
+    file = Node(tmp_path).file
+    rules = "--skip 'description=*hip, left*' --skip station=FRAC* --only body_part=ABDOMEN --send positive"
+    kubnode(f"peers add cloud --url http://127.0.0.1:1/web --user kub {rules} --withdraw", input="hunter2\n")
+    cloud = load_config(file).peers["cloud"]
+    assert (cloud.skip.description, cloud.only.body_part) == (("*hip, left*",), ("ABDOMEN",))
+    assert (cloud.password.get_secret_value(), cloud.send, cloud.withdraw) == ("hunter2", "positive", True)
+    table, entries = kubnode("peers list"), kubnode("peers list --json")
+    assert "http://127.0.0.1:1/web" in table and "skip station FRAC*" in table and "positives only" in table
+    assert json.loads(entries)[0]["skip"]["station"] == ["FRAC*"] and "hunter2" not in table + entries
+    assert "description, body_part or station" in kubnode("peers add x --ae-title X --skip hip", 1)
+
+
 def test_a_misspelt_key_gets_one_line(kubnode):
     Path("kubnode.toml").write_text("[limits]\nassociation = 4")
     assert kubnode("check", 1) == "Error: limits.association: unknown key; did you mean associations?\n"
@@ -95,7 +134,9 @@ def test_a_node_that_no_peer_could_reach_fails():
 def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
     config = load_config(Node(tmp_path).file)
     with open_store(config.node) as store, store.engine.begin() as connection:
-        record_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.")
+        record_rejection(
+            connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.", by_settings=True
+        )
     [result] = recent_problems(check_database(config))
     assert '"PASC" at 192.0.2.10' in result.text and result.text.endswith("No peer has this AE title.")
 
