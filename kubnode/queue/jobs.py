@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Required, TypedDict
@@ -12,6 +12,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from kubnode.config import Routes
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
+from kubnode.queue.positives import why_withheld, withheld_from
 from kubnode.queue.replacement import (
     STANDS,
     RelatedJobs,
@@ -214,7 +215,9 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
     )
 
 
-def commit_job(store: Store, attempt: Attempt, result: ResultValues) -> tuple[JobState, str | None]:
+def commit_job(
+    store: Store, attempt: Attempt, result: ResultValues, *, positives_only: Collection[str] = ()
+) -> tuple[JobState, str | None]:
     """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason."""
     if attempt.reads_for:
         return _commit_old_digest(store, attempt, result)
@@ -229,7 +232,7 @@ def commit_job(store: Store, attempt: Attempt, result: ResultValues) -> tuple[Jo
         remove(attempt.folder)
     try:
         with store.engine.begin() as connection:
-            state, reason = _commit(connection, attempt, result)
+            state, reason = _commit(connection, attempt, result, positives_only)
     except LeaseLost:
         remove(attempt.folder)
         raise
@@ -265,7 +268,9 @@ def _commit_old_digest(store: Store, attempt: Attempt, result: ResultValues) -> 
     return JobState.QUEUED, reason
 
 
-def _commit(connection: Connection, attempt: Attempt, result: ResultValues) -> tuple[JobState, str | None]:
+def _commit(
+    connection: Connection, attempt: Attempt, result: ResultValues, positives_only: Collection[str]
+) -> tuple[JobState, str | None]:
     outcome, key, objects = result["outcome"], result.get("key", ""), result.get("objects", {})
     lock_pixels(connection, result.get("pixels_digest"))
     # Read again, under a lock: a peer may have been removed since the claim.
@@ -273,6 +278,8 @@ def _commit(connection: Connection, attempt: Attempt, result: ResultValues) -> t
     job = connection.execute(own_row).mappings().one()
     history = replace(attempt.history, job=job)
     routes = {} if job["silent"] else job["routes"]
+    withheld = withheld_from(connection, history, outcome, result.get("replaces", ()), positives_only)
+    routes = {peer: kinds for peer, kinds in routes.items() if peer not in withheld}
     wanted = [(peer, name) for peer in routes for name in objects if kind_of(name) in routes[peer]]
     delivered = _delivered(connection, key)
     new = [delivery for delivery in wanted if delivery not in delivered]
@@ -282,6 +289,8 @@ def _commit(connection: Connection, attempt: Attempt, result: ResultValues) -> t
         state = JobState(outcome)
     elif not new and first not in (None, attempt.job_id):
         state, reason = JobState.SKIPPED, f"A resend: job {first} made the same result."
+    elif withheld:
+        reason = why_withheld(withheld)
     finished = attempt.lease.finish(
         connection,
         attempt.job_id,

@@ -82,6 +82,7 @@ class ReceivedSlice:
     description: str
     association: str
     process: str
+    rule: str | None = None  # that skips it; the study's other series are then chosen without it
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,7 @@ def add_to_study(
     """Returns the study's number, once the file and its row would survive a power cut."""
     instance = image.instance
     key = audit.digest(instance.peer, instance.study_uid, subject.filing)
+    key = audit.digest(key, image.rule) if image.rule else key
     names = {
         "request": job_values(instance, subject, routes, options),
         "peer": instance.peer,

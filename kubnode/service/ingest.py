@@ -6,7 +6,7 @@ import errno
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from kubnode.dicom.read.ct.slices import describe as describe_ct
 from kubnode.dicom.read.errors import Unreadable
 from kubnode.dicom.read.files import read_file
 from kubnode.dicom.read.identity import REPLACEMENT, character_set, exact_text, owner
+from kubnode.dicom.read.rules import excluding_rule
 from kubnode.dicom.syntaxes import CAPTURE_CLASSES, CT_CLASSES
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, queue_radiograph
@@ -82,12 +83,21 @@ class NodeIngest:
         # Without its UIDs a slice can join no study. As a job of its own it fails, and says why.
         is_ct = received.sop_class_uid in CT_CLASSES
         options = job_options(header, config.node, date.today(), is_ct=is_ct)
+        rule = (
+            excluding_rule(header, caller.peer, config.peers[caller.peer]) if caller.peer and header else None
+        )
+        options = replace(options, skip=rule or options.skip)
         job_details = patient_study_of(header), config.routes(caller.peer), options
         if is_ct and instance.study_uid and tags.text(header, "SOPInstanceUID"):
             is_first = received.association.id not in self._associations_with_ct
             self._associations_with_ct.add(received.association.id)
             image = ReceivedSlice(
-                received.file, instance, describe_ct(header).to_json(), received.association.id, self.process
+                received.file,
+                instance,
+                describe_ct(header).to_json(),
+                received.association.id,
+                self.process,
+                rule,
             )
             study_id = add_to_study(self._store, image, *job_details, StudyTimeouts(config.node.quiet_s))
             if is_first:

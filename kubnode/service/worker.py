@@ -69,7 +69,8 @@ class Worker:
         if self._waits(attempt, result):
             log.info("job put back", job=attempt.job_id, reason=WAITING)
             return 0
-        state, why = commit_job(self.store, attempt, result)
+        positives_only = [name for name, peer in self.config().peers.items() if peer.send == "positive"]
+        state, why = commit_job(self.store, attempt, result, positives_only=positives_only)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)
