@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,11 @@ class Result:
     @property
     def volume(self) -> Volume | None:
         return self.series.volume if self.series else None
+
+    def slice_digests(self) -> str | None:
+        """One for each slice of a CT. They tell whether a longer series holds all of these slices."""
+        slices = self.volume.hu if self.volume else ()
+        return " ".join(f"{zlib.crc32(hu[::4].tobytes()):x}" for hu in slices) or None
 
     def summary(self) -> dict[str, Any]:
         """Its entry in findings.json."""

@@ -181,6 +181,7 @@ class ResultValues(TypedDict, total=False):
     objects: dict[str, str]  # the SOP Instance UID of each object, by its name
     summary: dict[str, Any]
     pixels_digest: str | None
+    slice_digests: str | None
     replaces: frozenset[str]  # the keys of earlier results
     partial: bool  # a CT series that ends short of the urinary tract
 
@@ -225,7 +226,9 @@ def commit_job(
     if skip_reason := history.job["skip_reason"]:
         result = ResultValues(outcome=JobState.SKIPPED, reason=skip_reason, pixels_digest=pixels)
         remove(attempt.folder)
-    elif later := history.later_with(result.get("replaces", ())) or later_correction(history, pixels):
+    elif later := history.later_with(result.get("replaces", ())) or later_correction(
+        history, pixels, result.get("slice_digests")
+    ):
         result = ResultValues(
             outcome=JobState.SKIPPED, reason=f"Job {later} has a later version of the image."
         )
@@ -302,6 +305,7 @@ def _commit(
         objects=objects or None,
         result_key=key or None,
         pixels_digest=result.get("pixels_digest"),
+        slice_digests=result.get("slice_digests"),
     )
     history.replace(connection, result.get("replaces", ()), key)
     for peer, name in new:

@@ -5,8 +5,9 @@ Jobs about the same images have the same digest in the column `lineage`.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, case, exists, func, select, update
 
@@ -134,11 +135,11 @@ def lock_pixels(connection: Connection, digest: str | None) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(digest))))
 
 
-def later_correction(history: RelatedJobs, pixels: str | None) -> int | None:
+def later_correction(history: RelatedJobs, pixels: str | None, slices: str | None) -> int | None:
     """A job that has corrected this one's images since. This one was then retried, or waited for slices."""
-    job = history.job
+    job, digests = history.job, {"pixels_digest": pixels, "slice_digests": slices}
     later = (row for row in history.all_jobs if row["id"] > job["id"] and are_related(job, row))
-    corrections = (row for row in later if _is_correction(row, job, row["pixels_digest"], pixels))
+    corrections = (row for row in later if _is_correction(row, job, digests))
     return next((row["id"] for row in corrections if _peers_corrected(row, job) is None), None)
 
 
@@ -151,14 +152,18 @@ def note_corrections(connection: Connection, history: RelatedJobs) -> None:
         patient_is_known = earlier["filing"] or earlier["purged_at"] is None  # 0.1.0 kept no digest of it
         if has_results and is_another and patient_is_known and are_related(job, earlier):
             _compare(connection, job, earlier)
+    # A job that waited for slices finishes after those that came since.
+    for later in history.all_jobs:
+        has_finished = later["id"] > job["id"] and later["finished_at"]
+        if has_finished and are_related(job, later) and not are_filed_alike(job, later):
+            _list_as_misfiled(connection, deliveries.c.job_id == job["id"], later["id"])
     if job["pixels_digest"] and job["filing"]:
         _list_copies(connection, job)
 
 
 def _compare(connection: Connection, job: RowMapping, earlier: RowMapping) -> None:
     theirs = deliveries.c.job_id == earlier["id"]
-    digests = job["pixels_digest"], earlier["pixels_digest"]
-    if _is_correction(job, earlier, *digests):
+    if _is_correction(job, earlier, dict(earlier)):
         peers = _peers_corrected(job, earlier)
         wrong = theirs if peers is None else theirs & deliveries.c.peer.in_(peers)
         standing = update(deliveries).where(wrong, deliveries.c.replaced_by.is_(None))
@@ -166,15 +171,19 @@ def _compare(connection: Connection, job: RowMapping, earlier: RowMapping) -> No
             unmarked = update(jobs).where(jobs.c.id == earlier["id"], jobs.c.replaced_by.is_(None))
             connection.execute(unmarked.values(replaced_by=job["id"]))
             cancel_replaced(connection, theirs, reason="Its image has been corrected since.")
-    elif not all(digests) and not are_filed_alike(job, earlier):
-        _list_as_misfiled(connection, theirs, job["id"])  # without the pixels, it may be another picture
+    elif not are_filed_alike(job, earlier):
+        # It may be another picture under a reused UID, or the same one compressed with loss.
+        _list_as_misfiled(connection, theirs, job["id"])
 
 
-def _is_correction(job: RowMapping, earlier: RowMapping, pixels: str | None, before: str | None) -> bool:
+def _is_correction(job: RowMapping, earlier: RowMapping, digests: Mapping[str, Any]) -> bool:
+    """`digests` are the earlier job's, which its row lacks until it has finished."""
+    pixels, before = job["pixels_digest"], digests["pixels_digest"]
     if not pixels or not before or job["outcome"] == JobState.FAILED:
         return False
     if not are_filed_alike(job, earlier):
-        return pixels == before
+        slices, slices_before = (set((one["slice_digests"] or "").split()) for one in (job, digests))
+        return pixels == before or bool(slices_before and slices_before <= slices)
     # Other voxels in the same CT study may be a part of the series, or another reconstruction.
     return pixels != before and job["study_id"] is None
 

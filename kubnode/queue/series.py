@@ -91,7 +91,12 @@ def close_study(
                 silence = _inherited_silence(series, own)
                 added.append(_add(connection, series, earlier, announced, values | silence))
         if added:
-            _revise_negatives(connection, [job for job in earlier if job.row["study_id"] != study.id])
+            keys = {image.key for image in study.images}
+            others = [job for job in earlier if job.row["study_id"] != study.id]
+            # One whose images have all come again is compared with the new job instead.
+            _revise_negatives(
+                connection, [job for job in others if len(job.held(keys, None)) < len(job.keys)]
+            )
             _supersede_waiting(connection, group)
     return added
 

@@ -229,7 +229,7 @@ def _day_acquired(header: Dataset) -> date | None:
     is_copy = (
         "SECONDARY" in tags.term(header, "ImageType") or tags.text(header, "SOPClassUID") in CAPTURE_CLASSES
     )
-    if is_copy or not tags.day(header, "SeriesDate"):
+    if is_copy or not (tags.day(header, "SeriesDate") or "PRIMARY" in tags.term(header, "ImageType")):
         return None
     return _earliest(header, "SeriesDate", "ContentDate")
 

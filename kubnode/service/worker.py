@@ -108,7 +108,11 @@ class Worker:
             partial_negative = result.get("partial") and result["outcome"] == Outcome.NO_STONE_DETECTED
             if attempt.slices and partial_negative and is_split(self.store, attempt.job_id):
                 remove(task.folder)
-                return self.inference.run(replace(task, skip=SPLIT))
+                skipped = self.inference.run(replace(task, skip=SPLIT))
+                # By these, a later job that has all of its slices is known as its correction.
+                skipped["pixels_digest"] = result["pixels_digest"]
+                skipped["slice_digests"] = result["slice_digests"]
+                return skipped
             return result
         except Crash as crash:
             count = attempt.failures + 1

@@ -203,6 +203,7 @@ jobs = Table(
     Column("related", JSON(none_as_null=True)),  # for CT: the earlier jobs of the same acquisition
     Column("filing", Text),  # the patient and study that the images came under
     Column("pixels_digest", Text),
+    Column("slice_digests", Text),  # for CT, with spaces between them
     Column("result_key", Text),
     Column("replaced_by", BigInteger),  # the job with a later result, or a corrected image
     Index(None, "state", "priority", "due_at"),

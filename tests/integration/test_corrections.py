@@ -172,15 +172,17 @@ def test_a_resend_under_another_model_that_sends_nothing_there_leaves_the_first_
     first_result(store, "waiting")
     analyse(store, "another model's", uid=IMAGE["uid"], **UNSENT_THERE[way])
     analyse(store, "a duplicate in the same study", **UNSENT_THERE[way])
+    assert to_check(store) == []
     analyse(
         store,
-        "another picture",
+        "another picture, or the same one compressed with loss",
         pixels="other",
         uid=IMAGE["uid"],
         subject=MOVED["subject"],
         **UNSENT_THERE[way],
     )
-    assert (fates(store)[0], to_check(store)) == (("first", "pending", None), [])
+    assert (fates(store)[0], to_remove(store)) == (("first", "pending", None), [])
+    assert (1, "pacs", 4) in to_check(store)
 
 
 def test_a_film_whose_pixels_are_corrected_as_a_prior_is_listed(store):

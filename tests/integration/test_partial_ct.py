@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from kubnode.store.retention import Retention, make_room, purge
 from kubnode.store.spool import Spool
-from kubnode.store.tables import Now, jobs, open_associations, studies
+from kubnode.store.tables import Now, deliveries, jobs, open_associations, studies
 from tests.support.films import changed
 from tests.support.jobs import let_time_pass, rows
 from tests.support.node import LONG_BODY_HU, Archive, Node
@@ -101,6 +101,30 @@ def test_a_series_that_is_sent_again_under_the_corrected_name_gets_the_only_resu
     send(node, renamed(datasets))
     assert after(node, QUIET_S + 1) == after(node, 600) == ["skipped", "done"]
     assert {str(each.PatientName) for each in site.pacs.stored} == {"Right^Name"}
+
+
+@pytest.mark.parametrize("pause_s", [QUIET_S + 1, 700], ids=["waiting", "sent"])
+@pytest.mark.parametrize("correction", [{"PatientID": "RIGHT"}, {"StudyInstanceUID": "1.2.99"}])
+def test_a_correction_with_more_slices_leaves_no_result_under_the_old_filing(site, pause_s, correction):
+    node, datasets = site.node, long_series()
+    send(node, datasets[:10])
+    after(node, pause_s)
+    send(node, renamed(datasets, **correction))
+    after(node, QUIET_S + 1)
+    after(node, 700)
+    assert standing(node) == ["stones"]
+
+
+def test_other_voxels_under_the_same_uids_and_another_patient_are_listed_as_possibly_misfiled(site):
+    node, datasets = site.node, long_series()
+    others = renamed(datasets, PatientID="OTHER", RescaleIntercept=datasets[0].RescaleIntercept + 1)
+    send(node, datasets[:10])
+    after(node, QUIET_S + 1)
+    send(node, others)
+    after(node, QUIET_S + 1)
+    after(node, 700)
+    assert len(standing(node)) == 2
+    assert {row["refiled_by"] for row in rows(node.store, deliveries, deliveries.c.job_id == 1)} == {2}
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ _LONGEST_FILM_MM = 1500  # converters write 1\1 for "unknown", which would make 
 _MOST_UNEQUAL = 4
 # With the tube at 1 m, 1.4 puts the kidneys 29 cm above the detector.
 _MOST_CALIBRATED = 1.4
+_MOST_UNDECLARED = 1.3  # without a calibration type. A converter's 0.1 mm on a 0.139 mm detector is more
 _MOST_MAGNIFIED = 1.5  # where the device states the factor itself
 _ROUNDING = 0.005
 _COARSE_ROUNDING = 0.04  # 0.125 written as 0.13
@@ -106,7 +107,8 @@ def read_spacing(dataset: Dataset) -> HeaderSpacing:
         return _corrected(stated, factor)
     if not declared and _is_from_a_converter(stated):
         return _corrected(detector, factor)
-    if least >= 1 - _ROUNDING and most <= max(_MOST_CALIBRATED, factor) + _ROUNDING and _is_one(most / least):
+    limit = max(_MOST_CALIBRATED if declared else _MOST_UNDECLARED, factor)
+    if least >= 1 - _ROUNDING and most <= limit + _ROUNDING and _is_one(most / least):
         return HeaderSpacing(stated, SizeBasis.CALIBRATED)
     # Pixel Spacing is no calibration. It is false, or the film was resized and it alone was kept true.
     conflicting_width_mm = None if _is_one(least, most) else stated[1]

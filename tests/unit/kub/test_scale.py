@@ -85,8 +85,10 @@ def test_an_impossible_calibration_gives_way_to_the_detector(stated_mm, declared
 
 
 @pytest.mark.parametrize(("detector_mm", "stated_mm"), [(0.8, 0.6), (1.5, 1.1)])
-def test_a_small_or_large_adult_keeps_a_calibration_at_a_high_magnification(detector_mm, stated_mm):
+def test_a_small_or_large_adult_keeps_a_high_magnification_only_if_it_is_declared(detector_mm, stated_mm):
     film = source(detector_mm, PixelSpacing=[stated_mm] * 2, **ADULT)
+    assert examine_film(film, MODEL).analysis.size_basis is not SizeBasis.CALIBRATED
+    film.PixelSpacingCalibrationType = "GEOMETRY"
     assert_sized(examine_film(film, MODEL).analysis, stated_mm, SizeBasis.CALIBRATED)
 
 

@@ -36,6 +36,7 @@ def test_current_studies_go_first_and_among_each_a_film_before_a_ct():
         ({"StudyDate": OLD, "AcquisitionDate": NOW}, False),
         ({"StudyDate": OLD, "AcquisitionDateTime": f"{NOW}0930+0100"}, False),
         ({"StudyDate": OLD, "SeriesDate": NOW, "ContentDate": NOW}, False),
+        ({"StudyDate": OLD, "ContentDate": NOW, "ImageType": ["ORIGINAL", "PRIMARY"]}, False),
         ({"StudyDate": NOW, "AcquisitionDate": "19000101"}, False),
         ({"StudyDate": OLD, "AcquisitionDate": OLD, "SeriesDate": NOW, "ContentDate": NOW}, True),
         ({"StudyDate": OLD, "SeriesDate": OLD, "ContentDate": NOW}, True),

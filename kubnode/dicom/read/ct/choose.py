@@ -220,7 +220,8 @@ def _passed_over_reason(other: Stack, best: Stack) -> str:
         name = "Another stack of this series"
     if not _is_kept(best, other):
         return f"{name} is a better reconstruction of the same acquisition."
-    return f"{name} seems to be the same acquisition, and is tried first."
+    shared = "The two share one result, which names the series that it used."
+    return f"{name} seems to be the same acquisition, and is tried first. {shared}"
 
 
 def to_announce(skipped: Mapping[Skipped, Sequence[CtInstance]], stacks: Sequence[Stack]) -> Skipped | None:

@@ -18,6 +18,7 @@ def upgrade() -> None:
     _add_users()
     _add_backfills()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
+    op.add_column("jobs", sa.Column("slice_digests", sa.Text))
     op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
     op.add_column("contacts", sa.Column("endpoint", sa.Text))
     for name in ("down_since", "next_try_at"):
