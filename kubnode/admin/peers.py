@@ -48,12 +48,20 @@ class Removal:
 
 
 def add(
-    store: Store, config: Config, name: str, values: edit.Values, actor: str, *, listen: str | None = None
+    store: Store,
+    config: Config,
+    name: str,
+    values: edit.Values,
+    actor: str,
+    *,
+    listen: str | None = None,
+    clicked: bool = False,
 ) -> str:
-    """`listen` also sets node.host."""
+    """`listen` also sets node.host. If it was `clicked`, an immediate repeat gets the same answer."""
     key, message = name.lower(), f"Added {name} to {config.file}."
     with _adding_or_removing, store.engine.begin() as connection:
-        if edit.has_peer(config.file, name, values) and _just_done(connection, ADDED, key, actor) is not None:
+        is_repeat = clicked and _just_done(connection, ADDED, key, actor) is not None
+        if is_repeat and edit.has_peer(config.file, name, values):
             saved = load_config(config.file)
         else:
             saved = edit.add_peer(config.file, name, values, listen=listen)
@@ -168,12 +176,15 @@ def removal_effects(store: Store, config: Config, name: str) -> list[str]:
     ]
 
 
-def remove(store: Store, config: Config, name: str, actor: str) -> Removal:
-    """Also cancels its waiting results, even if the peer was already deleted from the file by hand."""
+def remove(store: Store, config: Config, name: str, actor: str, *, clicked: bool = False) -> Removal:
+    """Also cancels its waiting results, even if the peer was already deleted from the file by hand.
+
+    If it was `clicked`, an immediate repeat gets the same answer, from the counts in the audit trail.
+    """
     key = name.lower()
     with _adding_or_removing, store.engine.begin() as connection:
         is_in_file = key in load_config(config.file).peers
-        if not is_in_file and (detail := _just_done(connection, REMOVED, key, actor)):
+        if clicked and not is_in_file and (detail := _just_done(connection, REMOVED, key, actor)):
             cancelled = Waiting(*map(int, re.findall(r"\d+", detail.rpartition("; ")[2])))
         else:
             cancelled = cancel_for_peer(connection, key)

@@ -16,7 +16,7 @@ from uuid import uuid4
 
 import tomlkit
 from tomlkit import TOMLDocument
-from tomlkit.items import Array, InlineTable, Table
+from tomlkit.items import Array, InlineTable, Item, Table
 
 from kubnode.config.file import ConfigError, locked, read_text, why_read_only, write_text
 from kubnode.config.load import environment_under, parse_config
@@ -187,7 +187,7 @@ def _set(table: Any, key: str, value: object) -> None:
 def _replace(table: Any, key: str, value: object) -> None:
     """A comment stays beside its key, or beside its entry in a list."""
     old = table[key]
-    if value is None and old is True and isinstance(table, Table) and table.item(key).trivia.comment:
+    if value is None and old is True and isinstance(table, Table) and _has_comment(table.item(key)):
         table[key] = False
     elif value is None:
         del table[key]
@@ -216,6 +216,10 @@ def _with_lost_comments(before: str, after: str) -> str:
 def _comment(line: str) -> str | None:
     found = re.match(r"""(?:[^#"']|"(?:\\.|[^"\\])*"|'[^']*')*(#.*)""", line)
     return found[1] if found else None
+
+
+def _has_comment(item: object) -> bool:
+    return isinstance(item, Item) and bool(item.trivia.comment)
 
 
 def _is_dotted(table: object) -> bool:

@@ -62,7 +62,8 @@ def record_call(
     """With an error, `answered` says that the peer is up, and `wait_s` how long its deliveries back off."""
     record_address(connection, name, peer)
     down_since = func.coalesce(contacts.c.down_since, Now()) if error and not answered else None
-    values = {"error": error, "down_since": down_since, "failed_at" if error else "reached_at": Now()}
+    values: dict[str, object] = {"error": error, "down_since": down_since}
+    values["failed_at" if error else "reached_at"] = Now()
     if wait_s or not error:
         values["next_try_at"] = Now() + wait_s if wait_s else None
     connection.execute(update(contacts).where(contacts.c.peer == name).values(values))

@@ -57,7 +57,7 @@ def new(user: LoggedIn, ae_title: str = "", host: str = "", tls: bool = False) -
 @router.post("/new")
 def add(user: LoggedIn, form: PostedForm) -> Response:
     try:
-        message = peers.add(user.store, user.config, form.name, form.values(), user.actor)
+        message = peers.add(user.store, user.config, form.name, form.values(), user.actor, clicked=True)
     except ConfigError as error:
         return _show_form(user, form, None, *form.explain(str(error)))
     return user.redirect("/peers", message)
@@ -118,7 +118,7 @@ def ask_to_remove(user: LoggedIn, name: str) -> Response:
 @router.post("/{name}/remove")
 def remove(user: LoggedIn, name: str) -> Response:
     try:
-        removal = peers.remove(user.store, user.config, name, user.actor)
+        removal = peers.remove(user.store, user.config, name, user.actor, clicked=True)
     except ConfigError as error:
         return user.redirect("/peers", str(error), good=False)
     path = link("/jobs", peer=name, delivery="cancelled") if removal.cancelled.objects else "/peers"

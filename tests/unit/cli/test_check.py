@@ -133,12 +133,11 @@ def test_a_node_that_no_peer_could_reach_fails():
 
 def test_a_caller_that_was_just_rejected_is_shown(tmp_path):
     config = load_config(Node(tmp_path).file)
+    reason = "A node with no peers admits only callers on its own machine."
     with open_store(config.node) as store, store.engine.begin() as connection:
-        record_rejection(
-            connection, "PASC", "KUBNODE", "192.0.2.10", "No peer has this AE title.", by_settings=True
-        )
+        record_rejection(connection, "PASC", "KUBNODE", "192.0.2.10", reason, by_settings=True)
     [result] = recent_problems(check_database(config))
-    assert '"PASC" at 192.0.2.10' in result.text and result.text.endswith("No peer has this AE title.")
+    assert '"PASC" at 192.0.2.10' in result.text and result.text.endswith(reason)
 
     config = add_peer(config.file, "pacs", {"ae_title": "PASC", "host": "192.0.2.10", "port": 104})
     [result] = recent_problems(check_database(config))
