@@ -190,7 +190,7 @@ def _why_unavailable(job: Job) -> str | None:
 
 
 def _reachable(config: Config, peer: str) -> bool:
-    return peer == RESULTS_FOLDER or (peer in config.peers and config.peers[peer].port is not None)
+    return peer == RESULTS_FOLDER or (peer in config.peers and config.peers[peer].can_receive)
 
 
 def _resendable(job: Job, config: Config) -> list[Delivery]:

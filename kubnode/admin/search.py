@@ -68,9 +68,13 @@ def search(
 ) -> Page:
     """The first jobs in that order, or the page that follows job `before` or leads up to job `after`."""
     backwards, start = after is not None, before if after is None else after
+    matches = matching_jobs(filters)
+    if order.removeprefix("-") != "job" and (filters.partial or filters.description):
+        # Words are then found in their own index, and not in each job's row.
+        matches = select(jobs.c.id).where(jobs.c.id.in_(matches.correlate(None)))
     with store.reading() as connection:
         ids: list[int] = []
-        for query in _in_order(connection, matching_jobs(filters), order, start, backwards):
+        for query in _in_order(connection, matches, order, start, backwards):
             ids += connection.scalars(query.limit(limit + 1 - len(ids)))
         read = {job.id: job for job in read_jobs(connection, ids[:limit])}
     if not (found := tuple(read[number] for number in ids[:limit])[:: -1 if backwards else 1]):
