@@ -31,16 +31,20 @@ class Sheet:
     rows: Callable[[Job], Iterable[Row]]
 
     def write(self, jobs: Iterable[Job]) -> Iterator[bytes]:
-        text = io.StringIO()
-        text.write("\ufeff")  # Excel needs this mark to read UTF-8
-        writer = csv.writer(text)
-        writer.writerow(self.columns)
-        for job in jobs:
-            writer.writerows([cell(row.get(column)) for column in self.columns] for row in self.rows(job))
-            if text.tell() > 2**16:
-                yield text.getvalue().encode()
-                text.seek(text.truncate(0))
-        yield text.getvalue().encode()
+        return write_csv(self.columns, (row for job in jobs for row in self.rows(job)))
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[bytes]:
+    text = io.StringIO()
+    text.write("\ufeff")  # Excel needs this mark to read UTF-8
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow([cell(row.get(column)) for column in columns])
+        if text.tell() > 2**16:
+            yield text.getvalue().encode()
+            text.seek(text.truncate(0))
+    yield text.getvalue().encode()
 
 
 def cell(value: object) -> object:

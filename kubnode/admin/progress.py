@@ -9,6 +9,7 @@ from kubnode.admin.records import ArrivingStudy, Delivery, Job
 from kubnode.admin.wording import counted, local_time
 from kubnode.config import RESULTS_FOLDER, Config
 from kubnode.queue.replacement import WAITING
+from kubnode.store.contacts import read_contact
 from kubnode.store.database import Store
 from kubnode.store.tables import UNSENT, DeliveryState, JobState
 
@@ -92,14 +93,19 @@ def _at_peer(store: Store, config: Config, peer: str, theirs: Sequence[Delivery]
 
 
 def _why_waiting(store: Store, config: Config, name: str, unsent: Sequence[Delivery]) -> Progress:
-    due_at = min(each.due_at for each in unsent)
+    due_at, down_since = min(each.due_at for each in unsent), None
     peers = () if name == RESULTS_FOLDER else (name,)
     if name != RESULTS_FOLDER:
-        if (peer := config.peers.get(name)) is None or peer.port is None:
+        if (peer := config.peers.get(name)) is None or not peer.can_receive:
             return Progress("the settings have no address for that peer.", "bad")
         if peer.paused:
             return Progress("that peer is paused.", "warn")
+        with store.reading() as connection:
+            contact = read_contact(connection, name, peer)
+        due_at, down_since = max(due_at, contact.next_try_at or 0), contact.down_since
     again = f"Next try at {_clock(due_at)}." if due_at > time.time() else "Trying again now."
+    if down_since is not None:
+        return Progress(f"it has not answered since {_clock(down_since)}. {again}", "warn", None, peers)
     if failed := next((each for each in unsent if each.failures and each.reason), None):
         return Progress(f"the last try failed. {failed.reason} {again}", "warn", None, peers)
     sending = any(each.state is DeliveryState.SENDING for each in unsent)

@@ -11,7 +11,7 @@ from PIL import Image
 from pydantic import BaseModel, model_validator
 from pydicom import dcmread
 
-from kubnode.admin import jobs
+from kubnode.admin import jobs, peers
 from kubnode.admin.filters import job_number
 from kubnode.admin.progress import arriving_progress, job_progress
 from kubnode.admin.records import Job, JobHistory, timeline
@@ -176,6 +176,16 @@ def resend(
             user.store, user.config, number, user.actor, states=jobs.ENDED if everything else None
         )
         return f"{counted(count, 'object')} will be sent again."
+
+    return user.act(f"/jobs/{number}", act)
+
+
+@router.post("/jobs/{number}/send")
+def send_now(user: LoggedIn, history: FoundJob, number: int) -> Response:
+    def act() -> str:
+        waiting = job_progress(user.store, user.config, history.job).waiting_peers
+        done = [peers.send_now(user.store, user.config, name, user.actor) for name in waiting]
+        return " ".join(done) or "No result of this job is waiting for a next try."
 
     return user.act(f"/jobs/{number}", act)
 
