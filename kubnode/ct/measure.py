@@ -1,4 +1,4 @@
-"""A stone's size, from true HU.
+"""A stone's measurements, from true HU.
 
 A large stone is measured by its voxels. A small one fills few voxels wholly, and counting them can double
 its volume, so it is measured by the ellipsoid that a scanner would have turned into the same voxels.
@@ -13,9 +13,11 @@ from scipy import ndimage
 from scipy.optimize import least_squares
 from scipy.spatial.distance import pdist
 
-from kubnode.ct.anatomy import Floats
+from kubnode.ct.anatomy import CtAnatomy, Floats
 from kubnode.ct.preprocess import box_around, voxel_mm, within
-from kubnode.findings import Volume
+from kubnode.ct.skin import skin_to_stone_mm
+from kubnode.ct.subsite import find_subsite
+from kubnode.findings import CtStone, Level, Side, Site, Volume
 from kubnode.geometry import VoxelMask
 
 LARGEST_FITTED_MM = ((0.8, 3.0), (10.0, 16.0))  # at these sizes of voxel, these diameters
@@ -35,6 +37,38 @@ class Size:
     volume_mm3: float
 
 
+@dataclass(frozen=True)
+class StoneSize(Size):
+    axial_mm: float
+    craniocaudal_mm: float
+
+
+def measure_stone(
+    mask: VoxelMask, anatomy: CtAnatomy, side: Side | None, site: Site, level: Level | None, score: float
+) -> CtStone:
+    """`findings.in_report_order` gives it its number."""
+    volume = anatomy.volume
+    size, hu = stone_size(mask, volume), volume.hu[mask.box][mask.voxels]
+    above_pelvis = site is Site.KIDNEY or level is Level.UPPER
+    return CtStone(
+        number=0,
+        side=side,
+        site=site,
+        level=level,
+        long_axis_mm=size.long_axis_mm,
+        volume_mm3=size.volume_mm3,
+        mean_hu=float(hu.mean()),
+        max_hu=float(hu.max()),
+        score=score,
+        mask=mask,
+        cut_by_edge=is_cut(mask, volume),
+        axial_mm=size.axial_mm,
+        craniocaudal_mm=size.craniocaudal_mm,
+        subsite=find_subsite(mask, anatomy, side, site, level),
+        skin_to_stone_mm=skin_to_stone_mm(mask, volume, side) if side and above_pelvis else None,
+    )
+
+
 def mask_size(mask: VoxelMask, volume: Volume) -> Size:
     """By the voxels alone."""
     rows_mm, columns_mm = volume.spacing_mm
@@ -47,8 +81,8 @@ def mask_size(mask: VoxelMask, volume: Volume) -> Size:
     return Size(float(longest), float(volume.slabs_mm[mask.indices[:, 0]].sum() * rows_mm * columns_mm))
 
 
-def stone_size(mask: VoxelMask, volume: Volume) -> Size:
-    counted = mask_size(mask, volume)
+def stone_size(mask: VoxelMask, volume: Volume) -> StoneSize:
+    counted = _count(mask, volume)
     largest_mm = np.interp(voxel_mm(volume).max(), *LARGEST_FITTED_MM)
     if counted.long_axis_mm > largest_mm or is_cut(mask, volume):
         return counted
@@ -61,7 +95,19 @@ def is_cut(mask: VoxelMask, volume: Volume) -> bool:
     )
 
 
-def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> Size | None:
+def _count(mask: VoxelMask, volume: Volume) -> StoneSize:
+    size, angles = mask_size(mask, volume), np.radians(np.arange(0, 180, 5))
+    directions = np.array([np.cos(angles), np.sin(angles)]) * np.array(volume.spacing_mm)[:, None]
+    widest = max(
+        np.ptp(np.argwhere(each.pixels) @ directions, axis=0).max() for each in mask.sections.values()
+    )
+    axial_mm, craniocaudal_mm = widest + min(volume.spacing_mm) / 2, volume.slabs_mm[mask.box[0]].sum()
+    # A stone fills its end slices only in part, and is no longer in one direction than its long axis.
+    extents = np.clip([axial_mm, craniocaudal_mm], min(volume.spacing_mm), size.long_axis_mm).tolist()
+    return StoneSize(size.long_axis_mm, size.volume_mm3, *extents)
+
+
+def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> StoneSize | None:
     """None where no ellipsoid fits, as for a branched stone or two that touch."""
     sizes_mm = voxel_mm(volume)
     box = box_around(mask, volume, 2.5)
@@ -99,8 +145,14 @@ def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> Size | None:
     left = np.sqrt(max(np.mean((fitted.fun[:-5][near[used]] * error) ** 2) - noise**2, 0))
     if left > WORST_FIT * contrast:
         return None
-    radii_mm = np.linalg.eigvalsh(_shape(fitted.x)) ** -0.5
-    return Size(float(2 * radii_mm.max()), float(4 / 3 * np.pi * radii_mm.prod()))
+    shape = _shape(fitted.x)
+    radii_mm = np.linalg.eigvalsh(shape) ** -0.5
+    return StoneSize(
+        long_axis_mm=float(2 * radii_mm.max()),
+        volume_mm3=float(4 / 3 * np.pi * radii_mm.prod()),
+        axial_mm=float(2 * np.linalg.eigvalsh(shape[1:, 1:]).min() ** -0.5),
+        craniocaudal_mm=float(2 * np.linalg.inv(shape)[0, 0] ** 0.5),
+    )
 
 
 def _shape(values: Floats) -> Floats:
