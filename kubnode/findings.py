@@ -267,9 +267,13 @@ class Analysis:
         return tuple(stone for stone in self.stones if isinstance(stone, CtStone))
 
     @property
+    def probable_ct_stones(self) -> tuple[CtStone, ...]:
+        return tuple(stone for stone in self.ct_stones if stone.certainty is Certainty.PROBABLE)
+
+    @property
     def burden_mm3(self) -> float:
-        """The volume of all the stones of a CT series."""
-        return sum(stone.volume_mm3 for stone in self.ct_stones)
+        """The volume of the probable stones of a CT series."""
+        return sum(stone.volume_mm3 for stone in self.probable_ct_stones)
 
 
 def partly(organ: str, share_in_view: float) -> str:

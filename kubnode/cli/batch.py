@@ -30,7 +30,7 @@ from kubnode.inference.bundle import BundleError
 from kubnode.pipeline import Result, abandon, process, process_dataset, process_series, reject, skip
 from kubnode.pipeline.models import Models
 from kubnode.pipeline.result import no_dicom_warnings
-from kubnode.report import text
+from kubnode.report import text, wording
 from kubnode.service.logs import locate
 
 KEY_DIGITS = 12  # in the name of an output
@@ -141,7 +141,10 @@ def _print(job: InputJob, analysis: Analysis) -> None:
     typer.echo(f"{name}: {' '.join(said)}")
     for stone in analysis.stones:
         size, score = text.describe_measures(stone), text.describe_score(stone)
-        typer.echo(f"  Stone {stone.number} {text.describe_site(stone)}: size {size}, score {score}")
+        line = f"  {text.stone_name(stone)} {text.describe_site(stone)}: size {size}, score {score}"
+        typer.echo(". ".join([line, *text.describe_alternative(stone)]))
+    for line in wording.describe_sides(text.as_entry(analysis)):
+        typer.echo(f"  {line}")
 
 
 def _save(result: Result, job: InputJob, out: Path) -> tuple[Result, list[str]]:

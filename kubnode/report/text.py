@@ -1,48 +1,98 @@
-"""Every claim that a result makes, worded once for the picture, the report and the other objects."""
+"""An analysis in words, for the pictures and the objects. The phrases that they share are in `wording`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
+from kubnode.dicom.read.ct.series import CtSeries
 from kubnode.findings import (
     Analysis,
+    Certainty,
     CtStone,
     EarlierResult,
     Extent,
     KeySlice,
     Outcome,
-    SideBasis,
-    Site,
-    SizeBasis,
     Stone,
     was_analysed,
 )
+from kubnode.report import dictation, wording
+from kubnode.report.wording import NOT_ANALYSED
+from kubnode.report.wording import RESEARCH_USE as RESEARCH_USE
 
-RESEARCH_USE = "Research use. Not for diagnosis."
-NOT_ANALYSED = "Not analysed"
-NO_OBSTRUCTION = "Obstruction is not assessed."
-NO_OUTLINE = "This model does not outline, count or measure stones."
 THE_SCORE = "The score is the model's score, not the chance of a stone."
 SHARED_SEGMENT = "These stones share a segment to keep the file small. The report lists each one."
 
-_SIZE_BASES = {
-    SizeBasis.CALIBRATED: "Sizes are calibrated.",
-    SizeBasis.MAGNIFICATION_CORRECTED: "Sizes are corrected for magnification, by the header's estimate.",
-    SizeBasis.DETECTOR: "Sizes are at the detector, not corrected for magnification.",
-    None: "No sizes: the image has no usable pixel spacing.",
-}
-_SIDE_BASES = {
-    SideBasis.ASSUMED: "Side assumed: check the marker.",
-    SideBasis.UNKNOWN: "No side is given: the image may be mirrored.",
-}
+
+def as_entry(analysis: Analysis, series: CtSeries | None = None) -> dict[str, Any]:
+    """The keys of findings.json from which all words are made."""
+    entry: dict[str, Any] = {
+        "outcome": analysis.outcome.value,
+        "reason": analysis.reason,
+        "not_assessed": list(analysis.not_assessed),
+        "size_basis": analysis.size_basis.value if analysis.size_basis else None,
+        "size_objection": analysis.size_objection,
+        "side_basis": analysis.side_basis.value if was_analysed(analysis) else None,
+        "stones": [_stone_entry(stone, series) for stone in analysis.stones],
+        "model": asdict(analysis.model),
+    }
+    if analysis.is_ct:
+        extent = analysis.extent
+        entry |= {
+            "slices": extent and extent.slices,
+            "contrast_claimed": bool(extent and extent.contrast_claimed),
+        }
+    return entry
+
+
+def _stone_entry(stone: Stone, series: CtSeries | None = None) -> dict[str, Any]:
+    entry = {
+        "number": stone.number,
+        "side": stone.side.value if stone.side else None,
+        "site": stone.site.value,
+        "level": stone.level.value if stone.level else None,
+        "certainty": stone.certainty.value,
+        "long_axis_mm": rounded(stone.long_axis_mm, 1),
+        "cut_by_edge": bool(stone.cut_by_edge),
+        "score": rounded(stone.score, 3),
+    }
+    if not isinstance(stone, CtStone):
+        atlas_mm = [rounded(mm, 1) for mm in stone.atlas_mm] if stone.atlas_mm else None
+        return entry | {"short_axis_mm": rounded(stone.short_axis_mm, 1), "atlas_mm": atlas_mm}
+    return entry | {
+        "subsite": stone.subsite.value if stone.subsite else None,
+        "alternative": stone.alternative,
+        "axial_mm": rounded(stone.axial_mm, 1),
+        "craniocaudal_mm": rounded(stone.craniocaudal_mm, 1),
+        "skin_to_stone_mm": None if stone.skin_to_stone_mm is None else round(stone.skin_to_stone_mm),
+        "volume_mm3": rounded(stone.volume_mm3, 1),
+        "mean_hu": round(float(stone.mean_hu)),
+        "max_hu": round(float(stone.max_hu)),
+        "image": series.frames[stone.mask.widest_slice].label if series else None,
+    }
+
+
+def rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(float(value), digits)
+
+
+def report(analysis: Analysis, series: CtSeries | None = None) -> dictation.Report:
+    return dictation.dictate(as_entry(analysis, series))
+
+
+def conclusions(analysis: Analysis) -> list[str]:
+    return dictation.conclusions(as_entry(analysis))
 
 
 def series_description(analysis: Analysis) -> str:
     """The outcome, as it shows in a viewer's list of series."""
-    # The limit comes first, since a narrow list cuts off the end.
+    # The revision and the limit come first, since a narrow list cuts off the end.
     negative = f"{'part of tract only, ' if analysis.not_assessed else ''}no stone detected"
-    outcome = {Outcome.STONES: _count(analysis), Outcome.NO_STONE_DETECTED: negative}
-    revised = " (revised)" if analysis.replaces else ""
-    return f"AI research: {outcome.get(analysis.outcome, NOT_ANALYSED.lower())}{revised}"
+    count = wording.count_stones(as_entry(analysis)["stones"]) if analysis.stones else "stone present"
+    outcome = {Outcome.STONES: count, Outcome.NO_STONE_DETECTED: negative}
+    revisions = len(analysis.replaces)
+    revised = {0: "", 1: " (revised)"}.get(revisions, f" (revised {min(revisions, 999)})")
+    return f"AI research{revised}: {outcome.get(analysis.outcome, NOT_ANALYSED.lower())}"
 
 
 def statements(analysis: Analysis) -> list[str]:
@@ -52,46 +102,27 @@ def statements(analysis: Analysis) -> list[str]:
 
 
 def headline(analysis: Analysis) -> str:
-    if not was_analysed(analysis):
-        return f"{NOT_ANALYSED}."
-    where = "in this series" if analysis.is_ct else "on this image"
-    if analysis.stones:
-        return f"{_count(analysis)} detected {where}."
-    return f"{'Stone present' if analysis.outcome is Outcome.STONES else 'No stone detected'} {where}."
+    return wording.headline(as_entry(analysis))
 
 
 def limits(analysis: Analysis) -> list[str]:
-    """What a reader must know before acting on the outcome."""
     replaced = [describe_replaced(analysis.replaces)] if analysis.replaces else []
-    if not was_analysed(analysis):
-        return [*filter(None, [analysis.reason]), "This is not a negative result.", *replaced]
-    lines = []
-    if not analysis.stones:
-        lines.append(NO_OUTLINE if analysis.outcome is Outcome.STONES else "This does not exclude a stone.")
-    if analysis.not_assessed:
-        lines.append(f"Not assessed: {', '.join(analysis.not_assessed)}.")
-    if analysis.side_basis in _SIDE_BASES:
-        lines.append(_SIDE_BASES[analysis.side_basis])
-    if analysis.is_ct:
-        lines.append(NO_OBSTRUCTION)
-    if analysis.extent and analysis.extent.contrast_claimed:
-        lines.append("The header names contrast, but the model saw none. Check the phase.")
-    return lines + replaced
+    return wording.limits(as_entry(analysis)) + replaced
 
 
 def notes(analysis: Analysis) -> list[str]:
     """What the result and its figures rest on."""
     lines = [describe_extent(analysis.extent)] if analysis.extent else []
     if analysis.film_stones:
-        lines.append(analysis.size_objection or _SIZE_BASES[analysis.size_basis])
+        lines.append(wording.size_note(as_entry(analysis)))
     return [*lines, THE_SCORE] if analysis.outcome is Outcome.STONES else lines
 
 
 def burden(analysis: Analysis) -> list[str]:
-    if not analysis.ct_stones:
+    if not (counted := analysis.probable_ct_stones):
         return []
-    at_least = _at_least(*analysis.stones)
-    return [f"Total stone volume: {at_least}{_cubic(analysis.burden_mm3)}."]
+    apart = ", without the possible stones" if len(counted) < len(analysis.stones) else ""
+    return [f"Total stone volume{apart}: {wording.describe_volume(*map(_stone_entry, counted))}."]
 
 
 def describe_extent(extent: Extent) -> str:
@@ -109,30 +140,39 @@ def describe_replaced(results: Sequence[EarlierResult]) -> str:
 
 
 def describe_model(analysis: Analysis) -> str:
-    model = analysis.model
-    return f"Model: {model.name} {model.version}, threshold {model.threshold:g}."
+    return wording.describe_model(asdict(analysis.model))
+
+
+def is_possible(stone: Stone) -> bool:
+    return stone.certainty is Certainty.POSSIBLE
+
+
+def stone_name(stone: Stone) -> str:
+    return f"{'Possible stone' if is_possible(stone) else 'Stone'} {stone.number}"
 
 
 def site_name(stone: Stone) -> str:
-    """Without the side: "kidney", "lower ureter"."""
-    return f"{stone.level} {stone.site}" if stone.site is Site.URETER and stone.level else str(stone.site)
+    return wording.site_name(_stone_entry(stone))
 
 
 def place_name(stone: Stone) -> str:
-    """With the side, where there is one: "left kidney", "bladder"."""
-    sided = stone.side is not None and stone.site is not Site.BLADDER
-    return f"{stone.side} {site_name(stone)}" if sided else site_name(stone)
+    return wording.place_name(_stone_entry(stone))
 
 
 def describe_site(stone: Stone) -> str:
-    """A film has no depth, so a stone only "projects over the left lower ureter"."""
-    return f"{'in' if isinstance(stone, CtStone) else 'projects over'} the {place_name(stone)}"
+    return wording.describe_site(_stone_entry(stone))
+
+
+def describe_alternative(stone: Stone) -> list[str]:
+    words = wording.describe_alternative(_stone_entry(stone))
+    return [f"It {words}."] if words else []
 
 
 def describe_group(stones: Sequence[Stone], one_place: bool) -> str:
     """Of stones that share a segment: "12 stones: project over the left ureter"."""
-    first, count = replace(stones[0], level=None), f"{len(stones)} stones"
-    return f"{count}: {describe_site(first).replace('projects', 'project')}" if one_place else count
+    count = wording.count_stones([_stone_entry(stone) for stone in stones])
+    organ = wording.describe_site(_stone_entry(replace(stones[0], level=None)) | {"subsite": None})
+    return f"{count}: {organ.replace('projects', 'project')}" if one_place else count
 
 
 def describe_size(stone: Stone) -> str:
@@ -142,8 +182,19 @@ def describe_size(stone: Stone) -> str:
     return f"{_at_least(stone)}{stone.long_axis_mm:.1f} mm"
 
 
+def describe_extents(stone: CtStone) -> str | None:
+    """Axial by craniocaudal."""
+    if stone.axial_mm is None or stone.craniocaudal_mm is None:
+        return None
+    return f"{_at_least(stone)}{stone.axial_mm:.1f} x {stone.craniocaudal_mm:.1f} mm"
+
+
+def describe_skin_distance(stone: CtStone) -> str | None:
+    return None if stone.skin_to_stone_mm is None else f"{stone.skin_to_stone_mm:.0f} mm"
+
+
 def describe_volume(stone: CtStone) -> str:
-    return f"{_at_least(stone)}{_cubic(stone.volume_mm3)}"
+    return wording.describe_volume(_stone_entry(stone))
 
 
 def describe_density(stone: CtStone) -> str:
@@ -151,22 +202,28 @@ def describe_density(stone: CtStone) -> str:
 
 
 def describe_measures(stone: Stone) -> str:
-    """The size and, on CT, the volume and the attenuation."""
-    more = [describe_volume(stone), describe_density(stone)] if isinstance(stone, CtStone) else []
-    return ", ".join([describe_size(stone), *more])
+    """The size and, on CT, all other measurements."""
+    if not isinstance(stone, CtStone):
+        return describe_size(stone)
+    extents, skin = describe_extents(stone), describe_skin_distance(stone)
+    said = [
+        describe_size(stone),
+        extents and f"axial by craniocaudal {extents}",
+        describe_volume(stone),
+        describe_density(stone),
+        skin and f"skin to stone {skin}",
+    ]
+    return ", ".join(filter(None, said))
 
 
 def describe_score(stone: Stone | KeySlice) -> str:
     return f"{stone.score:.2f}"
 
 
-def _count(analysis: Analysis) -> str:
-    return {0: "stone present", 1: "1 stone"}.get(len(analysis.stones), f"{len(analysis.stones)} stones")
+def describe_certainty(stone: Stone) -> str:
+    """For a table's column of scores."""
+    return f"{describe_score(stone)}{' possible' if is_possible(stone) else ''}"
 
 
-def _at_least(*stones: Stone) -> str:
-    return "at least " if any(stone.cut_by_edge for stone in stones) else ""
-
-
-def _cubic(mm3: float) -> str:
-    return f"{mm3:.{1 if mm3 < 10 else 0}f} mm3"
+def _at_least(stone: Stone) -> str:
+    return wording.at_least(_stone_entry(stone))

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
 from typing import get_args
 from urllib.request import urlopen
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 
 from kubnode.cli import app
 from kubnode.config import Config, load_config
+from kubnode.report.dictation import report_text
 from kubnode.service.roles import Role
 from kubnode.store import tables
 from tests.support.node import Archive, Node
@@ -67,10 +69,14 @@ def node(release, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def analysed(node):
-    """The folders that 0.2.0's and today's `kubnode analyze` wrote, with the fine-tuned bundle."""
-    line = "-m kubnode analyze inputs/queued.dcm inputs/ct --model site-model --out today"
-    subprocess.run([sys.executable, *line.split()], cwd=node.folder, check=True)
+def analysed(release, node):
+    """The folders that 0.2.0's and today's `kubnode analyze` wrote, both with 0.2.0's bundles."""
+    found = []
+    for source, bundle in ("inputs/queued.dcm", "site-model"), ("inputs/ct", release / "kubnode/models/ct"):
+        command = ["-m", "kubnode", "analyze", source, "--model", bundle, "--out", "today"]
+        subprocess.run([sys.executable, *command], cwd=node.folder, check=True)
+        found += entries(node.folder / "today")
+    (node.folder / "today/findings.json").write_text(json.dumps(found))
     return node.folder / "analysed", node.folder / "today"
 
 
@@ -127,15 +133,36 @@ def test_its_finished_work_and_its_review_are_listed(node):
         assert connection.execute(review).one() == ("missed_stone", "One more on the left.")
 
 
-def test_its_fine_tuned_bundle_gives_the_same_findings_and_uids(node, analysed):
-    old, new = analysed
-    assert all(entry["stones"] for entry in entries(old))
-    assert with_the_keys_of(entries(old), entries(new)) == entries(old)
-    assert result_uids(new) == result_uids(old)
-    delivered = {
-        each.sop_instance_uid for name in ("queued", "arriving") for each in node.finished[name].deliveries
-    }
-    assert delivered and delivered <= set(result_uids(old).values())
+def findings(folder):
+    """Without the stones' numbers, as ureteric stones now come first, or the result's key in file names."""
+    return [
+        entry
+        | {
+            "stones": sorted(
+                ({**stone, "number": 0} for stone in entry["stones"]), key=itemgetter("row", "column")
+            ),
+            "outputs": [name.partition(".")[2] for name in entry["outputs"]],
+        }
+        for entry in entries(folder)
+    ]
+
+
+def test_its_bundles_give_the_same_findings(analysed):
+    old, new = map(findings, analysed)
+    assert all(entry["stones"] for entry in old)
+    assert with_the_keys_of(old, new) == old
+
+
+def test_todays_objects_reuse_none_of_its_uids(node, analysed):
+    old, new = (set(result_uids(folder).values()) for folder in analysed)
+    assert len(old) == len(new) and not old & new
+    delivered = {each.sop_instance_uid for each in node.finished["queued"].deliveries}
+    assert delivered and delivered <= new
+
+
+def test_its_entries_give_a_report(analysed):
+    for entry in entries(analysed[0]):
+        assert " mm stone " in report_text(entry).partition("IMPRESSION")[0]
 
 
 def doc(release, name):

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 from highdicom import pr
+from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.valuerep import format_number_as_ds
 
@@ -16,6 +17,7 @@ from kubnode.findings import Film, FilmStone
 from kubnode.report import text
 
 _LINE_HEIGHT = 0.025  # of the display
+_DASHES = 10
 _PLANES_LAYER = "OVERLAYS"
 _ACTIVATION_LAYER = 0x1001
 
@@ -30,7 +32,7 @@ def encode_presentation_state(header: Header, radiograph: Radiograph) -> Dataset
         [source],
         layer,
         graphic_objects=[
-            pr.GraphicObject("POLYLINE", outline(stone.source_mask), "PIXEL") for stone in stones
+            pr.GraphicObject("POLYLINE", line, "PIXEL") for stone in stones for line in _lines(stone)
         ],
         text_objects=[*map(_label, stones), *_footer(text.statements(header.analysis))],
     )
@@ -51,10 +53,25 @@ def encode_presentation_state(header: Header, radiograph: Radiograph) -> Dataset
     return header.finish(state)
 
 
+def _lines(stone: FilmStone) -> list[NDArray[np.float64]]:
+    """Each dash is a line of its own, since a viewer may ignore a line style."""
+    corners = outline(stone.source_mask)
+    if not text.is_possible(stone):
+        return [corners]
+    along = np.cumsum([0, *np.linalg.norm(np.diff(corners, axis=0), axis=1)])
+    dashes = (np.arange(_DASHES)[:, None] + np.linspace(0, 0.55, 6)) * along[-1] / _DASHES
+    return list(np.stack([np.interp(dashes, along, axis) for axis in corners.T], axis=-1))
+
+
 def _label(stone: FilmStone) -> pr.TextObject:
     size = f": {text.describe_size(stone)}" if stone.long_axis_mm is not None else ""
     corner = (float(stone.source_mask.right), float(stone.source_mask.bottom))
-    return pr.TextObject(f"{stone.number}{size}", "PIXEL", anchor_point=corner, anchor_point_visible=False)
+    return pr.TextObject(
+        f"{stone.number}{' (possible)' if text.is_possible(stone) else ''}{size}",
+        "PIXEL",
+        anchor_point=corner,
+        anchor_point_visible=False,
+    )
 
 
 def _footer(lines: list[str]) -> list[pr.TextObject]:

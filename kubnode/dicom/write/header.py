@@ -16,7 +16,7 @@ from kubnode.dicom.read.errors import Unreadable
 from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.dicom.write.identity import clean_identity, referenced_requests
 from kubnode.dicom.write.origin import DEVICE, MANUFACTURER, result_uid
-from kubnode.findings import Analysis
+from kubnode.findings import Analysis, Stone
 from kubnode.report import text
 
 KINDS = ("sc", "seg", "sr", "gsps")  # in the order in which their series sort
@@ -73,9 +73,9 @@ class Header:
             "device_serial_number": self.analysis.model.digest[:16],
         }
 
-    def tracking(self, number: int) -> tuple[str, str]:
+    def tracking(self, stone: Stone) -> tuple[str, str]:
         """The name and UID that tie one stone together across the objects."""
-        return f"Stone {number}", result_uid(self.key, f"stone {number}")
+        return text.stone_name(stone), result_uid(self.key, f"stone {stone.number}")
 
     def comments(self) -> str:
         """Every statement, and the UIDs by which to find what this result replaces."""

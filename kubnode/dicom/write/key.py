@@ -16,7 +16,7 @@ from kubnode.dicom.write.identity import filed_by
 from kubnode.findings import Analysis, Film
 
 # Increase this whenever the same image and model would give different objects.
-RESULT_VERSION = 2
+RESULT_VERSION = 3
 
 
 def film_key(

@@ -1,7 +1,8 @@
 """The Segmentation: binary, uncompressed, on the source's grid.
 
 Each stone is a segment, and each segment takes a whole frame on each slice that it touches. Where that would
-be too large, the stones of one place share a segment, and failing that they all do.
+be too large, the stones of one place share a segment, and failing that they all do. A possible stone never
+shares one with a probable stone.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from kubnode.geometry import Mask, Shape
 from kubnode.report import text
 
 COLOUR = hd.color.CIELabColor.from_rgb(255, 176, 0)
+POSSIBLE_COLOUR = hd.color.CIELabColor.from_rgb(110, 190, 255)  # a segment cannot be dashed
 MOST_PIXEL_BYTES = 32 * 2**20  # 18 frames of 4240 x 3480, or 1,024 of 512 x 512
 
 Segment = Sequence[Stone]
@@ -35,8 +37,8 @@ Masks = Mapping[int, Mapping[int, Mask]]  # by the stone's number, then by the s
 
 _GROUPINGS: tuple[Callable[[Stone], object], ...] = (
     lambda stone: stone.number,
-    lambda stone: (stone.site, codes.laterality(stone)),
-    lambda _: None,
+    lambda stone: (stone.site, codes.laterality(stone), stone.certainty),
+    lambda stone: stone.certainty,
 )
 
 _DERIVATION = hd.sr.CodedConcept("113076", "DCM", "Segmentation")
@@ -145,7 +147,7 @@ def _describe(header: Header, number: int, stones: Segment, seal: str) -> hd.seg
     algorithm = hd.AlgorithmIdentificationSequence(model.name, codes.ARTIFICIAL_INTELLIGENCE, model.version)
     algorithm[0].AlgorithmParameters = seal
     one_place = len({(stone.site, codes.laterality(stone)) for stone in stones}) == 1
-    name, tracking_uid = header.tracking(first.number) if len(stones) == 1 else (None, None)
+    name, tracking_uid = header.tracking(first) if len(stones) == 1 else (None, None)
     segment = hd.seg.SegmentDescription(
         number,
         f"{name}: {text.describe_site(first)}" if name else text.describe_group(stones, one_place),
@@ -156,14 +158,16 @@ def _describe(header: Header, number: int, stones: Segment, seal: str) -> hd.seg
         tracking_uid=tracking_uid,
         tracking_id=name,
         anatomic_regions=[codes.SITES[first.site]] if one_place else None,
-        display_color=COLOUR,
+        display_color=POSSIBLE_COLOUR if text.is_possible(first) else COLOUR,
     )
     if one_place and (side := codes.laterality(first)):
         segment.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [
             hd.sr.CodedConcept.from_code(side)
         ]
     measures = f"Size {text.describe_measures(first)}, score {text.describe_score(first)}."
-    segment.SegmentDescription = measures if name else text.SHARED_SEGMENT
+    segment.SegmentDescription = (
+        " ".join([measures, *text.describe_alternative(first)]) if name else text.SHARED_SEGMENT
+    )
     return segment
 
 

@@ -15,8 +15,8 @@ from kubnode.dicom.write.references import evidence, hierarchy, instance_referen
 from kubnode.findings import Analysis, CtStone, FilmStone, Level, Outcome, Stone
 from kubnode.report import text
 
-_RADIOGRAPHY = Code("43468-8", "LN", "XR unspecified body region")
-_CT = Code("25045-6", "LN", "CT unspecified body region")
+_RADIOGRAPHY = Code("36550-2", "LN", "XR Abdomen Single view")
+_CT = Code("41806-1", "LN", "CT Abdomen")
 _OBSERVER_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _DERIVED = Code("126011", "DCM", "Derived Imaging Measurements")
@@ -24,6 +24,19 @@ _SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
 _WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
 _WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
 _COMMENT = Code("121106", "DCM", "Comment")
+_FINDINGS = Code("121070", "DCM", "Findings")
+_IMPRESSION = Code("121073", "DCM", "Impression")
+# For concepts that DICOM's context groups lack.
+_LOCAL = "99KUBNODE"
+_AXIAL = Code("AXIAL", _LOCAL, "Largest axial diameter")
+_CRANIOCAUDAL = Code("CRANIOCAUDAL", _LOCAL, "Craniocaudal size")
+_SKIN_TO_STONE = Code("SKIN_TO_STONE", _LOCAL, "Skin-to-stone distance")
+_SUBSITE = Code("SUBSITE", _LOCAL, "Subsite")
+_CERTAINTY_LEVEL = Code("CERTAINTY", _LOCAL, "Certainty level")
+_SIDE_COUNT = Code("SIDE_COUNT", _LOCAL, "Number of probable stones on this side")
+_SIDE_VOLUME = Code("SIDE_VOLUME", _LOCAL, "Volume of probable stones on this side")
+_LATERALITY = Code("272741003", "SCT", "Laterality")
+_NO_UNIT = Code("1", "UCUM", "no units")
 _LONG_AXIS = Code("103339001", "SCT", "Long axis")
 _SHORT_AXIS = Code("103340004", "SCT", "Short axis")
 _VOLUME = Code("118565006", "SCT", "Volume")
@@ -53,10 +66,14 @@ def encode_report(header: Header) -> Dataset:
         procedure_reported=_CT if series else _RADIOGRAPHY,
         imaging_measurements=groups or [_whole_group(header, source)],
     )[0]
-    if analysis.ct_stones:
+    if analysis.probable_ct_stones:
         content.ContentSequence.append(_burden(analysis))
     content.ContentSequence.append(_evaluations(header))
     report = sr.ComprehensiveSR(evidence(header, source), content, is_complete=True, **header.arguments("sr"))
+    if analysis.stones:
+        scheme = Dataset()
+        scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = _LOCAL, MANUFACTURER
+        report.CodingSchemeIdentificationSequence = [scheme]
     if series:
         report.pop("PertinentOtherEvidenceSequence", None)
         report.CurrentRequestedProcedureEvidenceSequence = [
@@ -95,12 +112,16 @@ def _ct_group(header: Header, series: CtSeries, stone: CtStone) -> Any:
         sr.ImageRegion("POLYLINE", outline(masks[at]), sr.SourceImageForRegion(*_names(series.frames[at])))
         for at in sorted(masks, key=lambda at: at != widest)
     ]
+    extents = [(_AXIAL, stone.axial_mm), (_CRANIOCAUDAL, stone.craniocaudal_mm)]
     measurements = [
         _size(_LONG_AXIS, stone.long_axis_mm, _MILLIMETRE, stone.cut_by_edge),
         _size(_VOLUME, stone.volume_mm3, _CUBIC_MILLIMETRE, stone.cut_by_edge),
         sr.Measurement(_MEAN_ATTENUATION, round(float(stone.mean_hu)), _HOUNSFIELD),
         sr.Measurement(_MAXIMUM_ATTENUATION, round(float(stone.max_hu)), _HOUNSFIELD),
+        *(_size(axis, mm, _MILLIMETRE, stone.cut_by_edge) for axis, mm in extents if mm is not None),
     ]
+    if stone.skin_to_stone_mm is not None:
+        measurements.append(sr.Measurement(_SKIN_TO_STONE, round(stone.skin_to_stone_mm), _MILLIMETRE))
     template = sr.VolumetricROIMeasurementsAndQualitativeEvaluations
     return _stone_group(header, stone, template, measurements, referenced_regions=regions)
 
@@ -108,8 +129,11 @@ def _ct_group(header: Header, series: CtSeries, stone: CtStone) -> Any:
 def _stone_group(
     header: Header, stone: Stone, template: Any, measurements: list[sr.Measurement], **region: Any
 ) -> Any:
-    name, tracking_uid = header.tracking(stone.number)
+    name, tracking_uid = header.tracking(stone)
     level = _LEVELS[stone.level] if stone.level else None
+    evaluations = [_evaluation(_CERTAINTY_LEVEL, stone.certainty)]
+    if isinstance(stone, CtStone) and stone.subsite:
+        evaluations.append(_evaluation(_SUBSITE, stone.subsite))
     group = template(
         sr.TrackingIdentifier(tracking_uid, name),
         finding_category=codes.ABNORMAL_STRUCTURE,
@@ -117,17 +141,38 @@ def _stone_group(
         finding_sites=[sr.FindingSite(codes.SITES[stone.site], codes.laterality(stone), level)],
         algorithm_id=_algorithm(header),
         measurements=[*measurements, _certainty(stone.score)],
+        qualitative_evaluations=evaluations,
         **region,
     )
     words = f"{name} {text.describe_site(stone)}. Size: {text.describe_measures(stone)}."
-    group[0].ContentSequence.append(_comment(words))
+    group[0].ContentSequence.append(_comment(" ".join([words, *text.describe_alternative(stone)])))
     return group
+
+
+def _evaluation(name: Code, value: str) -> sr.QualitativeEvaluation:
+    """A code value holds 16 characters."""
+    return sr.QualitativeEvaluation(
+        name, Code(value.upper()[:16], _LOCAL, value.replace("_", " ").capitalize())
+    )
 
 
 def _burden(analysis: Analysis) -> sr.ContainerContentItem:
     """Not a measurement group: OHIF shows nothing of a report in which one has no outline."""
-    cut = any(stone.cut_by_edge for stone in analysis.stones)
-    return _container(_DERIVED, *_size(_VOLUME, analysis.burden_mm3, _CUBIC_MILLIMETRE, cut, _TOTAL))
+    stones = analysis.probable_ct_stones
+    cut = any(stone.cut_by_edge for stone in stones)
+    items = [*_size(_VOLUME, analysis.burden_mm3, _CUBIC_MILLIMETRE, cut, _TOTAL)]
+    for side in dict.fromkeys(filter(None, map(codes.laterality, stones))):
+        own = [stone for stone in stones if (its := codes.laterality(stone)) and its == side]
+        mm3, cut = sum(stone.volume_mm3 for stone in own), any(stone.cut_by_edge for stone in own)
+        for (item,) in (
+            sr.Measurement(_SIDE_COUNT, len(own), _NO_UNIT),
+            _size(_SIDE_VOLUME, mm3, _CUBIC_MILLIMETRE, cut),
+        ):
+            item.ContentSequence = sr.ContentSequence(
+                [sr.CodeContentItem(_LATERALITY, side, "HAS CONCEPT MOD")]
+            )
+            items.append(item)
+    return _container(_DERIVED, *items)
 
 
 def _whole_group(header: Header, source: Dataset) -> sr.MeasurementsAndQualitativeEvaluations:
@@ -167,7 +212,12 @@ def _summary(header: Header) -> Code:
 
 def _evaluations(header: Header) -> sr.ContainerContentItem:
     summary = sr.CodeContentItem(_SUMMARY, _summary(header), "CONTAINS")
-    return _container(_EVALUATIONS, summary, _comment(header.comments()))
+    report = text.report(header.analysis, header.series)
+    sections = [
+        sr.TextContentItem(name, "\r\n".join(lines).encode("ascii", "replace").decode(), "CONTAINS")
+        for name, lines in ((_FINDINGS, report.findings), (_IMPRESSION, report.impression))
+    ]
+    return _container(_EVALUATIONS, summary, *sections, _comment(header.comments()))
 
 
 def _container(name: Code, *items: sr.ContentItem) -> sr.ContainerContentItem:

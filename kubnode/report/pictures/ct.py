@@ -26,15 +26,7 @@ _FAT_HU = -120  # in the mean, gas counts as fat, and so hides nothing
 _MEAN_STEP_MM = 4
 
 BOX = (FILM_BOX[0] - 88, 860)
-TITLES = (
-    ("Site", 56),
-    ("Diameter", 280),
-    ("Volume", 476),
-    ("HU, mean / max", 706),
-    ("Image", 872),
-    ("Score", 948),
-)
-TABLE_WIDTH = 1010
+TITLES = ("Site", "Diameter", "Axial x CC", "Volume", "HU, mean / max", "To skin", "Image", "Score")
 
 _INSET_MM = 60  # enough of the surroundings to tell a ureter from a vein
 
@@ -50,21 +42,27 @@ def draw_overview(series: CtSeries, analysis: Analysis) -> NDArray[np.uint8]:
     coronal = Coronal(series.volume, BOX)
     masks = {stone.number: coronal.shadow(stone.mask) for stone in analysis.ct_stones}
     table = _stones(series, analysis.ct_stones) if masks else _key_slices(series, analysis.key_slices)
-    return draw_page(coronal.view, masks, table, analysis, "Coronal projection")
+    return draw_page(coronal.view, masks, table, analysis, "Coronal projection", series)
 
 
 def draw_key_images(series: CtSeries, analysis: Analysis) -> Iterator[tuple[Frame, NDArray[np.uint8]]]:
     """One for each listed stone, or for each of a classifier's key slices, with the slice that it shows."""
     for stone in analysis.ct_stones[: panel.MOST_LISTED]:
         index = stone.mask.widest_slice
+        measures = {
+            "Diameter": text.describe_size(stone),
+            "Axial by craniocaudal": text.describe_extents(stone),
+            "Volume": text.describe_volume(stone),
+            "Attenuation": text.describe_density(stone),
+            "Skin-to-stone distance": text.describe_skin_distance(stone),
+            "Score": text.describe_score(stone),
+        }
         facts = [
-            f"Diameter: {text.describe_size(stone)}.",
-            f"Volume: {text.describe_volume(stone)}.",
-            f"Attenuation: {text.describe_density(stone)}.",
-            f"Score: {text.describe_score(stone)}.",
+            f"{text.place_name(stone).capitalize()}.",
+            *text.describe_alternative(stone),
+            *(f"{name}: {value}." for name, value in measures.items() if value),
         ]
-        heading = f"Stone {stone.number}: {text.place_name(stone)}"
-        yield series.frames[index], _draw(series, analysis, index, heading, facts, stone)
+        yield series.frames[index], _draw(series, analysis, index, text.stone_name(stone), facts, stone)
     for number, key in enumerate(analysis.key_slices[: panel.MOST_LISTED], 1):
         facts = [text.headline(analysis), f"Score of this slice: {text.describe_score(key)}."]
         yield series.frames[key.index], _draw(series, analysis, key.index, f"Key image {number}", facts, None)
@@ -120,13 +118,22 @@ def _stones(series: CtSeries, stones: tuple[CtStone, ...]) -> StoneTable:
         cells = (
             text.place_name(stone).capitalize(),
             text.describe_size(stone),
+            text.describe_extents(stone) or "-",
             text.describe_volume(stone),
             f"{stone.mean_hu:.0f} / {stone.max_hu:.0f}",
+            text.describe_skin_distance(stone) or "-",
             _label(series, stone.mask.widest_slice),
-            text.describe_score(stone),
+            text.describe_certainty(stone),
         )
-        rows.append(StoneRow(stone.number, cells, partial(close_up, series.volume, stone, SOFT_TISSUE_HU)))
-    return StoneTable(TITLES, rows, TABLE_WIDTH, largest_type=23)
+        rows.append(
+            StoneRow(
+                stone.number,
+                cells,
+                partial(close_up, series.volume, stone, SOFT_TISSUE_HU),
+                text.is_possible(stone),
+            )
+        )
+    return StoneTable(TITLES, rows, largest_type=23)
 
 
 def _key_slices(series: CtSeries, keys: tuple[KeySlice, ...]) -> StoneTable:
@@ -134,7 +141,7 @@ def _key_slices(series: CtSeries, keys: tuple[KeySlice, ...]) -> StoneTable:
         StoneRow(number, (_label(series, key.index), text.describe_score(key)), partial(_whole, series, key))
         for number, key in enumerate(keys, 1)
     ]
-    return StoneTable((("Key image", 66), ("Score", 240)), rows)
+    return StoneTable(("Key image", "Score"), rows)
 
 
 def _whole(series: CtSeries, key: KeySlice, side_px: int) -> Inset:
@@ -159,11 +166,18 @@ def _draw(
     view = axial(series.volume, index, SOFT_TISSUE_HU, (SIDE, SIDE))
     masks = {one.number: mask for one in analysis.ct_stones if (mask := one.mask.sections.get(index))}
     label = series.frames[index].label
-    page.draw_view(picture, view, masks, analysis, VIEW_WIDTH, f"Axial, image {label}" if label else "Axial")
+    page.draw_view(
+        picture,
+        view,
+        masks,
+        analysis,
+        (HEIGHT - page.FOOTER, VIEW_WIDTH),
+        f"Axial, image {label}" if label else "Axial",
+    )
     opening = [
         ("AI research result", 20, style.MUTED),
         (heading, 36, style.TEXT),
-        *((fact, 24, style.TEXT) for fact in facts),
+        *((fact, 23, style.TEXT) for fact in facts),
         *((limit, 21, style.CAUTION) for limit in text.limits(analysis)),
     ]
     top, bottom = panel.draw_words(
@@ -175,5 +189,5 @@ def _draw(
             x = VIEW_WIDTH + panel.MARGIN + at * (side + panel.INSET_GAP)
             style.write(picture, name, x, top + 14, 19, style.MUTED)
             inset = close_up(series.volume, stone, window_hu, side)
-            panel.draw_inset(picture, inset, stone.number, x, top + panel.CAPTION)
+            panel.draw_inset(picture, inset, stone.number, text.is_possible(stone), x, top + panel.CAPTION)
     return page.finish(picture)

@@ -1,11 +1,12 @@
 """Thin numbered outlines that stand off from the stones, and cover none of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+from scipy.spatial import KDTree
 
 from kubnode.geometry import Mask
 from kubnode.report.pictures import style
@@ -14,60 +15,84 @@ from kubnode.report.pictures.viewport import Viewport
 GAP_PX = 6.0  # from a stone's edge to its outline
 REACH_PX = 10  # from a stone's edge to the end of all that is drawn around it
 LABEL_RADIUS_PX = 15
+DASH_PX = 11  # a dash and the gap after it
 _FINE = 3  # outlines are drawn this many times finer, then averaged
 
 Rim = list[NDArray[np.float64]]
 
 
-def mark_stones(view: Viewport, masks: Mapping[int, Mask]) -> Image.Image:
-    """`masks` are by the stones' numbers."""
+def mark_stones(view: Viewport, masks: Mapping[int, Mask], possible: Collection[int]) -> Image.Image:
+    """`masks` and `possible` are by the stones' numbers."""
     plain = Image.fromarray(view.grey).convert("RGB")
     if not masks:
         return plain
     picture, rims = plain.copy(), [view.rim(mask) for mask in masks.values()]
     covered = np.zeros(view.shape, np.uint8)
-    for rim in rims:
-        _draw_outline(picture, rim)
+    for number, rim in zip(masks, rims, strict=True):
+        _draw_outline(picture, rim, dashed=number in possible)
         cv2.fillPoly(covered, [contour.astype(np.int32) for contour in rim], 255)
     taken = np.array(cv2.dilate(covered, np.ones((2 * REACH_PX - 3,) * 2, np.uint8)), dtype=np.uint8)
     for number, rim in zip(masks, rims, strict=True):
-        _draw_number(picture, number, np.vstack(rim), taken)
+        _draw_number(picture, number, number in possible, np.vstack(rim), taken)
     # A neighbour's outline or pointer may have crossed a stone.
     picture.paste(plain, mask=Image.fromarray(cv2.dilate(covered, np.ones((3, 3), np.uint8))))
     return picture
 
 
-def draw_badge(picture: Image.Image, number: int, x: float, y: float, radius: int = LABEL_RADIUS_PX) -> None:
-    """A stone's number, as it looks on the film, in the table and under its inset."""
+def draw_badge(
+    picture: Image.Image, number: int, possible: bool, x: float, y: float, radius: int = LABEL_RADIUS_PX
+) -> None:
+    """A stone's number, on the film, in the table and under its inset. Hollow if it is possible."""
     disc = np.zeros((2 * radius + 1,) * 2, np.uint8)
     cv2.circle(disc, (radius, radius), radius - 1, 255, cv2.FILLED, cv2.LINE_AA)
-    picture.paste(style.STONE, (round(x) - radius, round(y) - radius), Image.fromarray(disc))
+    corner = round(x) - radius, round(y) - radius
+    picture.paste(style.STONE, corner, Image.fromarray(disc))
+    if possible:
+        hole = cv2.circle(np.zeros_like(disc), (radius, radius), radius - 3, 255, cv2.FILLED, cv2.LINE_AA)
+        picture.paste(style.BLACK, corner, Image.fromarray(hole))
     font = style.font(round(radius * (1.75 - 0.25 * len(str(number)))))
     centre = (round(x) + 0.5, round(y) + 0.5)
-    ImageDraw.Draw(picture).text(centre, str(number), style.BLACK, font, "mm", stroke_width=0.3)
+    ImageDraw.Draw(picture).text(
+        centre, str(number), style.STONE if possible else style.BLACK, font, "mm", stroke_width=0.3
+    )
 
 
-def _draw_outline(picture: Image.Image, rim: Rim) -> None:
+def _draw_outline(picture: Image.Image, rim: Rim, dashed: bool) -> None:
     points = np.vstack(rim)
     corner = np.floor(points.min(axis=0)).astype(int) - REACH_PX
     width, height = np.ceil(points.max(axis=0)).astype(int) + REACH_PX - corner
     outside = np.ones((height * _FINE, width * _FINE), np.uint8)
     cv2.fillPoly(outside, [((contour - corner) * _FINE).astype(np.int32) for contour in rim], 0)
-    off_line_px = np.abs(cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_5) / _FINE - GAP_PX)
+    from_rim_px = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_5) / _FINE
+    off_line_px = np.abs(from_rim_px - GAP_PX)
+    if dashed:
+        rows, columns = np.nonzero(off_line_px < 2)
+        gap = _in_gap(np.asarray(from_rim_px <= GAP_PX, np.uint8), np.column_stack([columns, rows]))
+        off_line_px[rows[gap], columns[gap]] = np.inf
     for colour, half_width_px, opacity in ((style.BLACK, 1.8, 110), (style.STONE, 0.85, 255)):
         line = (off_line_px < half_width_px).astype(np.uint8) * np.uint8(opacity)
         picture.paste(colour, (int(corner[0]), int(corner[1])), Image.fromarray(line).reduce(_FINE))
 
 
+def _in_gap(enclosed: NDArray[np.uint8], points: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which points lie between two dashes of the line around `enclosed`. The dashes come out even."""
+    contours, _ = cv2.findContours(enclosed, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    phases = [
+        np.linspace(0, round(len(each) / (DASH_PX * _FINE)), len(each), endpoint=False) for each in contours
+    ]
+    nearest = KDTree(np.vstack(contours)[:, 0]).query(points)[1]
+    return np.asarray(np.concatenate(phases)[nearest] % 1 > 0.55)
+
+
 def _draw_number(
-    picture: Image.Image, number: int, rim: NDArray[np.float64], taken: NDArray[np.uint8]
+    picture: Image.Image, number: int, possible: bool, rim: NDArray[np.float64], taken: NDArray[np.uint8]
 ) -> None:
     place = _free_place(rim, taken)
     cv2.circle(taken, place.round().astype(int).tolist(), LABEL_RADIUS_PX + 1, 255, cv2.FILLED)
     nearest = rim[np.argmin(np.linalg.norm(rim - place, axis=1))]
     start = nearest + (place - nearest) * GAP_PX / max(float(np.linalg.norm(place - nearest)), GAP_PX)
     ImageDraw.Draw(picture).line([*start, *place], style.STONE, 2)
-    draw_badge(picture, number, place[0], place[1])
+    draw_badge(picture, number, possible, place[0], place[1])
 
 
 def _free_place(rim: NDArray[np.float64], taken: NDArray[np.uint8]) -> NDArray[np.float64]:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from kubnode import findings
+from kubnode.dicom.read.ct.series import CtSeries
 from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.findings import Analysis, Film, FilmStone, SideBasis
-from kubnode.geometry import Mask
+from kubnode.geometry import Mask, Shape
 from kubnode.report import text
 from kubnode.report.pictures import panel, style
 from kubnode.report.pictures.outlines import mark_stones
@@ -23,7 +24,7 @@ FILM_BOX = (HEIGHT - FOOTER, 1400)  # rows, columns
 GUTTER = 60  # beside the picture, for R and L, so that they hide nothing
 MIN_FILM_WIDTH = 360
 
-TITLES = (("Side", 66), ("Projects over", 200), ("Long axis", 400), ("Score", 624))
+TITLES = ("Side", "Projects over", "Long axis", "Score")
 
 
 def draw_overlay(
@@ -35,7 +36,10 @@ def draw_overlay(
     view, stones = Viewport(film, analysis.orientation, FILM_BOX), analysis.film_stones
     if planes:
         view.show_graphics(planes.pixels)
-    rows = [StoneRow(stone.number, _cells(stone), partial(_inset, view, stone)) for stone in stones]
+    rows = [
+        StoneRow(stone.number, _cells(stone), partial(_inset, view, stone), text.is_possible(stone))
+        for stone in stones
+    ]
     return draw_page(
         view, {stone.number: stone.source_mask for stone in stones}, StoneTable(TITLES, rows), analysis
     )
@@ -47,14 +51,18 @@ def draw_page(
     table: panel.StoneTable,
     analysis: Analysis,
     title: str = "",
+    series: CtSeries | None = None,
 ) -> NDArray[np.uint8]:
     """RGB."""
     view_width = max(view.shape[1], MIN_FILM_WIDTH) + 2 * GUTTER if view else 0
-    height = HEIGHT if view else HEIGHT * 3 // 4
-    picture = Image.new("RGB", (view_width + table.panel_width, height))
+    width = view_width + table.panel_width
+    bottom = max((HEIGHT if view else HEIGHT * 3 // 4) - FOOTER, panel.least_height(table, analysis))
+    band = panel.findings_band(analysis, series, width)
+    picture = Image.new("RGB", (width, bottom + band.height + FOOTER))
     if view:
-        draw_view(picture, view, masks, analysis, view_width, title)
-    panel.draw_panel(picture, table, analysis, left=view_width, bottom=height - FOOTER)
+        draw_view(picture, view, masks, analysis, (bottom, view_width), title)
+    panel.draw_panel(picture, table, analysis, left=view_width, bottom=bottom)
+    picture.paste(band, (0, bottom))
     return finish(picture)
 
 
@@ -63,12 +71,13 @@ def draw_view(
     view: Viewport,
     masks: Mapping[int, Mask],
     analysis: Analysis,
-    width: int,
+    box: Shape,
     title: str,
 ) -> None:
-    (rows, columns), height = view.shape, picture.height - FOOTER
+    (rows, columns), (height, width) = view.shape, box
     left, top = (width - columns) // 2, (height - rows) // 2
-    picture.paste(mark_stones(view, masks), (left, top))
+    possible = [stone.number for stone in analysis.stones if text.is_possible(stone)]
+    picture.paste(mark_stones(view, masks, possible), (left, top))
     if title:
         style.write(picture, title, width // 2, top - 22, 22, style.MUTED, "mm")
     if not findings.was_analysed(analysis) or analysis.side_basis is SideBasis.UNKNOWN:
@@ -88,7 +97,7 @@ def finish(picture: Image.Image) -> NDArray[np.uint8]:
 
 def _cells(stone: FilmStone) -> tuple[str, ...]:
     side = stone.side.capitalize() if stone.side else "-"
-    return side, text.site_name(stone), text.describe_size(stone), text.describe_score(stone)
+    return side, text.site_name(stone), text.describe_size(stone), text.describe_certainty(stone)
 
 
 def _inset(view: Viewport, stone: FilmStone, side_px: int) -> Inset:

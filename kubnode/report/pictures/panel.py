@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from kubnode import findings
+from kubnode.dicom.read.ct.series import CtSeries
 from kubnode.findings import Analysis
 from kubnode.report import text as wording
 from kubnode.report.pictures import style
@@ -17,6 +19,8 @@ from kubnode.report.text import burden, describe_model, headline, notes
 
 MARGIN = 32
 COLUMN = 700
+FIRST_CELL, CELL_GAP = 60, 24
+INSETS_HEIGHT = 260  # the least room for a column's insets
 STONES_PER_COLUMN = 15
 MOST_LISTED = 3 * STONES_PER_COLUMN  # a wider picture would be too small to read on a screen
 LONGEST_STATEMENT = 400  # characters
@@ -32,14 +36,38 @@ class StoneRow:
     number: int
     cells: Sequence[str]
     inset: Callable[[int], Inset]  # from its side in pixels
+    possible: bool = False
 
 
 @dataclass(frozen=True)
 class StoneTable:
-    titles: Sequence[tuple[str, int]] = ()  # each with its x
+    titles: Sequence[str] = ()
     rows: Sequence[StoneRow] = ()
-    width: int = COLUMN
     largest_type: int = 26
+
+    @property
+    def type_and_pitch(self) -> tuple[int, int]:
+        return (self.largest_type, 44) if len(self.columns[0]) <= 8 else (self.largest_type - 4, 29)
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """The x of each title, and the table's width. Spare room is shared out."""
+        if not self.rows:
+            return [COLUMN]
+        size, listed = self.type_and_pitch[0], self.rows[:MOST_LISTED]
+        widths = np.array(
+            [
+                CELL_GAP
+                + max(style.length(title, 19), *(style.length(row.cells[at], size) for row in listed))
+                for at, title in enumerate(self.titles)
+            ]
+        )
+        widths += max(COLUMN - FIRST_CELL - widths.sum(), 0) / len(widths)
+        return [round(x) for x in np.cumsum([FIRST_CELL, *widths])]
+
+    @property
+    def width(self) -> int:
+        return self.edges[-1]
 
     @property
     def columns(self) -> list[Sequence[StoneRow]]:
@@ -54,8 +82,25 @@ class StoneTable:
         return MARGIN + len(self.columns) * (self.width + MARGIN)
 
 
+def least_height(table: StoneTable, analysis: Analysis) -> int:
+    words = _height(_wrap([*_opening(analysis), *_totals(analysis)], table.panel_width - 2 * MARGIN))
+    return words + len(table.columns[0]) * table.type_and_pitch[1] + INSETS_HEIGHT + 100
+
+
+def findings_band(analysis: Analysis, series: CtSeries | None, width: int) -> Image.Image:
+    """The report's Findings, to go under the picture. With no stone they only repeat the headline."""
+    if not analysis.stones:
+        return Image.new("RGB", (width, 0))
+    lines = [("Findings", 19, style.MUTED)]
+    paragraph = " ".join(wording.report(analysis, series).findings)
+    lines += [(line, 22, style.REPORT) for line in style.wrap(paragraph, 22, width - 2 * MARGIN)]
+    band = Image.new("RGB", (width, _height(lines) + 28), style.STRIPE)
+    _write(band, lines, MARGIN, 12)
+    return band
+
+
 def draw_panel(picture: Image.Image, table: StoneTable, analysis: Analysis, left: int, bottom: int) -> None:
-    top, bottom = draw_words(picture, _opening(analysis), closing(analysis), left, bottom)
+    top, bottom = draw_words(picture, _opening(analysis), _totals(analysis), left, bottom)
     if not table.rows:
         return
     columns = table.columns
@@ -66,7 +111,7 @@ def draw_panel(picture: Image.Image, table: StoneTable, analysis: Analysis, left
         for at, row in enumerate(rows):
             down, along = divmod(at, across)
             corner = x + along * (side + INSET_GAP), table_end + down * (side + CAPTION + INSET_GAP)
-            draw_inset(picture, row.inset(side), row.number, *corner)
+            draw_inset(picture, row.inset(side), row.number, row.possible, *corner)
 
 
 def draw_words(
@@ -77,7 +122,7 @@ def draw_words(
     left += MARGIN
     above, below = (_wrap(lines, picture.width - MARGIN - left) for lines in (above, below))
     top = _write(picture, above, left, 20) + 14
-    bottom -= 16 + sum(_leading(size) for _, size, _ in below)
+    bottom -= 16 + _height(below)
     _write(picture, below, left, bottom)
     return top, bottom - 6
 
@@ -86,14 +131,18 @@ def closing(analysis: Analysis) -> list[Line]:
     return [(note, 19, style.MUTED) for note in (*notes(analysis), describe_model(analysis))]
 
 
-def draw_inset(picture: Image.Image, inset: Inset, number: int, x: int, y: int) -> None:
+def draw_inset(picture: Image.Image, inset: Inset, number: int, possible: bool, x: int, y: int) -> None:
     grey, pixels_per_mm = inset
     side = len(grey)
     picture.paste(Image.fromarray(grey), (x, y))
     picture.paste(style.BAND, (x, y + side, x + side, y + side + CAPTION))
-    draw_badge(picture, number, x + 15, y + side + CAPTION // 2, 13)
+    draw_badge(picture, number, possible, x + 15, y + side + CAPTION // 2, 13)
     if pixels_per_mm:
         _draw_scale(picture, pixels_per_mm, x + side - 5, y + side, room=side - 38)
+
+
+def _totals(analysis: Analysis) -> list[Line]:
+    return [*((line, 19, style.MUTED) for line in burden(analysis)), *closing(analysis)]
 
 
 def _opening(analysis: Analysis) -> list[Line]:
@@ -101,9 +150,9 @@ def _opening(analysis: Analysis) -> list[Line]:
     if count > MOST_LISTED:
         limits.append(f"All {count} are outlined; only the first {MOST_LISTED} are listed here.")
     return [
-        ("AI research result", 20, style.MUTED),
+        ("AI research result: impression" if count else "AI research result", 20, style.MUTED),
         (headline(analysis), 40, style.TEXT if findings.was_analysed(analysis) else style.CAUTION),
-        *((line, 26, style.TEXT) for line in burden(analysis)),
+        *((line, 26, style.TEXT) for line in wording.conclusions(analysis)),
         *((limit, 24 if analysis.stones else 28, style.CAUTION) for limit in limits),
     ]
 
@@ -123,6 +172,10 @@ def _write(picture: Image.Image, lines: list[Line], x: int, y: int) -> int:
     return y
 
 
+def _height(lines: list[Line]) -> int:
+    return sum(_leading(size) for _, size, _ in lines)
+
+
 def _leading(size: int) -> int:
     return round(1.35 * size)
 
@@ -130,17 +183,16 @@ def _leading(size: int) -> int:
 def _draw_table(
     picture: Image.Image, table: StoneTable, rows: Sequence[StoneRow], left: int, top: int
 ) -> int:
-    most = len(table.columns[0])
-    size, pitch = (table.largest_type, 44) if most <= 8 else (table.largest_type - 4, 29)
-    for title, x in (("No.", 8), *table.titles):
+    most, (size, pitch) = len(table.columns[0]), table.type_and_pitch
+    for title, x in (("No.", 8), *zip(table.titles, table.edges[:-1], strict=True)):
         style.write(picture, title, left + x, top + 14, 19, style.MUTED)
     top += 30
     for at, row in enumerate(rows):
         y = top + at * pitch
         if at % 2 == 0:
             picture.paste(style.STRIPE, (left, y, left + table.width, y + pitch))
-        draw_badge(picture, row.number, left + 24, y + pitch // 2, min(pitch // 2 - 1, 15))
-        for text, (_, x) in zip(row.cells, table.titles, strict=True):
+        draw_badge(picture, row.number, row.possible, left + 24, y + pitch // 2, min(pitch // 2 - 1, 15))
+        for text, x in zip(row.cells, table.edges[:-1], strict=True):
             style.write(picture, text, left + x, y + pitch // 2, size, style.TEXT)
     return top + most * pitch
 

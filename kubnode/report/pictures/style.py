@@ -10,6 +10,7 @@ PANEL = (19, 22, 27)
 STRIPE = (30, 35, 42)
 BAND = (44, 52, 64)
 TEXT = (240, 242, 245)
+REPORT = (208, 214, 222)
 MUTED = (166, 175, 188)
 CAUTION = (255, 184, 122)
 STONE = (255, 226, 46)
@@ -27,11 +28,15 @@ def write(
     ImageDraw.Draw(picture).text((x, y), _spaced(text, size), colour, font(size), anchor)
 
 
+def length(text: str, size: int) -> float:
+    return font(size).getlength(_spaced(text, size))
+
+
 def wrap(text: str, size: int, width: int) -> list[str]:
     """Break between words, and within a word that is wider than a line."""
     lines: list[str] = []
     for word in text.split():
-        if lines and font(size).getlength(_spaced(f"{lines[-1]} {word}", size)) <= width:
+        if lines and length(f"{lines[-1]} {word}", size) <= width:
             lines[-1] += f" {word}"
             continue
         while word:

@@ -91,7 +91,7 @@ def test_the_report_and_the_summary_hold_each_measure_and_the_burden(first, tmp_
             "111012": (90, "%"),
         }
         assert group.finding_sites[0].laterality.meaning.lower() == stone["side"]
-    [total] = hd.sr.utils.find_content_items(content[0], name=codes.DCM.DerivedImagingMeasurements)[
+    total, *_ = hd.sr.utils.find_content_items(content[0], name=codes.DCM.DerivedImagingMeasurements)[
         0
     ].ContentSequence
     assert not content.get_image_measurement_groups()  # one without an outline would blank OHIF
@@ -209,7 +209,7 @@ def test_late_slices_give_a_new_result_that_says_which_one_it_replaces(first, tm
     earlier = EarlierResult(early.key, NOON, "1.2.3", frozenset({"sr"}))
     late = process_series(SLICES, MODEL, replaces=[earlier, replace(earlier, key=first.key)])
     assert (uids(late), late.analysis.replaces) == (uids(first), (earlier,))
-    assert late.objects["sc"].SeriesDescription == "AI research: 2 stones (revised)"
+    assert late.objects["sc"].SeriesDescription == "AI research (revised): 2 stones"
     assert "Replaces the result of 2025-01-02 12:00." in comments(late)
     assert early.objects["sr"].SeriesInstanceUID in comments(late)
     [series] = late.objects["sr"].PredecessorDocumentsSequence[0].ReferencedSeriesSequence

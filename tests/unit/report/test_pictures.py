@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle, product
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import ImageDraw
 from kubnode.dicom.read.ct.series import read_series
 from kubnode.findings import (
     Analysis,
+    Certainty,
     CtStone,
     Extent,
     Film,
@@ -24,7 +26,7 @@ from kubnode.geometry import Mask, Orientation, VoxelMask
 from kubnode.report.pictures import style
 from kubnode.report.pictures.ct import draw_key_images, draw_overview
 from kubnode.report.pictures.page import FILM_BOX, GUTTER, draw_overlay
-from kubnode.report.text import RESEARCH_USE, describe_size, limits, statements
+from kubnode.report.text import RESEARCH_USE, describe_size, limits, report, statements
 from tests.support.series import ct_series
 
 MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
@@ -102,6 +104,28 @@ def test_an_outline_surrounds_its_stone():
     assert inside.sum() < 4 * stone.area
 
 
+def test_a_possible_stone_is_dashed_and_named(written):
+    film, analysis = scene(radius=15)
+    stones = (replace(analysis.stones[0], certainty=Certainty.POSSIBLE),)
+    marks = coloured(film_part(draw_overlay(film, replace(analysis, stones=stones))))
+    assert cv2.connectedComponents(marks.astype(np.uint8))[0] > 8
+    assert {"1 possible stone on this image.", "0.90 possible"} <= set(written)
+
+
+@pytest.mark.parametrize("count", [3, 24])
+def test_the_whole_report_is_legible_with_stones_in_every_organ(count, written):
+    film, analysis = scene(count)
+    places = cycle(product(Certainty, [*Side, None], Site))
+    stones = [
+        replace(stone, certainty=certainty, side=side, site=site)
+        for stone, (certainty, side, site) in zip(analysis.stones, places, strict=False)
+    ]
+    analysis = replace(analysis, stones=tuple(stones), not_assessed=("part of the bladder",))
+    draw_overlay(film, analysis)
+    said = report(analysis)
+    assert all(line in " ".join(written) for line in (*said.findings, *said.impression))
+
+
 def test_nothing_is_drawn_over_a_stone_even_in_a_cluster():
     film, analysis = scene(15)
     shown = film_part(draw_overlay(film, analysis))
@@ -111,7 +135,7 @@ def test_nothing_is_drawn_over_a_stone_even_in_a_cluster():
 
 def test_the_inset_is_magnified_and_has_no_outline():
     film, analysis = scene()
-    insets = draw_overlay(film, analysis)[200:700, 2 * GUTTER + SHAPE[1] :]
+    insets = draw_overlay(film, analysis)[240:740, 2 * GUTTER + SHAPE[1] :]
     assert (insets.min(axis=2) > 200).sum() == pytest.approx(
         16 * analysis.stones[0].source_mask.area, rel=0.15
     )
@@ -208,5 +232,5 @@ def test_a_cts_overview_is_legible(count, written):
 def test_a_key_image_is_legible_and_stands_on_its_own(written):
     series, analysis = ct_scene(2)
     next(draw_key_images(series, analysis))
-    said = ["Stone 1: right middle ureter", "Bone", *limits(analysis), RESEARCH_USE]
+    said = ["Stone 1 Right middle ureter.", "Bone", *limits(analysis), RESEARCH_USE]
     assert all(statement in " ".join(written) for statement in said)

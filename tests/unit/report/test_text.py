@@ -5,6 +5,7 @@ import pytest
 
 from kubnode.findings import (
     Analysis,
+    Certainty,
     FilmStone,
     Level,
     ModelIdentity,
@@ -20,6 +21,7 @@ from kubnode.report import text
 MODEL = ModelIdentity("kub", "1.2", "0" * 64, 0.5)
 STONE = FilmStone(1, Side.LEFT, Site.URETER, Level.LOWER, 8.14, 5.0, 0.97, Mask(0, 0, np.ones((1, 1), bool)))
 POSITIVE = Analysis(Outcome.STONES, MODEL, (STONE,), side_basis=SideBasis.TAG)
+WEAK = replace(STONE, certainty=Certainty.POSSIBLE)
 PARTIAL = Analysis(Outcome.NO_STONE_DETECTED, MODEL, not_assessed=("bladder",))
 
 
@@ -35,6 +37,8 @@ def test_a_negative_says_what_it_cannot_exclude():
     [
         (POSITIVE, "AI research: 1 stone"),
         (replace(POSITIVE, stones=(STONE, STONE)), "AI research: 2 stones"),
+        (replace(POSITIVE, stones=(STONE, WEAK)), "AI research: 1 stone, 1 possible"),
+        (replace(POSITIVE, stones=(WEAK, WEAK)), "AI research: 2 possible stones"),
         (Analysis(Outcome.NO_STONE_DETECTED, MODEL), "AI research: no stone detected"),
         (PARTIAL, "AI research: part of tract only, no stone detected"),
         (Analysis(Outcome.SKIPPED, MODEL, reason="A lateral view."), "AI research: not analysed"),
@@ -50,8 +54,8 @@ def test_every_outcome_is_described_with_the_model_and_the_research_line(analysi
 
 
 def test_a_revised_negative_over_part_of_the_tract_fits_a_series_description():
-    description = text.series_description(replace(PARTIAL, replaces=("an earlier result",)))
-    assert description.endswith("part of tract only, no stone detected (revised)")
+    description = text.series_description(replace(PARTIAL, replaces=("an earlier result",) * 12))
+    assert description == "AI research (revised 12): part of tract only, no stone detected"
     assert len(description) <= 64
 
 

@@ -12,7 +12,7 @@ from pydicom.uid import generate_uid
 from kubnode.dicom.read.files import read_file
 from kubnode.dicom.write.origin import is_own_result, is_unedited_segmentation
 from kubnode.dicom.write.references import outline
-from kubnode.findings import Film
+from kubnode.findings import Certainty, Film
 from kubnode.geometry import Mask
 from kubnode.pipeline import process, process_dataset
 from tests.support import films
@@ -68,6 +68,24 @@ def test_objects_are_valid_for_any_number_of_stones(count, source, tmp_path):
     assert not re.search(r"^[WE]: ", run("dsrdump", tmp_path / "sr.dcm"), re.MULTILINE)
     if count:
         assert "Test passed" in run("dcmpschk", tmp_path / "gsps.dcm")
+
+
+def test_a_possible_stone_is_marked_as_such_in_every_object(source, tmp_path):
+    found = results(source, (STONES[0], replace(STONES[1], certainty=Certainty.POSSIBLE)))
+    assert_valid(found, tmp_path)
+    assert "Test passed" in run("dcmpschk", tmp_path / "gsps.dcm")
+    assert {one.SeriesDescription for one in found.values()} == {"AI research: 1 stone, 1 possible"}
+    probable, possible = found["seg"].SegmentSequence
+    assert possible.SegmentLabel == "Possible stone 2: projects over the left lower ureter"
+    assert possible.RecommendedDisplayCIELabValue != probable.RecommendedDisplayCIELabValue
+    annotation = found["gsps"].GraphicAnnotationSequence[0]
+    closed = [line.GraphicData[:2] == line.GraphicData[-2:] for line in annotation.GraphicObjectSequence]
+    assert closed == [True] + [False] * 10
+    assert annotation.TextObjectSequence[1].UnformattedTextValue == "2 (possible): at least 5.0 mm"
+    tree = run("dsrdump", "+Pl", tmp_path / "sr.dcm")
+    assert re.findall(r'"Certainty level"\)=\((\w+)', tree) == ["PROBABLE", "POSSIBLE"]
+    assert '"Impression")="8 mm stone projecting over the right kidney.' in tree
+    assert '"Findings")="Ureters: no probable stone.' in tree and "XR Abdomen" in tree
 
 
 def test_every_object_names_the_model_its_limits_and_its_use(objects, source):
