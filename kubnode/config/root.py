@@ -98,6 +98,10 @@ class Config(BaseSettings):
         for name, peer in self.peers.items():
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise ValueError(f"peers.{name!r}: a peer's name takes up to 64 letters, digits, - and _")
+            if peer.ae_title is None and (peer.host or not (peer.url or peer.sender_token)):
+                raise ValueError(
+                    f"peers.{name}.ae_title: this key is required; for DICOMweb, give a url or a sender_token"
+                )
             if (
                 peer.ae_title
                 and peer.host is None

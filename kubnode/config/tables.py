@@ -299,8 +299,6 @@ class Peer(Table):
     def _one_address(self) -> Self:
         if self.url and self.host:
             raise ValueError("url takes the place of host and port; give one or the other")
-        if self.ae_title is None and (self.host or not (self.url or self.sender_token)):
-            raise ValueError("give its ae_title; or, for DICOMweb, its url or a sender_token")
         if self.ae_title is None and self.tls:
             raise ValueError("tls is for a peer with an ae_title; for DICOMweb, use an https url")
         return self

@@ -1,4 +1,4 @@
-"""Where results are delivered: to a peer by C-STORE, or to the results folder of a node with no peers."""
+"""Where results are delivered: to a peer by C-STORE or STOW-RS, or else to the results folder."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Protocol
 
 from kubnode.config import Config
 from kubnode.dicom.net.scu import StorageScu, StoreOutcome, StoreResponse
+from kubnode.dicom.net.web.sender import StowSender
 from kubnode.queue.deliveries import Batch, BatchItem
 from kubnode.store.spool import make_durable, make_private_folder
 
@@ -26,7 +27,7 @@ class Destination(Protocol):
 
 
 def destination_for(config: Config, name: str) -> Destination:
-    return DicomPeer(config, name)
+    return WebPeer(config, name) if config.peers[name].url else DicomPeer(config, name)
 
 
 class DicomPeer:
@@ -42,6 +43,21 @@ class DicomPeer:
 
     def interrupt(self) -> None:
         self._scu.interrupt()
+
+
+class WebPeer:
+    def __init__(self, config: Config, name: str) -> None:
+        self.party = config.peers[name].in_words
+        self._sender = StowSender(config.peers[name])
+
+    def deliver(self, batch: Batch) -> list[StoreResponse]:
+        return self._sender.store([delivery.file for delivery in batch.deliveries])
+
+    def check(self) -> str | None:
+        return self._sender.probe()
+
+    def interrupt(self) -> None:
+        self._sender.interrupt()
 
 
 class ResultsFolder:

@@ -89,13 +89,14 @@ class Node:
     def __init__(self, folder, *, port=None, **tables):
         """Each keyword is a table of the settings, or else a peer."""
         settings = {
-            name: tables.pop(name, None) or {} for name in ("node", "model", "limits", "console", "tls")
+            name: tables.pop(name, None) or {}
+            for name in ("node", "model", "limits", "console", "tls", "dicomweb")
         }
         peers = tables
         self.folder, self.port = Path(folder), port or free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.file, self.data_dir = self.folder / "kubnode.toml", self.folder / "kubnode-data"
-        self.caller = next((each["ae_title"] for each in peers.values()), "ANYONE")
+        self.caller = next((each["ae_title"] for each in peers.values() if "ae_title" in each), "ANYONE")
         settings |= {"node": {"port": self.port} | settings["node"], "peers": peers}
         self.file.write_text(tomlkit.dumps({name: keys for name, keys in settings.items() if keys}))
         self.command = [sys.executable, "-m", "kubnode", "serve", "--config", str(self.file)]

@@ -34,6 +34,7 @@ from kubnode.dicom.net.scp.acceptor import C_STORE, MIB, SUCCESS, failure_status
 from kubnode.dicom.net.scp.negotiation import AcceptedContext
 from kubnode.dicom.net.scp.pdu import Command, Request
 from kubnode.dicom.net.scu import SYNTAXES
+from kubnode.dicom.net.web.archive import WebArchive
 from kubnode.dicom.syntaxes import CT_CLASSES, RADIOGRAPH_CLASSES, decodable_syntaxes
 
 # To log an identifier, pynetdicom would also decode it, and lose bytes that do not fit its character set.
@@ -53,7 +54,7 @@ RETRIEVAL_SILENCE_S = 600.0  # an archive need not answer until it has moved the
 
 def archive_for(config: Config, name: str) -> Archive:
     """Raises ConfigError if the peer cannot be called."""
-    return DimseArchive(config, name)
+    return WebArchive(config, name) if config.peers[name].url else DimseArchive(config, name)
 
 
 class DimseArchive:

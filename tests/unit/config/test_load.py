@@ -159,7 +159,7 @@ def test_the_manual_has_every_key():
     for name, table in tables.items():
         [section] = [each for each in sections if each.startswith(f"`[{name}]`")]
         rows = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
-        assert set(re.findall(r"`(\w+)`", " ".join(rows))) == set(table.model_fields), name
+        assert set(re.findall(r"`(\w+)[`.]", " ".join(rows))) == set(table.model_fields), name
 
 
 def test_an_unreadable_file_is_named(load, tmp_path):

@@ -1,0 +1,118 @@
+"""A multipart body of DICOM files, from STOW-RS or WADO-RS, written to the spool while it arrives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from email.message import Message
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+
+from pydicom.config import IGNORE
+from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.uid import UID
+from python_multipart import MultipartParser
+
+from kubnode.config import LimitSettings
+from kubnode.dicom import tags
+from kubnode.dicom.net.ingest import BadObject, Ingest
+from kubnode.dicom.net.scp.acceptor import C_STORE, write_instance
+from kubnode.dicom.net.scp.negotiation import AcceptedContext
+from kubnode.dicom.net.scp.pdu import Command, Request
+from kubnode.dicom.syntaxes import CT_CLASSES, decodable_syntaxes
+
+MULTIPART_DICOM = 'multipart/related; type="application/dicom"'
+MAX_META_BYTES = 2**16
+MAX_PARTS = 20_000
+
+
+class BadMultipart(Exception):
+    """The body as a whole is malformed or cut short."""
+
+
+class UnsupportedSyntax(BadObject):
+    """The object may be sent again in another transfer syntax."""
+
+
+def boundary_of(content_type: str) -> str | None:
+    """None unless the body is of DICOM files."""
+    header = Message()
+    header["Content-Type"] = content_type
+    kind = str(header.get_param("type", "application/dicom")).lower()
+    is_dicom = header.get_content_type() == "multipart/related" and kind == "application/dicom"
+    return header.get_boundary() if is_dicom else None
+
+
+def split_parts(chunks: Iterable[bytes], boundary: str) -> Iterator[Iterator[bytes]]:
+    """The pieces of each part. Asking for the next part discards the rest of this one."""
+    events = _parse(chunks, boundary)
+    for count, first in enumerate(events, 1):
+        if count > MAX_PARTS:
+            raise BadMultipart(f"The body has more than {MAX_PARTS} parts")
+        if first is not None:
+            pieces = chain([first], iter(events.__next__, None))
+            yield pieces
+            for _ in pieces:
+                pass
+
+
+def _parse(chunks: Iterable[bytes], boundary: str) -> Iterator[bytes | None]:
+    """Yields pieces, and None at the end of each part. A part has ended only once its boundary has come."""
+    events: list[bytes | None] = []
+    ends: list[bool] = []
+    try:
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_part_data": lambda data, start, end: events.append(data[start:end]),
+                "on_part_end": lambda: events.append(None),
+                "on_end": lambda: ends.append(True),
+            },
+        )
+        for chunk in chunks:
+            parser.write(chunk)
+            yield from events
+            events.clear()
+    except ValueError as error:
+        raise BadMultipart("The multipart body is malformed") from error
+    if not ends:
+        raise BadMultipart("The multipart body ends before its last boundary")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A PS3.10 file, of which only the meta header has been read."""
+
+    sop_class: UID
+    sop_instance: str
+    syntax: UID
+    data_set: Iterator[bytes]
+
+    @staticmethod
+    def read(pieces: Iterator[bytes]) -> Part:
+        """Raises BadObject."""
+        start = bytearray()
+        while len(start) < MAX_META_BYTES and (piece := next(pieces, None)) is not None:
+            start += piece
+        file = BytesIO(start)
+        try:
+            read_preamble(file, force=False)
+            meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+        except (*tags.MALFORMED, InvalidDicomError) as error:
+            raise BadObject("The part is not a DICOM file") from error
+        keywords = ("MediaStorageSOPClassUID", "MediaStorageSOPInstanceUID", "TransferSyntaxUID")
+        sop_class, sop_instance, syntax = uids = [tags.text(meta, keyword) for keyword in keywords]
+        if not all(0 < len(each) <= 64 and each.isascii() and each.isprintable() for each in uids):
+            raise BadObject("The file's meta header lacks its SOP class, SOP instance or transfer syntax")
+        return Part(UID(sop_class, IGNORE), sop_instance, UID(syntax, IGNORE), chain([file.read()], pieces))
+
+    def write(self, ingest: Ingest, limits: LimitSettings) -> Path:
+        """As a C-STORE's data set is written, and under the same limits. Raises OSError or BadObject."""
+        if self.syntax not in decodable_syntaxes():
+            raise UnsupportedSyntax(f"The node cannot decode {self.syntax.name}")
+        command = Command(C_STORE, 0, self.sop_class, self.sop_instance, True)
+        request = Request(0, command, (memoryview(piece) for piece in self.data_set))
+        limit_mib = limits.ct_mib if self.sop_class in CT_CLASSES else limits.radiograph_mib
+        return write_instance(request, AcceptedContext(self.sop_class, self.syntax), ingest, limit_mib)
