@@ -139,7 +139,7 @@ def low_disk_reason(spool: Spool, config: Config) -> str | None:
 def _check_still_a_peer(config: Config, caller: Caller) -> None:
     """The settings may have changed while the image was on its way."""
     peer = config.peers.get(caller.peer or "")
-    if (peer.ae_title != caller.ae_title) if peer else (caller.peer or config.peers):
+    if (peer.title != caller.ae_title) if peer else (caller.peer or config.peers):
         raise OSError(errno.EAGAIN, "The node's peers have changed")
 
 

@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from kubnode.config import Config, ConfigError
 from kubnode.config.live import LiveConfig
 from kubnode.dicom.net.scp.acceptor import Acceptor
+from kubnode.dicom.net.web.receiver import StowReceiver
 from kubnode.queue.clock import Clock
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.association_log import AssociationLog
@@ -102,10 +103,13 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     )
     on_queued = worker.wake if worker else lambda: None
     association_log = AssociationLog(store)
-    receiver = None
+    receiver, ingest = None, NodeIngest(config, store, association_log, node.process.id, on_queued)
     if Role.RECEIVER in roles:
-        receiver = Acceptor(config, NodeIngest(config, store, association_log, node.process.id, on_queued))
+        receiver = Acceptor(config, ingest)
         stack.callback(receiver.server_close)
+    web_receiver = StowReceiver(config, ingest) if receiver and config().dicomweb.port else None
+    if web_receiver:
+        stack.callback(web_receiver.stop, 0)
     processes.register(store, node.process)
     if inference:
         try:
@@ -128,15 +132,17 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(_drain_worker, worker, inference)
         worker.start()
     if receiver:
-        _receive(stack, receiver, scheduler)
+        _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
 
 
-def _receive(stack: ExitStack, receiver: Acceptor, scheduler: StudyScheduler) -> None:
+def _receive(stack: ExitStack, receivers: list[Acceptor | StowReceiver], scheduler: StudyScheduler) -> None:
     loop = Loop("gathering", scheduler.step)
     stack.callback(_surviving, "gathering", scheduler.catch_up)
-    stack.callback(receiver.stop, GRACE_S)
+    for receiver in receivers:
+        stack.callback(receiver.stop, GRACE_S)
     _keep_running(stack, loop)  # it ends first: a study is not quiet because the port has closed
-    receiver.start()
+    for receiver in receivers:
+        receiver.start()
     config = scheduler.config()
     log.info(
         "listening",
