@@ -141,10 +141,8 @@ def _is_from_proxy(request: Request) -> bool:
         return False
     address = ip_address(request.client.host)
     address = getattr(address, "ipv4_mapped", None) or address
-    return any(
-        address in ip_network(each, strict=False)
-        for each in getattr(request.app.state.console.config().console, "proxy", ())
-    )
+    proxies = request.app.state.console.config().console.proxy
+    return any(address in ip_network(each, strict=False) for each in proxies)
 
 
 def session_cookie(state: AppState) -> str:
@@ -160,7 +158,7 @@ def set_cookie(request: Request, response: Response, name: str, value: str) -> N
 
 def _identify(request: Request, state: AppState) -> User:
     config = state.config()
-    header = getattr(config.console, "proxy_user_header", None)
+    header = config.console.proxy_user_header
     names = request.headers.getlist(header) if header and _is_from_proxy(request) else []
     if len(names) > 1:  # one of them came from the browser
         raise HTTPException(403, f"The proxy must replace the header {header}, and not add to it.")
