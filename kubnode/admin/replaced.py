@@ -1,56 +1,53 @@
-"""Results at a peer that have been replaced, or are possibly misfiled. C-STORE cannot withdraw them."""
+"""The list of results at a peer that are replaced or possibly misfiled, and an admin's marks on it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, and_, exists, func, select, union_all, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select, update
 
+from kubnode.admin.jobs import ActionError
+from kubnode.queue.withdrawal import (
+    AT_THE_PEER,
+    ONCE_REPLACED,
+    POSSIBLY_MISFILED,
+    REFILED,
+    REPLACED,
+    VALID_AGAIN,
+    SentResult,
+    job_ids,
+    read_results,
+)
 from kubnode.store import audit
 from kubnode.store.database import Store
-from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNSENT, DeliveryState, Now, deliveries, events, jobs
+from kubnode.store.tables import UNSENT, DeliveryState, Now, deliveries
 
-_BATCH = 500  # jobs to a statement, which takes only so many parameters
-
-# Read from the events: a delivery may have been sent, queued for a resend, and then cancelled.
-_WAS_SENT = exists().where(
-    events.c.job_id == deliveries.c.job_id,
-    events.c.delivery_id == deliveries.c.id,
-    events.c.state == DeliveryState.SENT,
-)
-# A correction that is undone gives the first result again, under the same UIDs.
-_again = deliveries.alias("again")
-_VALID_AGAIN = exists().where(
-    _again.c.sop_instance_uid == deliveries.c.sop_instance_uid,
-    # As expressions these have no index, which leaves the planner only the UID's few rows to read.
-    _again.c.peer + "" == deliveries.c.peer,
-    (_again.c.state + "").in_(SENT_OR_ON_ITS_WAY),
-    _again.c.replaced_by.is_(None),
-)
-_AT_THE_PEER = deliveries.c.removed_at.is_(None) & (_WAS_SENT | deliveries.c.unanswered)
-_REPLACED = and_(deliveries.c.replaced_by > 0, _AT_THE_PEER, ~_VALID_AGAIN)
-_POSSIBLY_MISFILED = and_(
-    deliveries.c.refiled_by > 0,
-    deliveries.c.replaced_by.is_(None),
-    deliveries.c.kept_at.is_(None),
-    _AT_THE_PEER | (deliveries.c.state + "").in_(UNSENT),
-)
+_REMOVED = deliveries.c.removed_at.is_not(None)
+_KEPT = deliveries.c.kept_at.is_not(None)
+_MARKED = ONCE_REPLACED & _REMOVED & ~VALID_AGAIN, REFILED & (_REMOVED | _KEPT)
+_BY_AN_ADMIN = deliveries.c.checked_at.is_(None)  # and not by the node, on the peer's word
 
 
-@dataclass(frozen=True)
-class ResultAtPeer:
-    """What one peer holds of one job."""
+class ResultAtPeer(SentResult):
+    """As the console and the command show it."""
 
-    job: RowMapping
-    peer: str
-    possibly_misfiled: bool  # someone has to look at it. Otherwise it is replaced, and is to be removed
-    objects: tuple[RowMapping, ...]
+    @staticmethod
+    def series_uid(delivery: RowMapping) -> str | None:
+        from kubnode.dicom.write.series_uid import series_uid_of  # pydicom would slow the other commands
+
+        return series_uid_of(delivery["result_key"], delivery["kind"], delivery["sop_instance_uid"])
 
     @property
-    def later_job(self) -> int:
-        return int(self.objects[0]["refiled_by" if self.possibly_misfiled else "replaced_by"])
+    def withdrawal(self) -> str | None:
+        """What became of its rejection note, if it has one."""
+        states = {each["note_state"]: each["note_reason"] for each in self.objects}
+        if DeliveryState.REFUSED in states:
+            return f"The peer refused the rejection note. {states[DeliveryState.REFUSED] or ''}".strip()
+        if states.keys() & set(UNSENT):
+            return "A rejection note is waiting to be sent."
+        if DeliveryState.SENT in states:
+            return "The peer stored a rejection note, but the node has not seen the objects go."
+        return None
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -59,8 +56,11 @@ class ResultAtPeer:
             "later_job_id": self.later_job,
             "peer": self.peer,
             **{key: self.job[key] for key in ("patient_id", "patient_name", "accession_number", "study_uid")},
+            "withdrawal": self.withdrawal,
             "objects": [
-                {key: each[key] for key in ("kind", "state", "sop_instance_uid")} for each in self.objects
+                {key: each[key] for key in ("kind", "state", "sop_instance_uid")}
+                | {"series_uid": self.series_uid(each)}
+                for each in self.objects
             ],
         }
 
@@ -72,14 +72,15 @@ def count_replaced(connection: Connection, *, possibly_misfiled: bool = False) -
 
 
 def list_replaced(
-    connection: Connection, limit: int | None = None, before: int | None = None
+    connection: Connection, limit: int | None = None, before: int | None = None, *, marked: bool = False
 ) -> list[ResultAtPeer]:
-    """Of the newest `limit` jobs, or of those before the job with that number."""
-    listed = union_all(*(select(deliveries.c.job_id).where(each) for each in (_REPLACED, _POSSIBLY_MISFILED)))
-    ids = set(connection.scalars(listed))
-    shown = sorted((number for number in ids if before is None or number < before), reverse=True)[:limit]
-    batches = (shown[start : start + _BATCH] for start in range(0, len(shown), _BATCH))
-    return [result for batch in batches for result in _read(connection, batch)]
+    """Of the newest `limit` jobs, or of those before the job with that number.
+
+    The `marked` are those that have left the list, as removed or as rightly filed.
+    """
+    replaced, refiled = _MARKED if marked else (REPLACED, POSSIBLY_MISFILED)
+    ids = [each for each in job_ids(connection, replaced, refiled) if before is None or each < before]
+    return [ResultAtPeer(**vars(each)) for each in read_results(connection, ids[:limit], replaced | refiled)]
 
 
 def note_removed(store: Store, job_id: int, peer: str, actor: str, *, possibly_misfiled: bool = False) -> int:
@@ -87,29 +88,71 @@ def note_removed(store: Store, job_id: int, peer: str, actor: str, *, possibly_m
 
     One that has yet to be sent stays listed.
     """
-    gone = _listed(possibly_misfiled) & _AT_THE_PEER & (deliveries.c.state != DeliveryState.PENDING)
+    gone = _listed(possibly_misfiled) & AT_THE_PEER & (deliveries.c.state != DeliveryState.PENDING)
     return _mark(store, job_id, peer, actor, "marked as removed at the peer", gone, removed_at=Now())
 
 
 def note_kept(store: Store, job_id: int, peer: str, actor: str) -> int:
     """Someone has found that possibly misfiled objects are rightly filed. Returns how many."""
-    return _mark(store, job_id, peer, actor, "marked as rightly filed", _POSSIBLY_MISFILED, kept_at=Now())
+    return _mark(store, job_id, peer, actor, "marked as rightly filed", POSSIBLY_MISFILED, kept_at=Now())
+
+
+def mark_removed(store: Store, job_id: int, peer: str, actor: str, *, possibly_misfiled: bool = False) -> str:
+    """Doing it twice is no error. Raises ActionError if the list has changed."""
+    if not note_removed(store, job_id, peer, actor, possibly_misfiled=possibly_misfiled):
+        if _has(store, job_id, peer, ONCE_REPLACED & VALID_AGAIN):
+            raise ActionError(
+                f"Nothing was marked: the result of job {job_id} is valid again, as its correction was "
+                f"undone. Keep it at {peer}. If you have removed it, send the newest job's results again."
+            )
+        _check_is_marked(store, job_id, peer, _REMOVED & (REFILED if possibly_misfiled else ONCE_REPLACED))
+    return f"The results of job {job_id} are marked as removed from {peer}."
+
+
+def mark_kept(store: Store, job_id: int, peer: str, actor: str) -> str:
+    if not note_kept(store, job_id, peer, actor):
+        _check_is_marked(store, job_id, peer, REFILED & _KEPT)
+    return f"The results of job {job_id} are marked as rightly filed at {peer}."
+
+
+def unmark(store: Store, job_id: int, peer: str, actor: str, *, possibly_misfiled: bool = False) -> str:
+    marked = _MARKED[possibly_misfiled] & _BY_AN_ADMIN
+    _mark(store, job_id, peer, actor, "unmarked", marked, removed_at=None, kept_at=None)
+    if not _has(store, job_id, peer, _listed(possibly_misfiled)):
+        raise ActionError(f"Job {job_id} has no mark at {peer} that can be undone.")
+    return f"The results of job {job_id} at {peer} are listed again."
+
+
+def renew_note(store: Store, job_id: int, peer: str, actor: str) -> str:
+    """The node writes a new rejection note for objects whose note was refused."""
+    note = deliveries.alias("note")
+    refused = exists().where(note.c.id == deliveries.c.note_id, note.c.state == DeliveryState.REFUSED)
+    if not _mark(
+        store, job_id, peer, actor, "new rejection note asked for", REPLACED & refused, note_id=None
+    ):
+        raise ActionError(f"Job {job_id} has no rejection note that {peer} refused.")
+    return f"A new rejection note for job {job_id} will be sent to {peer}."
 
 
 def _listed(possibly_misfiled: bool) -> ColumnElement[bool]:
-    return _POSSIBLY_MISFILED if possibly_misfiled else _REPLACED
+    return POSSIBLY_MISFILED if possibly_misfiled else REPLACED
 
 
-def _read(connection: Connection, ids: list[int]) -> list[ResultAtPeer]:
-    found = {row["id"]: row for row in connection.execute(select(jobs).where(jobs.c.id.in_(ids))).mappings()}
-    objects = select(deliveries).where(deliveries.c.job_id.in_(ids), _REPLACED | _POSSIBLY_MISFILED)
-    order = deliveries.c.job_id.desc(), deliveries.c.peer, deliveries.c.replaced_by.is_(None), deliveries.c.id
-    rows = connection.execute(objects.order_by(*order)).mappings()
-    groups = groupby(rows, lambda row: (row["job_id"], row["peer"], row["replaced_by"] is None))
-    return [
-        ResultAtPeer(found[number], peer, misfiled, tuple(theirs))
-        for (number, peer, misfiled), theirs in groups
-    ]
+def _theirs(job_id: int, peer: str) -> ColumnElement[bool]:
+    return (deliveries.c.job_id == job_id) & (deliveries.c.peer == peer)
+
+
+def _has(store: Store, job_id: int, peer: str, where: ColumnElement[bool]) -> bool:
+    with store.reading() as connection:
+        return bool(connection.scalar(select(deliveries.c.id).where(_theirs(job_id, peer), where).limit(1)))
+
+
+def _check_is_marked(store: Store, job_id: int, peer: str, mark: ColumnElement[bool]) -> None:
+    if not _has(store, job_id, peer, mark):
+        raise ActionError(
+            f"Nothing was marked: the result of job {job_id} at {peer} is still to be sent, or is no "
+            "longer listed in that way."
+        )
 
 
 def _mark(
@@ -121,8 +164,8 @@ def _mark(
     where: ColumnElement[bool],
     **values: object,
 ) -> int:
-    theirs = update(deliveries).where(deliveries.c.job_id == job_id, deliveries.c.peer == peer, where)
+    theirs = update(deliveries).where(_theirs(job_id, peer), where)
     with store.engine.begin() as connection:
-        if count := connection.execute(theirs.values(values)).rowcount:
+        if count := connection.execute(theirs.values(checked_at=None, **values)).rowcount:
             audit.record(connection, action, actor, peer=peer, job_id=job_id)
     return count

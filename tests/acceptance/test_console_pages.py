@@ -133,10 +133,12 @@ def test_replaced_results_are_listed_until_they_are_marked_as_removed(node):
     film.PixelData = film.PixelData[2:] + film.PixelData[:2]
     old = node.analysed(film)
     replaced = [each.SOPInstanceUID for each in node.pacs.stored[-3:]]
+    series = [each.SeriesInstanceUID for each in node.pacs.stored[-3:]]
     wrong_patient, film.PatientID = film.PatientID, "THE-RIGHT-ONE"
     node.analysed(film)
     page = node.web.read("/replaced")
-    assert wrong_patient in page and sorted(re.findall(r"2\.25\.\d+", page)) == sorted(replaced)
+    assert wrong_patient in page and sorted(re.findall(r"Instance (2\.25\.\d+)", page)) == sorted(replaced)
+    assert all(uid in page for uid in (film.StudyInstanceUID, *series))
     assert metrics(node)["kubnode_replaced_results",] == 1
 
     assert "nothing to remove" in words_of(node.web.submit("/replaced/removed", job=old.id, peer="pacs"))

@@ -54,8 +54,8 @@ class Client(httpx2.Client):
     def log_in(self, password, **fields):
         return self.post("/login", data={"password": password, **fields})
 
-    def csrf(self):
-        return re.search(r'name="csrf" value="(\w+)"', self.get("/trial").text)[1]
+    def csrf(self, path="/trial"):
+        return re.search(r'name="csrf" value="(\w+)"', self.get(path).text)[1]
 
     def submit(self, path, **fields):
         return self.post(path, data={"csrf": self.csrf(), **fields}, follow_redirects=True)
