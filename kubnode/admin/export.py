@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kubnode.admin.records import Job
-from kubnode.admin.wording import local_time, stone_place, stone_size
+from kubnode.admin.wording import local_time, stone_size
+from kubnode.report.wording import is_possible, place_name
 
 # Where lists are split at semicolons, a cell can also start in the middle of one of ours.
 FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
@@ -69,14 +70,20 @@ def _result(job: Job) -> list[Row]:
     summary = (job.finished_at and job.summary) or {}
     stones, model = summary.get("stones", []), summary.get("model", {})
     sizes = [stone["long_axis_mm"] for stone in stones if stone["long_axis_mm"] is not None]
+    # A classifier says that there is a stone, and not how many.
+    is_counted = stones or summary.get("outcome") == "no_stone_detected"
     found = {
         "state": job.state,
         "outcome": job.finished_at and job.outcome,
         "reason": job.reason,
-        # A classifier says that there is a stone, and not how many.
-        "stones": len(stones) if stones or summary.get("outcome") == "no_stone_detected" else None,
+        "stones": len(stones) if is_counted else None,
+        "possible_stones": sum(map(is_possible, stones)) if is_counted else None,
+        **{f"{side}_volume_mm3": own["volume_mm3"] for side, own in (summary.get("by_side") or {}).items()},
+        "report": job.report,
         "largest_mm": max(sizes, default=None),
-        "findings": "; ".join(f"{stone_place(stone)}, {stone_size(stone)}" for stone in stones),
+        "findings": "; ".join(
+            f"{place_name(stone)}, {stone_size(stone)}{', possible' * is_possible(stone)}" for stone in stones
+        ),
         "not_assessed": ", ".join(summary.get("not_assessed", [])),
         "model": f"{model['name']} {model['version']}" if model else None,
         "threshold": model.get("threshold"),
@@ -98,11 +105,13 @@ def _stones(job: Job) -> list[Row]:
 _IDENTIFIERS = "job queued_at peer modality accession_number patient_id patient_name study_uid series_uid"
 _RESULT = (
     "state outcome reason stones largest_mm findings size_basis side_basis not_assessed model threshold "
-    "review review_note replaced_by purged_at study_date study_description"
+    "review review_note replaced_by purged_at study_date study_description "
+    "possible_stones right_volume_mm3 left_volume_mm3 report"
 )
 _STONE = (
     "stone side site level long_axis_mm short_axis_mm cut_by_edge volume_mm3 mean_hu max_hu score "
-    "size_basis side_basis replaced_by study_date study_description"
+    "size_basis side_basis replaced_by study_date study_description "
+    "certainty alternative subsite axial_mm craniocaudal_mm skin_to_stone_mm"
 )
 SHEETS = {
     "results": Sheet(f"{_IDENTIFIERS} {_RESULT}".split(), _result),

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from kubnode.admin.wording import counted, json_time, result_name
+from kubnode.report.dictation import report_text
 from kubnode.store.tables import REJECTION_NOTE, UNFINISHED, UNSENT, DeliveryState, JobState
 
 INTERNAL_FIELDS = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
@@ -64,6 +65,12 @@ class Job:
     def stones(self) -> list[dict[str, Any]]:
         """As in findings.json."""
         return list((self.summary or {}).get("stones", ()))
+
+    @property
+    def report(self) -> str | None:
+        """Made from its entry of findings.json, since older releases stored no report."""
+        has_entry = self.finished_at and self.summary and self.summary.get("model")
+        return report_text(self.summary or {}) if has_entry else None
 
     @property
     def results(self) -> list[Delivery]:
@@ -177,7 +184,8 @@ def study_status(jobs: Sequence[Job]) -> str:
 
 
 def job_json(job: Job) -> dict[str, Any]:
-    return as_json(job) | {"deliveries": list(map(as_json, job.deliveries)), "findings": job.summary}
+    deliveries = list(map(as_json, job.deliveries))
+    return as_json(job) | {"deliveries": deliveries, "findings": job.summary, "report": job.report}
 
 
 def history_json(history: JobHistory) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from kubnode.report.wording import at_least, describe_alternative, describe_volume
+
 # Of a list of jobs. With a minus it is descending.
 Order = Literal["-job", "job", "-study_date", "study_date", "description", "-description"]
 
@@ -41,12 +43,29 @@ def result_name(name: str) -> str:
 
 
 def stone_place(stone: Mapping[str, Any]) -> str:
-    """`stone` is as in findings.json."""
     side = None if stone["site"] == "bladder" else stone["side"]
     return " ".join(filter(None, [side, stone.get("level"), stone["site"]]))
 
 
+def stone_details(stone: Mapping[str, Any]) -> list[str]:
+    """Its other measurements, and what else it may be. Older releases stored fewer."""
+    names = {"axial_mm": "axial", "craniocaudal_mm": "craniocaudal", "skin_to_stone_mm": "skin to stone"}
+    figures = [
+        f"{name} {'' if key == 'skin_to_stone_mm' else at_least(stone)}{stone[key]:.1f} mm"
+        for key, name in names.items()
+        if stone.get(key) is not None
+    ]
+    if stone.get("volume_mm3"):
+        figures[:0] = (
+            describe_volume(stone),
+            f"mean {stone['mean_hu']:.0f} HU",
+            f"up to {stone['max_hu']:.0f} HU",
+        )
+    return [*figures, *filter(None, [describe_alternative(stone)])]
+
+
 def stone_size(stone: Mapping[str, Any]) -> str:
+    """`stone` is as in findings.json."""
     if stone["long_axis_mm"] is None:
         return "not measured"
-    return f"{'at least ' if stone.get('cut_by_edge') else ''}{stone['long_axis_mm']:.1f} mm"
+    return f"{at_least(stone)}{stone['long_axis_mm']:.1f} mm"

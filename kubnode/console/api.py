@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, HTTPException, Request
 
 from kubnode.admin.records import Job, job_json, study_status
+from kubnode.admin.reports import study_report
 from kubnode.admin.search import Filters, arriving, find_job, search, widen
 from kubnode.admin.wording import Order
 from kubnode.console.rate_limit import RateLimited
@@ -19,7 +20,7 @@ MOST_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
 JOB_KEYS = (
     *("id", "state", "reason", "modality", "finished_at", "purged_at", "silent", "replaced_by"),
-    *("study_date", "study_description", "backfill_id"),
+    *("study_date", "study_description", "backfill_id", "report"),
 )
 STUDY_KEYS = ("study_date", "study_description")
 DELIVERY_KEYS = ("peer", "kind", "sop_instance_uid", "state", "reason", "finished_at")
@@ -104,6 +105,7 @@ def _studies(store: Store, filters: Filters, order: Order = "-job") -> list[Json
     return [
         dict(zip(NAMES, names, strict=True))
         | {key: getattr(incomplete.get(names) or jobs[-1], key) for key in STUDY_KEYS}
+        | {"study_report": study_report(jobs)}
         | {"status": "arriving" if names in incomplete else study_status(jobs), "jobs": list(map(_job, jobs))}
         for names, jobs in studies.items()
     ]

@@ -14,6 +14,7 @@ from kubnode import __version__
 from kubnode.admin import wording
 from kubnode.admin.records import Job
 from kubnode.admin.trial import Review
+from kubnode.report.wording import count_stones, is_possible, place_name
 
 OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
 REVIEWS = {
@@ -56,8 +57,7 @@ def headline(job: Job) -> str:
         return ""
     if job.outcome not in OUTCOMES:
         return "Not analysed"
-    count = len(job.stones)
-    return wording.counted(count, "stone") if count else OUTCOMES[job.outcome]
+    return count_stones(job.stones) if job.stones else OUTCOMES[job.outcome]
 
 
 def delivery_counts(job: Job) -> Counter[tuple[str, str]]:
@@ -85,6 +85,7 @@ _templates.globals.update(
 _templates.globals.update(
     link=link, person=person, headline=headline, delivery_counts=delivery_counts, labelled=labelled
 )
+_templates.globals.update(is_possible=is_possible, place_name=place_name)
 _templates.filters.update(
     when=wording.local_time, duration=wording.duration, plural=wording.counted, number="{:,}".format
 )

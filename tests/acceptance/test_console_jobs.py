@@ -11,6 +11,7 @@ from tests.support.console import Client, console, echoing_archive, study
 from tests.support.programs import program
 
 TIMEOUT_MS = 120_000
+SAME_STUDY = ("PatientName", "PatientID", "AccessionNumber", "StudyInstanceUID")
 SCREENS = {"laptop": {"width": 1280, "height": 720}, "phone": {"width": 390, "height": 750}}
 
 
@@ -117,6 +118,13 @@ def test_after_a_refusal_only_what_is_missing_is_sent_again(page, node, pacs):
     assert pacs.modalities(film) == ["SC", "SEG", "SR"]
 
 
+def test_the_report_is_copied_with_one_press(page, node):
+    page.goto("/jobs/1")
+    page.get_by_role("button", name="Copy").click()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert "8" in copied and copied.strip() == node.web.api("/jobs/1").json()["report"].strip()
+
+
 def test_a_reader_sees_a_job_and_no_admin_action(node):
     with Client(node.url) as reader:
         reader.log_in(users.add_user(node.store, "rita", users.UserRole.READER, "the tests"), name="rita")
@@ -125,3 +133,14 @@ def test_a_reader_sees_a_job_and_no_admin_action(node):
         assert "Send results again" not in reader.read("/jobs/1")
         assert "Start a trial" not in reader.read("/trial")
     assert any("rita" in entry.party for entry in trail(node.store, job_id=1))
+
+
+def test_one_report_covers_a_studys_films_and_counts_a_resend_once(node):
+    first = study("negative")
+    second = study(**{name: first[name].value for name in SAME_STUDY})
+    other_patient = study(StudyInstanceUID=first.StudyInstanceUID)
+    job, *_ = map(node.analysed, (first, second, second, other_patient))
+    [found] = node.web.api("/studies", accession_number=first.AccessionNumber).json()["studies"]
+    assert "left kidney" in found["study_report"] and "left kidney" not in found["jobs"][0]["report"]
+    page = node.web.read(f"/jobs/{job.id}")
+    assert "Report on the study's 2 images" in page and " ".join(found["study_report"].split()) in page

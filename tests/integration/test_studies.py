@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from kubnode.admin.progress import arriving_progress
+from kubnode.admin.search import Filters, arriving
 from kubnode.dicom.read.ct.slices import describe
 from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
 from kubnode.queue.series import close_study
@@ -250,3 +252,10 @@ def test_a_slice_resent_after_a_trial_sends_nothing_and_the_whole_series_does(
         assert purge(store, WEEK) == 1
     assert send(THICK[3:4]) == send(THICK[5:6]) == 0
     assert send(THICK) == 1
+
+
+def test_a_study_says_whether_it_is_arriving_or_waits_for_missing_slices(receiver, store):
+    receiver.receive(THICK[:4] + THICK[6:])
+    assert "still arriving. 8 images" in arriving_progress(*arriving(store, Filters()))
+    assert receiver.after(TIMEOUTS.quiet_s) == []
+    assert "slices are missing. 8 images" in arriving_progress(*arriving(store, Filters()))

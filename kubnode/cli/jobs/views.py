@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
-from kubnode.admin.wording import counted, local_time, stone_size
+from kubnode.admin.wording import counted, local_time, stone_details, stone_size
 from kubnode.cli.common import print_table, printable
+from kubnode.report.wording import count_stones, site_name
 
 if TYPE_CHECKING:
     from kubnode.admin.records import ArrivingStudy, Job, JobHistory
@@ -100,13 +101,18 @@ def print_history(history: JobHistory, progress: str) -> None:
         (
             stone["number"],
             stone["side"],
-            " ".join(filter(None, (stone.get("level"), stone["site"]))),
-            _size(stone),
+            site_name(stone),
+            stone["long_axis_mm"] and stone_size(stone),
             stone["score"],
+            stone.get("certainty"),
+            ", ".join(stone_details(stone)),
         )
         for stone in summary.get("stones", ())
     ]
-    _section(("STONE", "SIDE", "SITE" if job.modality == "CT" else "PROJECTS OVER", "SIZE", "SCORE"), stones)
+    site = "SITE" if job.modality == "CT" else "PROJECTS OVER"
+    _section(("STONE", "SIDE", site, "SIZE", "SCORE", "CERTAINTY", ""), stones)
+    if job.replaced_by is None and (report := job.report):
+        typer.echo("\n".join(["", *map(printable, report.splitlines())]))
     deliveries = [
         (each.peer, each.kind, each.state, each.sop_instance_uid, _note(each.reason, each.replaced_by))
         for each in job.deliveries
@@ -135,7 +141,7 @@ def _result(job: Job) -> str | None:
     text = job.reason
     if job.state == "done":
         stones = (job.summary or {}).get("stones")
-        found = counted(len(stones), "stone") if stones else "Stone present, not outlined"
+        found = count_stones(stones) if stones else "Stone present, not outlined"
         text = f"{found}." if job.outcome == "stones" else "No stone detected."
     return _note(text, job.replaced_by) or None
 
@@ -143,15 +149,6 @@ def _result(job: Job) -> str | None:
 def _note(text: str | None, replaced_by: int | None) -> str:
     replaced = f"Replaced by job {replaced_by}. " if replaced_by else ""
     return f"{replaced}{text or ''}".strip()
-
-
-def _size(stone: dict[str, Any]) -> str | None:
-    if stone["long_axis_mm"] is None:
-        return None
-    volume = (
-        f", {stone['volume_mm3']:.0f} mm3, up to {stone['max_hu']:.0f} HU" if stone.get("volume_mm3") else ""
-    )
-    return stone_size(stone) + volume
 
 
 def _delivery(job: Job) -> str | None:

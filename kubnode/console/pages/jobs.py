@@ -15,6 +15,7 @@ from kubnode.admin import jobs, peers
 from kubnode.admin.filters import job_number
 from kubnode.admin.progress import arriving_progress, job_progress
 from kubnode.admin.records import Job, JobHistory, timeline
+from kubnode.admin.reports import report_for
 from kubnode.admin.search import Filters, arriving, find_job, search, widen
 from kubnode.admin.trial import can_review
 from kubnode.admin.wording import Order, counted
@@ -116,12 +117,15 @@ FoundJob = Annotated[JobHistory, Depends(_history)]
 def show(user: LoggedIn, history: FoundJob) -> Response:
     job = history.job
     user.record_opened(job.id)
+    report, films = report_for(user.store, job)
     return user.show(
         "job.html",
         job=job,
         images=history.images,
         timeline=timeline(history),
         pictures=_pictures(user.store, job),
+        report=report,
+        films=films,
         progress=job_progress(user.store, user.config, job),
         missing=jobs.missing_results(job, user.config),
         can_retry=user.is_admin and jobs.why_no_retry(job) is None,

@@ -100,3 +100,13 @@ def test_ct_stone_has_its_own_figures_and_not_the_series():
         "912",
     ]
     assert rows("results", scan)[0]["findings"] == "left lower ureter, at least 5.2 mm"
+
+
+def test_a_possible_stone_is_marked_and_counted_apart():
+    stone = {"number": 1, "side": "left", "site": "kidney", "long_axis_mm": 5.2, "subsite": "lower_pole"}
+    stone |= {"certainty": "possible", "skin_to_stone_mm": 88.0}
+    scan = job(outcome="stones", summary={"stones": [stone], "by_side": {"left": {"volume_mm3": 0.0}}})
+    [result], [row] = rows("results", scan), rows("stones", scan)
+    assert result["findings"] == "left kidney, lower pole, 5.2 mm, possible"
+    assert (result["possible_stones"], result["left_volume_mm3"]) == ("1", "0.0")
+    assert (row["certainty"], row["skin_to_stone_mm"]) == ("possible", "88.0")
