@@ -147,7 +147,7 @@ class DimseArchive:
         )
 
     def _get(self, identifier: Dataset, storage: list[PresentationContext], retrieval: Retrieval) -> None:
-        caller = Caller(self._name, self._peer.ae_title or "", self._peer.host or "")
+        caller = Caller(self._name, self._peer.title, self._peer.host or "")
         limits = self._config.limits
         limit_mib = limits.ct_mib if storage[0].abstract_syntax in CT_CLASSES else limits.radiograph_mib
         receiver = GetReceiver(self._requestor, retrieval, AssociationInfo(uuid4().hex, caller), limit_mib)

@@ -51,7 +51,7 @@ class ReceivedInstance:
     association: AssociationInfo
     sop_class_uid: str
     sop_instance_uid: str
-    retrieval: int | None = None  # the number of the node's own request for it; None if it came unasked
+    retrieval: int | None = None  # the number of the request that brought it, if that may be the node's
     move_originator: str = ""  # the AE title whose C-MOVE brought it, if the sender says
 
     @property
@@ -73,6 +73,8 @@ class Rejection:
     called_ae: str
     address: str
     reason: str
+    is_certified: bool = False  # it called over TLS, with a certificate that we trust
+    by_settings: bool = False  # other settings would have admitted it
 
 
 class BadObject(Exception):

@@ -184,7 +184,9 @@ def find_studies(archive: Archive, query: StudyQuery) -> FoundStudies:
         if matches.is_capped or len(studies) == longest:
             halves = [] if _ignores_range(part, studies) else part.halves()
             waiting += halves
-            is_complete &= bool(halves) or not matches.is_capped
+            # A study with no time is in neither half of its day.
+            is_covered = halves and (halves[0].days != part.days or all(study.time for study in studies))
+            is_complete &= bool(is_covered) or not matches.is_capped
     ordered = sorted(found.values(), key=lambda study: (study.day or date.min, study.time, study.uid))
     return FoundStudies(ordered, is_complete)
 

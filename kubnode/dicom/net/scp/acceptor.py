@@ -39,6 +39,7 @@ from kubnode.dicom.net.scp.negotiation import (
     AcceptedContext,
     AssociationRequest,
     Negotiated,
+    NotAdmitted,
     Rejected,
     admit,
     negotiate,
@@ -153,7 +154,7 @@ class Association:
             else:
                 self._serve_requests(association, negotiated)
         except Rejected as rejection:
-            self._log_rejection(str(rejection))
+            self._log_rejection(str(rejection), by_settings=isinstance(rejection, NotAdmitted))
             if rejection.code == LOCAL_LIMIT_EXCEEDED:  # its CT studies must wait for its next try
                 with _logging_errors():
                     self._ingest.closed(association, AssociationEnd.REFUSED)
@@ -226,13 +227,14 @@ class Association:
         limit_mib = config.limits.ct_mib if context.sop_class in CT_CLASSES else config.limits.radiograph_mib
         file = write_instance(request, context, self._ingest, limit_mib)
         command = request.command
-        is_asked_for = command.move_originator == config.node.ae_title
+        # Some archives name themselves as Move Originator.
+        may_be_ours = command.move_originator in (config.node.ae_title, association.caller.ae_title)
         instance = ReceivedInstance(
             file,
             association,
             context.sop_class,
             command.sop_instance_uid,
-            retrieval=command.move_message_id if is_asked_for else None,
+            retrieval=command.move_message_id if may_be_ours else None,
             move_originator=command.move_originator,
         )
         hand_over(self._ingest, instance)
@@ -247,11 +249,10 @@ class Association:
                 raise ProtocolError("Its peer was changed or removed")
         return config
 
-    def _log_rejection(self, reason: str) -> None:
-        rejection = Rejection(
-            self._request.calling_ae, self._request.called_ae, self._request.address, reason
-        )
-        log.warning("caller rejected", **vars(rejection))
+    def _log_rejection(self, reason: str, *, by_settings: bool = False) -> None:
+        rejection = Rejection(**vars(self._request), reason=reason, by_settings=by_settings)
+        logged = ("calling_ae", "called_ae", "address", "reason")
+        log.warning("caller rejected", **{name: getattr(rejection, name) for name in logged})
         with _logging_errors():
             self._ingest.rejected(rejection)
 
