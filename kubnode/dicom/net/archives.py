@@ -13,6 +13,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 from pynetdicom import _config, build_context, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE as C_STORE_REQUEST
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
@@ -181,6 +182,7 @@ class GetReceiver:
 
     def store(self, event: evt.Event) -> int:
         self._arrived_bytes, ingest = 0, self._retrieval.ingest
+        assert isinstance(event.request, C_STORE_REQUEST)
         sop_class, uid = event.context.abstract_syntax, str(event.request.AffectedSOPInstanceUID or "")
         data = iter([memoryview(event.encoded_dataset(include_meta=False))])
         request = Request(event.context.context_id, Command(C_STORE, 0, sop_class, uid, True), data)

@@ -9,7 +9,7 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +75,7 @@ class Requestor:
 
     @contextmanager
     def association(
-        self, contexts: list[PresentationContext], *, as_scp: Iterable[UID] = ()
+        self, contexts: list[PresentationContext], *, as_scp: Collection[UID] = ()
     ) -> Iterator[Association]:
         """One at a time. It is not established if the peer took none of the contexts. Raises Unreachable.
 
@@ -108,7 +108,7 @@ class Requestor:
         self.disconnect()
         association.kill()
 
-    def _associate(self, contexts: list[PresentationContext], as_scp: Iterable[UID]) -> Association:
+    def _associate(self, contexts: list[PresentationContext], as_scp: Collection[UID]) -> Association:
         self._error, place = None, f"{self._host}:{self._port}"
         try:
             context = tls.client_context(self._tls.settings) if self._tls else None
@@ -129,6 +129,9 @@ class Requestor:
             raise Unreachable(f"{error}.") from error
         except OSError as error:
             raise Unreachable(f"Cannot reach {self._host}: {error.strerror}.") from error
+        for accepted in association.accepted_contexts:
+            # The peer's reply on roles is not read, since some archives send none and then store anyway.
+            accepted._as_scp = accepted.abstract_syntax in as_scp
         if association.accepted_contexts or association.rejected_contexts:
             return association
         if self._error is not None:

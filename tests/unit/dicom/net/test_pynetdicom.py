@@ -14,6 +14,7 @@ from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dsutils import split_dataset
 from pynetdicom.dul import DULServiceProvider
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AssociationSocket
 
 
@@ -62,3 +63,7 @@ def test_a_file_is_sent_in_chunks_as_it_is():
     assert "STORE_SEND_CHUNKED_DATASET" in inspect.getsource(_config)
     assert "_config.STORE_SEND_CHUNKED_DATASET" in inspect.getsource(Association.send_c_store)
     assert list(inspect.signature(split_dataset).parameters) == ["path"]
+
+
+def test_a_context_keeps_its_role_where_the_requestor_sets_it():
+    assert "return self._as_scp" in inspect.getsource(PresentationContext.as_scp.fget)

@@ -1,0 +1,198 @@
+"""The requests that backfills make for series, by which a fetched image is told from a live one.
+
+A C-MOVE's images come to the node's SCP like any others. As a rule each names the node as Move Originator,
+with the request's Message ID. That is optional (PS3.7 9.1.1.1), so for an archive that has not been seen to
+do it, the first copy of each image of the series that is being moved counts as fetched, and a second as live.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, exists, false, func, insert, select, update
+
+from kubnode.config import Routes
+from kubnode.queue.backfills import PRIORITY, UNFETCHED
+from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, add_instance, store_instance
+from kubnode.queue.studies import ReceivedSlice, study_values
+from kubnode.store.audit import digest
+from kubnode.store.database import Store, upsert
+from kubnode.store.tables import (
+    BackfillState,
+    Now,
+    StudyState,
+    backfill_studies,
+    backfills,
+    instances,
+    retrievals,
+    studies,
+)
+
+NUMBERS = range(1000, 2**16)  # a script's own C-MOVE under the node's AE title counts from 1
+LATE_S = 600  # for which an archive may go on with a move that was cut off
+DAY_S = 86_400
+
+_REQUESTS = (
+    select(retrievals, backfill_studies.c.state, backfill_studies.c.backfill_id, backfills.c.send)
+    .select_from(retrievals.join(backfill_studies).join(backfills))
+    .order_by(retrievals.c.id.desc())
+    .limit(1)
+)
+_other = retrievals.alias("other")
+# This runs for every live image.
+_BEING_MOVED = _REQUESTS.where(
+    retrievals.c.series_digest == bindparam("series"),
+    retrievals.c.is_move,
+    ~retrievals.c.is_complete,
+    (backfill_studies.c.state == StudyState.FETCHING)
+    | (func.coalesce(backfill_studies.c.finished_at, backfill_studies.c.due_at) > Now() - LATE_S),
+    ~exists().where(
+        _other.c.peer == retrievals.c.peer, _other.c.names_originator, _other.c.created_at > Now() - DAY_S
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """What an image that a backfill asked for belongs to."""
+
+    retrieval_id: int
+    study_id: int  # in backfill_studies
+    backfill_id: int
+    peer: str
+    send: bool
+    unwanted: str | None  # why it is not to be kept
+
+    @property
+    def options(self) -> JobOptions:
+        """Whatever the study's age."""
+        return JobOptions(
+            PRIORITY, not self.send, backfill_id=self.backfill_id, backfill_study_id=self.study_id
+        )
+
+
+def open_retrieval(store: Store, study_id: int, peer: str, series_uid: str, *, is_move: bool) -> int:
+    """Returns its number."""
+    values = {"backfill_study_id": study_id, "series_digest": digest(series_uid), "is_move": is_move}
+    with store.engine.begin() as connection:
+        added = insert(retrievals).values(peer=peer, **values).returning(retrievals.c.id)
+        row_id: int = connection.execute(added).scalar_one()
+        number = NUMBERS[row_id % len(NUMBERS)]
+        connection.execute(update(retrievals).where(retrievals.c.id == row_id).values(number=number))
+    return number
+
+
+def complete(store: Store, study_id: int, series_uid: str) -> None:
+    with store.engine.begin() as connection:
+        connection.execute(
+            update(retrievals).where(_of(study_id, digest(series_uid))).values(is_complete=True)
+        )
+
+
+def is_complete(store: Store, study_id: int, series_uid: str) -> bool:
+    with store.reading() as connection:
+        return digest(series_uid) in _complete_series(connection, study_id)
+
+
+def count_images(store: Store, study_id: int, series_uid: str) -> int:
+    with store.reading() as connection:
+        held = select(func.count()).where(_images_of(study_id, digest(series_uid)))
+        return int(connection.execute(held).scalar_one())
+
+
+def fetched_before(store: Store, backfill: Row[Any], study_uid: str, series: Collection[str]) -> int | None:
+    """Another backfill's row for the same series of that study, if its results are still kept."""
+    candidates = (
+        select(backfill_studies.c.id)
+        .join(backfills)
+        .where(
+            backfill_studies.c.study_uid == study_uid,
+            backfill_studies.c.fetched_at.is_not(None),
+            backfill_studies.c.state != StudyState.FAILED,
+            (backfills.c.state != BackfillState.CANCELLED)
+            | (backfill_studies.c.state == StudyState.ANALYSED),
+            backfills.c.peer == backfill.peer,
+            backfills.c.send.in_([True, backfill.send]),
+        )
+    )
+    with store.reading() as connection:
+        found = connection.scalars(candidates).all()
+        return next(
+            (row for row in found if _complete_series(connection, row) == set(map(digest, series))), None
+        )
+
+
+def fetched_by(
+    store: Store, instance: InstanceRecord, number: int | None, *, names_another: bool
+) -> Fetched | None:
+    """None for a live image. `names_another` if its Move Originator is not the node."""
+    series = digest(instance.series_uid)
+    with store.reading() as connection:
+        request = None
+        if number is not None:
+            is_recent = false() if names_another else retrievals.c.created_at > Now() - DAY_S
+            its_own = retrievals.c.number == number, (retrievals.c.series_digest == series) | is_recent
+            request = connection.execute(_REQUESTS.where(*its_own)).first()
+        is_named = request is not None
+        if request is None and (number is not None or not names_another):
+            request = connection.execute(_BEING_MOVED, {"series": series}).first()
+        if request is None:
+            return None
+        same = select(instances.c.id, instances.c.retrieval_id).where(
+            _images_of(request.backfill_study_id, series), instances.c.uid_digest == instance.uid_digest
+        )
+        held = connection.execute(same).first()
+    if held and held.retrieval_id == request.id and (not is_named or request.names_originator is False):
+        return None
+    unwanted = None
+    if instance.series_uid and series != request.series_digest:
+        unwanted = "a series that was not asked for"
+    elif held or request.state not in UNFETCHED:
+        unwanted = "an image that its backfill no longer needs"
+    if held or (request.is_move and request.names_originator is None):
+        with store.engine.begin() as connection:
+            own = update(retrievals).where(retrievals.c.id == request.id, retrievals.c.is_move)
+            unknown = own.where(retrievals.c.names_originator.is_(None))
+            connection.execute(unknown.values(names_originator=is_named))
+            if held:
+                connection.execute(
+                    update(instances).where(instances.c.id == held.id), {"retrieval_id": request.id}
+                )
+    return Fetched(
+        request.id, request.backfill_study_id, request.backfill_id, request.peer, request.send, unwanted
+    )
+
+
+def add_fetched_slice(
+    store: Store, image: ReceivedSlice, subject: PatientStudy, routes: Routes, options: JobOptions
+) -> int:
+    """As `add_to_study`, but with no time-out: the study waits until its fetch has ended."""
+    instance, study_id = image.instance, options.backfill_study_id
+    key = digest(instance.peer, instance.study_uid, subject.filing, str(study_id), image.rule)
+    values = study_values(instance, subject, routes, options) | {"backfill_study_id": study_id}
+    state = select(backfill_studies.c.state).where(backfill_studies.c.id == study_id)
+
+    def add_rows(connection: Connection, row: dict[str, Any]) -> int:
+        due = {"due_at": None if connection.scalar(state.with_for_update()) in UNFETCHED else Now()}
+        new = upsert(connection, studies).values(key=key, deadline_at=Now(), **values, **due)
+        new = new.on_conflict_do_update(index_elements=["key"], set_=due | {"last_image_at": Now()})
+        number: int = connection.execute(new.returning(studies.c.id)).scalar_one()
+        add_instance(connection, row | {"study_id": number, "description": image.description})
+        return number
+
+    return store_instance(store, image.file, instance, add_rows)
+
+
+def _of(study_id: int, series_digest: str) -> ColumnElement[bool]:
+    return (retrievals.c.backfill_study_id == study_id) & (retrievals.c.series_digest == series_digest)
+
+
+def _images_of(study_id: int, series_digest: str) -> ColumnElement[bool]:
+    return instances.c.retrieval_id.in_(select(retrievals.c.id).where(_of(study_id, series_digest)))
+
+
+def _complete_series(connection: Connection, study_id: int) -> set[str]:
+    whole = (retrievals.c.backfill_study_id == study_id, retrievals.c.is_complete)
+    return set(connection.scalars(select(retrievals.c.series_digest).where(*whole)))

@@ -1,0 +1,182 @@
+"""Fetches the studies of running backfills, one at a time. It runs in a receiver, where images arrive."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import structlog
+from sqlalchemy import Row
+
+from kubnode.config import Config, ConfigError
+from kubnode.dicom.net.archives import archive_for
+from kubnode.dicom.net.ingest import Ingest
+from kubnode.dicom.net.query import (
+    Archive,
+    ArchiveError,
+    ArchiveUnavailable,
+    Retrieval,
+    Series,
+    UnknownDestination,
+    find_series,
+)
+from kubnode.dicom.read.rules import excluding_rule
+from kubnode.queue import backfills, retrievals
+from kubnode.queue.backfills import Hours
+from kubnode.queue.leases import Backoff, Lease, LeaseLost
+from kubnode.service.loop import renewing
+from kubnode.service.series_choice import choose_series
+from kubnode.store.database import Store
+from kubnode.store.retention import BACKFILL_RESERVES
+from kubnode.store.tables import BackfillState, Now, StudyState
+
+IDLE_S = 1.0
+BUSY_S = 0.1  # while it waits for the workers
+OUTAGE_WAIT_S = 5.0
+MAX_ATTEMPTS = 4  # to fetch one study
+RETRY = Backoff(first_s=3)
+FAILURES_TO_PAUSE = 10  # with no study fetched, the fault is not in the studies
+LATE_IMAGES_S = 3.0  # some archives report success first, and send afterwards
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Fetcher:
+    config: Callable[[], Config]
+    store: Store
+    ingest: Ingest
+    _archive: Archive | None = None
+    _is_stopping: bool = False
+
+    def step(self) -> float:
+        """Fetch one study, if one may be fetched now. Returns the seconds until it is worth asking again."""
+        for name in backfills.settle(self.store):
+            log.info("backfill finished", backfill=name)
+        wait_s = IDLE_S
+        for backfill in backfills.running(self.store):
+            if reason := self._why_held(backfill):
+                self._note(backfill, reason)
+            elif backfill.is_due and (lease := backfills.claim_study(self.store, backfill.id)):
+                with suppress(LeaseLost), renewing(lease, self.store.engine):  # it may be cancelled meanwhile
+                    self._attempt(backfill, lease)
+                return 0
+            elif backfill.is_due:
+                wait_s = BUSY_S
+        return wait_s
+
+    def interrupt(self) -> None:
+        """From another thread, at shutdown."""
+        self._is_stopping = True
+        if self._archive:
+            self._archive.interrupt()
+
+    def _why_held(self, backfill: Row[Any]) -> str | None:
+        config = self.config()
+        least_mib = BACKFILL_RESERVES * config.limits.free_disk_mib
+        if backfill.peer not in config.peers:
+            return f"There is no peer called {backfill.peer} any more."
+        if config.peers[backfill.peer].paused:
+            return f"The peer {backfill.peer} is paused."
+        if backfill.send and config.node.silent:
+            return "It is to send its results, and the node is in a silent trial."
+        if backfill.hours and datetime.now().hour not in Hours.parse(backfill.hours):
+            return f"It is outside its hours, {backfill.hours}."
+        if self.store.spool.free_mib() < least_mib:
+            return f"Less than {least_mib} MiB of disk is free."
+        return None
+
+    def _note(self, backfill: Row[Any], reason: str | None, **values: object) -> None:
+        if reason != backfill.reason or values:
+            with self.store.engine.begin() as connection:
+                backfills.change(connection, backfill.id, BackfillState.RUNNING, reason=reason, **values)
+        if reason and reason != backfill.reason:
+            log.warning("backfill waits", backfill=backfill.name, reason=reason)
+
+    def _attempt(self, backfill: Row[Any], lease: Lease) -> None:
+        try:
+            self._archive = archive_for(self.config(), backfill.peer)
+            state, values = self._fetch_study(self._archive, backfill, lease)
+        except (ArchiveError, ConfigError) as error:
+            self._put_back(backfill, lease, error)
+        else:
+            with self.store.engine.begin() as connection:
+                backfills.end_fetch(connection, lease, state, **values)
+            self._note(backfill, None)
+
+    def _fetch_study(
+        self, archive: Archive, backfill: Row[Any], lease: Lease
+    ) -> tuple[StudyState, dict[str, object]]:
+        (study,) = lease.rows
+        if not (found := find_series(archive, study["study_uid"])):
+            raise ArchiveError("The archive lists no series in the study.")
+        peer = self.config().peers[backfill.peer]
+        wanted, reason = choose_series(
+            found,
+            study["study_description"] or "",
+            backfill.modalities,
+            partial(excluding_rule, name=backfill.peer, peer=peer, is_complete=False),
+            any_body_part=backfill.first_day is None or backfill.description is not None,
+        )
+        if not wanted:
+            return StudyState.SKIPPED, {"reason": reason}
+        uids = [series.uid for series in wanted]
+        has_begun = any(retrievals.count_images(self.store, study["id"], uid) for uid in uids)
+        if not has_begun and (
+            other := retrievals.fetched_before(self.store, backfill, study["study_uid"], uids)
+        ):
+            return StudyState.ANALYSING, {"same_as": other}
+        for series in wanted:
+            if not retrievals.is_complete(self.store, study["id"], series.uid):
+                self._fetch_series(archive, backfill.peer, study["id"], series)
+                retrievals.complete(self.store, study["id"], series.uid)
+        return StudyState.ANALYSING, {"fetched_at": Now()}
+
+    def _fetch_series(self, archive: Archive, peer: str, study_id: int, series: Series) -> None:
+        before = held = retrievals.count_images(self.store, study_id, series.uid)
+        if series.instances and held >= series.instances:
+            return
+        settings = self.config().peers[peer]
+        is_move = settings.url is None and settings.retrieve == "move"
+        number = retrievals.open_retrieval(self.store, study_id, peer, series.uid, is_move=is_move)
+        archive.fetch(series, Retrieval(number, self.ingest))
+        expected, deadline = series.instances or 1, time.monotonic() + LATE_IMAGES_S
+        while (count := retrievals.count_images(self.store, study_id, series.uid)) < expected:
+            if count > held:
+                held, deadline = count, time.monotonic() + LATE_IMAGES_S
+            if is_move and time.monotonic() < deadline and not self._is_stopping:
+                time.sleep(BUSY_S)
+            elif 0 < count == before:  # asked twice: the rest are objects that the node does not keep
+                return
+            else:
+                advice = (
+                    " Check the address and port that it has for this node." if is_move and not count else ""
+                )
+                raise ArchiveError(
+                    f"The archive reported success, but {count} of {expected} images came.{advice}"
+                )
+
+    def _put_back(self, backfill: Row[Any], lease: Lease, error: Exception) -> None:
+        """Only a fault that may be the study's own counts against it."""
+        (study,), reason = lease.rows, str(error)
+        is_outage = isinstance(error, ArchiveUnavailable | ConfigError)
+        failed = not is_outage and not self._is_stopping and not self._why_held(backfill)
+        attempts = study["failures"] + 1
+        with self.store.engine.begin() as connection:
+            if failed and attempts >= MAX_ATTEMPTS:
+                last = f"It could not be fetched in {attempts} attempts. {reason}"
+                backfills.end_fetch(connection, lease, StudyState.FAILED, reason=last, failures=attempts)
+            else:
+                lease.put_back(connection, study["id"], reason, RETRY.after(attempts) * failed, failed)
+            gets_nothing = failed and backfills.count_failures(connection, backfill.id) == FAILURES_TO_PAUSE
+        if isinstance(error, UnknownDestination) or gets_nothing:
+            self._note(backfill, reason, state=BackfillState.PAUSED)
+        elif is_outage and not self._is_stopping:
+            self._note(backfill, reason, due_at=Now() + OUTAGE_WAIT_S)
+        elif failed:
+            log.warning("fetch failed", backfill=backfill.name, attempt=attempts, reason=reason)
