@@ -237,6 +237,7 @@ class EarlierResult:
     study_uid: str | None = None
     kinds: frozenset[str] = frozenset()  # of the objects that it had
     only_if_pixels: str | None = None  # for another patient's: replaced only if this is the pixels' digest
+    withdrawn: bool = False  # by a rejection note, after which an archive takes its UIDs no more
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,6 +88,9 @@ def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierRes
         key = series_key(source, result.source_uids, series, pixels, analysis)
     else:
         key = film_key(source, image, analysis, planes)
+    while any(one.withdrawn and one.key == key for one in replaces):  # a correction has been undone
+        key = sha256(f"{key} again".encode()).hexdigest()
+    replaces = [one for one in replaces if not one.withdrawn]
     if analysis.outcome is not Outcome.FAILED:  # a damaged resend must not withdraw a good result
         replaced = (one for one in replaces if one.key != key and one.only_if_pixels in (None, pixels))
         analysis = replace(analysis, replaces=tuple(replaced))

@@ -22,6 +22,7 @@ from kubnode.queue.replacement import (
     lock_pixels,
     note_corrections,
 )
+from kubnode.queue.withdrawal import withdrawn_keys
 from kubnode.store import audit, trials
 from kubnode.store.commits import Write
 from kubnode.store.database import Store
@@ -170,6 +171,7 @@ class Attempt:
     history: RelatedJobs
     folder: Path  # this attempt's own, for its results
     reads_for: int | None  # the job of 0.1.0 whose image it reads for a digest, before the job's own
+    withdrawn: frozenset[str]  # the keys of related results that a rejection note rejects
 
 
 class ResultValues(TypedDict, total=False):
@@ -198,6 +200,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         (job,) = lease.rows
         history = RelatedJobs.of(connection, job)
         reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)
+        withdrawn = withdrawn_keys(connection, [row["id"] for row in history.all_jobs])
         names = _files(connection, reads_for or job["id"])
     kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
     return Attempt(
@@ -213,6 +216,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         history,
         store.spool.attempts / lease.token,
         reads_for,
+        withdrawn,
     )
 
 

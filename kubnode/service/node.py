@@ -25,6 +25,7 @@ from kubnode.service.ingest import NodeIngest, low_disk_reason
 from kubnode.service.loop import IDLE_S, POLL_S, Loop, surviving
 from kubnode.service.roles import Role
 from kubnode.service.studies import StudyScheduler
+from kubnode.service.withdrawal import Withdrawer
 from kubnode.service.worker import Worker
 from kubnode.store import processes
 from kubnode.store.database import DatabaseUnavailable, Store, open_store, unusable
@@ -128,6 +129,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     if Role.SENDER in roles:
         stack.callback(senders.drain, GRACE_S, PUT_BACK_S)
         senders.start()
+        _keep_running(stack, Loop("withdrawal", Withdrawer(config, store, senders.wake).step))
     if worker and inference:
         stack.callback(_drain_worker, worker, inference)
         worker.start()

@@ -132,8 +132,9 @@ class Worker:
 
 
 def earlier_results(attempt: Attempt) -> tuple[EarlierResult, ...]:
-    """The results that this attempt may replace."""
-    return tuple(
+    """The results that this attempt may replace, and those whose UIDs it must not take."""
+    now = datetime.now().astimezone()
+    return tuple(EarlierResult(key, now, withdrawn=True) for key in attempt.withdrawn) + tuple(
         EarlierResult(
             job["result_key"],
             datetime.fromtimestamp(job["finished_at"] or job["created_at"]).astimezone(),

@@ -14,6 +14,7 @@ from kubnode.store.audit import digest
 from kubnode.store.database import Store, upsert
 from kubnode.store.spool import remove
 from kubnode.store.tables import (
+    REJECTION_NOTE,
     UNFINISHED,
     UNSENT,
     DeliveryState,
@@ -62,7 +63,8 @@ def purge(store: Store, retention: Retention) -> int:
 
     def finished_for(days: float) -> ColumnElement[bool]:
         since = Now() - days * DAY_S
-        return (jobs.c.finished_at <= since) & ~_has_delivery(deliveries.c.finished_at > since)
+        sent_since = _has_delivery(deliveries.c.finished_at > since, deliveries.c.kind != REJECTION_NOTE)
+        return (jobs.c.finished_at <= since) & ~sent_since
 
     failed = _has_failure(DeliveryState.REFUSED)
     expired = (
