@@ -183,7 +183,9 @@ def arrivals_by_hour(connection: Connection, now: float) -> dict[float, int]:
 
 
 def queue(connection: Connection) -> Backlog:
-    waiting = select(func.count(), Now() - func.min(jobs.c.created_at)).where(jobs.c.state == JobState.QUEUED)
+    """A backfill's jobs give way to live ones, so their age is no sign of trouble."""
+    oldest = func.min(jobs.c.created_at).filter(jobs.c.backfill_id.is_(None))
+    waiting = select(func.count(), Now() - oldest).where(jobs.c.state == JobState.QUEUED)
     count, oldest_s = connection.execute(waiting).one()
     return Backlog(count, oldest_s or 0.0)
 
@@ -218,10 +220,12 @@ def delivery_counts(connection: Connection) -> Counter[tuple[str, str]]:
 def latency(connection: Connection, since: float) -> dict[str, Latency | None]:
     """From a job's entering the queue until it was "analysed", and until its last result was "stored".
 
-    What a person retried or sent again is left out, as its time is mostly that person's.
+    What a person retried or sent again is left out, as its time is mostly that person's. So are backfills.
     """
     latest = select(jobs.c.id, jobs.c.state, jobs.c.created_at, jobs.c.finished_at)
-    sample = latest.where(jobs.c.created_at >= since).order_by(jobs.c.created_at.desc()).limit(LATENCY_SAMPLE)
+    # Adding 0 keeps the planner on the index of times.
+    latest = latest.where(jobs.c.created_at >= since, (jobs.c.backfill_id + 0).is_(None))
+    sample = latest.order_by(jobs.c.created_at.desc()).limit(LATENCY_SAMPLE)
     job = sample.subquery()
     ends = select(func.count()).where(events.c.job_id == job.c.id, events.c.state.in_(ENDS))
     objects = select(func.count()).where(deliveries.c.job_id == job.c.id).scalar_subquery()

@@ -13,6 +13,7 @@ from kubnode.config.tables import is_loopback
 from kubnode.dicom.net.archives import archive_for
 from kubnode.dicom.net.requestor import Requestor, Unreachable, how_to_call
 from kubnode.dicom.net.scu import RESULT_CLASSES, SYNTAXES, Probe, StorageScu
+from kubnode.dicom.net.web.sender import StowSender
 
 REJECTION_NOTE_CLASS = KeyObjectSelectionDocumentStorage
 
@@ -41,12 +42,14 @@ def check_callers(config: Config) -> Iterator[CheckResult]:
 def _check_peer(config: Config, name: str) -> list[CheckResult]:
     if (peer := config.peers[name]).can_receive:
         return list(check_services(config, name, probe_peer(config, name)))
-    request = "a C-ECHO" if peer.ae_title else "a STOW-RS request"
+    request = "a C-ECHO" if peer.ae_title else f"STOW-RS to /dicom-web on port {config.dicomweb.port},"
     text = f"{peer.ae_title or 'It'} only sends, so test it with {request} from its side."
     return [CheckResult(Grade.OK, f"peer {name}", text)]
 
 
 def probe_peer(config: Config, name: str) -> Probe:
+    if (peer := config.peers[name]).url:
+        return Probe(StowSender(peer).probe())
     return StorageScu.for_peer(config, name).probe()
 
 
@@ -101,6 +104,11 @@ def _check_storage(config: Config, name: str, probe: Probe) -> CheckResult:
     if probe.delivery_error:
         return CheckResult(
             Grade.FAIL, subject, f"{probe.delivery_error} Its settings are under [peers.{name}]."
+        )
+    if peer.url:  # only an object shows whether its type is accepted
+        paused = " It is paused, so its results wait." if peer.paused else ""
+        return CheckResult(
+            Grade.NOTE if paused else Grade.OK, subject, f"{peer.url} answers STOW-RS.{paused}"
         )
     accepted = [kind for kind in RESULT_CLASSES if kind in probe.accepts]
     answer = f"{peer.in_words} answers{' over TLS' if peer.tls else ''}"

@@ -77,7 +77,7 @@ def admit(config: Config, request: AssociationRequest) -> Caller:
         return Caller(None, request.calling_ae, request.address)
     with_title = [name for name, peer in config.peers.items() if peer.ae_title == request.calling_ae]
     with_address = [
-        name for name in with_title if any(_covers(entry, source) for entry in config.peers[name].sources)
+        name for name in with_title if any(covers(entry, source) for entry in config.peers[name].sources)
     ]
     name = next(iter(with_address or with_title), None)
     reasons = {}  # each with its code
@@ -107,7 +107,7 @@ def _unknown_title(config: Config, title: str) -> str:
     return "".join(["No peer has this AE title.", *hints[:1]])
 
 
-def _covers(entry: str, source: IPv4Address | IPv6Address) -> bool:
+def covers(entry: str, source: IPv4Address | IPv6Address) -> bool:
     if (network := as_network(entry)) is not None:
         return source in network
     try:

@@ -36,7 +36,7 @@ from kubnode.dicom.net.ingest import (
     ReceivedInstance,
 )
 from kubnode.dicom.net.scp.acceptor import CLEANUP_S, OUT_OF_RESOURCES, failure_status, hand_over
-from kubnode.dicom.net.scp.negotiation import STORED_CLASSES, Rejected, _covers
+from kubnode.dicom.net.scp.negotiation import STORED_CLASSES, Rejected, covers
 from kubnode.dicom.net.sockets import SILENCE_S, listen, why_not_listening
 from kubnode.dicom.net.tls import CIPHERS
 from kubnode.dicom.net.web.client import DICOM_JSON
@@ -142,7 +142,7 @@ def admit(config: Config, authorization: str, address: str) -> Caller:
         secret = peer.sender_token.get_secret_value().encode() if peer.sender_token else None
         if secret and scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), secret):
             if peer.allow_from is not None and not any(
-                _covers(each, ip_address(address)) for each in peer.allow_from
+                covers(each, ip_address(address)) for each in peer.allow_from
             ):
                 raise Rejected(f"This address is not in peers.{name}.allow_from.")
             return Caller(name, peer.title, address)
