@@ -64,5 +64,7 @@ def _accession_number(cell: str, where: str) -> str:
         cell = re.sub(r"\D", "", number[1])
     # A wildcard would match other patients' studies.
     if not 0 < len(cell) <= LONGEST or not cell.isprintable() or set(cell) & set("*?\\"):
-        raise ActionError(f"{where} is not an accession number: it is too long, or has a *, a ? or a backslash.")
+        raise ActionError(
+            f"{where} is not an accession number: it is too long, or has a *, a ? or a backslash."
+        )
     return cell
