@@ -17,6 +17,7 @@ BUILT_IN = (
     "check",
     "serve",
     "jobs",
+    "backfill",
     "users",
     "console",
     "analyze",

@@ -34,7 +34,7 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
     with config_errors(), ExitStack() as stack:
         with loading():
             settings, roles = load_settings(config), role or list(Role)
-            inference = _spawn_inference(stack, settings.model) if Role.WORKER in roles else None
+            inference = spawn_inference(stack, settings.model) if Role.WORKER in roles else None
             # These are imported while the inference process loads the models.
             from kubnode.service.logs import configure_logging
             from kubnode.service.node import running_node
@@ -49,7 +49,7 @@ def serve(config: ConfigOption = None, role: RolesOption = None) -> None:
                 time.sleep(0.1)
 
 
-def _spawn_inference(stack: ExitStack, settings: "ModelSettings") -> "InferenceProcess":
+def spawn_inference(stack: ExitStack, settings: "ModelSettings") -> "InferenceProcess":
     from kubnode.service.inference_process import InferenceProcess, load_configured
 
     inference = InferenceProcess(partial(load_configured, settings), settings.device)

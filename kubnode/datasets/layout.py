@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from kubnode.datasets.case import Label
-from kubnode.datasets.options import plain_words
 from kubnode.datasets.pictures import PICTURE_SUFFIXES
 from kubnode.findings import Site
+from kubnode.spreadsheet import plain_words
 
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 SITES = {

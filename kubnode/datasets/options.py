@@ -1,12 +1,12 @@
 """What a user can say about a dataset that its files do not."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from kubnode.datasets.errors import DatasetError
+from kubnode.spreadsheet import plain_words
 
 SPACING_RANGE_MM = (0.02, 3.0)
 
@@ -48,11 +48,6 @@ def check_spacing(where: str, spacing_mm: float) -> None:
     low, high = SPACING_RANGE_MM
     if not low <= spacing_mm <= high:
         raise DatasetError.at(where, f"a spacing of {spacing_mm:g} is not {low:g} to {high:g} mm per pixel")
-
-
-def plain_words(text: str) -> str:
-    """Lower case, with one space for each run of punctuation."""
-    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 class StoneClasses:

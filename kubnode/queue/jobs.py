@@ -21,6 +21,7 @@ from kubnode.queue.replacement import (
     later_correction,
     lock_pixels,
     note_corrections,
+    own_lineage,
 )
 from kubnode.queue.withdrawal import withdrawn_keys
 from kubnode.store import audit, trials
@@ -47,6 +48,7 @@ class InstanceRecord:
     sop_instance_uid: str | None = None
     series_uid: str | None = None
     study_uid: str | None = None
+    retrieval_id: int | None = None
 
     @property
     def uid_digest(self) -> str | None:
@@ -74,6 +76,7 @@ class JobOptions:
     silent: bool = False
     skip: str | None = None  # why it is not to be analysed at all
     backfill_id: int | None = None
+    backfill_study_id: int | None = None
 
 
 def queue_radiograph(
@@ -89,7 +92,12 @@ def queue_radiograph(
 
     def add_rows(connection: Connection, row: Row) -> int:
         images = {add_instance(connection, row): audit.party(instance.calling_ae, instance.address)}
-        return add_job(connection, images, **values, lineage=instance.uid_digest)
+        return add_job(
+            connection,
+            images,
+            **values,
+            lineage=own_lineage(values, instance.uid_digest) or instance.uid_digest,
+        )
 
     return store_instance(store, file, instance, add_rows)
 
@@ -144,6 +152,8 @@ def add_job(connection: Connection, images: dict[int, str], *, skip: str | None,
 
 
 def _may_correct(connection: Connection, job: Row) -> bool:
+    if job.get("backfill_id"):
+        return False
     if job.get("study_id") is not None and job.get("related") is None:
         return False  # a CT series that the node would not choose has no result to correct
     could_be = jobs.c.filing.is_distinct_from(job["filing"]) | (jobs.c.lineage == job["lineage"])
@@ -294,7 +304,7 @@ def _commit(
     state, reason = JobState.DONE, result.get("reason")
     if outcome in (JobState.SKIPPED, JobState.FAILED):
         state = JobState(outcome)
-    elif not new and first not in (None, attempt.job_id):
+    elif not new and first not in (None, attempt.job_id) and not job["backfill_id"]:
         state, reason = JobState.SKIPPED, f"A resend: job {first} made the same result."
     elif withheld:
         reason = why_withheld(withheld)

@@ -12,10 +12,18 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, RowMapping, case, exists, func, select, update
 
 from kubnode.queue.leases import cancel_replaced
+from kubnode.store import audit
 from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
 
 WAITING = "The series does not cover the urinary tract yet. Waiting for more slices."
 STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.is_(None)
+IS_APART = jobs.c.silent & jobs.c.backfill_id.is_not(None)
+
+
+def own_lineage(job: Mapping[Any, Any], images: str | None = None) -> str | None:
+    """A backfill that sends nothing stands apart: it never delays, corrects or stands in for another job."""
+    is_apart = job["silent"] and job.get("backfill_study_id")
+    return audit.digest("backfill", str(job["backfill_study_id"]), images) if is_apart else None
 
 
 def has_its_turn() -> ColumnElement[bool]:
@@ -157,7 +165,7 @@ def note_corrections(connection: Connection, history: RelatedJobs) -> None:
         has_finished = later["id"] > job["id"] and later["finished_at"]
         if has_finished and are_related(job, later) and not are_filed_alike(job, later):
             _list_as_misfiled(connection, deliveries.c.job_id == job["id"], later["id"])
-    if job["pixels_digest"] and job["filing"]:
+    if job["pixels_digest"] and job["filing"] and not own_lineage(job):
         _list_copies(connection, job)
 
 
@@ -205,7 +213,7 @@ def _is_from_an_archive(job: RowMapping) -> bool:
 
 
 def _list_copies(connection: Connection, job: RowMapping) -> None:
-    same_pixels = select(jobs.c.id).where(jobs.c.pixels_digest == job["pixels_digest"])
+    same_pixels = select(jobs.c.id).where(jobs.c.pixels_digest == job["pixels_digest"], ~IS_APART)
     before = jobs.c.id < job["id"]
     # A resend says nothing new about the jobs before its first sending.
     sent_before = same_pixels.where(before, jobs.c.filing == job["filing"]).order_by(jobs.c.id.desc())

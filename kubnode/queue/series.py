@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, up
 
 from kubnode.queue.jobs import Attempt, add_job, skip_jobs
 from kubnode.queue.leases import JOBS
-from kubnode.queue.replacement import WAITING
+from kubnode.queue.replacement import IS_APART, WAITING, own_lineage
 from kubnode.queue.studies import ImageKey, QuietStudy, StudyImage, StudyTimeouts, expect_more, image_key
 from kubnode.store import audit
 from kubnode.store.database import Store
@@ -78,7 +78,11 @@ def close_study(
     with store.engine.begin() as connection:
         if (request := connection.scalar(closing.returning(studies.c.request))) is None:
             return []
-        group = _known_group(connection, study.id) or audit.digest("study", request["study_uid"])
+        group = (
+            own_lineage(request)
+            or _known_group(connection, study.id)
+            or audit.digest("study", request["study_uid"])
+        )
         values = request | {"study_id": study.id, "lineage": group}
         earlier = _earlier_jobs(connection, group)
         own = [job for job in earlier if job.row["study_id"] == study.id]
@@ -120,7 +124,7 @@ def is_split(store: Store, job_id: int) -> bool:
 
 def _has_slices_elsewhere(connection: Connection, job_id: int) -> bool:
     """Its sender has sent other slices of its series under other patient details."""
-    job = connection.execute(select(jobs.c.study_id, jobs.c.peer).where(jobs.c.id == job_id)).one()
+    job = connection.execute(select(jobs).where(jobs.c.id == job_id)).one()
     own = instances.alias("own")
     series = select(own.c.series_uid).join(job_instances).where(job_instances.c.job_id == job_id)
     digests = select(own.c.uid_digest).where(
@@ -131,6 +135,7 @@ def _has_slices_elsewhere(connection: Connection, job_id: int) -> bool:
         instances.c.uid_digest.not_in(digests),
         instances.c.study_id == studies.c.id,
         studies.c.peer.is_not_distinct_from(job.peer),
+        studies.c.backfill_study_id.is_not_distinct_from(job.backfill_study_id),
         studies.c.key.is_not(None),
     ]
     return bool(connection.scalar(select(exists().where(*others))))
@@ -176,7 +181,7 @@ def _known_group(connection: Connection, study_id: int) -> str | None:
     digests = select(instances.c.uid_digest).where(instances.c.study_id == study_id).correlate(None)
     copies = select(instances.c.id).where(instances.c.uid_digest.in_(digests))
     theirs = select(job_instances.c.job_id).where(job_instances.c.instance_id.in_(copies))
-    rows = connection.execute(select(jobs).where(jobs.c.id.in_(theirs)).order_by(jobs.c.id)).all()
+    rows = connection.execute(select(jobs).where(jobs.c.id.in_(theirs), ~IS_APART).order_by(jobs.c.id)).all()
     own = [row.lineage for row in rows if row.study_id == study_id]
     return next(iter(own or [row.lineage for row in rows if row.study_id is not None]), None)
 

@@ -113,13 +113,7 @@ def add_to_study(
     instance = image.instance
     key = audit.digest(instance.peer, instance.study_uid, subject.filing)
     key = audit.digest(key, image.rule) if image.rule else key
-    names = {
-        "request": job_values(instance, subject, routes, options),
-        "peer": instance.peer,
-        "study_uid": instance.study_uid,
-        "patient_id": subject.patient_id,
-        "accession_number": subject.accession_number,
-    }
+    names = study_values(instance, subject, routes, options)
 
     def add_rows(connection: Connection, row: Row) -> int:
         study_id = _renew(connection, key, names, timeouts)
@@ -131,6 +125,16 @@ def add_to_study(
         return study_id
 
     return store_instance(store, image.file, instance, add_rows)
+
+
+def study_values(instance: InstanceRecord, subject: PatientStudy, routes: Routes, options: JobOptions) -> Row:
+    return {
+        "request": job_values(instance, subject, routes, options),
+        "peer": instance.peer,
+        "study_uid": instance.study_uid,
+        "patient_id": subject.patient_id,
+        "accession_number": subject.accession_number,
+    }
 
 
 def end_association(

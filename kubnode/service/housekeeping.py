@@ -13,7 +13,15 @@ from kubnode.queue.clock import Clock
 from kubnode.queue.leases import expire_leases
 from kubnode.service.loop import Loop, surviving
 from kubnode.store.database import Store
-from kubnode.store.retention import STALLED_S, Retention, make_room, purge, sweep
+from kubnode.store.retention import (
+    BACKFILL_RESERVES,
+    STALLED_S,
+    Retention,
+    make_room,
+    purge,
+    remove_fetched_images,
+    sweep,
+)
 
 LEASE_CHECK_S = 2
 DISK_CHECK_S = 2
@@ -64,6 +72,7 @@ def _expire_leases(clock: Clock, config: Config, store: Store) -> None:
 def _make_room(config: Config, store: Store) -> None:
     # From twice the reserve on, so that as a rule no image has to be refused.
     reserve_mib = config.limits.free_disk_mib
+    remove_fetched_images(store, BACKFILL_RESERVES * reserve_mib)
     if count := make_room(store, 2 * reserve_mib) + make_room(store, reserve_mib, partial_too=True):
         log.warning("disk nearly full; the files of delivered jobs were removed early", jobs=count)
 

@@ -26,6 +26,7 @@ from kubnode.dicom.read.rules import excluding_rule
 from kubnode.dicom.syntaxes import CAPTURE_CLASSES, CT_CLASSES
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, queue_radiograph
+from kubnode.queue.retrievals import add_fetched_slice, fetched_by
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study
 from kubnode.service.association_log import AssociationLog
 from kubnode.service.loop import surviving
@@ -66,9 +67,7 @@ class NodeIngest:
     def store(self, received: ReceivedInstance) -> None:
         header = _read_header(received.file)
         if is_own_result(header):
-            received.file.unlink()
-            self.association_log.dropped(received.caller, "our own result")
-            log.info("dropped: our own result", calling_ae=received.caller.ae_title)
+            self._drop(received, "our own result")
             return
         try:
             self._queue(received, header)
@@ -76,29 +75,41 @@ class NodeIngest:
             log.error("database fault", task="ingest", reason=describe(error))
             raise OSError(errno.EAGAIN, "The database is not available") from error
 
+    def _drop(self, received: ReceivedInstance, what: str) -> None:
+        received.file.unlink()
+        self.association_log.dropped(received.caller, what)
+        log.info(f"dropped: {what}", calling_ae=received.caller.ae_title)
+
     def _queue(self, received: ReceivedInstance, header: Dataset) -> None:
         config, caller = self.config(), received.caller
         _check_still_a_peer(config, caller)
         instance = _instance_record(received, header)
         # Without its UIDs a slice can join no study. As a job of its own it fails, and says why.
         is_ct = received.sop_class_uid in CT_CLASSES
-        options = job_options(header, config.node, date.today(), is_ct=is_ct)
-        rule = (
-            excluding_rule(header, caller.peer, config.peers[caller.peer]) if caller.peer and header else None
-        )
+        names_another = received.move_originator not in ("", config.node.ae_title)
+        fetched = fetched_by(self._store, instance, received.retrieval, names_another=names_another)
+        if fetched is None:
+            options = job_options(header, config.node, date.today(), is_ct=is_ct)
+        elif fetched.unwanted or fetched.peer not in config.peers:
+            self._drop(received, fetched.unwanted or "an image from a peer that was removed")
+            return
+        else:
+            options = fetched.options
+            instance = replace(instance, peer=fetched.peer, retrieval_id=fetched.retrieval_id)
+        peer = instance.peer
+        rule = excluding_rule(header, peer, config.peers[peer]) if peer and header else None
         options = replace(options, skip=rule or options.skip)
-        job_details = patient_study_of(header), config.routes(caller.peer), options
+        job_details = patient_study_of(header), config.routes(peer), options
         if is_ct and instance.study_uid and tags.text(header, "SOPInstanceUID"):
+            description = describe_ct(header).to_json()
+            image = ReceivedSlice(
+                received.file, instance, description, received.association.id, self.process, rule
+            )
+            if fetched:
+                add_fetched_slice(self._store, image, *job_details)
+                return
             is_first = received.association.id not in self._associations_with_ct
             self._associations_with_ct.add(received.association.id)
-            image = ReceivedSlice(
-                received.file,
-                instance,
-                describe_ct(header).to_json(),
-                received.association.id,
-                self.process,
-                rule,
-            )
             study_id = add_to_study(self._store, image, *job_details, StudyTimeouts(config.node.quiet_s))
             if is_first:
                 log.info("CT arriving", study=study_id, calling_ae=caller.ae_title)

@@ -12,7 +12,7 @@ import structlog
 from kubnode.parallel import silence_libraries
 
 
-def configure_logging(*, as_json: bool = False) -> None:
+def configure_logging(*, as_json: bool = False, errors_only: bool = False) -> None:
     """Either form escapes line breaks, so no text from a sender can forge a line."""
     silence_libraries()
     text = structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False, pad_level=False)
@@ -23,6 +23,7 @@ def configure_logging(*, as_json: bool = False) -> None:
             _drop_empty_fields,
             structlog.processors.JSONRenderer() if as_json else text,
         ],
+        wrapper_class=structlog.make_filtering_bound_logger("error" if errors_only else "debug"),
         logger_factory=StandardError,
     )
 

@@ -18,6 +18,7 @@ from kubnode.dicom.net.web.receiver import StowReceiver
 from kubnode.queue.clock import Clock
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.association_log import AssociationLog
+from kubnode.service.backfill import Fetcher
 from kubnode.service.delivery import DeliveryWorkers
 from kubnode.service.housekeeping import housekeeping
 from kubnode.service.inference_process import InferenceProcess, NoModel
@@ -134,7 +135,20 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(_drain_worker, worker, inference)
         worker.start()
     if receiver:
+<<<<<<< Updated upstream
         _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
+=======
+        _receive(stack, receiver, scheduler)
+        _fetch(stack, Fetcher(config, store, ingest))
+
+
+def _fetch(stack: ExitStack, fetcher: Fetcher) -> None:
+    loop = Loop("backfill", fetcher.step)
+    stack.callback(loop.join, GRACE_S)
+    stack.callback(fetcher.interrupt)
+    stack.callback(loop.stop)
+    loop.start()
+>>>>>>> Stashed changes
 
 
 def _receive(stack: ExitStack, receivers: list[Acceptor | StowReceiver], scheduler: StudyScheduler) -> None:

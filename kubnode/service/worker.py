@@ -78,9 +78,12 @@ class Worker:
         return 0
 
     def _waits(self, attempt: Attempt, result: ResultValues) -> bool:
-        """Only the pixels show that a CT is partial. A job that had a result before does not wait again."""
+        """Only the pixels show that a CT is partial. A job that had a result before does not wait again.
+
+        Nor does a backfill's, which has all that its archive holds.
+        """
         job = attempt.history.job
-        if job["study_id"] is None or job["result_key"] or not result.get("objects"):
+        if job["study_id"] is None or job["result_key"] or job["backfill_id"] or not result.get("objects"):
             return False
         if not result.get("partial") and result.get("reason") != SPLIT:
             return False

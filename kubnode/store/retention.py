@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, select, update
 
+from kubnode.store import backfill_retention
 from kubnode.store.audit import digest
 from kubnode.store.database import Store, upsert
 from kubnode.store.spool import remove
@@ -32,6 +33,7 @@ from kubnode.store.tables import (
 
 DAY_S = 86_400
 BATCH = 50  # jobs to a transaction, so that receiving never waits long for the lock
+BACKFILL_RESERVES = 4  # a backfill fetches while so many times the disk's reserve is free
 
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
@@ -75,11 +77,14 @@ def purge(store: Store, retention: Retention) -> int:
         ~_has_study(studies.c.interrupted, studies.c.deadline_at > Now()),
     )
     under_review = jobs.c.silent & (jobs.c.finished_at > Now() - retention.trial_days * DAY_S)
+    backfill_s = max(retention.days, retention.trial_days) * DAY_S
+    under_review |= backfill_retention.keeps_job(backfill_s)
     count = 0
     while ids := _purge_some(store, *expired, ~under_review):
         count += len(ids)
     while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
         pass
+    backfill_retention.purge(store, backfill_s)
     erase_deleted_rows(store)
     return count
 
@@ -101,6 +106,7 @@ def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> 
     delivered = (
         jobs.c.cleared_at.is_(None),
         ~jobs.c.silent,
+        jobs.c.backfill_id.is_(None),
         ~_has_failure(DeliveryState.REFUSED, DeliveryState.CANCELLED),
         ~_has_unfinished_sibling(),
         ~_has_study(awaited if partial_too else awaited | studies.c.interrupted),
@@ -115,6 +121,13 @@ def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> 
                 remove(file)
         count += len(ids)
     return count
+
+
+def remove_fetched_images(store: Store, wanted_mib: float) -> None:
+    """Until so much is free. The archive still holds a backfill's images, and its results stay."""
+    fetched = jobs.c.backfill_id.is_not(None), jobs.c.cleared_at.is_(None), ~_has_unfinished_sibling()
+    while store.spool.free_mib() < wanted_mib and _remove_some_images(store, *fetched):
+        pass
 
 
 def _has_study(*where: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -199,6 +212,7 @@ def _release_images(connection: Connection, store: Store, ids: list[int]) -> lis
 def _erase_details(connection: Connection, ids: list[int]) -> None:
     details = dict.fromkeys(JOB_DETAILS)
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
+    backfill_retention.erase_studies_of(connection, ids)
     for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
     unused = _used_only_by(ids, jobs.c.purged_at)
@@ -248,7 +262,8 @@ def _truncate_wal(connection: Connection) -> None:
 def _vacuum_if_due(connection: Connection, free_mib: float) -> None:
     """secure_delete zeroes a row, but not the copies left where it lay before its page was split."""
     last = float(connection.scalar(select(secrets.c.value).where(secrets.c.name == LAST_REWRITE)) or 0)
-    now, purged_since = connection.execute(select(Now(), exists().where(jobs.c.purged_at >= last))).one()
+    any_purged = exists().where(jobs.c.purged_at >= last) | backfill_retention.has_purged_since(last)
+    now, purged_since = connection.execute(select(Now(), any_purged)).one()
     size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     mib = connection.exec_driver_sql(size).scalar_one() / 2**20
     if not purged_since or now < last + (mib - SMALL_MIB) * WAIT_S_PER_MIB or free_mib < 3 * mib:
