@@ -135,10 +135,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(_drain_worker, worker, inference)
         worker.start()
     if receiver:
-<<<<<<< Updated upstream
         _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
-=======
-        _receive(stack, receiver, scheduler)
         _fetch(stack, Fetcher(config, store, ingest))
 
 
@@ -148,7 +145,6 @@ def _fetch(stack: ExitStack, fetcher: Fetcher) -> None:
     stack.callback(fetcher.interrupt)
     stack.callback(loop.stop)
     loop.start()
->>>>>>> Stashed changes
 
 
 def _receive(stack: ExitStack, receivers: list[Acceptor | StowReceiver], scheduler: StudyScheduler) -> None:
