@@ -26,6 +26,7 @@ from kubnode.store.database import Store
 ADDED, REMOVED = "peer added", "peer removed"  # in the audit trail
 ADDRESS_KEYS = frozenset({"ae_title", "host", "port", "url"})
 SECRET_KEYS = ("token", "password", "client_secret", "sender_token")
+LOGIN_SECRETS = ("token", "token_file", "password", "client_secret")
 RULE_KEYS = tuple(f"{rule}.{key}" for rule in ("skip", "only") for key in Rules.model_fields)
 DOUBLE_CLICK_S = 10
 
@@ -94,6 +95,7 @@ def update(
     def check(peer: Peer) -> None:
         if seen not in (None, version(peer)):
             raise EditConflict(f"Peer {name} was changed after this form was opened.")
+        _keep_login_at_its_host(name, peer, changes)
         if not waiting or not peer.can_receive or ADDRESS_KEYS.isdisjoint(changes):
             return
         if not changes.get("port", peer.port) and not changes.get("url", peer.url):
@@ -244,6 +246,20 @@ def reassigned_names(connection: Connection, config: Config, since: float) -> se
         for name, detail in audit.first_details(connection, REMOVED, since=since).items()
         if name in config.peers and not detail.startswith(_system(config.peers[name]))
     }
+
+
+def _keep_login_at_its_host(name: str, peer: Peer, changes: edit.Values) -> None:
+    """A saved secret cannot be read in the console, so it must not be sent to a new host from there."""
+    kept = [key for key in LOGIN_SECRETS if getattr(peer, key) and key not in changes]
+    for key in ("url", "oauth_url"):
+        old, new = getattr(peer, key), changes.get(key)
+        if kept and old and new and _host(old) != _host(str(new)):
+            advice = "Edit the settings file" if peer.token_file else "Type the secret again, or remove it"
+            raise ConfigError(f"peers.{name}.{key}: the saved login is for another host. {advice}.")
+
+
+def _host(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0].lower()
 
 
 def _just_done(connection: Connection, action: str, name: str, actor: str) -> str | None:

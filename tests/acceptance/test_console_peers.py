@@ -158,6 +158,8 @@ def test_edit_shows_no_secret_and_drops_no_key(node):
     assert node.file.read_text() == f'{node.settings}{cloud}send = "positive"\n'
     pages.append(node.web.submit("/peers/cloud/edit", **form | {"password": "hunter3", "url": "nonsense"}))
     assert "URL: this is not a web address" in words_of(pages[-1])
+    pages.append(node.web.submit("/peers/cloud/edit", **form | {"url": "http://127.0.0.2:1/web"}))
+    assert "URL: the saved login is for another host." in words_of(pages[-1])
     assert not any("hunter" in page.text for page in pages)
     node.web.submit("/peers/cloud/edit", **form | {"user": "", "forget": "password"}).raise_for_status()
     assert "hunter2" not in node.file.read_text() and "ca.pem" in node.file.read_text()
