@@ -238,6 +238,7 @@ class EarlierResult:
     kinds: frozenset[str] = frozenset()  # of the objects that it had
     only_if_pixels: str | None = None  # for another patient's: replaced only if this is the pixels' digest
     withdrawn: bool = False  # by a rejection note, after which an archive takes its UIDs no more
+    number: int = 1  # its place among the results of these images
 
 
 @dataclass(frozen=True)

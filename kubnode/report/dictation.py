@@ -91,6 +91,8 @@ def _nothing_in(name: str, not_assessed: Sequence[str], has_possible: bool) -> s
     side, _, organ = name.removesuffix("s").rpartition(" ")
     other_side = {"left": "right", "right": "left"}.get(side)
     gaps = [gap for gap in not_assessed if organ in gap and not (other_side and other_side in gap)]
+    # Such as what metal obscures, which may be in any organ.
+    gaps += [gap for gap in not_assessed if not any(each in gap for each in ("kidney", "ureter", "bladder"))]
     if has_possible:
         return "no probable stone"
     if {name, f"{organ}s"} & set(gaps):
@@ -109,14 +111,11 @@ def _conclusion(stones: Sequence[StoneEntry], is_ct: bool) -> str:
     return f"{count_stones(stones)} {where}{up_to}{alternative.replace('; may', '; each may')}"
 
 
-def _list(stones: Sequence[StoneEntry], is_ct: bool, under: str = "") -> str:
+def _list(stones: Sequence[StoneEntry], is_ct: bool, under: str | None = None) -> str:
     """With the figures by which treatment is planned: for the largest, and for any in a ureter."""
     stones = sorted(stones, key=lambda stone: (stone["site"] != "ureter", -(stone["long_axis_mm"] or 0)))
     said = [
-        _stone(stone)
-        .removesuffix(f" of the {under}")
-        .removesuffix(f" in the {under}")
-        .replace(f"over the {under}", "over it")
+        _without_organ(_stone(stone), under)
         + (_figures(stone) if is_ct and (at == 0 or stone["site"] == "ureter") else "")
         + _alternative(stone).replace(";", ", which")
         for at, stone in enumerate(stones[:MOST_DESCRIBED])
@@ -125,6 +124,17 @@ def _list(stones: Sequence[StoneEntry], is_ct: bool, under: str = "") -> str:
         size = _size(max(rest, key=lambda stone: stone["long_axis_mm"] or 0))
         said.append(f"{len(rest)} more{f', the largest {size}' if size else ''}")
     return "; ".join(said)
+
+
+def _without_organ(words: str, organ: str | None) -> str:
+    """For a line that begins with the organ's name."""
+    if organ is None:
+        return words
+    return (
+        words.removesuffix(f" of the {organ}")
+        .removesuffix(f" in the {organ}")
+        .replace(f"over the {organ}", "over it")
+    )
 
 
 def _stone(stone: StoneEntry) -> str:

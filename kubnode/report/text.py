@@ -90,7 +90,7 @@ def series_description(analysis: Analysis) -> str:
     negative = f"{'part of tract only, ' if analysis.not_assessed else ''}no stone detected"
     count = wording.count_stones(as_entry(analysis)["stones"]) if analysis.stones else "stone present"
     outcome = {Outcome.STONES: count, Outcome.NO_STONE_DETECTED: negative}
-    revisions = len(analysis.replaces)
+    revisions = max((earlier.number for earlier in analysis.replaces), default=0)
     revised = {0: "", 1: " (revised)"}.get(revisions, f" (revised {min(revisions, 999)})")
     return f"AI research{revised}: {outcome.get(analysis.outcome, NOT_ANALYSED.lower())}"
 

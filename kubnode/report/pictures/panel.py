@@ -92,8 +92,9 @@ def findings_band(analysis: Analysis, series: CtSeries | None, width: int) -> Im
     if not analysis.stones:
         return Image.new("RGB", (width, 0))
     lines = [("Findings", 19, style.MUTED)]
-    paragraph = " ".join(wording.report(analysis, series).findings)
-    lines += [(line, 22, style.REPORT) for line in style.wrap(paragraph, 22, width - 2 * MARGIN)]
+    said = wording.report(analysis, series).findings
+    for paragraph in said if analysis.is_ct else [" ".join(said)]:  # a film's sentences are short
+        lines += [(line, 22, style.REPORT) for line in style.wrap(paragraph, 22, width - 2 * MARGIN)]
     band = Image.new("RGB", (width, _height(lines) + 28), style.STRIPE)
     _write(band, lines, MARGIN, 12)
     return band

@@ -58,7 +58,10 @@ def test_a_ct_is_dictated_with_the_ureter_first_and_possible_stones_apart():
 
 
 def test_only_possible_marks_read_as_neither_positive_nor_negative():
-    assert dictate(film(stone(certainty="possible"))).impression == [
+    report = dictate(film(stone(certainty="possible")))
+    assert report.findings[2] == "Left kidney: no probable stone."
+    assert report.findings[4] == "Possible: 8 mm stone projecting over the left kidney."
+    assert report.impression == [
         "Possible 8 mm stone projecting over the left kidney.",
         "Indeterminate: a stone is neither confirmed nor excluded.",
     ]
@@ -69,6 +72,7 @@ def test_only_possible_marks_read_as_neither_positive_nor_negative():
     [
         (["left kidney"], "not assessed", "no stone detected"),
         (["kidneys"], "not assessed", "not assessed"),
+        (["what metal obscures"], *["no stone detected in the part assessed"] * 2),
         (["part of the right kidney"], "no stone detected", "no stone detected in the part assessed"),
     ],
 )

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from kubnode.findings import (
     Analysis,
     Certainty,
+    EarlierResult,
     FilmStone,
     Level,
     ModelIdentity,
@@ -54,7 +56,9 @@ def test_every_outcome_is_described_with_the_model_and_the_research_line(analysi
 
 
 def test_a_revised_negative_over_part_of_the_tract_fits_a_series_description():
-    description = text.series_description(replace(PARTIAL, replaces=("an earlier result",) * 12))
+    description = text.series_description(
+        replace(PARTIAL, replaces=(EarlierResult("key", datetime.now(UTC), number=12),))
+    )
     assert description == "AI research (revised 12): part of tract only, no stone detected"
     assert len(description) <= 64
 

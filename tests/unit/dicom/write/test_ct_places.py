@@ -7,7 +7,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from kubnode.dicom.read.ct.series import read_series
@@ -40,7 +40,8 @@ def items(content, value_type):
 
 
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
-@settings(max_examples=6)
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
+@example(tilt=0, roll=8, heights=EVEN, in_one_file=False, seed=0)
 @given(
     tilt=st.sampled_from([0, -27, 12]),
     roll=st.sampled_from([0, 8]),
@@ -89,8 +90,10 @@ def test_segments_outlines_and_sides_are_those_of_the_source(
     assert len(regions) == segmentation.NumberOfFrames
     for region in regions:
         points = np.reshape(region.GraphicData, (-1, 2))
-        column, row = ((points.min(axis=0) + points.max(axis=0)) / 2).astype(int)
-        assert hu_of(region.ContentSequence[0].ReferencedSOPSequence[0])[row, column] in values
+        hu = hu_of(region.ContentSequence[0].ReferencedSOPSequence[0])
+        sections = [np.argwhere(hu == value)[:, ::-1] for value in values if value in hu]
+        boxes = [[*pixels.min(axis=0), *pixels.max(axis=0) + 1] for pixels in sections]
+        assert [*points.min(axis=0), *points.max(axis=0)] in boxes
 
     stones = result.summary()["stones"]
     assert [stone["side"] for stone in stones] == ["left", "right"]
@@ -118,7 +121,7 @@ def test_pictures_show_the_patients_right_on_the_left_with_the_head_and_the_fron
     def marks(picture):
         return np.argwhere((picture == style.STONE).all(axis=2))
 
-    view = result.overlay[:, : result.overlay.shape[1] - ct.TABLE_WIDTH - 64]
+    view = result.overlay[:, : (result.overlay[0] == style.PANEL).all(axis=1).argmax()]
     below, to_the_right = (marks(view) > np.array([594, view.shape[1] / 2])).T
     assert (below != to_the_right).mean() > 0.95  # the left stone is the higher one
     assert 0.3 < below.mean() < 0.7
