@@ -137,6 +137,7 @@ class Worker:
 def earlier_results(attempt: Attempt) -> tuple[EarlierResult, ...]:
     """The results that this attempt may replace, and those whose UIDs it must not take."""
     now = datetime.now().astimezone()
+    made = [row["id"] for row in attempt.history.all_jobs if row["objects"]]
     return tuple(EarlierResult(key, now, withdrawn=True) for key in attempt.withdrawn) + tuple(
         EarlierResult(
             job["result_key"],
@@ -144,6 +145,7 @@ def earlier_results(attempt: Attempt) -> tuple[EarlierResult, ...]:
             job["study_uid"],
             frozenset(map(kind_of, job["objects"])),
             only_if_pixels,
+            number=max(sum(each <= job["id"] for each in made), 1),
         )
         for job, only_if_pixels in attempt.history.earlier_results()
     )
