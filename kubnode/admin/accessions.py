@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 from kubnode.admin.jobs import ActionError
 from kubnode.spreadsheet import BLANKS, NoHeading, TableError, decode, read_lines
@@ -24,7 +25,7 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+|\d[.,]\d+E\d+", re.IGNORECASE)
 
 
 def read_accessions(content: bytes, name: str) -> list[str]:
-    """Each number once, in the file's order. Raises ActionError, which names a line but not its number."""
+    """Each number once, in the file's order. Raises ActionError, which never quotes the file."""
     if b"\0" in content:
         raise ActionError(f'{name} is not a CSV file in UTF-8; save it as "CSV UTF-8".')
     text, first_line = decode(content), 0
@@ -42,7 +43,8 @@ def read_accessions(content: bytes, name: str) -> list[str]:
         where = f"{name}, line {line.number - first_line}"
         if line.has_extra_cells:
             raise ActionError(f"{where} has more cells than there are headings; put quotes round a comma.")
-        if (cell := line.cells.get("accession", "")).casefold() not in BLANKS:
+        cell = unicodedata.normalize("NFKC", line.cells.get("accession", ""))
+        if cell.casefold() not in BLANKS and any(map(str.isalnum, cell)):
             found.append(_accession_number(cell, where))
     if not found:
         raise ActionError(f"{name} has no accession number.")

@@ -116,6 +116,8 @@ def effects(backfill: Backfill, config: Config) -> list[str]:
 def start(store: Store, name: str, actor: str) -> str:
     """It also resumes one that is paused."""
     backfill = find_backfill(store, name)
+    if backfill.state is BackfillState.FINISHED:
+        return f"The backfill {name} has finished."
     if backfill.state is not BackfillState.RUNNING:
         verb = "started" if backfill.state is BackfillState.COUNTED else "resumed"
         states = BackfillState.COUNTED, BackfillState.PAUSED

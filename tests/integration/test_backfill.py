@@ -1,6 +1,7 @@
 """Backfills through the whole node, from an archive that misbehaves."""
 
 import csv
+import io
 import threading
 from contextlib import contextmanager
 from copy import deepcopy
@@ -53,7 +54,7 @@ class Site(SimpleNamespace):
 
     def sheet(self, name="old", sheet="results"):
         content = b"".join(backfill_results.export(self.node.store, self.backfill(name), sheet, "a test"))
-        return list(csv.DictReader(content.decode("utf-8-sig").splitlines()))
+        return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
 
     def held_for(self, words):
         wait_until(lambda: words in (self.backfill().reason or ""), words)

@@ -60,6 +60,12 @@ def test_a_cap_that_no_key_gets_round_is_reported_after_few_queries():
     assert pacs.queries < 20
 
 
+def test_a_silent_cap_is_reported_once_more_studies_show_that_there_is_one():
+    with QueryArchive([*(old_study(1, StudyTime="") for _ in range(4)), old_study(20)], cap=3) as pacs:
+        found = find_studies(archive_of(pacs), JANUARY)
+    assert (len(found.studies), found.is_complete) == (4, False)
+
+
 def test_an_instance_is_found_under_its_present_patient():
     image = old_study(1)
     series = Series(image.StudyInstanceUID, image.SeriesInstanceUID)

@@ -19,7 +19,7 @@ from kubnode.dicom.read.identity import exact_text
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 
-SMALLEST_CAP = 10  # a shorter answer is complete, unless the archive says that it is not
+SMALLEST_CAP = 2
 DAY_S = 86400
 
 _PATIENT_KEYS = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
@@ -174,7 +174,7 @@ class FoundStudies:
 def find_studies(archive: Archive, query: StudyQuery) -> FoundStudies:
     """A silent cap is as long as the longest answer, so an answer of that length is split as well."""
     found: dict[str, Study] = {}
-    waiting, longest, is_complete = [query], SMALLEST_CAP, True
+    waiting, longest, is_complete, longest_unsplit = [query], SMALLEST_CAP, True, 0
     while waiting:
         part = waiting.pop()
         matches = archive.find("STUDY", part.keys())
@@ -187,6 +187,8 @@ def find_studies(archive: Archive, query: StudyQuery) -> FoundStudies:
             # A study with no time is in neither half of its day.
             is_covered = halves and (halves[0].days != part.days or all(study.time for study in studies))
             is_complete &= bool(is_covered) or not matches.is_capped
+            longest_unsplit = longest_unsplit if is_covered else max(longest_unsplit, len(studies))
+    is_complete &= not longest_unsplit == longest < len(found)  # it is then known to cap silently
     ordered = sorted(found.values(), key=lambda study: (study.day or date.min, study.time, study.uid))
     return FoundStudies(ordered, is_complete)
 
