@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from kubnode.ct.anatomy import Cells, CtAnatomy
+from kubnode.ct.course import Course
 from kubnode.ct.measure import mask_size
 from kubnode.ct.preprocess import Map, voxel_mm
 from kubnode.findings import Side, Volume
@@ -36,11 +37,14 @@ class DenseRegion:
 class CtCandidate:
     mask: VoxelMask
     neighbours: int  # other calcifications nearby
+    calcifications: int  # the same, further out, and only the dense ones
 
 
-def find_candidates(anatomy: CtAnatomy, limits: CtCandidates) -> tuple[list[CtCandidate], list[str]]:
+def find_candidates(
+    anatomy: CtAnatomy, course: Course, limits: CtCandidates
+) -> tuple[list[CtCandidate], list[str]]:
     """The candidates, likeliest first, and the names of what could not be searched."""
-    volume, regions = anatomy.volume, find_dense_regions(anatomy, limits)
+    volume, regions = anatomy.volume, find_dense_regions(anatomy, course, limits)
     searched = [region for region in regions if region.searched]
     tubes = [region for region in searched if _is_tube(region, volume, limits)]
     unsearched = sorted({name for tube in tubes if (name := _hidden_by(tube, anatomy, limits))})
@@ -56,16 +60,19 @@ def find_candidates(anatomy: CtAnatomy, limits: CtCandidates) -> tuple[list[CtCa
         unsearched.append(f"dense foci beyond the likeliest {limits.max_count}")
     small = [region for region in regions if region.mask.voxels.sum() * voxel_mm3 < limits.neighbour_max_mm3]
     centres = np.reshape([_centre_mm(region, volume) for region in small], (-1, 3))
+    dense = np.array([region.hu.max() >= limits.calcification_hu for region in small], dtype=bool)
     candidates = []
     for mask, region in peaks[: limits.max_count]:
-        near = np.linalg.norm(centres - _centre_mm(region, volume), axis=1) < limits.neighbour_mm
-        candidates.append(CtCandidate(mask, int(near.sum()) - (region in small)))
+        apart_mm = np.linalg.norm(centres - _centre_mm(region, volume), axis=1)
+        neighbours = int((apart_mm < limits.neighbour_mm).sum()) - (region in small)
+        calcifications = int((dense & (apart_mm > 0) & (apart_mm < limits.calcification_mm)).sum())
+        candidates.append(CtCandidate(mask, neighbours, calcifications))
     return candidates, unsearched
 
 
-def find_dense_regions(anatomy: CtAnatomy, limits: CtCandidates) -> list[DenseRegion]:
+def find_dense_regions(anatomy: CtAnatomy, course: Course, limits: CtCandidates) -> list[DenseRegion]:
     """Those in the search zone, and their small neighbours. Whole bones are left out."""
-    volume, zone = anatomy.volume, _zone(anatomy, limits)
+    volume, zone = anatomy.volume, _zone(anatomy, limits) | course.corridor(anatomy, limits.corridor_mm)
     if not zone.any():
         return []
     cells = ndimage.find_objects(ndimage.maximum_filter(zone, 7).view(np.uint8))[0]

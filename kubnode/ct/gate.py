@@ -52,7 +52,9 @@ def reason_to_skip(anatomy: CtAnatomy, limits: CtGate) -> SkipReason | None:
     length_mm = len(trunk) * anatomy.slab_mm
     agreeing = trunk & (np.abs(anatomy.raw_levels_mm - anatomy.levels_mm) < 20)
     pelvis_mm = (agreeing & (anatomy.levels_mm > -60) & (anatomy.levels_mm < 135)).sum() * anatomy.slab_mm
-    if pelvis_mm < min(limits.min_pelvis_mm, 0.8 * length_mm):
+    bladder_mm = (agreeing & anatomy.bladder.any(axis=(1, 2))).sum() * anatomy.slab_mm
+    shows_bladder = limits.min_bladder_mm is not None and bladder_mm >= limits.min_bladder_mm
+    if pelvis_mm < min(limits.min_pelvis_mm, 0.8 * length_mm) and not shows_bladder:
         if _lungs(anatomy).sum() * anatomy.slab_mm > limits.chest_lung_mm and (
             kidneys[-1].any() or kidney_mm < limits.chest_kidney_mm
         ):

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kubnode.ct import position
 from kubnode.ct.anatomy import CtAnatomy, find_anatomy
-from kubnode.ct.candidates import find_candidates
 from kubnode.ct.classifier import SliceClassifier
 from kubnode.ct.gate import SkipReason, coverage_gaps, impossible_size, reason_to_skip, tract_slices
-from kubnode.ct.measure import is_cut, stone_size
+from kubnode.ct.measure import measure_stone
 from kubnode.ct.networks import SliceNetwork
-from kubnode.ct.scoring import ScoredCandidate, score_candidates
-from kubnode.findings import Analysis, CtStone, KeySlice, ModelIdentity, Outcome, Side, Volume
+from kubnode.ct.scoring import ScoredCandidate, find_and_score
+from kubnode.findings import (
+    Analysis,
+    Certainty,
+    CtStone,
+    KeySlice,
+    ModelIdentity,
+    Outcome,
+    Volume,
+    in_report_order,
+)
 from kubnode.inference.bundle import (
     CtSettings,
     Manifest,
@@ -50,7 +58,7 @@ class CtModel:
         return cls(identity, anatomy.device, anatomy, gate, detector)
 
     def analyze(self, volume: Volume) -> Analysis:
-        if isinstance(anatomy := self._anatomy_or_skip(volume), SkipReason):
+        if isinstance(anatomy := self.anatomy_or_skip(volume), SkipReason):
             skip = anatomy
             return Analysis(
                 Outcome.SKIPPED,
@@ -62,9 +70,11 @@ class CtModel:
         if isinstance(self.detector, SliceClassifier):
             return self._classify(anatomy, self.detector)
 
-        candidates, unsearched = find_candidates(anatomy, self.detector.settings.candidates)
-        scored = score_candidates(candidates, anatomy, self.detector)
-        stones = _measure_stones([one for one in scored if one.score >= self.identity.threshold], volume)
+        scored, unsearched = find_and_score(anatomy, self.detector)
+        marked = [one for one in scored if one.score >= self.identity.threshold]
+        stones = in_report_order(
+            self._stone(one, anatomy) for one in sorted(marked, key=lambda one: one.mask.corner)
+        )
         gaps = coverage_gaps(anatomy, self.gate)
         return Analysis(
             Outcome.STONES if stones else Outcome.NO_STONE_DETECTED,
@@ -81,15 +91,21 @@ class CtModel:
 
     def slices_to_classify(self, volume: Volume) -> list[int] | str:
         """The slices that a classifier is given, and so should be trained on; or the reason to skip."""
-        anatomy = self._anatomy_or_skip(volume)
+        anatomy = self.anatomy_or_skip(volume)
         return anatomy.reason if isinstance(anatomy, SkipReason) else _spaced(anatomy)
 
-    def _anatomy_or_skip(self, volume: Volume) -> CtAnatomy | SkipReason:
+    def anatomy_or_skip(self, volume: Volume) -> CtAnatomy | SkipReason:
         if skip := impossible_size(volume):
             return skip
         anatomy = find_anatomy(volume, self.anatomy_network)
         wrong_position = position.reason_to_skip(anatomy, self.anatomy_network, self.gate)
         return wrong_position or reason_to_skip(anatomy, self.gate) or anatomy
+
+    def _stone(self, one: ScoredCandidate, anatomy: CtAnatomy) -> CtStone:
+        stone = measure_stone(one.mask, anatomy, one.side, one.site, one.level, one.score)
+        if (certainty := self.identity.certainty(one.score)) is Certainty.PROBABLE:
+            return stone
+        return replace(stone, certainty=certainty, alternative=one.alternative)
 
     def _classify(self, anatomy: CtAnatomy, classifier: SliceClassifier) -> Analysis:
         slices, depths_mm = _spaced(anatomy), anatomy.volume.depths_mm
@@ -116,29 +132,3 @@ class CtModel:
 def _spaced(anatomy: CtAnatomy) -> list[int]:
     every = max(1, round(CLASSIFY_EVERY_MM * anatomy.per_slab / anatomy.slab_mm))
     return list(tract_slices(anatomy)[::every])
-
-
-def _measure_stones(candidates: list[ScoredCandidate], volume: Volume) -> tuple[CtStone, ...]:
-    """Numbered as in a report: right before left, and each side from the top."""
-    ordered = sorted(
-        candidates, key=lambda one: ((Side.RIGHT, Side.LEFT, None).index(one.side), one.mask.corner)
-    )
-    return tuple(_stone(number, one, volume) for number, one in enumerate(ordered, start=1))
-
-
-def _stone(number: int, candidate: ScoredCandidate, volume: Volume) -> CtStone:
-    mask = candidate.mask
-    size, hu = stone_size(mask, volume), volume.hu[mask.box][mask.voxels]
-    return CtStone(
-        number=number,
-        side=candidate.side,
-        site=candidate.site,
-        level=candidate.level,
-        long_axis_mm=size.long_axis_mm,
-        volume_mm3=size.volume_mm3,
-        mean_hu=float(hu.mean()),
-        max_hu=float(hu.max()),
-        score=candidate.score,
-        mask=mask,
-        cut_by_edge=is_cut(mask, volume),
-    )

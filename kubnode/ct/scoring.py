@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from kubnode.ct.anatomy import URETER_LEVELS_MM, CtAnatomy
-from kubnode.ct.candidates import CtCandidate
+from kubnode.ct.candidates import find_candidates
+from kubnode.ct.course import find_course
 from kubnode.ct.features import Features, extract_features
 from kubnode.ct.networks import SliceNetwork
 from kubnode.findings import Level, Side, Site
@@ -26,20 +27,26 @@ class ScoredCandidate:
     level: Level | None
     side: Side | None
     logit: float
+    alternative: str | None  # what it is, if it is no stone
 
     @property
     def score(self) -> float:
         return float(expit(self.logit))
 
 
-def score_candidates(
-    candidates: Sequence[CtCandidate], anatomy: CtAnatomy, network: SliceNetwork
-) -> list[ScoredCandidate]:
-    """Best first, by their scores before the penalty for a second stone in one ureter."""
-    scoring = network.settings.scoring
+def find_and_score(anatomy: CtAnatomy, network: SliceNetwork) -> tuple[list[ScoredCandidate], list[str]]:
+    """Every candidate, and the names of what could not be searched."""
+    course, scoring = find_course(anatomy), network.settings.scoring
+    candidates, unsearched = find_candidates(anatomy, course, network.settings.candidates)
     scored = [
-        score_candidate(one.mask, extract_features(one, anatomy, network), scoring) for one in candidates
+        score_candidate(one.mask, extract_features(one, anatomy, course, network), scoring)
+        for one in candidates
     ]
+    return rank(scored, scoring), unsearched
+
+
+def rank(scored: Sequence[ScoredCandidate], scoring: CtScoring) -> list[ScoredCandidate]:
+    """Best first, by their scores before the penalty for a second stone in one ureter."""
     occupied, ranked = set(), []
     for one in sorted(scored, key=lambda one: -one.logit):
         second = one.site is Site.URETER and one.side in occupied
@@ -50,26 +57,41 @@ def score_candidates(
 
 
 def score_candidate(mask: VoxelMask, features: Features, scoring: CtScoring) -> ScoredCandidate:
-    side = Side.LEFT if features.across_mm > 0 else Side.RIGHT
-    level = next(
+    named, site = by_name(features), site_of(features, scoring)
+    scorers = {Site.KIDNEY: [scoring.kidney], Site.URETER: [scoring.ureter], Site.BLADDER: [scoring.bladder]}[
+        site
+    ]
+    if site is not Site.BLADDER and features.renal and features.kidney_mm > 0:
+        # At the outlet of the renal pelvis either site is possible, so the higher score counts.
+        scorers = [scoring.kidney, scoring.ureter]
+    likeliest = max(
+        scoring.alternatives, key=lambda name: scoring.alternatives[name].logit(named), default=None
+    )
+    return ScoredCandidate(
+        mask,
+        site,
+        _level(features) if site is Site.URETER else None,
+        None if site is Site.BLADDER else Side.LEFT if features.across_mm > 0 else Side.RIGHT,
+        scoring.any_site.logit(named) + max(scorer.logit(named) for scorer in scorers),
+        scoring.renal_alternative if site is Site.KIDNEY else likeliest,
+    )
+
+
+def site_of(features: Features, scoring: CtScoring) -> Site:
+    if features.bladder_mm <= scoring.bladder_max_mm and not _at_an_orifice(features, scoring):
+        return Site.BLADDER
+    if features.renal and (features.kidney_mm == 0 or features.ureter <= scoring.ureter_min_share):
+        return Site.KIDNEY
+    return Site.URETER
+
+
+def _level(features: Features) -> Level:
+    return next(
         (level for level, (_, end) in URETER_LEVELS_MM.items() if features.level_mm < end), Level.LOWER
     )
-    named = _by_name(features, level)
-    base = scoring.any_site.logit(named)
-    if features.bladder_mm <= scoring.bladder_max_mm and not _at_an_orifice(features, scoring):
-        return ScoredCandidate(mask, Site.BLADDER, None, None, base + scoring.bladder.logit(named))
-    ureteric = ScoredCandidate(mask, Site.URETER, level, side, base + scoring.ureter.logit(named))
-    if not features.renal:
-        return ureteric
-    renal = ScoredCandidate(mask, Site.KIDNEY, None, side, base + scoring.kidney.logit(named))
-    if features.kidney_mm == 0:
-        return renal
-    # At the outlet of the renal pelvis either site is possible, so the higher score counts.
-    likelier = ureteric if features.ureter > scoring.ureter_min_share else renal
-    return replace(likelier, logit=max(renal.logit, ureteric.logit))
 
 
-def _by_name(features: Features, level: Level) -> dict[str, float]:
+def by_name(features: Features) -> dict[str, float]:
     """Each of `CT_FEATURES`."""
     axial, coronal = features.axial, features.coronal
     return {
@@ -83,10 +105,16 @@ def _by_name(features: Features, level: Level) -> dict[str, float]:
         "level_mm": features.level_mm,
         "midline_mm": abs(features.across_mm),
         "outside_organs": features.kidney_mm > 0 and features.bladder_mm > 0,
-        "lower_ureter": level is Level.LOWER,
+        "lower_ureter": _level(features) is Level.LOWER,
         "max_hu": features.max_hu,
         "volume_mm3": features.volume_mm3,
         "neighbours": features.neighbours,
+        "calcifications": features.calcifications,
+        "course_mm": features.course_mm,
+        "behind_course_mm": features.behind_course_mm,
+        "lateral_to_course_mm": features.lateral_to_course_mm,
+        "below_junction_mm": features.below_junction_mm,
+        "bladder_depth_mm": features.bladder_depth_mm,
         **asdict(features.around),
     }
 

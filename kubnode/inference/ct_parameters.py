@@ -22,6 +22,8 @@ CT_FEATURES = (
         "bone_mm",
         "elongation",
     ),
+    *("course_mm", "behind_course_mm", "lateral_to_course_mm", "below_junction_mm", "bladder_depth_mm"),
+    *("calcifications", "fat", "urine_in_front", "fat_beside", "one_sided", "vessel_mm", "water_above"),
 )
 CtScorer = Annotated[Scorer, AfterValidator(lambda scorer: scorer.using_only(CT_FEATURES))]
 
@@ -49,6 +51,7 @@ class CtGate(ManifestModel):
     metal_hu: float = 2500.0
     metal_ml: float = 8.0
     min_pelvis_mm: float = 70.0
+    min_bladder_mm: float | None = None  # a shorter pelvis is analysed if this much of it shows the bladder
     min_kidney_mm: float = 20.0
     chest_lung_mm: float = 150.0
     chest_kidney_mm: float = 40.0
@@ -73,6 +76,9 @@ class CtCandidates(ManifestModel):
     tube_max_section_mm2: float = 45.0
     neighbour_mm: PositiveFloat = 25.0
     neighbour_max_mm3: float = 400.0
+    calcification_hu: float = 200.0
+    calcification_mm: PositiveFloat = 40.0
+    corridor_mm: float = Field(default=0.0, ge=0, le=50)  # also search this far from each ureter's course
 
 
 class CtScoring(ManifestModel):
@@ -128,6 +134,9 @@ class CtScoring(ManifestModel):
             ),
         ),
     )
+    # What else a possible stone outside the kidneys may be: the name whose logit is highest.
+    alternatives: dict[str, CtScorer] = Field(default_factory=dict)
+    renal_alternative: str | None = None
     second_in_ureter: float = -1.0  # one ureter seldom holds two stones
     renal_max_mm: float = 15.0
     renal_min_probability: float = 0.7

@@ -98,7 +98,7 @@ def test_stones_of_known_size_are_measured(model, slice_mm):
 
 def test_a_mirrored_patient_has_the_same_stones_on_the_other_side(model, phantom):
     analysis = model.analyze(replace(phantom.volume, hu=phantom.hu[..., ::-1].copy()))
-    assert places(analysis) == [(Side.RIGHT, Site.KIDNEY), (Side.LEFT, Site.URETER), (None, Site.BLADDER)]
+    assert places(analysis) == [(Side.LEFT, Site.URETER), (Side.RIGHT, Site.KIDNEY), (None, Site.BLADDER)]
 
 
 def test_a_series_that_ends_in_a_stone_says_so(model, phantom):

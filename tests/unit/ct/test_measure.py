@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kubnode.ct.candidates import DenseRegion, split
-from kubnode.ct.features import surroundings
+from kubnode.ct.surroundings import surroundings
 from kubnode.ct.measure import is_cut, mask_size, stone_size
 from kubnode.findings import Side, Site, Volume
 from kubnode.geometry import VoxelMask
