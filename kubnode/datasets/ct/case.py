@@ -63,7 +63,7 @@ class ValueNote:
 
 
 class SeriesOutlines(Protocol):
-    """A NIfTI mask or a DICOM SEG."""
+    """A NIfTI mask, a DICOM SEG, or points."""
 
     @property
     def path(self) -> Path: ...

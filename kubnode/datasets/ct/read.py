@@ -9,8 +9,9 @@ import numpy as np
 
 from kubnode.datasets import layout
 from kubnode.datasets.case import Label
-from kubnode.datasets.ct.case import SeriesCase, SliceCase, ValueNote
+from kubnode.datasets.ct.case import SeriesCase, SeriesOutlines, SliceCase, ValueNote
 from kubnode.datasets.ct.outlines import SeriesSeg
+from kubnode.datasets.ct.points import POINTS, SeriesPoints, read_points
 from kubnode.datasets.ct.scan import CtFolderScan
 from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.fingerprints import series_fingerprint
@@ -114,9 +115,13 @@ def _series(
     root: Path, scan: CtFolderScan, listed: _Listed, options: DatasetOptions, problems: Problems
 ) -> list[SeriesCase]:
     notes, pending = notes_of(root, scan, problems, read_value_notes), []
+    points: dict[Path, SeriesPoints] = {}
+    with problems.gathering():
+        points = read_points(scan.root / POINTS, scan, problems) if (scan.root / POINTS).is_file() else {}
     for source, entry, site in listed:
         with problems.gathering():
-            pending.append(_series_case(source, entry, scan, options, site, notes.get(source.path, [])))
+            noted, pointed = notes.get(source.path, []), points.get(source.path)
+            pending.append(_series_case(source, entry, scan, options, site, noted, pointed))
     return check_all(pending, _check_series, problems, "series", _AT_ONCE)
 
 
@@ -127,8 +132,9 @@ def _series_case(
     options: DatasetOptions,
     site: Site | None,
     notes: list[ValueNote],
+    points: SeriesPoints | None,
 ) -> UncheckedCase[SeriesCase]:
-    found = scan.series_outlines(source, entry.mask)
+    found: list[SeriesOutlines] = [*scan.series_outlines(source, entry.mask), *([points] if points else [])]
     outlines = tuple(each for each in found if not (isinstance(each, SeriesSeg) and each.unedited))
     label = declared(source, entry, scan, options, found, outlines, needs_no_mask=True)
     check_outlines(source, outlines)

@@ -180,3 +180,31 @@ def test_slices_are_read_as_films_are_and_never_mixed_with_series(tmp_path):
     write_nifti(tmp_path / "ct/normal/5.nii", HU)
     assert "holds both CT series and pictures" in refusal(tmp_path)
     assert (holds_only_ct(tmp_path), holds_only_ct(tmp_path / "ct")) == (False, True)
+
+
+def write_points(folder, *rows):
+    lines = ["file,x_mm,y_mm,z_mm", *(",".join(map(str, row)) for row in rows)]
+    (folder / "points.csv").write_text("\n".join(lines))
+
+
+@pytest.mark.parametrize("series", ["a.nii.gz", "p7"])
+def test_a_point_in_or_just_beside_a_stone_outlines_it(tmp_path, series):
+    (write_nifti if ".nii" in series else write_series)(tmp_path / series, HU)
+    write_points(tmp_path, (series, 54, 32, -10), (series, 10.5, 16.5, -31))
+    case = read(tmp_path)[series]
+    assert case.label is Label.STONE
+    assert (case.mask(case.volume()) == (BOTH > 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("point", "message"),
+    [
+        ((-54, -32, -10), "nothing dense"),
+        ((54, 32, 900), "nothing dense"),
+        ((54, 32, ""), "needs a file, x_mm"),
+    ],
+)
+def test_a_point_that_marks_no_stone_is_refused_by_its_line(tmp_path, point, message):
+    write_nifti(tmp_path / "a.nii.gz", HU)
+    write_points(tmp_path, ("a.nii.gz", *point))
+    assert f"points.csv, line 2: {message}" in refusal(tmp_path)
