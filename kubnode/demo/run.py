@@ -10,11 +10,11 @@ from typing import Any
 from PIL import Image
 from pydicom import Dataset
 
-from kubnode.admin.wording import stone_place
 from kubnode.demo import servers
 from kubnode.demo.servers import DemoError, DemoNode, running_node
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
+from kubnode.report.wording import place_name
 from kubnode.store.tables import JobState
 
 SPACING_MM = 0.1  # 4240 x 3480 pixels, as a real CR plate has
@@ -56,6 +56,7 @@ def _make_series(out: Path, say: Say) -> list[Path]:
     for stone in phantom.stones:
         place = _place(stone.side, stone.level, stone.site)
         say(f"     {place:<22}{stone.long_axis_mm:5.1f} mm {stone.volume_mm3:5.0f} mm3 {stone.hu:5.0f} HU")
+    say("     The CT model was trained on phantoms like this one, so its result here is no test of accuracy.")
     return save_series(phantom.datasets(), out / "phantom")
 
 
@@ -93,7 +94,7 @@ def _save_results(received: dict[str, list[Dataset]], out: Path) -> None:
 
 def _report(summary: dict[str, Any]) -> list[str]:
     stones = [
-        f"  {stone['number']:<3}{stone_place(stone):<22}"
+        f"  {stone['number']:<3}{place_name(stone):<22}"
         f"{stone['long_axis_mm']:5.1f} mm "
         + (f"{stone['volume_mm3']:5.0f} mm3 {stone['max_hu']:5.0f} HU " if stone.get("volume_mm3") else "")
         + f"  score {stone['score']:.2f}"
