@@ -25,9 +25,19 @@ def read_anatomy() -> dict[str, Marks]:
 
 def series_marks(name: str) -> dict[int, Marks]:
     """By slice, counted from the head."""
-    prefix = f"ct-series/{name}#"
     return {
-        int(key.removeprefix(prefix)): marks
+        int(at): marks
         for key, marks in read_anatomy().items()
-        if key.startswith(prefix)
+        for series, _, at in [key.partition("#")]
+        if series in (f"ct-series/{name}", f"ct-pelvis/{name}.nii.gz")
     }
+
+
+def read_foci(name: str) -> dict[tuple[int, int, int], str]:
+    """What each dense focus of a series is, by the slice, row and column of its densest voxel."""
+    with (FOLDER / "foci.csv").open(encoding="utf-8", newline="") as file:
+        return {
+            (int(row["slice"]), int(row["y"]), int(row["x"])): row["kind"]
+            for row in csv.DictReader(file)
+            if row["series"] == name
+        }
