@@ -1,9 +1,10 @@
-"""Eight senders' films through real processes, with kills, a failing PACS and a failing database.
+"""Eight senders' films through real processes, with kills, failing archives and a failing database.
 
     python -m benchmarks.faults [--database sqlite|postgres] [--films 1000] [--kills 60] [--seed 1]
 
 The seed fixes the faults and their order; what each one interrupts also depends on the machine. The status
-is 1 unless every film is done and the PACS has logged one result of each kind for it, and no second one.
+is 1 unless every film is done, and the PACS and a DICOMweb archive each have one result of each kind for it.
+Meanwhile a backfill must analyse each of that archive's old studies once, and send nothing.
 """
 
 import argparse
@@ -39,7 +40,7 @@ def main() -> None:
     with ExitStack() as stack:
         folder = options.out or Path(stack.enter_context(TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        run = FaultRun(stack, folder.absolute(), options.database, options.seed)
+        run = FaultRun(stack, folder.absolute(), options.database, options.seed, len(plan))
         for step in plan:
             run.play(step)
         tally = run.finish()
@@ -47,7 +48,7 @@ def main() -> None:
     machine = f"{os.cpu_count()} cores, {platform.machine()}"
     print(f"{options.database}, seed {options.seed}: {time.monotonic() - started:.0f} s on {machine}")
     moods = Counter(step.pacs for step in plan if step.pacs is not PacsFault.WELL)
-    print("PACS outages:", "; ".join(f"{count} {mood}" for mood, count in sorted(moods.items())))
+    print("outages of both archives:", "; ".join(f"{count} {mood}" for mood, count in sorted(moods.items())))
     outages_s = [step.database_outage_s for step in plan if step.database_outage_s]
     print(f"database outages: {len(outages_s)}, the longest of {max(outages_s):.0f} s")
     print(*tally.lines(), sep="\n")

@@ -18,8 +18,10 @@ class Usage(NamedTuple):
 class Serve:
     """With no role it is a whole node. Its log goes on from one life to the next."""
 
-    def __init__(self, config: Path, log: Path, role: str | None, port: int) -> None:
-        self.port, self._log = port, log
+    def __init__(
+        self, config: Path, log: Path, role: str | None, port: int, web_port: int | None = None
+    ) -> None:
+        self.port, self.web_port, self._log = port, web_port, log
         self._command = [sys.executable, "-m", "kubnode", "serve", "--config", str(config)]
         self._command += ["--role", role] if role else []
         self._groups: list[int] = []
@@ -27,6 +29,8 @@ class Serve:
 
     def start(self) -> None:
         environment = os.environ | {"KUBNODE_NODE__PORT": str(self.port), "KUBNODE_CONSOLE__PORT": "0"}
+        if self.web_port:
+            environment["KUBNODE_DICOMWEB__PORT"] = str(self.web_port)
         with self._log.open("ab") as log:
             self._born_at = log.tell()
             self.process = subprocess.Popen(

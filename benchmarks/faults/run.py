@@ -6,6 +6,8 @@ at the end takes them all, so that its memory can be watched, and then has to fi
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,15 +17,16 @@ from pathlib import Path
 import tomlkit
 from sqlalchemy import ColumnElement, distinct, func, select
 
+from benchmarks.faults.cloud import OLD_DAYS, FaultyCloud
 from benchmarks.faults.databases import DATABASES
-from benchmarks.faults.modalities import TITLES, Modalities
+from benchmarks.faults.modalities import TITLES, TOKENS, Modalities
 from benchmarks.faults.pacs import FaultyPacs
 from benchmarks.faults.plan import PacsFault, Step
 from benchmarks.faults.processes import Serve, Usage, usage
 from benchmarks.faults.tally import KINDS, Tally
 from kubnode.config import load_config
 from kubnode.store.database import open_store
-from kubnode.store.tables import UNFINISHED, UNSENT, JobState, deliveries, events, jobs
+from kubnode.store.tables import UNFINISHED, UNSENT, JobState, backfills, deliveries, events, jobs
 from tests.support.programs import free_port
 
 BACKLOG = 12  # the films that may still be waiting when more are sent
@@ -31,22 +34,28 @@ PATIENCE_S = 400.0
 
 
 class FaultRun:
-    def __init__(self, stack: ExitStack, folder: Path, database: str, seed: int) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, database: str, seed: int, old_studies: int) -> None:
         self.kills = Counter[str]()
         self.usage: dict[str, list[Usage]] = {"node": [], "its child": []}
         self.database = stack.enter_context(DATABASES[database](folder / "kubnode-data"))
         self.pacs = FaultyPacs(free_port(), folder / "stores.csv")
         stack.callback(self.pacs.behave, PacsFault.DOWN)
+        self.cloud = FaultyCloud(seed, old_studies)
+        stack.callback(self.cloud.close)
         config = self._write_config(folder / "kubnode.toml")
         self.processes: dict[str, Serve] = {}
         for role in (None, "receiver", "worker", "sender"):
             name = role or "node"
-            self.processes[name] = Serve(config, folder / f"{name}.log", role, free_port())
+            self.processes[name] = Serve(config, folder / f"{name}.log", role, free_port(), free_port())
             stack.callback(self.processes[name].close)
-        self.rooms = Modalities(folder, [self.processes[name].port for name in ("receiver", "node")], seed)
+        self.rooms = Modalities(folder, [self.processes[name] for name in ("receiver", "node")], seed)
         stack.callback(self.rooms.close)
         self._wait("the start", lambda: all(each.is_up() for each in self.processes.values()))
         self.store = stack.enter_context(open_store(load_config(config).node))
+        self.cloud.behave(PacsFault.WELL)
+        start = ["backfill", "start", "old", "--peer=cloud", f"--from={OLD_DAYS[0]}", f"--to={OLD_DAYS[1]}"]
+        command = [sys.executable, "-m", "kubnode", *start, f"--config={config}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def play(self, step: Step) -> None:
         victim = self.processes["worker" if step.target == "child" else step.target]
@@ -56,19 +65,29 @@ class FaultRun:
             self._wait(f"the {step.target}", victim.is_up)
         self._wait("the queue to shorten", lambda: self._count(jobs.c.state.in_(UNFINISHED)) <= BACKLOG)
         self._weigh()
-        self.pacs.behave(step.pacs)
-        shown = self.pacs.shown[step.pacs]
+        archives: dict[str, FaultyPacs | FaultyCloud] = {"pacs": self.pacs, "cloud": self.cloud}
+        for archive in archives.values():
+            archive.behave(step.pacs)
+        shown = {name: archive.shown[step.pacs] for name, archive in archives.items()}
+        self.cloud.release_a_study()
         self.rooms.send(step.films)
         time.sleep(step.delay_s)
         self._kill(victim, step.target)
         if step.database_outage_s:
             self.database.go_away(step.database_outage_s)
         self._wait("the rooms", self.rooms.have_finished)
-        if step.pacs is PacsFault.DOWN:
-            self._wait("a call to the PACS", lambda: self._count(deliveries.c.reason.like("Cannot connect%")))
-        elif step.pacs is not PacsFault.WELL:
-            self._wait("a call to the PACS", lambda: self.pacs.shown[step.pacs] > shown)
-        self.pacs.behave(PacsFault.WELL)
+        for name, archive in archives.items():
+            self._wait_for_a_call(name, archive, step.pacs, shown[name])
+            archive.behave(PacsFault.WELL)
+
+    def _wait_for_a_call(
+        self, name: str, archive: FaultyPacs | FaultyCloud, mood: PacsFault, shown: int
+    ) -> None:
+        if mood is PacsFault.DOWN:
+            failed = (deliveries.c.peer == name) & deliveries.c.reason.like("Cannot connect%")
+            self._wait(f"a call to the {name}", lambda: self._count(failed))
+        elif mood is not PacsFault.WELL:
+            self._wait(f"a call to the {name}", lambda: archive.shown[mood] > shown)
 
     def finish(self) -> Tally:
         for process in self.processes.values():
@@ -76,15 +95,18 @@ class FaultRun:
         node, *others = self.processes.values()
         self.processes = {"node": node}
         node.start()
+        self._wait("the backfill", lambda: not self._count(backfills.c.stopped_at.is_(None)))
         self._wait("the last job", lambda: not self._count(jobs.c.state.in_(UNFINISHED)))
         self._wait("the last result", lambda: not self._count(deliveries.c.state.in_(UNSENT)))
         with self.store.reading() as connection:
-            done = select(jobs.c.study_uid).where(jobs.c.state == JobState.DONE)
+            jobs_done = Counter(
+                connection.scalars(select(jobs.c.study_uid).where(jobs.c.state == JobState.DONE))
+            )
             states = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
             again = select(func.count() - func.count(distinct(events.c.job_id)))
             return Tally(
                 patients=self.rooms.patients,
-                done=set(connection.scalars(done)),
+                done=set(jobs_done),
                 job_states=dict(states.tuples().all()),
                 stores=self.pacs.stores(),
                 kills=self.kills,
@@ -92,13 +114,23 @@ class FaultRun:
                 attempts_lost=connection.scalars(again.where(events.c.state == JobState.RUNNING)).one(),
                 orphans=sum(len(process.orphans()) for process in others),
                 usage=self.usage,
+                web_stores=self.cloud.stores,
+                old_studies={study: jobs_done[study] for study in self.cloud.old_studies},
             )
 
     def _write_config(self, file: Path) -> Path:
         pacs = {"ae_title": "PACS", "host": "127.0.0.1", "port": self.pacs.port, "results": [*KINDS]}
-        rooms = {title.lower(): {"ae_title": title, "results_to": ["pacs"]} for title in TITLES}
+        cloud = {"url": self.cloud.url, "results": [*KINDS]}
+        rooms = {
+            title.lower(): {
+                **({"sender_token": TOKENS[title]} if title in TOKENS else {"ae_title": title}),
+                "results_to": ["pacs", "cloud"],
+            }
+            for title in TITLES
+        }
         node = {"database": self.database.url} if self.database.url else {}
-        file.write_text(tomlkit.dumps({"node": node, "peers": {"pacs": pacs, **rooms}}))
+        peers = {"pacs": pacs, "cloud": cloud, **rooms}
+        file.write_text(tomlkit.dumps({"node": node, "dicomweb": {"port": free_port()}, "peers": peers}))
         return file
 
     def _kill(self, victim: Serve, target: str) -> None:

@@ -1,8 +1,9 @@
-"""What came of a run, and whether that keeps the node's promise. Results are counted from the PACS's log."""
+"""What came of a run, and whether that keeps the node's promise. The archives count the results."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 
 from benchmarks.faults.pacs import Stored
@@ -26,21 +27,29 @@ class Tally:
     attempts_lost: int
     orphans: int
     usage: dict[str, list[Usage]]
+    web_stores: list[Stored]
+    old_studies: dict[str, int]  # the jobs done for each study of the backfill
 
     def breaches(self) -> dict[str, int]:
         """Each must be 0."""
         versions = defaultdict(set)
-        for store in self.stores:
-            versions[store.study_uid, store.sop_class_uid].add((store.sop_instance_uid, store.digest))
-        due = {(study, RESULT_CLASSES[kind]) for study in self.patients for kind in KINDS}
+        archives, stores = {"pacs": self.stores, "cloud": self.web_stores}, self.stores + self.web_stores
+        for name, its_stores in archives.items():
+            for store in its_stores:
+                versions[name, store.study_uid, store.sop_class_uid].add(
+                    (store.sop_instance_uid, store.digest)
+                )
+        due = set(product(archives, self.patients, (RESULT_CLASSES[kind] for kind in KINDS)))
         return {
             "films not done": len(self.patients.keys() - self.done),
             "jobs failed": self.job_states.get("failed", 0),
             "results missing": len(due - versions.keys()),
             "second results": sum(len(each) - 1 for each in versions.values()),
             "results under another patient": sum(
-                store.patient_id != self.patients.get(store.study_uid) for store in self.stores
+                store.patient_id != self.patients.get(store.study_uid) for store in stores
             ),
+            "old studies not analysed once": sum(count != 1 for count in self.old_studies.values()),
+            "results sent into old studies": sum(store.study_uid in self.old_studies for store in stores),
             "children that outlived their parent": self.orphans,
             "processes that grew": sum(_grew(samples) for samples in self.usage.values()),
         }
@@ -51,7 +60,8 @@ class Tally:
             f"kills: {self.kills.total()} ({_listed(self.kills)}), then a power cut",
             f"films: {len(self.patients)}; sent again for want of a Success: {self.films_sent_again} times",
             f"jobs: {_listed(self.job_states)}; attempts cut short: {self.attempts_lost}",
-            f"stores: {len(self.stores)}, of {objects} objects",
+            f"stores: {len(self.stores)}, of {objects} objects; by STOW-RS: {len(self.web_stores)}",
+            f"old studies: {len(self.old_studies)}",
         ]
         for name, samples in self.usage.items():
             if len(samples) >= FEWEST_SAMPLES:

@@ -31,7 +31,7 @@ def test_every_film_is_done_once_on_each_database(tmp_path):
     reports = [run.communicate()[0] for run in runs]
     for run, report in zip(runs, reports, strict=True):
         assert run.returncode == 0, report
-        assert "kills: 4 " in report and "of 48 objects" in report
+        assert "kills: 4 " in report and "of 48 objects" in report and "old studies: 4" in report
 
 
 def test_the_full_plan_has_every_fault_and_follows_its_seed():
@@ -44,12 +44,18 @@ def test_the_full_plan_has_every_fault_and_follows_its_seed():
 
 
 def test_the_tally_tells_a_repeated_store_from_a_second_or_a_missing_result():
-    def breaches(stores, done=("study",), usage=()):
-        tally = Tally({"study": "P"}, set(done), {}, stores, Counter(), 0, 0, 0, {"node": usage})
+    def breaches(stores, done=("study",), usage=(), web=None, old=1):
+        web = stores if web is None else web
+        tally = Tally(
+            {"study": "P"}, set(done), {}, stores, Counter(), 0, 0, 0, {"node": usage}, web, {"old": old}
+        )
         return [what for what, count in tally.breaches().items() if count]
 
     whole = [Stored("study", "P", RESULT_CLASSES[kind], kind, "bytes") for kind in KINDS]
     assert breaches(whole * 2, usage=[Usage(100, 20)] * 40) == []
+    assert breaches(whole, web=whole[1:]) == ["results missing"]
+    assert breaches(whole, old=0) == breaches(whole, old=2) == ["old studies not analysed once"]
+    assert "results sent into old studies" in breaches([*whole, whole[0]._replace(study_uid="old")])
     assert breaches(whole[1:], done=()) == ["films not done", "results missing"]
     assert breaches([*whole, whole[0]._replace(sop_instance_uid="another")]) == ["second results"]
     assert breaches([*whole, whole[0]._replace(digest="other bytes")]) == ["second results"]

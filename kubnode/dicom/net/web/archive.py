@@ -60,6 +60,12 @@ class WebArchive:
         self._caller = Caller(name, peer.title, urlsplit(peer.url or "").hostname or "")
 
     def find(self, level: Level, keys: Mapping[str, str]) -> Matches:
+        """Some builds of Orthanc do not decode %20 and the like. A second search uses wildcards instead."""
+        matches = self._find(level, keys)
+        widened = {key: re.sub(r"[^\w./:*?~-]+", "*", value, flags=re.ASCII) for key, value in keys.items()}
+        return matches if matches.answers or widened == keys else self._find(level, widened)
+
+    def _find(self, level: Level, keys: Mapping[str, str]) -> Matches:
         """An archive may send a shorter page than was asked for, or ignore the offset."""
         resource = RESOURCES[level].format_map({key: quote(value, safe="") for key, value in keys.items()})
         query = [
@@ -70,7 +76,9 @@ class WebArchive:
         found: dict[str, object] = {}
         offset, has_more = 0, False
         while offset < MOST_ANSWERS:
-            parameters = urlencode([*query, ("limit", PAGE), ("offset", offset)], quote_via=quote)
+            parameters = urlencode(
+                [*query, ("limit", PAGE), ("offset", offset)], safe="/:*?", quote_via=quote
+            )
             page, says_more = self._page(f"{resource}?{parameters}")
             count_before, offset = len(found), offset + len(page)
             found |= {json.dumps(each, sort_keys=True): each for each in page}
