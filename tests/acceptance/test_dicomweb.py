@@ -5,11 +5,11 @@ import pytest
 
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
-from tests.acceptance.test_viewer import PANE, THUMBNAIL, coloured, register
+from tests.acceptance.test_viewer import THUMBNAIL, Viewport, coloured
 from tests.support.node import Node
 from tests.support.ohif import ohif
 from tests.support.orthanc import Orthanc
-from tests.support.programs import free_port, wait_until
+from tests.support.programs import free_port
 from tests.support.web import TOKEN, encoded, multipart, stow
 
 
@@ -28,7 +28,8 @@ def site(tmp_path):
 
 
 def test_a_film_and_its_results_travel_by_stow_rs_and_show_in_ohif(site, tmp_path):
-    (orthanc, node, _), film = site, make_phantom().dataset()
+    (orthanc, node, _), phantom = site, make_phantom(shape=(1061, 871))
+    film = phantom.dataset()
     study = orthanc.store(film)["ParentStudy"]
     with node.process():
         orthanc.post("/dicom-web/servers/kubnode/stow", Resources=[study])
@@ -38,19 +39,13 @@ def test_a_film_and_its_results_travel_by_stow_rs_and_show_in_ohif(site, tmp_pat
     assert len(orthanc.get("/instances")) == 4
     held = {each.Modality: each for each in orthanc.instances()}
     assert held.keys() == {film.Modality, "OT", "SEG", "SR"} and TOKEN not in node.log()
-    drawn, path = held["OT"].pixel_array, tmp_path / "sc.png"
-
-    def shows_the_marks():
-        page.locator(f"{THUMBNAIL}:has-text('AI research')").dblclick()
-        page.wait_for_timeout(1000)
-        page.locator(PANE).screenshot(path=path)
-        shown = register(cv2.imread(str(path))[..., ::-1], cv2.cvtColor(drawn, cv2.COLOR_RGB2GRAY))
-        return shown is not None and coloured(shown)[coloured(drawn)].mean() > 0.8
-
+    drawn = held["OT"].pixel_array
     with ohif(orthanc) as open_study:
-        page = open_study(film.StudyInstanceUID)
-        wait_until(shows_the_marks, f"the capture and its marks; see {path}", 180)
-        page.screenshot(path=tmp_path / "viewer.png")
+        viewport = Viewport(open_study(film.StudyInstanceUID), phantom)
+        grey, series = cv2.cvtColor(drawn, cv2.COLOR_RGB2GRAY), f"{THUMBNAIL}:has-text('AI research')"
+        shown = viewport.show(series, grey, tmp_path / "sc.png", [coloured(drawn)])
+        viewport.page.screenshot(path=tmp_path / "viewer.png")
+    assert coloured(shown)[coloured(drawn)].mean() > 0.8
 
 
 def test_a_ct_study_sent_in_several_requests_is_one_job(site):

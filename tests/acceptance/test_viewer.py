@@ -30,20 +30,11 @@ def viewer(tmp_path_factory):
         yield orthanc, open_study
 
 
-class Study:
-    """A phantom and its results, open in the viewer. The findings are the phantom's own stones."""
+class Viewport:
+    """The viewer's page, open on a phantom's film."""
 
-    def __init__(self, viewer, phantom, dataset):
-        orthanc, open_study = viewer
-        stones = tuple(
-            FilmStone(number, stone.side, stone.site, None, stone.long_axis_mm, 5.0, 0.9, stone.mask)
-            for number, stone in enumerate(phantom.stones, 1)
-        )
-        self.phantom, self.result = phantom, process_dataset(dataset, Dictated(stones))
-        for instance in (dataset, *self.result.objects.values()):
-            orthanc.store(instance)
-        self.page = open_study(dataset.StudyInstanceUID)
-        self.film = (phantom.pixels >> 4).astype(np.uint8)
+    def __init__(self, page, phantom):
+        self.page, self.film = page, (phantom.pixels >> 4).astype(np.uint8)
 
     def show(self, series, source, path, marks):
         """Open a series, and wait for `source` with colour where `marks` says. RGB, on `source`'s grid."""
@@ -67,6 +58,21 @@ class Study:
             return [picture] if picture is not None and all(coloured(picture)[m].any() for m in marks) else []
 
         return wait_until(shown, f"the picture and its marks; see {path}", timeout)[0]
+
+
+class Study(Viewport):
+    """A phantom and its results, open in the viewer. The findings are the phantom's own stones."""
+
+    def __init__(self, viewer, phantom, dataset):
+        orthanc, open_study = viewer
+        stones = tuple(
+            FilmStone(number, stone.side, stone.site, None, stone.long_axis_mm, 5.0, 0.9, stone.mask)
+            for number, stone in enumerate(phantom.stones, 1)
+        )
+        self.phantom, self.result = phantom, process_dataset(dataset, Dictated(stones))
+        for instance in (dataset, *self.result.objects.values()):
+            orthanc.store(instance)
+        super().__init__(open_study(dataset.StudyInstanceUID), phantom)
 
     def show_on_film(self, modality, path):
         series = f"{NO_THUMBNAIL}:has(:text-is('{modality}'))"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -108,16 +108,7 @@ class StorageScu:
 
     def store(self, files: Sequence[Path]) -> list[StoreResponse]:
         """Sends them in order, on one association."""
-        responses: dict[int, StoreResponse] = {}
-        objects: dict[int, OutgoingObject] = {}
-        for index, file in enumerate(files):
-            try:
-                objects[index] = OutgoingObject.read(file)
-            except Exception as error:  # noqa: BLE001 - the other objects must still be sent
-                responses[index] = local_failure(error)
-        if objects:
-            responses |= zip(objects, self._store_all(list(objects.values())), strict=True)
-        return [responses[index] for index in range(len(files))]
+        return store_files(files, self._store_all)
 
     def interrupt(self) -> None:
         """From another thread: end a `store` that is under way, and any later one."""
@@ -158,6 +149,22 @@ class StorageScu:
 
 
 LOST = StoreResponse(StoreOutcome.LATER, "The association was lost before the peer answered.")
+
+
+def store_files(
+    files: Sequence[Path], store_all: Callable[[list[OutgoingObject]], list[StoreResponse]]
+) -> list[StoreResponse]:
+    """A response for each file. `store_all` is given those that can be read."""
+    responses: dict[int, StoreResponse] = {}
+    objects: dict[int, OutgoingObject] = {}
+    for index, file in enumerate(files):
+        try:
+            objects[index] = OutgoingObject.read(file)
+        except Exception as error:  # noqa: BLE001 - the other objects must still be sent
+            responses[index] = local_failure(error)
+    if objects:
+        responses |= zip(objects, store_all(list(objects.values())), strict=True)
+    return [responses[index] for index in range(len(files))]
 
 
 def local_failure(error: Exception) -> StoreResponse:

@@ -19,8 +19,8 @@ from kubnode.dicom.net.scu import (
     OutgoingObject,
     StoreOutcome,
     StoreResponse,
-    local_failure,
     read_status,
+    store_files,
 )
 from kubnode.dicom.net.web.client import DICOM_JSON, ConnectionLost, WebClient, answered, read_json
 from kubnode.dicom.net.web.parts import MULTIPART_DICOM
@@ -50,16 +50,7 @@ class StowSender:
 
     def store(self, files: Sequence[Path]) -> list[StoreResponse]:
         """Sends them in order, in one request."""
-        responses: dict[int, StoreResponse] = {}
-        objects: dict[int, OutgoingObject] = {}
-        for index, file in enumerate(files):
-            try:
-                objects[index] = OutgoingObject.read(file)
-            except Exception as error:  # noqa: BLE001 - the other objects must still be sent
-                responses[index] = local_failure(error)
-        if objects:
-            responses |= zip(objects, self._store_all(list(objects.values())), strict=True)
-        return [responses[index] for index in range(len(files))]
+        return store_files(files, self._store_all)
 
     def interrupt(self) -> None:
         self._client.interrupt()
