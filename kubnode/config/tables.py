@@ -292,7 +292,7 @@ class Peer(Table):
     @field_validator("sender_token")
     @classmethod
     def _long_enough(cls, token: SecretStr | None) -> SecretStr | None:
-        _check_token(token and token.get_secret_value())
+        _check_token(token.get_secret_value() if token else None)
         return token
 
     @model_validator(mode="after")
