@@ -61,10 +61,9 @@ class Question:
 
     def ask(self, archive: Archive) -> Finding:
         """Raises ArchiveError."""
-        study_uid = self.result.job["study_uid"] or (self.is_filed_alike and self.later_job["study_uid"])
-        studies = filter(
-            None, dict.fromkeys([study_uid, self.later_job["study_uid"]])
-        )  # it may have moved too
+        later_uid = self.later_job["study_uid"]
+        study_uid = self.result.job["study_uid"] or (later_uid if self.is_filed_alike else None)
+        studies = filter(None, dict.fromkeys([study_uid, later_uid]))  # it may have moved with its image
         objects = [_in_study(uid, row) for uid in studies for row in self.result.objects]
         if not study_uid or not all(map(all, objects)):
             return Finding.NOTHING_NEW
