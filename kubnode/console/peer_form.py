@@ -12,6 +12,7 @@ from kubnode.config import Peer
 from kubnode.config.tables import split
 
 ITSELF = "."  # in `results_to`, since a new peer has no name yet
+BY_PORT = "?"  # likewise, for a rejected caller, which may be an archive or a modality
 
 # The form has no `token_file`: with it, a user of the console could send any of the node's files to a URL.
 LABELS = {
@@ -92,6 +93,12 @@ class PeerForm(BaseModel):
             results_to=[ITSELF if each == name else each for each in destinations],
             version=version(peer),
         )
+
+    def routed(self, otherwise: list[str]) -> Self:
+        """BY_PORT becomes the peer itself if it has a port, and `otherwise` if it only sends."""
+        meant = [ITSELF] if self.texts.get("port") or self.texts.get("url") else otherwise
+        names = [name for each in self.results_to for name in (meant if each == BY_PORT else [each])]
+        return self.model_copy(update={"results_to": list(dict.fromkeys(names))})
 
     def values(self) -> dict[str, object]:
         """The keys that it has a field for. None leaves one out, so that its default holds."""

@@ -105,7 +105,7 @@ def test_rejected_caller_is_added_by_keyboard_and_can_then_send_with_no_restart(
         expect(page.get_by_label("Name", exact=True)).to_be_focused()
         tab_to(page, "Port")
         page.keyboard.type("99999\n")
-        expect(page.get_by_role("alert")).to_contain_text("peers.new_pacs.port")
+        expect(page.get_by_role("alert")).to_contain_text("Port: give a number from 1 to 65535.")
         expect(page.get_by_label("Port", exact=True)).to_be_focused()
         page.keyboard.press("Control+A")
         page.keyboard.type(f"{archive.port}\n")

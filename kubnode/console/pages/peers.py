@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Response
 from kubnode.admin import peers, status
 from kubnode.admin.checks import Grade
 from kubnode.config import ConfigError, Peer
-from kubnode.console.peer_form import ITSELF, LABELS, PeerForm
+from kubnode.console.peer_form import BY_PORT, ITSELF, LABELS, PeerForm
 from kubnode.console.render import link
 from kubnode.console.user import LoggedIn, User
 
@@ -49,15 +49,15 @@ def new(user: LoggedIn, ae_title: str = "", host: str = "", tls: bool = False) -
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
         form.name = next(name for name in names if name not in user.config.peers)
         form.texts, form.ticked = {"ae_title": ae_title, "host": host}, {"tls"} if tls else set()
-        archives = [name for name, peer in user.config.peers.items() if peer.can_receive]
-        form.results_to = archives if len(archives) == 1 else []
+        form.results_to = [BY_PORT]
     return _show_form(user, form, None)
 
 
 @router.post("/new")
 def add(user: LoggedIn, form: PostedForm) -> Response:
+    values = form.routed(_only_archive(user)).values()
     try:
-        message = peers.add(user.store, user.config, form.name, form.values(), user.actor, clicked=True)
+        message = peers.add(user.store, user.config, form.name, values, user.actor, clicked=True)
     except ConfigError as error:
         return _show_form(user, form, None, *form.explain(str(error)))
     return user.redirect("/peers", message)
@@ -125,6 +125,12 @@ def remove(user: LoggedIn, name: str) -> Response:
     return user.redirect(path, removal.message)
 
 
+def _only_archive(user: User) -> list[str]:
+    """Of several, none is chosen for the user: a result must not reach the wrong one by default."""
+    archives = [name for name, peer in user.config.peers.items() if peer.can_receive]
+    return archives if len(archives) == 1 else []
+
+
 def _show_form(
     user: User,
     form: PeerForm,
@@ -136,5 +142,6 @@ def _show_form(
 ) -> Response:
     waiting = saved and saved.can_receive and peers.in_words(peers.read_waiting(user.store, form.name))
     context = {"form": form, "saved": saved, "wrong": wrong, "error": error, "waiting": waiting}
-    words = {"itself": ITSELF, "labels": LABELS, "rules": peers.RULE_KEYS}
+    words = {"itself": ITSELF, "by_port": BY_PORT, "labels": LABELS, "rules": peers.RULE_KEYS}
+    context["otherwise"] = "".join(_only_archive(user)) or "nobody"
     return user.show("peer_form.html", code if error else 200, **context, **words)
