@@ -25,7 +25,10 @@ REPLACED_HEADINGS = {
 
 
 def print_replaced(results: Sequence[ResultAtPeer]) -> None:
-    heading = ("JOB", "LATER JOB", "PEER", "ACCESSION", "PATIENT ID", "RESULT", "STATE", "SOP INSTANCE UID")
+    heading = (
+        *("JOB", "LATER JOB", "PEER", "ACCESSION", "PATIENT ID", "RESULT", "STATE"),
+        *("SOP INSTANCE UID", "SERIES UID", "STUDY UID", ""),
+    )
     if not results:
         typer.echo("There is nothing to remove.")
     for index, misfiled in enumerate(sorted({each.possibly_misfiled for each in results})):
@@ -34,6 +37,7 @@ def print_replaced(results: Sequence[ResultAtPeer]) -> None:
                 *(each.job["id"], each.later_job, each.peer),
                 *(each.job["accession_number"], each.job["patient_id"]),
                 *(one["kind"], one["state"], one["sop_instance_uid"]),
+                *(each.series_uid(one), each.job["study_uid"], each.withdrawal or ""),
             )
             for each in results
             if each.possibly_misfiled == misfiled
