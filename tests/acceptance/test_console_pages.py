@@ -165,7 +165,9 @@ def test_failed_job_is_flagged_with_its_reason_until_it_is_purged(node):
     job = node.analysed(film)
     link = re.search(r'"/jobs\?([^"]*since=[^"]*)">1 job failed in the last 24 hours', node.web.get("/").text)
     assert listed(node, link[1].replace("&amp;", "&")) == [job.id]
-    assert node.web.read(f"/jobs/{job.id}").count(job.reason) == 2  # at the top and in the timeline
+    assert (
+        node.web.read(f"/jobs/{job.id}").count(job.reason) == 3
+    )  # at the top, in the report and in the timeline
     assert listed(node, "state=failed&q=&peer=") == [job.id]
 
     jobs.delete(node.store, [job.id], "the tests")
