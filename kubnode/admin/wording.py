@@ -42,11 +42,6 @@ def result_name(name: str) -> str:
     return f"Key image {number}" if number else KINDS[kind]
 
 
-def stone_place(stone: Mapping[str, Any]) -> str:
-    side = None if stone["site"] == "bladder" else stone["side"]
-    return " ".join(filter(None, [side, stone.get("level"), stone["site"]]))
-
-
 def stone_details(stone: Mapping[str, Any]) -> list[str]:
     """Its other measurements, and what else it may be. Older releases stored fewer."""
     names = {"axial_mm": "axial", "craniocaudal_mm": "craniocaudal", "skin_to_stone_mm": "skin to stone"}
