@@ -123,7 +123,7 @@ def start(store: Store, name: str, actor: str) -> str:
         states = BackfillState.COUNTED, BackfillState.PAUSED
         with store.engine.begin() as connection:
             _change(connection, backfill, verb, actor, *states, state=BackfillState.RUNNING, due_at=Now())
-    return f"The backfill {name} is running."
+    return f"The backfill {name} has started."
 
 
 def pause(store: Store, name: str, actor: str) -> str:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from kubnode.config import Config
     from kubnode.store.database import Store
 
-POLL_S = 0.25
+POLL_S = 0.5
 REPORT_S = 10.0
 
 backfill = typer.Typer(

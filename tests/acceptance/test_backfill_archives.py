@@ -92,8 +92,9 @@ def test_every_study_is_accounted_for_once_through_restarts(tmp_path, way):
     survive_restarts(tmp_path, way, 8)
 
 
-def test_an_orthanc_that_does_not_know_the_node_is_named_as_the_cause(tmp_path):
-    with Orthanc(tmp_path / "pacs") as orthanc:
+@pytest.mark.parametrize("anyone_may_query", [False, True])
+def test_an_orthanc_that_does_not_know_the_node_is_named_as_the_cause(tmp_path, anyone_may_query):
+    with Orthanc(tmp_path / "pacs", settings={"DicomAlwaysAllowFind": anyone_may_query}) as orthanc:
         node = Node(tmp_path / "node", pacs=peer("PACS", orthanc.dicom_port))
         assert 'AE title "KUBNODE"' in backfill(node, "start", "year", *YEAR, status=1)
 

@@ -70,7 +70,7 @@ class DimseArchive:
         if status is None:
             raise ArchiveUnavailable(
                 "The archive ended the association instead of answering a C-FIND. "
-                f'Check that it lets the AE title "{self._config.node.ae_title}" query.'
+                f'It may not know the AE title "{self._config.node.ae_title}"; ask its admin to add it.'
             )
         # Archives end a capped answer with a cancel, a warning or "out of resources".
         if status and not answers and code_to_category(status) == "Failure" and status >> 8 != 0xA7:
@@ -82,22 +82,23 @@ class DimseArchive:
         if self._peer.retrieve == "get":
             self._get(_identifier("SERIES", keys), _storage_contexts(series.modality), retrieval)
             return
-        response = self._move(_identifier("SERIES", keys), retrieval.number)
-        if (fault := _retrieval_fault("C-MOVE", response)) is None:
+        responses = self._move(_identifier("SERIES", keys), retrieval.number)
+        if (fault := _retrieval_fault("C-MOVE", responses[-1])) is None:
             return
         # Not every archive has a status of its own for an unknown destination.
-        has_sent = response.get("NumberOfCompletedSuboperations") or "Status" not in response
+        has_sent = any(each.get("NumberOfCompletedSuboperations") for each in responses)
         raise ArchiveError(fault if has_sent else f"{fault} It may not know this node. {self._advice()}")
 
     def probe(self) -> str | None:
-        """It asks for a study that does not exist, so only an unknown destination is a fault of the move."""
+        """It asks for a study that does not exist, which many archives answer with a failure."""
         absent = generate_uid(prefix=None)
         try:
             self.find("STUDY", StudyQuery(study_uid=absent).keys())
             if self._peer.retrieve == "get":
                 with self._association("C-GET"):
                     return None
-            self._move(_identifier("STUDY", {"StudyInstanceUID": absent}), 1)
+            if "Status" not in self._move(_identifier("STUDY", {"StudyInstanceUID": absent}), 1)[-1]:
+                return f"The archive ended the association instead of answering a C-MOVE. {self._advice()}"
         except ArchiveError as error:
             return str(error)
         return None
@@ -127,18 +128,17 @@ class DimseArchive:
         except (RuntimeError, ConnectionError) as error:  # it ended before the request was sent
             raise ArchiveUnavailable(f"The association was lost before a {service} was sent.") from error
 
-    def _move(self, identifier: Dataset, number: int) -> Dataset:
-        """Returns the last response."""
+    def _move(self, identifier: Dataset, number: int) -> list[Dataset]:
+        """Returns the responses. The last is empty if the association was lost."""
         title = self._config.node.ae_title
         with self._association("C-MOVE") as association:
-            *_, (response, _) = association.send_c_move(
-                identifier, title, SERVICES["C-MOVE"], number, LOW_PRIORITY
-            )
-        if response.get("Status") == DESTINATION_UNKNOWN:
+            moving = association.send_c_move(identifier, title, SERVICES["C-MOVE"], number, LOW_PRIORITY)
+            responses = [response for response, _ in moving]
+        if responses[-1].get("Status") == DESTINATION_UNKNOWN:
             raise UnknownDestination(
                 f'The archive does not know the AE title "{title}" as a destination. {self._advice()}'
             )
-        return response
+        return responses
 
     def _advice(self) -> str:
         node = self._config.node
