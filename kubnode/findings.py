@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -205,6 +205,24 @@ class KeySlice:
     score: float
 
 
+@dataclass(frozen=True, eq=False)
+class AtlasMap:
+    """Where an image lies on a standard abdomen: millimetres left of, and below, the top of the sacrum."""
+
+    places_mm: NDArray[np.floating]  # a coarse grid, stretched over `box`
+    box: tuple[slice, slice]  # a film's own rows and columns, or a volume's slices and columns
+
+
+@dataclass(frozen=True)
+class ComparisonLimits:
+    """A bundle's values for comparing two studies. Never change a default: a digest leaves defaults out."""
+
+    second_look_threshold: float = 0.02
+    # A long axis has changed only if it differs by more than both of these.
+    repeatability_mm: float = 2.0
+    repeatability_share: float = 0.25  # of the mean of the two sizes
+
+
 @dataclass(frozen=True)
 class ModelIdentity:
     name: str
@@ -212,6 +230,7 @@ class ModelIdentity:
     digest: str  # of the whole bundle
     threshold: float  # the one in force, which a site may have set
     probable_threshold: float = 0.0  # a mark with a lower score is only possible
+    comparison: ComparisonLimits = field(default=ComparisonLimits(), compare=False)
 
     def certainty(self, score: float) -> Certainty:
         return Certainty.PROBABLE if score >= self.probable_threshold else Certainty.POSSIBLE
@@ -259,6 +278,8 @@ class Analysis:
     replaces: tuple[EarlierResult, ...] = ()
     size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
     partial: bool = False  # a CT series that ends short of the urinary tract; the rest may still arrive
+    atlas: AtlasMap | None = field(default=None, compare=False)  # for an image that was analysed
+    faint: tuple[Stone, ...] = ()  # marks below the threshold, which only a comparison asks for
 
     @property
     def film_stones(self) -> tuple[FilmStone, ...]:

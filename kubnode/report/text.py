@@ -33,8 +33,8 @@ def as_entry(analysis: Analysis, series: CtSeries | None = None) -> dict[str, An
         "size_basis": analysis.size_basis.value if analysis.size_basis else None,
         "size_objection": analysis.size_objection,
         "side_basis": analysis.side_basis.value if was_analysed(analysis) else None,
-        "stones": [_stone_entry(stone, series) for stone in analysis.stones],
-        "model": asdict(analysis.model),
+        "stones": [stone_entry(stone, series) for stone in analysis.stones],
+        "model": _model_entry(analysis),
     }
     if analysis.is_ct:
         extent = analysis.extent
@@ -45,7 +45,11 @@ def as_entry(analysis: Analysis, series: CtSeries | None = None) -> dict[str, An
     return entry
 
 
-def _stone_entry(stone: Stone, series: CtSeries | None = None) -> dict[str, Any]:
+def _model_entry(analysis: Analysis) -> dict[str, Any]:
+    return {key: value for key, value in asdict(analysis.model).items() if key != "comparison"}
+
+
+def stone_entry(stone: Stone, series: CtSeries | None = None) -> dict[str, Any]:
     entry = {
         "number": stone.number,
         "side": stone.side.value if stone.side else None,
@@ -122,7 +126,7 @@ def burden(analysis: Analysis) -> list[str]:
     if not (counted := analysis.probable_ct_stones):
         return []
     apart = ", without the possible stones" if len(counted) < len(analysis.stones) else ""
-    return [f"Total stone volume{apart}: {wording.describe_volume(*map(_stone_entry, counted))}."]
+    return [f"Total stone volume{apart}: {wording.describe_volume(*map(stone_entry, counted))}."]
 
 
 def describe_extent(extent: Extent) -> str:
@@ -140,7 +144,7 @@ def describe_replaced(results: Sequence[EarlierResult]) -> str:
 
 
 def describe_model(analysis: Analysis) -> str:
-    return wording.describe_model(asdict(analysis.model))
+    return wording.describe_model(_model_entry(analysis))
 
 
 def is_possible(stone: Stone) -> bool:
@@ -152,26 +156,26 @@ def stone_name(stone: Stone) -> str:
 
 
 def site_name(stone: Stone) -> str:
-    return wording.site_name(_stone_entry(stone))
+    return wording.site_name(stone_entry(stone))
 
 
 def place_name(stone: Stone) -> str:
-    return wording.place_name(_stone_entry(stone))
+    return wording.place_name(stone_entry(stone))
 
 
 def describe_site(stone: Stone) -> str:
-    return wording.describe_site(_stone_entry(stone))
+    return wording.describe_site(stone_entry(stone))
 
 
 def describe_alternative(stone: Stone) -> list[str]:
-    words = wording.describe_alternative(_stone_entry(stone))
+    words = wording.describe_alternative(stone_entry(stone))
     return [f"It {words}."] if words else []
 
 
 def describe_group(stones: Sequence[Stone], one_place: bool) -> str:
     """Of stones that share a segment: "12 stones: project over the left ureter"."""
-    count = wording.count_stones([_stone_entry(stone) for stone in stones])
-    organ = wording.describe_site(_stone_entry(replace(stones[0], level=None)) | {"subsite": None})
+    count = wording.count_stones([stone_entry(stone) for stone in stones])
+    organ = wording.describe_site(stone_entry(replace(stones[0], level=None)) | {"subsite": None})
     return f"{count}: {organ.replace('projects', 'project')}" if one_place else count
 
 
@@ -194,7 +198,7 @@ def describe_skin_distance(stone: CtStone) -> str | None:
 
 
 def describe_volume(stone: CtStone) -> str:
-    return wording.describe_volume(_stone_entry(stone))
+    return wording.describe_volume(stone_entry(stone))
 
 
 def describe_density(stone: CtStone) -> str:
@@ -226,4 +230,4 @@ def describe_certainty(stone: Stone) -> str:
 
 
 def _at_least(stone: Stone) -> str:
-    return wording.at_least(_stone_entry(stone))
+    return wording.at_least(stone_entry(stone))
