@@ -50,7 +50,7 @@ class BackfillState(StrEnum):
 
 
 class StudyState(StrEnum):
-    """Of a backfill's study."""
+    """Of a backfill's study, or of the search for a job's prior."""
 
     WAITING = "waiting"
     FETCHING = "fetching"
@@ -162,6 +162,7 @@ instances = Table(
     Column("study_id", BigInteger, index=True),  # for CT
     Column("description", Text),  # for CT: all that choosing a series needs
     Column("retrieval_id", BigInteger, index=True),  # the latest that brought it; None for live work
+    Column("search_id", BigInteger, index=True),  # for a fetched prior, which is in no job
 )
 
 jobs = Table(
@@ -179,6 +180,10 @@ jobs = Table(
     Column("accession_number", Text, index=True),
     Column("study_date", Text),  # as 2027-01-31
     Column("study_description", Text),
+    Column("study_time", Text),  # as DICOM writes it
+    Column("issuer", Text),  # of the patient ID
+    Column("birth_date", Text),
+    Column("compares", BigInteger, index=True),  # for a comparison: the job of the later images
     Column("search_text", Text),  # of the name, the patient ID and the accession number
     Column("description_text", Text),  # the search text of the study description
     Column("backfill_id", BigInteger, index=True),  # None for live work
@@ -305,12 +310,32 @@ backfill_studies = Table(
     Index(None, "backfill_id", "purged_at"),
 )
 
+# The search for the earlier study that a job is compared with. The comparison itself is a further job.
+prior_searches = Table(
+    "prior_searches",
+    metadata,
+    _id(),
+    *_claimable(),
+    Column("job_id", BigInteger, ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("peer", Text, nullable=False),  # the archive
+    Column("tried", JSON, nullable=False),  # digests of the studies' UIDs
+    Column("priors", JSON(none_as_null=True)),  # the images to try, until they have been compared
+    Column("comparison_id", BigInteger, index=True),  # its latest job
+    # By these a correction of the prior is known. They are digests and numbers, so they outlive retention.
+    Column("prior_job", BigInteger, index=True),  # None if it was fetched
+    Column("prior_image", Text, index=True),  # the film's `uid_digest`, or one slice's
+    Column("prior_pixels", Text, index=True),
+    Column("prior_filing", Text),
+    Index(None, "state", "due_at"),
+)
+
 # Each request for a series, written before it is made, so that its images are known whenever they come.
 retrievals = Table(
     "retrievals",
     metadata,
     _id(),
-    Column("backfill_study_id", BigInteger, ForeignKey("backfill_studies.id"), nullable=False, index=True),
+    Column("backfill_study_id", BigInteger, ForeignKey("backfill_studies.id"), index=True),
+    Column("search_id", BigInteger, index=True),  # in its place, for a prior
     Column("series_digest", Text, nullable=False, index=True),
     Column("number", Integer, index=True),  # its Message ID
     Column("created_at", Double, nullable=False, default=Now()),

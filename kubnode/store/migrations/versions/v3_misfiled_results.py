@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_search()
     _add_users()
     _add_backfills()
+    _add_comparisons()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
     op.add_column("jobs", sa.Column("slice_digests", sa.Text))
     op.add_column("jobs", sa.Column("stacks", sa.JSON(none_as_null=True)))
@@ -68,9 +69,9 @@ def _add_backfills() -> None:
     def flag(name: str) -> sa.Column[bool]:
         return sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
 
-    def parent(table: str, name: str, target: str) -> sa.Column[int]:
+    def parent(table: str, name: str, target: str, nullable: bool = False) -> sa.Column[int]:
         return sa.Column(
-            name, sa.BigInteger, sa.ForeignKey(target, name=f"fk_{table}_{name}"), nullable=False
+            name, sa.BigInteger, sa.ForeignKey(target, name=f"fk_{table}_{name}"), nullable=nullable
         )
 
     table(
@@ -95,7 +96,7 @@ def _add_backfills() -> None:
     )
     table(
         "retrievals",
-        parent("retrievals", "backfill_study_id", "backfill_studies.id"),
+        parent("retrievals", "backfill_study_id", "backfill_studies.id", nullable=True),
         *(sa.Column(name, sa.Text, nullable=False) for name in ("series_digest", "peer")),
         sa.Column("number", sa.Integer),
         sa.Column("names_originator", sa.Boolean),
@@ -115,6 +116,32 @@ def _add_backfills() -> None:
     }.items():
         for columns in indexes:
             op.create_index(f"ix_{name}_{columns.replace(' ', '_')}", name, columns.split())
+
+
+def _add_comparisons() -> None:
+    op.create_table(
+        "prior_searches",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
+        sa.Column("job_id", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("state", "peer")),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("created_at", "due_at")),
+        sa.Column("failures", sa.Integer, nullable=False),
+        *(sa.Column(name, sa.Double) for name in ("lease_until", "finished_at")),
+        *(sa.Column(name, sa.Text) for name in ("lease_token", "reason")),
+        *(sa.Column(name, sa.Text) for name in ("prior_image", "prior_pixels", "prior_filing")),
+        *(sa.Column(name, sa.BigInteger) for name in ("comparison_id", "prior_job")),
+        sa.Column("tried", sa.JSON, nullable=False),
+        sa.Column("priors", sa.JSON(none_as_null=True)),
+        sa.PrimaryKeyConstraint("id", name="pk_prior_searches"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_prior_searches_job_id"),
+    )
+    for columns in ("job_id", "comparison_id", "prior_job", "prior_image", "prior_pixels", "state due_at"):
+        op.create_index(f"ix_prior_searches_{columns.replace(' ', '_')}", "prior_searches", columns.split())
+    for name in ("study_time", "issuer", "birth_date"):
+        op.add_column("jobs", sa.Column(name, sa.Text))
+    for table, name in (("jobs", "compares"), ("instances", "search_id"), ("retrievals", "search_id")):
+        op.add_column(table, sa.Column(name, sa.BigInteger))
+        op.create_index(f"ix_{table}_{name}", table, [name])
 
 
 def _add_users() -> None:
