@@ -13,8 +13,9 @@ from typing import NamedTuple
 from pydicom import Dataset
 from sqlalchemy import Connection, RowMapping, select
 
-from kubnode.dicom.net.query import Archive, Patient, Series, StudyQuery, patients_of_instance
+from kubnode.dicom.net.query import Archive, Series, StudyQuery, patients_of_instance
 from kubnode.dicom.read.identity import owner
+from kubnode.dicom.read.patient import Patient
 from kubnode.dicom.write.series_uid import series_uid_of
 from kubnode.queue.withdrawal import SentResult
 from kubnode.store.audit import digest

@@ -15,14 +15,13 @@ from pydicom import Dataset
 
 from kubnode.dicom import tags
 from kubnode.dicom.net.ingest import Ingest
-from kubnode.dicom.read.identity import exact_text
+from kubnode.dicom.read.patient import PATIENT_KEYS, Patient
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 
 SMALLEST_CAP = 2
 DAY_S = 86400
 
-_PATIENT_KEYS = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
 _STUDY_KEYS = ("StudyInstanceUID", "StudyDate", "StudyTime", "AccessionNumber", "StudyDescription")
 _SERIES_KEYS = ("SeriesInstanceUID", "Modality", "SeriesDescription", "NumberOfSeriesRelatedInstances")
 
@@ -88,7 +87,7 @@ class StudyQuery:
         start, end = map(_time, self.seconds)
         # Some archives compare times as text, in which "1200" comes before "120000".
         times = f"{start.removesuffix('00').removesuffix('00')}-{end}.999999"
-        return dict.fromkeys((*_PATIENT_KEYS, *_STUDY_KEYS), "") | {
+        return dict.fromkeys((*PATIENT_KEYS, *_STUDY_KEYS), "") | {
             "StudyDate": "-".join(f"{day:%Y%m%d}" for day in dict.fromkeys(self.days or ())),
             "StudyTime": "" if self.seconds == (0, DAY_S - 1) else times,
             "AccessionNumber": self.accession_number,
@@ -117,18 +116,6 @@ class StudyQuery:
         start, end = self.seconds
         half = (start + end) // 2
         return [replace(self, seconds=each) for each in ((start, half), (half + 1, end)) if start < end]
-
-
-@dataclass(frozen=True)
-class Patient:
-    id: str
-    issuer: str
-    name: str
-    birth_date: str
-
-    @staticmethod
-    def of(answer: Dataset) -> Patient:
-        return Patient(*(exact_text(answer, keyword) for keyword in _PATIENT_KEYS))
 
 
 @dataclass(frozen=True)
