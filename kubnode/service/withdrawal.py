@@ -124,11 +124,16 @@ class Withdrawer:
 
     def _queue_note(self, question: Question, filed_as: Dataset) -> None:
         # Imported late, since highdicom is large and most nodes never write a note in this process.
-        from kubnode.dicom.write.rejection import PATIENT_SAFETY, QUALITY, Rejected, encode_rejection_note
+        from kubnode.dicom.write.rejection import (
+            PATIENT_SAFETY,
+            QUALITY,
+            RejectedInstance,
+            encode_rejection_note,
+        )
 
         result, classes = question.result, {str(kind): uid for kind, uid in RESULT_CLASSES.items()}
         rejected = [
-            Rejected(classes[kind_of(each["kind"])], series, each["sop_instance_uid"])
+            RejectedInstance(classes[kind_of(each["kind"])], series, each["sop_instance_uid"])
             for each in result.without_note
             if (series := series_uid_of(each["result_key"], each["kind"], each["sop_instance_uid"]))
         ]

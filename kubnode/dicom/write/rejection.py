@@ -23,13 +23,15 @@ _REASONS = {
 }
 
 
-class Rejected(NamedTuple):
+class RejectedInstance(NamedTuple):
     sop_class_uid: str
     series_uid: str
     sop_instance_uid: str
 
 
-def encode_rejection_note(filed_as: Dataset, objects: Sequence[Rejected], title: Code, key: str) -> Dataset:
+def encode_rejection_note(
+    filed_as: Dataset, objects: Sequence[RejectedInstance], title: Code, key: str
+) -> Dataset:
     """`filed_as` has the objects' patient and study. The note's own UIDs derive from `key`."""
     evidence = [_stand_in(tags.text(filed_as, "StudyInstanceUID"), each) for each in objects]
     content = ko.KeyObjectSelection(title, evidence, description=_REASONS[title.value])
@@ -56,7 +58,7 @@ def encode_rejection_note(filed_as: Dataset, objects: Sequence[Rejected], title:
     return note
 
 
-def _stand_in(study_uid: str, rejected: Rejected) -> Dataset:
+def _stand_in(study_uid: str, rejected: RejectedInstance) -> Dataset:
     """As in `Header.stand_in`, highdicom sees only UIDs."""
     item = clean_identity(Dataset())
     item.StudyInstanceUID = study_uid
