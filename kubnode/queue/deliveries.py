@@ -8,11 +8,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, RowMapping, bindparam, exists, insert, select, update
 
+from kubnode.config import Routes
 from kubnode.queue.leases import DELIVERIES, Lease, cancel_deliveries
 from kubnode.store.contacts import end_back_off
 from kubnode.store.database import Store
 from kubnode.store.spool import result_file
 from kubnode.store.tables import (
+    HL7_MESSAGE,
     REJECTION_NOTE,
     SENT_OR_ON_ITS_WAY,
     UNFINISHED,
@@ -164,3 +166,9 @@ def cancel_for_peer(connection: Connection, peer: str) -> Waiting:
     reason += " The object was being sent, so it may have arrived."
     being_sent = cancel_deliveries(connection, reason, theirs, deliveries.c.state.in_(UNSENT))
     return Waiting(objects, being_sent, unanalysed)
+
+
+def with_hl7_message(objects: dict[str, str], routes: Routes) -> dict[str, str]:
+    """A job's objects, and its HL7 message if a peer takes one. Whatever gets a capture gets a message."""
+    is_wanted = "sc" in objects and any(HL7_MESSAGE in kinds for kinds in routes.values())
+    return objects | {HL7_MESSAGE: objects["sc"]} if is_wanted else objects

@@ -65,6 +65,8 @@ UNSENT = (DeliveryState.PENDING, DeliveryState.SENDING)
 SENT_OR_ON_ITS_WAY = (*UNSENT, DeliveryState.SENT)
 # The kind of a delivery that withdraws replaced ones. It has their job and their `replaced_by`.
 REJECTION_NOTE = "ko"
+# The kind of a delivery to an HL7 peer. It has the UID of the capture, and no file of its own.
+HL7_MESSAGE = "oru"
 
 
 class Now(FunctionElement[float]):
@@ -272,6 +274,15 @@ events = Table(
     Column("delivery_id", BigInteger, ForeignKey("deliveries.id")),  # None for the job's own
     Column("state", Text, nullable=False),  # the one that it entered
     Column("reason", Text),
+)
+
+# New results, numbered in the order in which they were committed.
+feed = Table(
+    "feed",
+    metadata,
+    _id(),
+    Column("job_id", BigInteger, nullable=False, index=True),
+    Column("result_key", Text),
 )
 
 backfills = Table(

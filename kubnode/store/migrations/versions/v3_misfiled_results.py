@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_search()
     _add_users()
     _add_backfills()
+    _add_feed()
     _add_comparisons()
     op.add_column("jobs", sa.Column("skip_reason", sa.Text))
     op.add_column("jobs", sa.Column("slice_digests", sa.Text))
@@ -142,6 +143,17 @@ def _add_comparisons() -> None:
     for table, name in (("jobs", "compares"), ("instances", "search_id"), ("retrievals", "search_id")):
         op.add_column(table, sa.Column(name, sa.BigInteger))
         op.create_index(f"ix_{table}_{name}", table, [name])
+
+
+def _add_feed() -> None:
+    op.create_table(
+        "feed",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
+        sa.Column("job_id", sa.BigInteger, nullable=False),
+        sa.Column("result_key", sa.Text),
+        sa.PrimaryKeyConstraint("id", name="pk_feed"),
+    )
+    op.create_index("ix_feed_job_id", "feed", ["job_id"])
 
 
 def _add_users() -> None:
