@@ -352,6 +352,7 @@ retrievals = Table(
     Column("created_at", Double, nullable=False, default=Now()),
     Column("peer", Text, nullable=False),
     _flag("is_move"),
+    Column("listed", Text),  # digests of the instances that a move is to bring; None if they are not known
     Column("names_originator", Boolean),  # whether its C-STOREs did; None until an image comes
     _flag("is_complete"),
     Index(None, "peer", "names_originator"),

@@ -100,6 +100,7 @@ def _add_backfills() -> None:
         parent("retrievals", "backfill_study_id", "backfill_studies.id", nullable=True),
         *(sa.Column(name, sa.Text, nullable=False) for name in ("series_digest", "peer")),
         sa.Column("number", sa.Integer),
+        sa.Column("listed", sa.Text),
         sa.Column("names_originator", sa.Boolean),
         flag("is_move"),
         flag("is_complete"),
