@@ -230,6 +230,7 @@ def test_its_log_events_are_in_the_source(release):
     trees = [ast.parse(file.read_text()) for file in (ROOT / "kubnode").rglob("*.py")]
     texts = {str(each.value) for tree in trees for each in ast.walk(tree) if isinstance(each, ast.Constant)}
     texts |= {f"job {state}" for state in tables.JobState if "job " in texts}  # the worker's f-string
+    texts |= {f"dropped: {what}" for what in texts if "dropped: " in texts}  # and ingest's
     events = first_column(section(doc(release, "operations"), "The log"))
     assert events - texts - {text.partition(";")[0] for text in texts} == set()
 
