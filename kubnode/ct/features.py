@@ -39,7 +39,6 @@ class Features:
     behind_course_mm: float
     lateral_to_course_mm: float
     below_junction_mm: float  # negative above the ureters' junction with the bladder
-    bladder_depth_mm: float  # how far inside the network's bladder, on its own slab
     # From its HU.
     max_hu: float
     volume_mm3: float
@@ -67,7 +66,6 @@ def extract_features(
     half = anatomy.across_mm[slab] * across_mm > 0
     place = cell * cell_mm(anatomy)
     offset = course.offset_mm(place, Side.LEFT if across_mm > 0 else Side.RIGHT)
-    depths_mm = ndimage.distance_transform_edt(anatomy.bladder[slab], CELL_MM)
     here = float(ndimage.map_coordinates(courses, cell[1:, None], order=1, mode="nearest")[0])
     return Features(
         axial=anatomy.sample(anatomy.maps[..., Map.STONE], voxels),
@@ -84,7 +82,6 @@ def extract_features(
         behind_course_mm=0.0 if offset is None else float(offset[1]),
         lateral_to_course_mm=0.0 if offset is None else float(offset[2] * np.sign(across_mm)),
         below_junction_mm=float(place[0] - course.junction_mm),
-        bladder_depth_mm=float(ndimage.map_coordinates(depths_mm, cell[1:, None], order=1)[0]),
         max_hu=float(volume.hu[mask.box][mask.voxels].max()),
         volume_mm3=float(len(voxels) * voxel_mm(volume).prod()),
         neighbours=candidate.neighbours,

@@ -170,6 +170,9 @@ def _contrast_in_bladder(anatomy: CtAnatomy, limits: CtGate) -> bool:
     else:  # Any dense pool low in the pelvis counts: the network may miss so dense a bladder.
         low = (anatomy.levels_mm > BLADDER_LEVELS_MM[0] - 30)[:, None, None]
         dense &= ~ndimage.binary_propagation(dense & ~(low & (np.abs(anatomy.across_mm) < 65)), mask=dense)
+        if limits.sacrum_behind_bladder_mm is not None and anatomy.bladder.any():
+            back = np.flatnonzero(anatomy.bladder.any(axis=(0, 2)))[-1]
+            dense[:, back + round(limits.sacrum_behind_bladder_mm / CELL_MM) :] = False
     pools, _ = ndimage.label(dense)
     return any(
         (box[2].stop - box[2].start) * CELL_MM > limits.bladder_contrast_width_mm

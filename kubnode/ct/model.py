@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kubnode.ct import position
+from kubnode.ct import picture, position
 from kubnode.ct.anatomy import CtAnatomy, find_anatomy
 from kubnode.ct.classifier import SliceClassifier
 from kubnode.ct.gate import SkipReason, coverage_gaps, impossible_size, reason_to_skip, tract_slices
@@ -16,6 +17,7 @@ from kubnode.ct.networks import SliceNetwork
 from kubnode.ct.scoring import ScoredCandidate, find_and_score
 from kubnode.findings import (
     Analysis,
+    AtlasMap,
     Certainty,
     CtStone,
     KeySlice,
@@ -29,6 +31,7 @@ from kubnode.inference.bundle import (
     Manifest,
     SliceNetworkSettings,
 )
+from kubnode.inference.components import Candidate
 from kubnode.inference.ct_parameters import CtGate
 from kubnode.inference.model import RunNetwork
 from kubnode.inference.runtime import Network
@@ -82,12 +85,18 @@ class CtModel:
             stones,
             not_assessed=(*(gap.name for gap in gaps), *unsearched),
             partial=any(gap.beyond_an_end for gap in gaps),
+            atlas=_atlas(anatomy),
         )
 
     @property
     def slices(self) -> SliceNetwork | None:
         """The stage that can be scored on single slices. A classifier has none."""
         return self.detector if isinstance(self.detector, SliceNetwork) else None
+
+    def candidates_on_slice(self, pixels: NDArray[np.uint8], spacing_mm: float | None) -> list[Candidate]:
+        """Of a picture of one axial slice, whatever their scores."""
+        assert self.slices
+        return picture.detect(self.slices, pixels, spacing_mm)
 
     def slices_to_classify(self, volume: Volume) -> list[int] | str:
         """The slices that a classifier is given, and so should be trained on; or the reason to skip."""
@@ -132,3 +141,8 @@ class CtModel:
 def _spaced(anatomy: CtAnatomy) -> list[int]:
     every = max(1, round(CLASSIFY_EVERY_MM * anatomy.per_slab / anatomy.slab_mm))
     return list(tract_slices(anatomy)[::every])
+
+
+def _atlas(anatomy: CtAnatomy) -> AtlasMap:
+    places = np.dstack(np.broadcast_arrays(anatomy.across_mm[:, 0], anatomy.levels_mm[:, None]))
+    return AtlasMap(places, (slice(0, len(places) * anatomy.per_slab), slice(0, anatomy.volume.hu.shape[2])))

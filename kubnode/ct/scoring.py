@@ -114,14 +114,13 @@ def by_name(features: Features) -> dict[str, float]:
         "behind_course_mm": features.behind_course_mm,
         "lateral_to_course_mm": features.lateral_to_course_mm,
         "below_junction_mm": features.below_junction_mm,
-        "bladder_depth_mm": features.bladder_depth_mm,
         **asdict(features.around),
     }
 
 
 def _at_an_orifice(features: Features, scoring: CtScoring) -> bool:
     return (
-        features.around.urine < scoring.orifice_max_urine
+        (features.around.urine < scoring.orifice_max_urine or features.course_mm < scoring.orifice_course_mm)
         and abs(features.across_mm) > scoring.orifice_min_midline_mm
         and features.volume_mm3 < scoring.orifice_max_mm3
     )

@@ -39,12 +39,8 @@ class Surroundings:
     elongation: float  # its length over its width on its widest slice: plaque and clips are long
     fat: float  # the share of the wider ring that is fat
     urine_in_front: float  # the share of the ring's front that is as dense as this bladder's urine
-    fat_beside: float  # the share of a ring just outside the rim that is fat: none inside the bladder's wall
-    one_sided: float  # from 0 to 1, how much of the tissue in that ring is on one side, as beside plaque
     vessel_mm: float  # the radius of what is as dense as blood, and touches it both above and below
-    water_above: (
-        float  # from 0 to 1, how much a tube of water leads up from it, even at a slant
-    )
+    water_above: float  # from 0 to 1, how much a tube of water leads up from it, even at a slant
 
 
 def surroundings(mask: VoxelMask, volume: Volume, urine_hu: float = USUAL_URINE_HU) -> Surroundings:
@@ -60,12 +56,9 @@ def surroundings(mask: VoxelMask, volume: Volume, urine_hu: float = USUAL_URINE_
     smooth = _smooth(np.minimum(volume.hu[box], 100), sizes_mm, 1.5)[widest]
     centre = np.argwhere(inside[widest]).mean(axis=0)
     rows_mm, columns_mm = (np.indices(smooth.shape) - centre[:, None, None]) * sizes_mm[1:, None, None]
-    bearing = np.exp(1j * np.arctan2(rows_mm, columns_mm))
-    in_front = smooth[(flat_mm > 4) & (flat_mm <= 12) & (bearing.imag < -0.7)]
-    beside = (flat_mm > 2) & (flat_mm <= 6)
-    tissue = hu[widest][beside] > FAT_BELOW_HU
-    above, below = (_slabs_beyond(mask, volume, box[1:], way, 1)[0] for way in (-1, 1))
     out_mm = np.hypot(rows_mm, columns_mm)
+    in_front = smooth[(flat_mm > 4) & (flat_mm <= 12) & (rows_mm < -0.7 * out_mm)]
+    above, below = (_slabs_beyond(mask, volume, box[1:], way, 1)[0] for way in (-1, 1))
     wide_ring = smooth[(flat_mm > 4) & (flat_mm <= 11)]
     dense, _ = ndimage.label(hu > BONE_ABOVE_HU)
     sizes = np.bincount(dense.ravel()) * sizes_mm.prod()
@@ -84,8 +77,6 @@ def surroundings(mask: VoxelMask, volume: Volume, urine_hu: float = USUAL_URINE_
         elongation=float(np.sqrt(spread[1] / spread[0])),
         fat=_share(wide_ring < FAT_BELOW_HU),
         urine_in_front=_share(np.abs(in_front - urine_hu) < URINE_SPREAD_HU),
-        fat_beside=_share(~tissue),
-        one_sided=float(np.abs(bearing[beside][tissue].sum()) * np.pi / max(len(tissue), 1)),
         vessel_mm=min(_vessel_mm(slab, out_mm, sizes_mm[1:]) for slab in (above, below)),
         water_above=_water_above(mask, volume),
     )

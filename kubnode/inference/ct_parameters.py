@@ -22,8 +22,8 @@ CT_FEATURES = (
         "bone_mm",
         "elongation",
     ),
-    *("course_mm", "behind_course_mm", "lateral_to_course_mm", "below_junction_mm", "bladder_depth_mm"),
-    *("calcifications", "fat", "urine_in_front", "fat_beside", "one_sided", "vessel_mm", "water_above"),
+    *("course_mm", "behind_course_mm", "lateral_to_course_mm", "below_junction_mm"),
+    *("calcifications", "fat", "urine_in_front", "vessel_mm", "water_above"),
 )
 CtScorer = Annotated[Scorer, AfterValidator(lambda scorer: scorer.using_only(CT_FEATURES))]
 
@@ -48,6 +48,7 @@ class CtGate(ManifestModel):
     bladder_contrast_hu: float = 100.0
     bladder_contrast_width_mm: float = 50.0
     bladder_contrast_ml: float = 12.0
+    sacrum_behind_bladder_mm: PositiveFloat | None = None  # a dense pool further back than this is bone
     metal_hu: float = 2500.0
     metal_ml: float = 8.0
     min_pelvis_mm: float = 70.0
@@ -143,5 +144,6 @@ class CtScoring(ManifestModel):
     ureter_min_share: float = 0.5
     bladder_max_mm: float = 3.0
     orifice_max_urine: float = 0.5
+    orifice_course_mm: float = 0.0  # this near the ureter's course, any share of urine will do
     orifice_min_midline_mm: float = 15.0  # a loose stone rolls nearer to the midline than this
     orifice_max_mm3: float = 600.0
