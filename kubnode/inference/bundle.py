@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from kubnode.findings import ComparisonLimits
 from kubnode.inference.ct_parameters import CtCandidates, CtGate, CtScoring
 from kubnode.inference.kub_parameters import (
     KUB_NETWORK_ONLY,
@@ -111,6 +112,7 @@ class Manifest(ManifestModel):
     detector: DetectorSettings = Field(discriminator="method")
     threshold: float = Field(gt=0, lt=1)
     probable_threshold: float = Field(default=0.0, ge=0, lt=1)
+    comparison: ComparisonLimits = ComparisonLimits()
     networks: dict[Annotated[str, Field(pattern=r"^[a-z_]+$")], NetworkRecord]
     training: TrainingRecord
 
