@@ -112,6 +112,8 @@ def why_needed(config: Config, name: str) -> str | None:
     for other, peer in config.peers.items():
         if other != name and name in (peer.results_to or ()):
             return f"peers.{name}: the results of {other} go to it; change peers.{other}.results_to first"
+        if other != name and name in (peer.results_from or ()):
+            return f"peers.{name}: its results go to {other}; change peers.{other}.results_from first"
     if len(config.peers) == 1 and not config.node.loopback_only:
         return (
             f"peers.{name}: a node that listens on {config.node.host} needs a peer, and this is its last; "

@@ -72,7 +72,16 @@ class Config(BaseSettings):
         """Where the results of an image from this peer go. A node with no peers has no named senders."""
         if sender is None:
             return {RESULTS_FOLDER: ["sc", "seg", "sr", "gsps"]}
-        return {name: list(self.peers[name].results) for name in self._destinations(sender)}
+        names = list(self._destinations(sender))
+        by_default = [sender] if names else []  # `results_to = []` keeps them from a RIS too
+        for name, peer in self.peers.items():
+            if peer.hl7 and sender in (by_default if peer.results_from is None else peer.results_from):
+                names.append(name)
+        return {name: self.peers[name].kinds for name in names}
+
+    def senders_to(self, name: str) -> list[str]:
+        """The peers whose images' results go to this one."""
+        return [sender for sender in self.peers if name in self.routes(sender)]
 
     def why_it_cannot_call(self, name: str) -> str | None:
         """Advice for a peer on another machine, if the node listens on loopback only."""
@@ -85,7 +94,7 @@ class Config(BaseSettings):
         )
 
     def _destinations(self, sender: str) -> tuple[str, ...]:
-        results_to = self.peers[sender].results_to
+        results_to = () if self.peers[sender].hl7 else self.peers[sender].results_to
         return (sender,) if results_to is None else results_to
 
     @model_validator(mode="after")
@@ -98,7 +107,7 @@ class Config(BaseSettings):
         for name, peer in self.peers.items():
             if not re.fullmatch(r"[\w-]{1,64}", name):
                 raise ValueError(f"peers.{name!r}: a peer's name takes up to 64 letters, digits, - and _")
-            if peer.ae_title is None and (peer.host or not (peer.url or peer.sender_token)):
+            if peer.ae_title is None and (peer.host or not (peer.url or peer.sender_token or peer.hl7)):
                 raise ValueError(
                     f"peers.{name}.ae_title: this key is required; for DICOMweb, give a url or a sender_token"
                 )
@@ -131,6 +140,9 @@ class Config(BaseSettings):
         return self
 
     def _check_destinations(self, sender: str) -> None:
+        for name in self.peers[sender].results_from or ():
+            if name not in self.peers:
+                raise ValueError(f"peers.{sender}.results_from: there is no peer called {name!r}")
         for name in self._destinations(sender):
             if name not in self.peers:
                 raise ValueError(f"peers.{sender}.results_to: there is no peer called {name!r}")

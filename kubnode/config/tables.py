@@ -90,6 +90,18 @@ def _check_url(url: str) -> str:
     return url
 
 
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) < 2**16:
+        raise ValueError(f'{address!r} is not a host and a port, such as "192.0.2.20:2575"')
+    return _check_host(host.strip("[]")), int(port)
+
+
+def _check_address(address: str) -> str:
+    _host_and_port(address := address.strip())
+    return address
+
+
 def _check_secret(secret: object) -> object:
     if not isinstance(secret, str | SecretStr) or not secret:
         raise ValueError("should be text in quotes, and not empty")
@@ -137,6 +149,8 @@ Source = Annotated[str, AfterValidator(_check_source)]
 Location = Annotated[Path, AfterValidator(_expand_home)]
 Network = Annotated[str, AfterValidator(_check_network)]
 Url = Annotated[str, AfterValidator(_check_url)]
+Address = Annotated[str, AfterValidator(_check_address)]
+PeerNames = ListOf[Annotated[str, AfterValidator(str.lower)]]
 Secret = Annotated[SecretStr, BeforeValidator(_check_secret)]
 Patterns = Annotated[
     tuple[Annotated[str, AfterValidator(_check_pattern)], ...], BeforeValidator(_split_patterns)
@@ -254,21 +268,25 @@ class Rules(Table):
 
 
 class Peer(Table):
-    ae_title: AeTitle | None = None  # None: it speaks only DICOMweb
+    ae_title: AeTitle | None = None  # None: it speaks only DICOMweb or HL7
     host: Host | None = None
     port: Port | None = None
     results: ListOf[ResultKind] = ("sc", "seg", "sr")
     allow_from: ListOf[Source] | None = None
-    results_to: ListOf[Annotated[str, AfterValidator(str.lower)]] | None = None
+    results_to: PeerNames | None = None
     tls: bool = False
     tls_name: Host | None = None  # the name in its certificate, where that is not its host
     paused: bool = False
 
     retrieve: Literal["move", "get"] = "move"
+    priors: bool = False
     withdraw: bool = False
     send: Literal["all", "positive"] = "all"
     skip: Rules = Rules()
     only: Rules = Rules()
+
+    hl7: Address | None = None
+    results_from: PeerNames | None = None  # None: every sender
 
     url: Url | None = None
     ca: Location | None = None  # None: the system's authorities
@@ -299,8 +317,15 @@ class Peer(Table):
     def _one_address(self) -> Self:
         if self.url and self.host:
             raise ValueError("url takes the place of host and port; give one or the other")
-        if self.ae_title is None and self.tls:
-            raise ValueError("tls is for a peer with an ae_title; for DICOMweb, use an https url")
+        for key in ("ae_title", "host", "url", "sender_token", "withdraw", "priors"):
+            if self.hl7 and getattr(self, key):
+                raise ValueError(f"{key} is not for a peer with hl7; make its DICOM side another peer")
+        if self.results_from is not None and not self.hl7:
+            raise ValueError("results_from is for a peer with hl7")
+        if self.priors and not (self.can_be_queried or self.sources or self.sender_token):
+            raise ValueError("priors is for a peer that sends images or can be queried")
+        if self.tls and not (self.ae_title or self.hl7):
+            raise ValueError("tls is for a peer with an ae_title or hl7; for DICOMweb, use an https url")
         return self
 
     @model_validator(mode="after")
@@ -322,22 +347,31 @@ class Peer(Table):
     @property
     def can_receive(self) -> bool:
         """Whether results can be sent to it."""
-        return self.port is not None or self.url is not None
+        return self.can_be_queried or self.hl7 is not None
 
     @property
     def can_be_queried(self) -> bool:
         """Whether it has an address for C-FIND or QIDO-RS. Only asking shows whether it answers."""
-        return self.can_receive
+        return self.port is not None or self.url is not None
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of delivery that it gets."""
+        return ["oru"] if self.hl7 else list(self.results)
+
+    @property
+    def hl7_address(self) -> tuple[str, int]:
+        return _host_and_port(self.hl7 or "")
 
     @property
     def address(self) -> str | None:
         """Where the node calls it: `host:port` or its URL, which holds no secret."""
-        return self.url or (f"{self.host}:{self.port}" if self.port else None)
+        return self.url or self.hl7 or (f"{self.host}:{self.port}" if self.port else None)
 
     @property
     def title(self) -> str:
         """What stands for its AE title in a list or the audit trail."""
-        return self.ae_title or DICOMWEB_TITLE
+        return self.ae_title or ("HL7" if self.hl7 else DICOMWEB_TITLE)
 
     @property
     def in_words(self) -> str:
