@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from kubnode.inference.bundle import Bundle, BundleError, open_bundle, shipped_f
 from kubnode.inference.model import Model
 from kubnode.pipeline import examine_film
 from kubnode.pipeline.models import load_ct_model, load_kub_model
+from kubnode.report.text import model_entry
 
 if TYPE_CHECKING:
     from kubnode.ct.model import CtModel
@@ -116,7 +117,7 @@ def write_results(
     results = {
         "format_version": FORMAT_VERSION,
         "kubnode_version": __version__,
-        "model": asdict(model),
+        "model": model_entry(model),
         "unit": scores[0].unit if scores else CaseUnit.FILM,
         "classifier": any(score.score is not None for score in scores),
         "about": about,

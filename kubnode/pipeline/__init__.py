@@ -81,6 +81,24 @@ def process_series(
 @no_dicom_warnings()
 def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierResult] = ()) -> Result:
     """Add the key, the overlay picture and the DICOM objects."""
+    result = with_replaced(with_key(result), replaces)
+    source, analysis, image, series, planes = (
+        result.source,
+        result.analysis,
+        result.film,
+        result.series,
+        result.planes,
+    )
+    if not analysis.abdominal:
+        return result
+    overlay = draw_overview(series, analysis) if series else draw_overlay(image, analysis, planes)
+    objects = encode_results(
+        Header(source, analysis, result.key, series, planes), result.radiograph, overlay, kinds
+    )
+    return replace(result, objects=objects, overlay=overlay)
+
+
+def with_key(result: Result) -> Result:
     source, analysis, image, series = result.source, result.analysis, result.film, result.series
     pixels = pixels_digest(series.volume.hu) if series else pixels_digest(image.pixels) if image else None
     planes = read_overlay_planes(source, image.shape) if image else None
@@ -88,18 +106,18 @@ def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierRes
         key = series_key(source, result.source_uids, series, pixels, analysis)
     else:
         key = film_key(source, image, analysis, planes)
+    return replace(result, key=key, pixels_digest=pixels, planes=planes)
+
+
+def with_replaced(result: Result, replaces: Sequence[EarlierResult]) -> Result:
+    key, analysis, pixels = result.key, result.analysis, result.pixels_digest
     while any(one.withdrawn and one.key == key for one in replaces):  # a correction has been undone
         key = sha256(f"{key} again".encode()).hexdigest()
     replaces = [one for one in replaces if not one.withdrawn]
     if analysis.outcome is not Outcome.FAILED:  # a damaged resend must not withdraw a good result
         replaced = (one for one in replaces if one.key != key and one.only_if_pixels in (None, pixels))
         analysis = replace(analysis, replaces=tuple(replaced))
-    result = replace(result, analysis=analysis, key=key, pixels_digest=pixels)
-    if not analysis.abdominal:
-        return result
-    overlay = draw_overview(series, analysis) if series else draw_overlay(image, analysis, planes)
-    objects = encode_results(Header(source, analysis, key, series, planes), result.radiograph, overlay, kinds)
-    return replace(result, objects=objects, overlay=overlay)
+    return replace(result, analysis=analysis, key=key)
 
 
 @no_dicom_warnings()

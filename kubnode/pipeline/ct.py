@@ -52,7 +52,7 @@ def examine_series(
         if len(stacks) == 1 and not announced:
             return result
         if was_analysed(result.analysis):
-            missed = _missed(result.analysis)
+            missed = count_gaps(result.analysis)
             longer = [other for other in stacks[at + 1 :] if other.reaches_past(stack)]
             if not missed or not longer:
                 return result
@@ -112,7 +112,7 @@ def _better_coverage(
         result = _examine_stack(files, tried, model)
         if not was_analysed(result.analysis):
             stacks = [stack for stack in stacks if stack is not tried]
-        elif _missed(result.analysis) < missed:
+        elif count_gaps(result.analysis) < missed:
             return result
         else:
             stacks = [stack for stack in stacks if stack.reaches_past(tried)]
@@ -120,7 +120,7 @@ def _better_coverage(
     return None
 
 
-def _missed(analysis: Analysis) -> float:
+def count_gaps(analysis: Analysis) -> float:
     return sum(0.5 if name.startswith("part") else 1 for name in analysis.not_assessed)
 
 

@@ -101,6 +101,11 @@ def _load(
         )
     in_force = manifest.threshold if threshold is None else threshold
     identity = ModelIdentity(
-        manifest.name, manifest.version, bundle.digest, in_force, manifest.probable_threshold
+        manifest.name,
+        manifest.version,
+        bundle.digest,
+        in_force,
+        manifest.probable_threshold,
+        manifest.comparison,
     )
     return build(manifest, identity, partial(load_network, bundle, device=device))

@@ -16,6 +16,7 @@ from pydicom import Dataset
 from kubnode.dicom.read.ct.series import CtSeries
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.film import Radiograph
+from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Volume
 from kubnode.report.summary import summarise
@@ -32,8 +33,10 @@ class Result:
     # The rest is set when the objects are written, which `examine_film` and `examine_series` do not do.
     key: str = ""  # every UID of the objects derives from it
     pixels_digest: str | None = None
+    planes: OverlayPlanes | None = None  # of a film
     objects: dict[str, Dataset] = field(default_factory=dict)  # by kind; CT key images are "sc-1", "sc-2"...
     overlay: NDArray[np.uint8] | None = None  # the first capture, RGB
+    comparison: dict[str, Any] | None = None  # the content of comparison.json, if the objects are of one
 
     @property
     def film(self) -> Film | None:
@@ -51,7 +54,10 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """Its entry in findings.json."""
         with no_dicom_warnings():
-            return summarise(self.source, self.source_uids, self.analysis, self.series)
+            entry = summarise(self.source, self.source_uids, self.analysis, self.series)
+        if self.comparison:
+            entry |= {"comparison": self.comparison, "report": self.comparison["report"]}
+        return entry
 
 
 def check_not_own_result(source: Dataset) -> None:

@@ -101,7 +101,7 @@ def _nothing_in(name: str, not_assessed: Sequence[str], has_possible: bool) -> s
 
 
 def _conclusion(stones: Sequence[StoneEntry], is_ct: bool) -> str:
-    largest, size = stones[0], _size(stones[0])
+    largest, size = stones[0], whole_size(stones[0])
     named = [_alternative(stone) for stone in stones]
     alternative = named[0] if len(set(named)) == 1 else ""
     if len(stones) == 1:
@@ -121,7 +121,7 @@ def _list(stones: Sequence[StoneEntry], is_ct: bool, under: str | None = None) -
         for at, stone in enumerate(stones[:MOST_DESCRIBED])
     ]
     if rest := stones[MOST_DESCRIBED:]:
-        size = _size(max(rest, key=lambda stone: stone["long_axis_mm"] or 0))
+        size = whole_size(max(rest, key=lambda stone: stone["long_axis_mm"] or 0))
         said.append(f"{len(rest)} more{f', the largest {size}' if size else ''}")
     return "; ".join(said)
 
@@ -138,7 +138,7 @@ def _without_organ(words: str, organ: str | None) -> str:
 
 
 def _stone(stone: StoneEntry) -> str:
-    size, subsite = _size(stone), wording.subsite_name(stone)
+    size, subsite = whole_size(stone), wording.subsite_name(stone)
     sized = f"stone of {size}" if wording.at_least(stone) and size else f"{size} stone".strip()
     if subsite.endswith(("pole", "region")):
         return f"{sized} in the {subsite} of the {_organ(stone)}"
@@ -164,7 +164,7 @@ def _alternative(stone: StoneEntry) -> str:
     return words and f"; {words}"
 
 
-def _size(stone: StoneEntry) -> str:
+def whole_size(stone: StoneEntry) -> str:
     mm = stone["long_axis_mm"]
     return "" if mm is None else f"{wording.at_least(stone)}{_whole_mm(mm)}"
 

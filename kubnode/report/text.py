@@ -12,6 +12,7 @@ from kubnode.findings import (
     EarlierResult,
     Extent,
     KeySlice,
+    ModelIdentity,
     Outcome,
     Stone,
     was_analysed,
@@ -34,7 +35,7 @@ def as_entry(analysis: Analysis, series: CtSeries | None = None) -> dict[str, An
         "size_objection": analysis.size_objection,
         "side_basis": analysis.side_basis.value if was_analysed(analysis) else None,
         "stones": [stone_entry(stone, series) for stone in analysis.stones],
-        "model": _model_entry(analysis),
+        "model": model_entry(analysis.model),
     }
     if analysis.is_ct:
         extent = analysis.extent
@@ -45,8 +46,8 @@ def as_entry(analysis: Analysis, series: CtSeries | None = None) -> dict[str, An
     return entry
 
 
-def _model_entry(analysis: Analysis) -> dict[str, Any]:
-    return {key: value for key, value in asdict(analysis.model).items() if key != "comparison"}
+def model_entry(model: ModelIdentity) -> dict[str, Any]:
+    return {key: value for key, value in asdict(model).items() if key != "comparison"}
 
 
 def stone_entry(stone: Stone, series: CtSeries | None = None) -> dict[str, Any]:
@@ -144,7 +145,7 @@ def describe_replaced(results: Sequence[EarlierResult]) -> str:
 
 
 def describe_model(analysis: Analysis) -> str:
-    return wording.describe_model(_model_entry(analysis))
+    return wording.describe_model(model_entry(analysis.model))
 
 
 def is_possible(stone: Stone) -> bool:

@@ -77,6 +77,9 @@ class Header:
         """The name and UID that tie one stone together across the objects."""
         return text.stone_name(stone), result_uid(self.key, f"stone {stone.number}")
 
+    def statements(self) -> list[str]:
+        return text.statements(self.analysis)
+
     def comments(self) -> str:
         """Every statement, and the UIDs by which to find what this result replaces."""
         replaced = [
@@ -86,7 +89,7 @@ class Header:
             if kind in earlier.kinds
         ]
         named = [f"Replaced series: {', '.join(replaced)}."] if replaced else []
-        words = " ".join([*text.statements(self.analysis), *named])
+        words = " ".join([*self.statements(), *named])
         return words.encode("ascii", "replace").decode()  # all that every character set has
 
     def finish(self, result: Dataset) -> Dataset:

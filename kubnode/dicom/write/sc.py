@@ -39,12 +39,12 @@ def encode_capture(
     capture.ImageComments = header.comments()
     if "LossyImageCompression" in source:
         capture.LossyImageCompression = source.LossyImageCompression
-    if burned_in := _burned_in(header.source):
+    if burned_in := burned_in_annotation(header.source):
         capture.BurnedInAnnotation = burned_in
     return header.finish(capture)
 
 
-def _burned_in(source: Dataset) -> str | None:
+def burned_in_annotation(source: Dataset) -> str | None:
     """We add no patient detail, but the film may show some. A scanned one often does, and does not say so."""
     stated = tags.term(source, "BurnedInAnnotation")
     if stated in ("YES", "NO"):

@@ -1,5 +1,6 @@
 """The structured report: TID 1500, with one measurement group for each stone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from highdicom import sr
@@ -14,6 +15,9 @@ from kubnode.dicom.write.origin import DEVICE, MANUFACTURER, result_uid
 from kubnode.dicom.write.references import evidence, hierarchy, instance_references, outline, predecessors
 from kubnode.findings import Analysis, CtStone, FilmStone, Level, Outcome, Stone
 from kubnode.report import text
+from kubnode.report.dictation import Report
+
+Outlined = tuple[Any, list[sr.Measurement], dict[str, Any]]  # a group's template, measurements and region
 
 _RADIOGRAPHY = Code("36550-2", "LN", "XR Abdomen Single view")
 _CT = Code("41806-1", "LN", "CT Abdomen")
@@ -27,14 +31,14 @@ _COMMENT = Code("121106", "DCM", "Comment")
 _FINDINGS = Code("121070", "DCM", "Findings")
 _IMPRESSION = Code("121073", "DCM", "Impression")
 # For concepts that DICOM's context groups lack.
-_LOCAL = "99KUBNODE"
-_AXIAL = Code("AXIAL", _LOCAL, "Largest axial diameter")
-_CRANIOCAUDAL = Code("CRANIOCAUDAL", _LOCAL, "Craniocaudal size")
-_SKIN_TO_STONE = Code("SKIN_TO_STONE", _LOCAL, "Skin-to-stone distance")
-_SUBSITE = Code("SUBSITE", _LOCAL, "Subsite")
-_CERTAINTY_LEVEL = Code("CERTAINTY", _LOCAL, "Certainty level")
-_SIDE_COUNT = Code("SIDE_COUNT", _LOCAL, "Number of probable stones on this side")
-_SIDE_VOLUME = Code("SIDE_VOLUME", _LOCAL, "Volume of probable stones on this side")
+LOCAL = "99KUBNODE"
+_AXIAL = Code("AXIAL", LOCAL, "Largest axial diameter")
+_CRANIOCAUDAL = Code("CRANIOCAUDAL", LOCAL, "Craniocaudal size")
+_SKIN_TO_STONE = Code("SKIN_TO_STONE", LOCAL, "Skin-to-stone distance")
+_SUBSITE = Code("SUBSITE", LOCAL, "Subsite")
+_CERTAINTY_LEVEL = Code("CERTAINTY", LOCAL, "Certainty level")
+_SIDE_COUNT = Code("SIDE_COUNT", LOCAL, "Number of probable stones on this side")
+_SIDE_VOLUME = Code("SIDE_VOLUME", LOCAL, "Volume of probable stones on this side")
 _LATERALITY = Code("272741003", "SCT", "Laterality")
 _NO_UNIT = Code("1", "UCUM", "no units")
 _LONG_AXIS = Code("103339001", "SCT", "Long axis")
@@ -58,30 +62,40 @@ _LEVELS = {
 
 def encode_report(header: Header) -> Dataset:
     source, analysis, series = header.stand_in(), header.analysis, header.series
-    groups: list[Any] = [_film_group(header, source, stone) for stone in analysis.film_stones]
-    if series:
-        groups = [_ct_group(header, series, stone) for stone in analysis.ct_stones]
-    content = sr.MeasurementReport(
-        observation_context=_observer(header),
-        procedure_reported=_CT if series else _RADIOGRAPHY,
-        imaging_measurements=groups or [_whole_group(header, source)],
-    )[0]
-    if analysis.probable_ct_stones:
-        content.ContentSequence.append(_burden(analysis))
-    content.ContentSequence.append(_evaluations(header))
-    report = sr.ComprehensiveSR(evidence(header, source), content, is_complete=True, **header.arguments("sr"))
-    if analysis.stones:
-        scheme = Dataset()
-        scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = _LOCAL, MANUFACTURER
-        report.CodingSchemeIdentificationSequence = [scheme]
+    groups = [stone_group(header, stone, header.tracking(stone)) for stone in analysis.stones]
+    totals = [_burden(analysis)] if analysis.probable_ct_stones else []
+    report = build_report(header, groups, evidence(header, source), text.report(analysis, series), totals)
     if series:
         report.pop("PertinentOtherEvidenceSequence", None)
         report.CurrentRequestedProcedureEvidenceSequence = [
             hierarchy(source.StudyInstanceUID, source.SeriesInstanceUID, instance_references(series))
         ]
+    return header.finish(report)
+
+
+def build_report(
+    header: Header,
+    groups: Sequence[Any],
+    images: Sequence[Dataset],
+    words: Report,
+    totals: Sequence[sr.ContentItem] = (),
+) -> Dataset:
+    """All but the identity, which `Header.finish` writes."""
+    source = header.stand_in()
+    content = sr.MeasurementReport(
+        observation_context=_observer(header),
+        procedure_reported=_CT if header.series else _RADIOGRAPHY,
+        imaging_measurements=groups or [_whole_group(header, source)],
+    )[0]
+    content.ContentSequence.extend([*totals, _evaluations(header, words)])
+    report = sr.ComprehensiveSR(images, content, is_complete=True, **header.arguments("sr"))
+    if groups:
+        scheme = Dataset()
+        scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = LOCAL, MANUFACTURER
+        report.CodingSchemeIdentificationSequence = [scheme]
     if replaced := predecessors(header, source.StudyInstanceUID):
         report.PredecessorDocumentsSequence = replaced
-    return header.finish(report)
+    return report
 
 
 def _observer(header: Header) -> sr.ObservationContext:
@@ -93,19 +107,17 @@ def _observer(header: Header) -> sr.ObservationContext:
     return sr.ObservationContext(observer_device_context=sr.ObserverContext(_OBSERVER_DEVICE, device))
 
 
-def _film_group(header: Header, source: Dataset, stone: FilmStone) -> Any:
+def _on_film(source: Dataset, stone: FilmStone) -> Outlined:
     image = sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
     axes = [(_LONG_AXIS, stone.long_axis_mm), (_SHORT_AXIS, stone.short_axis_mm)]
-    return _stone_group(
-        header,
-        stone,
+    return (
         sr.PlanarROIMeasurementsAndQualitativeEvaluations,
         [_size(axis, mm, _MILLIMETRE, stone.cut_by_edge) for axis, mm in axes if mm is not None],
-        referenced_region=sr.ImageRegion("POLYLINE", outline(stone.source_mask), image),
+        {"referenced_region": sr.ImageRegion("POLYLINE", outline(stone.source_mask), image)},
     )
 
 
-def _ct_group(header: Header, series: CtSeries, stone: CtStone) -> Any:
+def _on_ct(series: CtSeries, stone: CtStone) -> Outlined:
     masks, widest = series.source_masks(stone.mask), stone.mask.widest_slice
     # A viewer that shows one outline takes the first.
     regions = [
@@ -122,18 +134,30 @@ def _ct_group(header: Header, series: CtSeries, stone: CtStone) -> Any:
     ]
     if stone.skin_to_stone_mm is not None:
         measurements.append(sr.Measurement(_SKIN_TO_STONE, round(stone.skin_to_stone_mm), _MILLIMETRE))
-    template = sr.VolumetricROIMeasurementsAndQualitativeEvaluations
-    return _stone_group(header, stone, template, measurements, referenced_regions=regions)
+    return (
+        sr.VolumetricROIMeasurementsAndQualitativeEvaluations,
+        measurements,
+        {"referenced_regions": regions},
+    )
 
 
-def _stone_group(
-    header: Header, stone: Stone, template: Any, measurements: list[sr.Measurement], **region: Any
+def stone_group(
+    header: Header,
+    stone: Stone,
+    tracking: tuple[str, str],
+    more: Sequence[sr.QualitativeEvaluation] = (),
+    time_point: sr.TimePointContext | None = None,
 ) -> Any:
-    name, tracking_uid = header.tracking(stone)
+    if isinstance(stone, FilmStone):
+        template, measurements, region = _on_film(header.stand_in(), stone)
+    else:
+        assert header.series
+        template, measurements, region = _on_ct(header.series, stone)
+    name, tracking_uid = tracking
     level = _LEVELS[stone.level] if stone.level else None
-    evaluations = [_evaluation(_CERTAINTY_LEVEL, stone.certainty)]
+    evaluations = [evaluation(_CERTAINTY_LEVEL, stone.certainty), *more]
     if isinstance(stone, CtStone) and stone.subsite:
-        evaluations.append(_evaluation(_SUBSITE, stone.subsite))
+        evaluations.append(evaluation(_SUBSITE, stone.subsite))
     group = template(
         sr.TrackingIdentifier(tracking_uid, name),
         finding_category=codes.ABNORMAL_STRUCTURE,
@@ -142,6 +166,7 @@ def _stone_group(
         algorithm_id=_algorithm(header),
         measurements=[*measurements, _certainty(stone.score)],
         qualitative_evaluations=evaluations,
+        time_point_context=time_point,
         **region,
     )
     words = f"{name} {text.describe_site(stone)}. Size: {text.describe_measures(stone)}."
@@ -149,10 +174,10 @@ def _stone_group(
     return group
 
 
-def _evaluation(name: Code, value: str) -> sr.QualitativeEvaluation:
+def evaluation(name: Code, value: str) -> sr.QualitativeEvaluation:
     """A code value holds 16 characters."""
     return sr.QualitativeEvaluation(
-        name, Code(value.upper()[:16], _LOCAL, value.replace("_", " ").capitalize())
+        name, Code(value.upper()[:16], LOCAL, value.replace("_", " ").capitalize())
     )
 
 
@@ -210,9 +235,8 @@ def _summary(header: Header) -> Code:
     return _WITH_FINDINGS if header.analysis.outcome is Outcome.STONES else _WITHOUT_FINDINGS
 
 
-def _evaluations(header: Header) -> sr.ContainerContentItem:
+def _evaluations(header: Header, report: Report) -> sr.ContainerContentItem:
     summary = sr.CodeContentItem(_SUMMARY, _summary(header), "CONTAINS")
-    report = text.report(header.analysis, header.series)
     sections = [
         sr.TextContentItem(name, "\r\n".join(lines).encode("ascii", "replace").decode(), "CONTAINS")
         for name, lines in ((_FINDINGS, report.findings), (_IMPRESSION, report.impression))

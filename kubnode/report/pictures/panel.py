@@ -95,9 +95,13 @@ def findings_band(analysis: Analysis, series: CtSeries | None, width: int) -> Im
     said = wording.report(analysis, series).findings
     for paragraph in said if analysis.is_ct else [" ".join(said)]:  # a film's sentences are short
         lines += [(line, 22, style.REPORT) for line in style.wrap(paragraph, 22, width - 2 * MARGIN)]
-    band = Image.new("RGB", (width, _height(lines) + 28), style.STRIPE)
-    _write(band, lines, MARGIN, 12)
-    return band
+    return band(lines, width, style.STRIPE)
+
+
+def band(lines: list[Line], width: int, colour: style.Colour) -> Image.Image:
+    picture = Image.new("RGB", (width, _height(lines) + 28), colour)
+    _write(picture, lines, MARGIN, 12)
+    return picture
 
 
 def draw_panel(picture: Image.Image, table: StoneTable, analysis: Analysis, left: int, bottom: int) -> None:
@@ -133,11 +137,16 @@ def closing(analysis: Analysis) -> list[Line]:
 
 
 def draw_inset(picture: Image.Image, inset: Inset, number: int, possible: bool, x: int, y: int) -> None:
+    draw_square(picture, inset, x, y)
+    draw_badge(picture, number, possible, x + 15, y + len(inset[0]) + CAPTION // 2, 13)
+
+
+def draw_square(picture: Image.Image, inset: Inset, x: int, y: int) -> None:
+    """An inset, and under it a caption with its scale."""
     grey, pixels_per_mm = inset
     side = len(grey)
     picture.paste(Image.fromarray(grey), (x, y))
     picture.paste(style.BAND, (x, y + side, x + side, y + side + CAPTION))
-    draw_badge(picture, number, possible, x + 15, y + side + CAPTION // 2, 13)
     if pixels_per_mm:
         _draw_scale(picture, pixels_per_mm, x + side - 5, y + side, room=side - 38)
 

@@ -1,0 +1,1 @@
+"""Two analyses of one patient in, the changes out. Arrays only: it knows no DICOM."""
