@@ -21,6 +21,7 @@ BUILT_IN = (
     "users",
     "console",
     "analyze",
+    "compare",
     "evaluate",
     "models",
 )
