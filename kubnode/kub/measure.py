@@ -48,6 +48,7 @@ def _stone(candidate: Candidate, places: Image, working: WorkingFilm, anatomy: F
         short_axis_mm=short_axis,
         score=candidate.score,
         source_mask=source_mask,
+        atlas_mm=place,
         cut_by_edge=0 in (mask.top, mask.left) or mask.bottom == rows or mask.right == columns,
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, SideBasis
+from kubnode.findings import Analysis, AtlasMap, Film, ModelIdentity, Outcome, SideBasis
 from kubnode.inference.bundle import DenseSettings, KubSettings, Manifest
 from kubnode.inference.kub_parameters import KubGate, KubScoring
 from kubnode.inference.model import RunNetwork
@@ -73,4 +73,5 @@ class KubModel:
             size_objection=film_anatomy.size_objection,
             side_basis=film_anatomy.side_basis,
             orientation=orientation,
+            atlas=AtlasMap(orientation.inverse.apply(anatomy.places), film_anatomy.field),
         )
