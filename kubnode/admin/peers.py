@@ -24,7 +24,7 @@ from kubnode.store.contacts import forget_contact, record_call
 from kubnode.store.database import Store
 
 ADDED, REMOVED = "peer added", "peer removed"  # in the audit trail
-ADDRESS_KEYS = frozenset({"ae_title", "host", "port", "url"})
+ADDRESS_KEYS = frozenset({"ae_title", "host", "port", "url", "hl7"})
 SECRET_KEYS = ("token", "password", "client_secret", "sender_token")
 LOGIN_SECRETS = ("token", "token_file", "password", "client_secret")
 RULE_KEYS = tuple(f"{rule}.{key}" for rule in ("skip", "only") for key in Rules.model_fields)
@@ -67,7 +67,9 @@ def add(
         else:
             saved = edit.add_peer(config.file, name, values, listen=listen)
             audit.record(connection, ADDED, actor, peer=key)
-    if not saved.routes(key):
+    if saved.peers[key].hl7:
+        message += f" It gets the results of images from {', '.join(saved.senders_to(key)) or 'nobody yet'}."
+    elif not saved.routes(key):
         message += " The results of its images go to nobody yet."
     if listen and saved.node.host != config.node.host:
         message += f"\nThe node will listen on {saved.node.host}. If it is running, restart it."
@@ -98,9 +100,10 @@ def update(
         _keep_login_at_its_host(name, peer, changes)
         if not waiting or not peer.can_receive or ADDRESS_KEYS.isdisjoint(changes):
             return
-        if not changes.get("port", peer.port) and not changes.get("url", peer.url):
+        needed = ["hl7"] if peer.hl7 else ["url", "port"] if peer.url else ["port", "url"]
+        if not any(changes.get(key, getattr(peer, key)) for key in needed):
             raise ConfigError(
-                f"peers.{name}.{'url' if peer.url else 'port'}: it is needed for {in_words(waiting)}. "
+                f"peers.{name}.{needed[0]}: it is needed for {in_words(waiting)}. "
                 "Wait until they are sent, or remove the peer to cancel them."
             )
         if not same_system:
@@ -230,6 +233,8 @@ def rules_in_words(peer: Peer) -> list[str]:
     options = {
         "positives only": peer.send == "positive",
         "withdraws": peer.withdraw,
+        "compares with priors": peer.priors,
+        f"results from {', '.join(peer.results_from or ()) or 'nobody'}": peer.results_from is not None,
         "C-GET": peer.retrieve == "get",
         "logs in by token": peer.token or peer.token_file,
         "logs in by password": peer.password,
@@ -273,4 +278,4 @@ def _just_done(connection: Connection, action: str, name: str, actor: str) -> st
 
 
 def _system(peer: Peer) -> str:
-    return f"{audit.party(peer.title, peer.url or peer.host or 'no host')}; "
+    return f"{audit.party(peer.title, peer.url or peer.hl7 or peer.host or 'no host')}; "

@@ -14,6 +14,7 @@ KINDS = {
     "seg": "Segmentation",
     "sr": "Structured Report",
     "gsps": "Presentation State",
+    "oru": "HL7 message",
     "ko": "Rejection note",
 }
 

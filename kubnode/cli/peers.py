@@ -61,6 +61,16 @@ def add(
     withdraw: Annotated[
         bool, typer.Option("--withdraw", help="Send it a rejection note for a replaced result.")
     ] = False,
+    priors: Annotated[
+        bool, typer.Option("--priors", help="Compare each of its studies with the patient's last.")
+    ] = False,
+    hl7: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Its MLLP address.", rich_help_panel="HL7")
+    ] = None,
+    results_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="Whose results it gets. Default: all.", rich_help_panel="HL7"),
+    ] = None,
     skip: Annotated[list[str] | None, _rule("Skip its images that match.")] = None,
     only: Annotated[list[str] | None, _rule("Take only its images that match.")] = None,
     url: Annotated[str | None, _web("URL", "Its address, in place of an AE title, host and port.")] = None,
@@ -80,14 +90,20 @@ def add(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Add a PACS or a modality. A running node accepts it with no restart."""
+    """Add a PACS, a modality or a RIS. A running node accepts it with no restart."""
     from kubnode.admin import peers as actions
     from kubnode.config.tables import split
 
-    lists = {"results": results, "allow_from": allow_from, "results_to": results_to}
+    lists = {
+        "results": results,
+        "allow_from": allow_from,
+        "results_to": results_to,
+        "results_from": results_from,
+    }
     values: dict[str, object] = {"ae_title": ae_title, "host": host, "port": port, "tls": tls or None}
     values |= {key: split(",".join(items)) for key, items in lists.items() if items is not None}
     values |= {"retrieve": retrieve, "send": send, "withdraw": withdraw or None}
+    values |= {"priors": priors or None, "hl7": hl7}
     values |= {**_rules("skip", skip), **_rules("only", only)}
     values |= {"url": url, "user": user, "oauth_url": oauth_url, "client_id": client_id, "scope": scope}
     values |= {key: str(file.absolute()) for key, file in (("ca", ca), ("token_file", token_file)) if file}
@@ -126,6 +142,7 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
         {
             "name": name,
             **peer.model_dump(mode="json", exclude=set(SECRET_KEYS)),
+            "results": peer.kinds,
             "allow_from": peer.sources,
             "results_to": list(settings.routes(name)),
         }
@@ -140,9 +157,9 @@ def list_peers(as_json: JsonOption = False, config: ConfigOption = None) -> None
         rows = [
             (
                 name,
-                peer.ae_title,
+                peer.title if peer.hl7 else peer.ae_title,
                 peer.address,
-                (peer.can_receive and ",".join(peer.results)) or None,
+                (peer.can_receive and ",".join(peer.kinds)) or None,
                 ",".join(peer.sources) or None,
                 ",".join(settings.routes(name)) or None,
                 ", ".join(["TLS"] * peer.tls + ["paused"] * peer.paused + rules_in_words(peer)),

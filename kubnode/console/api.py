@@ -1,4 +1,4 @@
-"""The JSON API: a study's status and findings. It only reads."""
+"""The JSON API: a study's status and findings, and the feed of new results. It only reads."""
 
 import hmac
 from collections import defaultdict
@@ -6,14 +6,15 @@ from dataclasses import replace
 from datetime import date
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 
 from kubnode.admin.records import Job, job_json, study_status
 from kubnode.admin.reports import study_report
-from kubnode.admin.search import Filters, arriving, find_job, search, widen
+from kubnode.admin.search import Filters, arriving, find_job, read_jobs, search, widen
 from kubnode.admin.wording import Order
 from kubnode.console.rate_limit import RateLimited
 from kubnode.console.user import CurrentState, address_of
+from kubnode.queue.feed import last_number, read_feed
 from kubnode.store.database import Store
 
 MOST_JOBS = 500  # in one answer
@@ -86,7 +87,29 @@ def one_study(
 def one_job(state: CurrentState, number: int) -> Json:
     if (history := find_job(state.store, number)) is None:
         raise HTTPException(404, f"There is no job {number}.")
-    return {name: getattr(history.job, name) for name in NAMES} | _job(history.job)
+    return _named_job(history.job)
+
+
+@router.get("/results")
+def new_results(
+    state: CurrentState,
+    cursor: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=MOST_JOBS)] = 100,
+) -> Json:
+    with state.store.reading() as connection:
+        if cursor > last_number(connection):
+            raise HTTPException(400, "This database never gave that cursor. Start again without one.")
+        entries = read_feed(connection, cursor, limit + 1)
+        page, more = entries[:limit], len(entries) > limit
+        jobs = {job.id: job for job in read_jobs(connection, [entry.job_id for entry in page])}
+    results = [
+        _named_job(jobs[entry.job_id]) | {"replaces": entry.replaces} for entry in page if entry.is_current
+    ]
+    return {"results": results, "cursor": page[-1].number if page else cursor, "more": more}
+
+
+def _named_job(job: Job) -> Json:
+    return {name: getattr(job, name) for name in NAMES} | _job(job)
 
 
 def _studies(store: Store, filters: Filters, order: Order = "-job") -> list[Json]:

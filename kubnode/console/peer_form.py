@@ -28,6 +28,9 @@ LABELS = {
     "send": "Positive results only",
     "withdraw": "Withdraw replaced results",
     "retrieve": "Retrieve by C-GET",
+    "priors": "Compare with the last study",
+    "hl7": "MLLP address",
+    "results_from": "Results from",
     "skip.description": "Skip description",
     "skip.body_part": "Skip body part",
     "skip.station": "Skip station",
@@ -55,8 +58,12 @@ TEXTS = (
     "oauth_url",
     "client_id",
     "scope",
+    "hl7",
+    "results_from",
 )
-SWITCHES = {"tls": True, "withdraw": True, "send": "positive", "retrieve": "get"}  # the value when ticked
+LISTS = ("allow_from", "results_from")
+# With the value when ticked.
+SWITCHES = {"tls": True, "withdraw": True, "priors": True, "send": "positive", "retrieve": "get"}
 
 
 class PeerForm(BaseModel):
@@ -82,8 +89,8 @@ class PeerForm(BaseModel):
     @classmethod
     def of(cls, name: str, peer: Peer) -> Self:
         texts = {key: _as_text(attrgetter(key)(peer)) for key in (*TEXTS, *RULE_KEYS)}
-        if peer.allow_from == ():  # an empty list admits nobody, and an empty field admits its host
-            texts["allow_from"] = "[]"
+        # An empty list means nobody, and an empty field means the default.
+        texts |= {key: "[]" for key in LISTS if getattr(peer, key) == ()}
         destinations = (name,) if peer.results_to is None else peer.results_to
         return cls(
             name=name,
@@ -152,7 +159,7 @@ def _as_text(value: object) -> str:
 def _as_value(key: str, text: str) -> object:
     if key in RULE_KEYS:
         return [pattern.strip() for pattern in text.split(",") if pattern.strip()] or None
-    if key == "allow_from" and text:
+    if key in LISTS and text:
         return split(text)
     return int(text) if key == "port" and text.isdecimal() and len(text) < 10 else text or None
 

@@ -11,6 +11,8 @@ from typing import Any, Required, TypedDict
 from sqlalchemy import Connection, insert, select, update
 
 from kubnode.config import Routes
+from kubnode.queue.deliveries import with_hl7_message
+from kubnode.queue.feed import add_to_feed
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
 from kubnode.queue.positives import why_withheld, withheld_from
 from kubnode.queue.replacement import (
@@ -297,6 +299,7 @@ def _commit(
     routes = {} if job["silent"] else job["routes"]
     withheld = withheld_from(connection, history, outcome, result.get("replaces", ()), positives_only)
     routes = {peer: kinds for peer, kinds in routes.items() if peer not in withheld}
+    objects = with_hl7_message(objects, routes)
     wanted = [(peer, name) for peer in routes for name in objects if kind_of(name) in routes[peer]]
     delivered = _delivered(connection, key)
     new = [delivery for delivery in wanted if delivery not in delivered]
@@ -325,7 +328,9 @@ def _commit(
     for peer, name in new:
         values = {"result_key": key, "kind": name, "sop_instance_uid": objects[name]}
         DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **values)
-    note_corrections(connection, replace(history, job=finished))
+    history = replace(history, job=finished)
+    note_corrections(connection, history)
+    add_to_feed(connection, history)
     return state, reason
 
 

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, case, exists, func
 
 from kubnode.queue.leases import cancel_replaced
 from kubnode.store import audit
-from kubnode.store.tables import SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
+from kubnode.store.tables import HL7_MESSAGE, SENT_OR_ON_ITS_WAY, UNFINISHED, JobState, deliveries, jobs
 
 WAITING = "The series does not cover the urinary tract yet. Waiting for more slices."
 STANDS = deliveries.c.state.in_(SENT_OR_ON_ITS_WAY) & deliveries.c.replaced_by.is_(None)
@@ -122,9 +122,14 @@ def _may_replace(job: RowMapping, other: RowMapping) -> bool:
     if other["objects"] is None or job["silent"] != other["silent"]:
         return False
     # Two archives may each hold the same image under a patient of their own.
-    if job["peer"] != other["peer"] and job["routes"].keys().isdisjoint(other["routes"]):
+    if job["peer"] != other["peer"] and _archives(job).isdisjoint(other["routes"]):
         return False
     return are_related(job, other)
+
+
+def _archives(job: RowMapping) -> set[str]:
+    """Its peers, except a RIS. That two archives share a RIS does not make one correct the other."""
+    return {peer for peer, kinds in job["routes"].items() if HL7_MESSAGE not in kinds}
 
 
 def are_related(job: RowMapping, other: RowMapping) -> bool:
@@ -200,7 +205,7 @@ def _peers_corrected(job: RowMapping, earlier: RowMapping) -> set[str] | None:
     """Where the correction holds. None is everywhere."""
     if job["peer"] == earlier["peer"]:
         return None
-    own = {job["peer"], *job["routes"]}
+    own = {job["peer"], *_archives(job)}
     if _is_from_an_archive(earlier):  # which may hold the image under a patient of its own
         own = {job["peer"]} if _is_from_an_archive(job) else own
         return None if earlier["peer"] in own else own

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from kubnode.config import RESULTS_FOLDER, Config, Peer
 from kubnode.dicom.net.scu import LOST, StoreOutcome, StoreResponse, local_failure
+from kubnode.hl7.mllp import Unanswered
 from kubnode.queue.deliveries import (
     Batch,
     BatchItem,
@@ -84,6 +85,8 @@ class DeliveryWorker:
 
     @property
     def is_slow(self) -> bool:
+        if self._peer and self._peer.hl7:  # its messages must arrive in order, so it has one worker
+            return False
         since = self._calling_since
         return since is not None and monotonic() - since >= SLOW_BATCH_S
 
@@ -103,7 +106,7 @@ class DeliveryWorker:
             if not self._primary:
                 make_due(self._store, self._name)
             self._destination, self._peer, self._settings = (
-                destination_for(config, self._name),
+                destination_for(config, self._name, self._store),
                 peer,
                 settings,
             )
@@ -203,7 +206,7 @@ def _update_delivery(
     # the worker backs off instead, so that all its results go as soon as it is back.
     failed = response.outcome is StoreOutcome.LATER
     wait_s = Backoff().after(delivery.failures + 1) if failed else 0
-    unanswered = deliveries.c.unanswered | (response == LOST)
+    unanswered = deliveries.c.unanswered | (response == LOST or isinstance(response, Unanswered))
     batch.lease.put_back(connection, delivery.id, response.detail, wait_s, failed, unanswered=unanswered)
 
 

@@ -1,4 +1,4 @@
-"""Where results are delivered: to a peer by C-STORE or STOW-RS, or else to the results folder."""
+"""Where results are delivered: to a peer by C-STORE, STOW-RS or HL7, or else to the results folder."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from kubnode.config import Config
 from kubnode.dicom.net.scu import StorageScu, StoreOutcome, StoreResponse
 from kubnode.dicom.net.web.sender import StowSender
 from kubnode.queue.deliveries import Batch, BatchItem
+from kubnode.service.hl7_peer import Hl7Peer
+from kubnode.store.database import Store
 from kubnode.store.spool import make_durable, make_private_folder
 
 
@@ -26,7 +28,9 @@ class Destination(Protocol):
         """Called from another thread at shutdown: end a `deliver` that is in progress."""
 
 
-def destination_for(config: Config, name: str) -> Destination:
+def destination_for(config: Config, name: str, store: Store) -> Destination:
+    if config.peers[name].hl7:
+        return Hl7Peer(config, name, store)
     return WebPeer(config, name) if config.peers[name].url else DicomPeer(config, name)
 
 

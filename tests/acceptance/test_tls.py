@@ -1,6 +1,7 @@
 """DICOM over TLS, with DCMTK at the other end in both directions."""
 
 import shutil
+import ssl
 import subprocess
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -17,10 +18,12 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from kubnode.config import Config, ConfigError
 from kubnode.dicom.net.scp.acceptor import Acceptor
 from kubnode.dicom.net.scu import StorageScu, StoreOutcome
+from kubnode.hl7.mllp import MllpSender
 from tests.support.films import changed, save
 from tests.support.ingest import PACS, receiving
 from tests.support.node import Node, film, peer
 from tests.support.programs import free_port, program, wait_until
+from tests.support.ris import Ris
 
 PEM = serialization.Encoding.PEM
 
@@ -111,6 +114,29 @@ def test_a_film_comes_and_its_results_go_over_tls(tmp_path, pki):
             node.settled(1)
     results = [pydicom.dcmread(file) for file in (tmp_path / "pacs").iterdir()]
     assert [result.StudyInstanceUID for result in results] == [source.StudyInstanceUID] * 3
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "fault"),
+    [
+        ("node", "pacs", None),
+        ("node", "stranger", "not trusted"),
+        ("node", "named", "tls_name"),
+        ("stranger", "pacs", "ours"),
+    ],
+)
+def test_an_hl7_message_goes_only_between_trusted_certificates(pki, own, theirs, fault):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pki["ca"].certificate)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.load_cert_chain(pki[theirs].certificate, pki[theirs].key)
+    with Ris(tls=context) as ris:
+        config = Config(tls=settings(pki, own), peers={"ris": ris.peer | {"tls": True}})
+        mllp = MllpSender.for_peer(config, "ris")
+        response = mllp.send("MSH|^~\\&|KUBNODE||||20270104||ORU^R01^ORU_R01|1|P|2.5\r", "1")
+        assert (response.outcome is StoreOutcome.STORED) == (fault is None) == bool(ris.messages)
+        if own == "node":
+            assert fault in mllp.probe() if fault else mllp.probe() is None
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from kubnode.dicom.net.archives import archive_for
 from kubnode.dicom.net.requestor import Requestor, Unreachable, how_to_call
 from kubnode.dicom.net.scu import RESULT_CLASSES, SYNTAXES, Probe, StorageScu
 from kubnode.dicom.net.web.sender import StowSender
+from kubnode.hl7.mllp import MllpSender
 
 REJECTION_NOTE_CLASS = KeyObjectSelectionDocumentStorage
 
@@ -33,6 +34,8 @@ def check_callers(config: Config) -> Iterator[CheckResult]:
             Grade.NOTE, "peers", f"None, so results go to {config.node.data_dir / 'results'}. {advice}"
         )
     senders = [name for name, peer in config.peers.items() if peer.sources or peer.sender_token]
+    if not senders and any(peer.hl7 for peer in config.peers.values()):
+        yield CheckResult(Grade.NOTE, "peers", "None of them sends images. Add one with `kubnode peers add`.")
     callers = [name for name in senders if config.peers[name].sources]
     faults = {name: fault for name in callers if (fault := _why_it_cannot_call(config, name))}
     for name, fault in faults.items():
@@ -50,13 +53,15 @@ def _check_peer(config: Config, name: str) -> list[CheckResult]:
 def probe_peer(config: Config, name: str) -> Probe:
     if (peer := config.peers[name]).url:
         return Probe(StowSender(peer).probe())
+    if peer.hl7:
+        return Probe(MllpSender.for_peer(config, name).probe())
     return StorageScu.for_peer(config, name).probe()
 
 
 def check_services(config: Config, name: str, probe: Probe) -> Iterator[CheckResult]:
     """A peer that does not answer is asked nothing more."""
     yield _check_storage(config, name, probe)
-    if probe.delivery_error is None:
+    if probe.delivery_error is None and config.peers[name].can_be_queried:
         yield _check_archive(config, name)
         if config.peers[name].withdraw:
             yield _check_rejection_notes(config, name)
@@ -74,6 +79,8 @@ def _check_archive(config: Config, name: str) -> CheckResult:
             text += f' It must also know "{config.node.ae_title}" as a C-MOVE destination.'
         return CheckResult(Grade.OK, subject, text)
     text = f"A backfill cannot use it. {fault}"
+    if peer.priors:
+        text += " Priors can come only from the node's own spool."
     if peer.withdraw:
         text += " While it cannot be searched, check possibly misfiled results and removals by hand."
     return CheckResult(Grade.FAIL if "retrieve" in peer.model_fields_set else Grade.NOTE, subject, text)
@@ -105,16 +112,20 @@ def _check_storage(config: Config, name: str, probe: Probe) -> CheckResult:
         return CheckResult(
             Grade.FAIL, subject, f"{probe.delivery_error} Its settings are under [peers.{name}]."
         )
+    paused = " It is paused, so its results wait." if peer.paused else ""
+    if peer.hl7:
+        senders = config.senders_to(name)
+        text = f"{peer.hl7} accepts a connection{' over TLS' * peer.tls}; only a result will test its HL7. "
+        text += f"It gets the results of images from {', '.join(senders) or 'nobody'}.{paused}"
+        return CheckResult(Grade.OK if senders and not paused else Grade.NOTE, subject, text)
     if peer.url:  # only an object shows whether its type is accepted
-        paused = " It is paused, so its results wait." if peer.paused else ""
         return CheckResult(
             Grade.NOTE if paused else Grade.OK, subject, f"{peer.url} answers STOW-RS.{paused}"
         )
     accepted = [kind for kind in RESULT_CLASSES if kind in probe.accepts]
     answer = f"{peer.in_words} answers{' over TLS' if peer.tls else ''}"
     answer += f", and accepts {', '.join(accepted) or 'no result type'}."
-    is_sent_to = any(name in config.routes(sender) for sender in config.peers)
-    if is_sent_to and (refused := [kind for kind in peer.results if kind not in probe.accepts]):
+    if config.senders_to(name) and (refused := [kind for kind in peer.results if kind not in probe.accepts]):
         classes = " and ".join(
             f"{kind} ({RESULT_CLASSES[kind].name}, {RESULT_CLASSES[kind]})" for kind in refused
         )
@@ -122,8 +133,8 @@ def _check_storage(config: Config, name: str, probe: Probe) -> CheckResult:
         if rest := [f'"{kind}"' for kind in peer.results if kind in probe.accepts]:
             advice += f", or set results = [{', '.join(rest)}] under [peers.{name}]"
         return CheckResult(Grade.FAIL, subject, f"{answer} {advice}.")
-    if peer.paused:
-        return CheckResult(Grade.NOTE, subject, f"{answer} It is paused, so its results wait.")
+    if paused:
+        return CheckResult(Grade.NOTE, subject, f"{answer}{paused}")
     if probe.fault:
         return CheckResult(Grade.NOTE, subject, f"{answer} {probe.fault}")
     return CheckResult(Grade.OK, subject, answer)

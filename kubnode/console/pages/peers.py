@@ -127,7 +127,7 @@ def remove(user: LoggedIn, name: str) -> Response:
 
 def _only_archive(user: User) -> list[str]:
     """Of several, none is chosen for the user: a result must not reach the wrong one by default."""
-    archives = [name for name, peer in user.config.peers.items() if peer.can_receive]
+    archives = [name for name, peer in user.config.peers.items() if peer.can_be_queried]
     return archives if len(archives) == 1 else []
 
 
