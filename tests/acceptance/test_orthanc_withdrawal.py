@@ -20,15 +20,19 @@ RIGHT = {"PatientID": "RIGHT", "PatientName": "Right^Patient"}
 @pytest.fixture(scope="module")
 def pacs(tmp_path_factory):
     modalities = {"node": ("KUBNODE", free_port())}
-    with Orthanc(tmp_path_factory.mktemp("orthanc"), modalities=modalities) as pacs:
+    plugins = ["libOrthancDicomWeb.so"]
+    with Orthanc(tmp_path_factory.mktemp("orthanc"), modalities=modalities, plugins=plugins) as pacs:
         yield pacs
 
 
 @pytest.fixture
-def systems(pacs, tmp_path, monkeypatch):
+def systems(pacs, tmp_path, monkeypatch, request):
     monkeypatch.setattr(withdrawal, "STEP_S", 0.1)
     monkeypatch.setattr(withdrawal, "ASK_AGAIN", Backoff(0.2, 1))
     archive = peer(pacs.ae_title, pacs.dicom_port, withdraw=True)
+    if getattr(request, "param", None) == "web":  # it still sends its images by C-STORE
+        archive = {"ae_title": pacs.ae_title, "url": f"{pacs.url}/dicom-web", "withdraw": True}
+        archive["allow_from"] = ["127.0.0.1"]
     node = Node(
         tmp_path,
         port=pacs.modalities["node"][1],
@@ -67,7 +71,9 @@ def split(systems, modality, **options):
     return wrong, series
 
 
-@pytest.mark.parametrize("modality", ["CR", "CT"])
+@pytest.mark.parametrize(
+    ("systems", "modality"), [("dimse", "CR"), ("dimse", "CT"), ("web", "CR")], indirect=["systems"]
+)
 def test_result_left_behind_by_its_image_is_withdrawn_and_listed_until_it_is_gone(
     systems, modality, tmp_path
 ):
@@ -87,6 +93,7 @@ def test_result_left_behind_by_its_image_is_withdrawn_and_listed_until_it_is_gon
     assert listed(systems, wrong) == []
 
 
+@pytest.mark.parametrize("systems", ["dimse", "web"], indirect=True)
 def test_result_beside_its_image_stays_until_that_image_is_deleted(systems):
     wrong, source = split(systems, "CR", KeepSource=True)
     wait_for_entry(systems, wrong, "found rightly filed")
@@ -105,6 +112,7 @@ def test_result_at_a_peer_that_never_held_the_image_is_not_withdrawn(systems):
     assert [each["status"] for each in listed(systems, first)] == ["possibly_misfiled"]
 
 
+@pytest.mark.parametrize("systems", ["dimse", "web"], indirect=True)
 def test_purged_result_is_withdrawn_under_the_identity_that_the_peer_gives(systems):
     node, (film,) = systems.node, images("CR")
     film.update({"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Jörg"})
