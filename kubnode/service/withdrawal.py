@@ -1,4 +1,4 @@
-"""At each peer with `withdraw`: settles possibly misfiled results, and withdraws the replaced ones."""
+"""Withdraws replaced results at peers with `withdraw` or `hl7`, and settles possibly misfiled ones."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from kubnode.queue.leases import Backoff
 from kubnode.queue.replacement import are_filed_alike, kind_of
 from kubnode.queue.withdrawal import SentResult
 from kubnode.service.filing_query import Finding, Question
+from kubnode.service.hl7_peer import settle_replaced
 from kubnode.service.loop import surviving
 from kubnode.store.database import Store
 from kubnode.store.spool import make_durable, make_private_folder, remove, result_file
@@ -73,7 +74,11 @@ class Withdrawer:
     def step(self) -> float:
         config = self._config()
         peers = [name for name, peer in config.peers.items() if peer.withdraw and peer.can_receive]
-        self._tidy_notes(peers)
+        hl7_peers = [name for name, peer in config.peers.items() if peer.hl7]
+        self._tidy_notes(peers + hl7_peers)
+        for name in hl7_peers:
+            if not config.node.silent and settle_replaced(self._store, name):
+                self._on_queued()
         active = [name for name in peers if not config.peers[name].paused and not config.node.silent]
         if not active:
             return STEP_S
