@@ -40,6 +40,18 @@ def test_a_capped_answer_is_split_by_date_and_then_by_time(capped_as):
     assert found.is_complete
 
 
+def test_a_query_that_is_refused_as_too_large_is_split_until_it_is_answered():
+    studies = [*(old_study(2, StudyTime=f"{hour:02}00") for hour in (3, 9, 20)), old_study(20)]
+    with QueryArchive(studies) as pacs:
+        pacs.refuses_from = 3
+        found = find_studies(archive_of(pacs), JANUARY)
+        assert (len(found.studies), found.is_complete) == (4, True)
+        pacs.refuses_from = pacs.queries = 0
+        with pytest.raises(ArchiveError, match="however narrow"):
+            find_studies(archive_of(pacs), JANUARY)
+    assert pacs.queries < 30
+
+
 def test_answers_that_do_not_match_are_dropped():
     ignored = ("StudyDate", "AccessionNumber", "PatientID", "StudyInstanceUID")
     studies = [old_study(1), old_study(2), old_study(40)]

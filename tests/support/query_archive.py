@@ -33,6 +33,7 @@ class QueryArchive:
     def __init__(self, datasets, *, cap=None, capped_as=0, ignores=(), originator="KUBNODE"):
         self.datasets, self.cap, self.capped_as, self.ignores = list(datasets), cap, capped_as, ignores
         self.originator, self.node_port, self.before_each = originator, None, lambda dataset: None
+        self.refuses_from = None  # a query with this many matches gets none, and "out of resources"
         self.sent, self.stored, self.queries = [], [], 0
         self.port = free_port()
         self.peer = peer("PACS", self.port)
@@ -69,6 +70,9 @@ class QueryArchive:
         query, groups = event.identifier, {}
         for dataset in self._matching(query):
             groups.setdefault(dataset[LEVELS[query.QueryRetrieveLevel]].value, []).append(dataset)
+        if self.refuses_from is not None and len(groups) >= self.refuses_from:
+            yield 0xA700, None
+            return
         for group in list(groups.values())[: self.cap]:
             answer = Dataset({key.tag: group[0][key.tag] for key in query if key.tag in group[0]})
             answer.NumberOfSeriesRelatedInstances = len(group)

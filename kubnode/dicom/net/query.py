@@ -20,6 +20,7 @@ from kubnode.dicom.read.patient import PATIENT_KEYS, Patient
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 
 SMALLEST_CAP = 2
+SMALLEST_USUAL_CAP = 50
 DAY_S = 86400
 
 _STUDY_KEYS = ("StudyInstanceUID", "StudyDate", "StudyTime", "AccessionNumber", "StudyDescription")
@@ -169,7 +170,9 @@ def find_studies(archive: Archive, query: StudyQuery) -> FoundStudies:
         found |= {study.uid: study for study in studies if study.uid and query.matches(study)}
         longest = max(longest, len(studies))
         if matches.is_capped or len(studies) == longest:
-            halves = [] if _ignores_range(part, studies) else part.halves()
+            halves = [] if studies and _ignores_range(part, studies) else part.halves()
+            if part.days and not studies and not halves:
+                raise ArchiveError("The archive refuses a search as too large, however narrow it is.")
             waiting += halves
             # A study with no time is in neither half of its day.
             is_covered = halves and (halves[0].days != part.days or all(study.time for study in studies))
@@ -198,6 +201,18 @@ def find_series(archive: Archive, study_uid: str) -> list[Series]:
         for answer in _within(matches.answers, {"StudyInstanceUID": study_uid})
     ]
     return list({series.uid: series for series in found if series.uid}.values())
+
+
+def list_instances(archive: Archive, series: Series) -> list[str]:
+    """The SOP Instance UIDs of the whole series. Empty if the archive's list may be incomplete."""
+    above = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid}
+    try:
+        matches = archive.find("IMAGE", {**above, "SOPInstanceUID": ""})
+    except ArchiveError:  # not every archive answers at this level
+        return []
+    uids = list(dict.fromkeys(tags.text(each, "SOPInstanceUID") for each in _within(matches.answers, above)))
+    is_whole = len(uids) >= series.instances if series.instances else len(uids) < SMALLEST_USUAL_CAP
+    return uids if is_whole and all(uids) and not matches.is_capped else []
 
 
 def patients_of_instance(archive: Archive, series: Series, sop_instance_uid: str) -> list[Patient]:
