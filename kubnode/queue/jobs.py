@@ -11,10 +11,12 @@ from typing import Any, Required, TypedDict
 from sqlalchemy import Connection, insert, select, update
 
 from kubnode.config import Routes
+from kubnode.queue.comparisons import end_search, follow_corrections
 from kubnode.queue.deliveries import with_hl7_message
 from kubnode.queue.feed import add_to_feed
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
 from kubnode.queue.positives import why_withheld, withheld_from
+from kubnode.queue.priors import RESULTS, PriorFiles, add_search, prior_files
 from kubnode.queue.replacement import (
     STANDS,
     RelatedJobs,
@@ -68,6 +70,9 @@ class PatientStudy:
     filing: str | None = None  # a digest of the patient's identity and the study's
     study_date: str | None = None  # as 2027-01-31
     study_description: str | None = None
+    study_time: str | None = None
+    issuer: str | None = None
+    birth_date: str | None = None
 
 
 @dataclass(frozen=True)
@@ -184,6 +189,7 @@ class Attempt:
     folder: Path  # this attempt's own, for its results
     reads_for: int | None  # the job of 0.1.0 whose image it reads for a digest, before the job's own
     withdrawn: frozenset[str]  # the keys of related results that a rejection note rejects
+    priors: tuple[PriorFiles, ...] = ()  # for a comparison
 
 
 class ResultValues(TypedDict, total=False):
@@ -198,6 +204,8 @@ class ResultValues(TypedDict, total=False):
     slice_digests: str | None
     replaces: frozenset[str]  # the keys of earlier results
     partial: bool  # a CT series that ends short of the urinary tract
+    prior: int  # for a comparison: the number of the prior that was used
+    prior_pixels: str | None
 
 
 def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
@@ -214,6 +222,7 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)
         withdrawn = withdrawn_keys(connection, [row["id"] for row in history.all_jobs])
         names = _files(connection, reads_for or job["id"])
+        priors = prior_files(connection, store, job["id"]) if job["compares"] else ()
     kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
     return Attempt(
         lease,
@@ -229,13 +238,22 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         store.spool.attempts / lease.token,
         reads_for,
         withdrawn,
+        priors,
     )
 
 
 def commit_job(
-    store: Store, attempt: Attempt, result: ResultValues, *, positives_only: Collection[str] = ()
+    store: Store,
+    attempt: Attempt,
+    result: ResultValues,
+    *,
+    positives_only: Collection[str] = (),
+    priors_at: str | None = None,
 ) -> tuple[JobState, str | None]:
-    """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason."""
+    """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason.
+
+    With `priors_at`, a search for its prior at that archive is queued too.
+    """
     if attempt.reads_for:
         return _commit_old_digest(store, attempt, result)
     history, pixels = attempt.history, result.get("pixels_digest")
@@ -251,10 +269,12 @@ def commit_job(
         remove(attempt.folder)
     try:
         with store.engine.begin() as connection:
-            state, reason = _commit(connection, attempt, result, positives_only)
+            state, reason = _commit(connection, attempt, result, positives_only, priors_at)
     except LeaseLost:
         remove(attempt.folder)
         raise
+    if history.job["compares"] and state is not JobState.DONE:
+        remove(attempt.folder)
     if old_folder := attempt.history.job["folder"]:
         remove(store.spool.attempts / old_folder)
     return state, reason
@@ -288,14 +308,20 @@ def _commit_old_digest(store: Store, attempt: Attempt, result: ResultValues) -> 
 
 
 def _commit(
-    connection: Connection, attempt: Attempt, result: ResultValues, positives_only: Collection[str]
+    connection: Connection,
+    attempt: Attempt,
+    result: ResultValues,
+    positives_only: Collection[str],
+    priors_at: str | None,
 ) -> tuple[JobState, str | None]:
-    outcome, key, objects = result["outcome"], result.get("key", ""), result.get("objects", {})
     lock_pixels(connection, result.get("pixels_digest"))
     # Read again, under a lock: a peer may have been removed since the claim.
     own_row = select(jobs).where(jobs.c.id == attempt.job_id).with_for_update(key_share=True)
     job = connection.execute(own_row).mappings().one()
     history = replace(attempt.history, job=job)
+    if job["compares"] and (objection := end_search(connection, job, result)):
+        result = ResultValues(outcome=JobState.SKIPPED, reason=objection)
+    outcome, key, objects = result["outcome"], result.get("key", ""), result.get("objects", {})
     routes = {} if job["silent"] else job["routes"]
     withheld = withheld_from(connection, history, outcome, result.get("replaces", ()), positives_only)
     routes = {peer: kinds for peer, kinds in routes.items() if peer not in withheld}
@@ -328,9 +354,13 @@ def _commit(
     for peer, name in new:
         values = {"result_key": key, "kind": name, "sop_instance_uid": objects[name]}
         DELIVERIES.add(connection, job_id=attempt.job_id, peer=peer, **values)
-    history = replace(history, job=finished)
-    note_corrections(connection, history)
-    add_to_feed(connection, history)
+    if not job["compares"]:
+        history = replace(history, job=finished)
+        note_corrections(connection, history)
+        follow_corrections(connection, history)
+        if priors_at and state is JobState.DONE and outcome in RESULTS and not job["silent"]:
+            add_search(connection, attempt.job_id, priors_at)
+        add_to_feed(connection, history)
     return state, reason
 
 

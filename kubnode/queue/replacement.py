@@ -63,6 +63,8 @@ class RelatedJobs:
         )
         sent = connection.execute(theirs).all() if replaced else []
         standing = {job_id for job_id, peer, stands in sent if stands and peer in job["routes"]}
+        if job["compares"]:  # the one before it was marked as soon as a study was corrected
+            standing.update(job["related"])
         replaceable = [row for row in replaceable if not row["replaced_by"] or row["id"] in standing]
         return cls(job, all_jobs, tuple(replaceable))
 
@@ -169,7 +171,7 @@ def note_corrections(connection: Connection, history: RelatedJobs) -> None:
     for later in history.all_jobs:
         has_finished = later["id"] > job["id"] and later["finished_at"]
         if has_finished and are_related(job, later) and not are_filed_alike(job, later):
-            _list_as_misfiled(connection, deliveries.c.job_id == job["id"], later["id"])
+            list_as_misfiled(connection, deliveries.c.job_id == job["id"], later["id"])
     if job["pixels_digest"] and job["filing"] and not own_lineage(job):
         _list_copies(connection, job)
 
@@ -186,7 +188,7 @@ def _compare(connection: Connection, job: RowMapping, earlier: RowMapping) -> No
             cancel_replaced(connection, theirs, reason="Its image has been corrected since.")
     elif not are_filed_alike(job, earlier):
         # It may be another picture under a reused UID, or the same one compressed with loss.
-        _list_as_misfiled(connection, theirs, job["id"])
+        list_as_misfiled(connection, theirs, job["id"])
 
 
 def _is_correction(job: RowMapping, earlier: RowMapping, digests: Mapping[str, Any]) -> bool:
@@ -226,15 +228,15 @@ def _list_copies(connection: Connection, job: RowMapping) -> None:
     elsewhere = same_pixels.where(
         jobs.c.filing != job["filing"], jobs.c.result_key.is_distinct_from(job["result_key"] or "")
     )
-    _list_as_misfiled(
+    list_as_misfiled(
         connection, deliveries.c.job_id.in_(elsewhere.where(before, jobs.c.id > since)), job["id"]
     )
     # Jobs under different UIDs may finish in any order.
     if later := connection.scalar(elsewhere.where(jobs.c.id > job["id"]).order_by(jobs.c.id).limit(1)):
-        _list_as_misfiled(connection, deliveries.c.job_id == job["id"], later)
+        list_as_misfiled(connection, deliveries.c.job_id == job["id"], later)
 
 
-def _list_as_misfiled(connection: Connection, chosen: ColumnElement[bool], refiled_by: int) -> None:
+def list_as_misfiled(connection: Connection, chosen: ColumnElement[bool], refiled_by: int) -> None:
     """One that an admin has found rightly filed is listed again only for a newer copy."""
     kept_before = deliveries.c.kept_at.is_not(None) & (deliveries.c.refiled_by < refiled_by)
     unlisted = update(deliveries).where(chosen, deliveries.c.refiled_by.is_(None) | kept_before)

@@ -1,4 +1,4 @@
-"""The requests that backfills make for series, by which a fetched image is told from a live one.
+"""The requests for a backfill's or a prior's series, by which a fetched image is told from a live one.
 
 A C-MOVE's images come to the node's SCP like any others. As a rule each names the node as Move Originator,
 with the request's Message ID. That is optional (PS3.7 9.1.1.1), so for an archive that has not been seen to
@@ -7,9 +7,10 @@ do it, the first copy of each image of the series that is being moved counts as 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, exists, false, func, insert, select, update
 
@@ -26,6 +27,7 @@ from kubnode.store.tables import (
     backfill_studies,
     backfills,
     instances,
+    prior_searches,
     retrievals,
     studies,
 )
@@ -34,9 +36,17 @@ NUMBERS = range(1000, 2**16)  # a script's own C-MOVE under the node's AE title 
 LATE_S = 600  # for which an archive may go on with a move that was cut off
 DAY_S = 86_400
 
+_STATE = func.coalesce(backfill_studies.c.state, prior_searches.c.state)
+_ENDED_AT = func.coalesce(
+    backfill_studies.c.finished_at,
+    backfill_studies.c.due_at,
+    prior_searches.c.finished_at,
+    prior_searches.c.due_at,
+)
 _REQUESTS = (
-    select(retrievals, backfill_studies.c.state, backfill_studies.c.backfill_id, backfills.c.send)
-    .select_from(retrievals.join(backfill_studies).join(backfills))
+    select(retrievals, _STATE.label("state"), backfill_studies.c.backfill_id, backfills.c.send)
+    .select_from(retrievals.outerjoin(backfill_studies).outerjoin(backfills))
+    .outerjoin(prior_searches, prior_searches.c.id == retrievals.c.search_id)
     .order_by(retrievals.c.id.desc())
     .limit(1)
 )
@@ -46,21 +56,27 @@ _BEING_MOVED = _REQUESTS.where(
     retrievals.c.series_digest == bindparam("series"),
     retrievals.c.is_move,
     ~retrievals.c.is_complete,
-    (backfill_studies.c.state == StudyState.FETCHING)
-    | (func.coalesce(backfill_studies.c.finished_at, backfill_studies.c.due_at) > Now() - LATE_S),
+    _STATE.in_([StudyState.FETCHING]) | (Now() - LATE_S < _ENDED_AT),
     ~exists().where(
         _other.c.peer == retrievals.c.peer, _other.c.names_originator, _other.c.created_at > Now() - DAY_S
     ),
 )
 
 
+class Purpose(NamedTuple):
+    """What a series is fetched for: a backfill's study, or the search for a prior."""
+
+    column: Literal["backfill_study_id", "search_id"]
+    id: int
+
+
 @dataclass(frozen=True)
 class Fetched:
-    """What an image that a backfill asked for belongs to."""
+    """What an image that the node asked for belongs to."""
 
     retrieval_id: int
-    study_id: int  # in backfill_studies
-    backfill_id: int
+    purpose: Purpose
+    backfill_id: int | None  # None for a prior
     peer: str
     send: bool
     unwanted: str | None  # why it is not to be kept
@@ -69,13 +85,13 @@ class Fetched:
     def options(self) -> JobOptions:
         """Whatever the study's age."""
         return JobOptions(
-            PRIORITY, not self.send, backfill_id=self.backfill_id, backfill_study_id=self.study_id
+            PRIORITY, not self.send, backfill_id=self.backfill_id, backfill_study_id=self.purpose.id
         )
 
 
-def open_retrieval(store: Store, study_id: int, peer: str, series_uid: str, *, is_move: bool) -> int:
+def open_retrieval(store: Store, purpose: Purpose, peer: str, series_uid: str, *, is_move: bool) -> int:
     """Returns its number."""
-    values = {"backfill_study_id": study_id, "series_digest": digest(series_uid), "is_move": is_move}
+    values = {purpose.column: purpose.id, "series_digest": digest(series_uid), "is_move": is_move}
     with store.engine.begin() as connection:
         added = insert(retrievals).values(peer=peer, **values).returning(retrievals.c.id)
         row_id: int = connection.execute(added).scalar_one()
@@ -84,22 +100,29 @@ def open_retrieval(store: Store, study_id: int, peer: str, series_uid: str, *, i
     return number
 
 
-def complete(store: Store, study_id: int, series_uid: str) -> None:
+def complete(store: Store, purpose: Purpose, series_uid: str) -> None:
     with store.engine.begin() as connection:
         connection.execute(
-            update(retrievals).where(_of(study_id, digest(series_uid))).values(is_complete=True)
+            update(retrievals).where(_of(purpose, digest(series_uid))).values(is_complete=True)
         )
 
 
-def is_complete(store: Store, study_id: int, series_uid: str) -> bool:
+def is_complete(store: Store, purpose: Purpose, series_uid: str) -> bool:
     with store.reading() as connection:
-        return digest(series_uid) in _complete_series(connection, study_id)
+        whole = exists().where(_of(purpose, digest(series_uid)), retrievals.c.is_complete)
+        return bool(connection.scalar(select(whole)))
 
 
-def count_images(store: Store, study_id: int, series_uid: str) -> int:
+def count_images(store: Store, purpose: Purpose, series_uid: str) -> int:
     with store.reading() as connection:
-        held = select(func.count()).where(_images_of(study_id, digest(series_uid)))
+        held = select(func.count()).where(_images_of(purpose, digest(series_uid)))
         return int(connection.execute(held).scalar_one())
+
+
+def images(store: Store, purpose: Purpose, series_uid: str) -> Sequence[Row[Any]]:
+    with store.reading() as connection:
+        held = select(instances).where(_images_of(purpose, digest(series_uid)))
+        return connection.execute(held.order_by(instances.c.id)).all()
 
 
 def fetched_before(store: Store, backfill: Row[Any], study_uid: str, series: Collection[str]) -> int | None:
@@ -140,8 +163,10 @@ def fetched_by(
             request = connection.execute(_BEING_MOVED, {"series": series}).first()
         if request is None:
             return None
+        purpose = Purpose("backfill_study_id", request.backfill_study_id)
+        purpose = Purpose("search_id", request.search_id) if request.search_id else purpose
         same = select(instances.c.id, instances.c.retrieval_id).where(
-            _images_of(request.backfill_study_id, series), instances.c.uid_digest == instance.uid_digest
+            _images_of(purpose, series), instances.c.uid_digest == instance.uid_digest
         )
         held = connection.execute(same).first()
     if held and held.retrieval_id == request.id and (not is_named or request.names_originator is False):
@@ -149,6 +174,8 @@ def fetched_by(
     unwanted = None
     if instance.series_uid and series != request.series_digest:
         unwanted = "a series that was not asked for"
+    elif request.search_id and (held or request.state != StudyState.FETCHING):
+        unwanted = "a prior that is no longer needed"
     elif held or request.state not in UNFETCHED:
         unwanted = "an image that its backfill no longer needs"
     if held or (request.is_move and request.names_originator is None):
@@ -160,9 +187,7 @@ def fetched_by(
                 connection.execute(
                     update(instances).where(instances.c.id == held.id), {"retrieval_id": request.id}
                 )
-    return Fetched(
-        request.id, request.backfill_study_id, request.backfill_id, request.peer, request.send, unwanted
-    )
+    return Fetched(request.id, purpose, request.backfill_id, request.peer, request.send, unwanted)
 
 
 def add_fetched_slice(
@@ -185,12 +210,20 @@ def add_fetched_slice(
     return store_instance(store, image.file, instance, add_rows)
 
 
-def _of(study_id: int, series_digest: str) -> ColumnElement[bool]:
-    return (retrievals.c.backfill_study_id == study_id) & (retrievals.c.series_digest == series_digest)
+def add_fetched_prior(
+    store: Store, file: Path, instance: InstanceRecord, search_id: int, description: str | None
+) -> None:
+    """It joins no job and no study, so it gets no result. A CT image has a `description`."""
+    own = {"search_id": search_id, "description": description}
+    store_instance(store, file, instance, lambda connection, row: add_instance(connection, row | own))
 
 
-def _images_of(study_id: int, series_digest: str) -> ColumnElement[bool]:
-    return instances.c.retrieval_id.in_(select(retrievals.c.id).where(_of(study_id, series_digest)))
+def _of(purpose: Purpose, series_digest: str) -> ColumnElement[bool]:
+    return (retrievals.c[purpose.column] == purpose.id) & (retrievals.c.series_digest == series_digest)
+
+
+def _images_of(purpose: Purpose, series_digest: str) -> ColumnElement[bool]:
+    return instances.c.retrieval_id.in_(select(retrievals.c.id).where(_of(purpose, series_digest)))
 
 
 def _complete_series(connection: Connection, study_id: int) -> set[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +13,10 @@ import structlog
 from sqlalchemy import Row
 
 from kubnode.config import Config, ConfigError
-from kubnode.dicom.net.archives import archive_for
-from kubnode.dicom.net.ingest import Ingest
 from kubnode.dicom.net.query import (
     Archive,
     ArchiveError,
     ArchiveUnavailable,
-    Retrieval,
-    Series,
     UnknownDestination,
     find_series,
 )
@@ -30,6 +25,7 @@ from kubnode.queue import backfills, retrievals
 from kubnode.queue.backfills import Hours
 from kubnode.queue.leases import Backoff, Lease, LeaseLost
 from kubnode.service.loop import renewing
+from kubnode.service.retrieval import Retriever
 from kubnode.service.series_choice import choose_series
 from kubnode.store.database import Store
 from kubnode.store.retention import BACKFILL_RESERVES
@@ -41,7 +37,6 @@ OUTAGE_WAIT_S = 5.0
 MAX_ATTEMPTS = 4  # to fetch one study
 RETRY = Backoff(first_s=3)
 FAILURES_TO_PAUSE = 10  # with no study fetched, the fault is not in the studies
-LATE_IMAGES_S = 3.0  # some archives report success first, and send afterwards
 
 log = structlog.get_logger()
 
@@ -50,9 +45,7 @@ log = structlog.get_logger()
 class Fetcher:
     config: Callable[[], Config]
     store: Store
-    ingest: Ingest
-    _archive: Archive | None = None
-    _is_stopping: bool = False
+    retriever: Retriever
 
     def step(self) -> float:
         """Fetch one study, if one may be fetched now. Returns the seconds until it is worth asking again."""
@@ -69,12 +62,6 @@ class Fetcher:
             elif backfill.is_due:
                 wait_s = BUSY_S
         return wait_s
-
-    def interrupt(self) -> None:
-        """From another thread, at shutdown."""
-        self._is_stopping = True
-        if self._archive:
-            self._archive.interrupt()
 
     def _why_held(self, backfill: Row[Any]) -> str | None:
         config = self.config()
@@ -100,8 +87,7 @@ class Fetcher:
 
     def _attempt(self, backfill: Row[Any], lease: Lease) -> None:
         try:
-            self._archive = archive_for(self.config(), backfill.peer)
-            state, values = self._fetch_study(self._archive, backfill, lease)
+            state, values = self._fetch_study(self.retriever.archive(backfill.peer), backfill, lease)
         except (ArchiveError, ConfigError) as error:
             self._put_back(backfill, lease, error)
         else:
@@ -125,47 +111,24 @@ class Fetcher:
         )
         if not wanted:
             return StudyState.SKIPPED, {"reason": reason}
+        purpose = retrievals.Purpose("backfill_study_id", study["id"])
         uids = [series.uid for series in wanted]
-        has_begun = any(retrievals.count_images(self.store, study["id"], uid) for uid in uids)
+        has_begun = any(retrievals.count_images(self.store, purpose, uid) for uid in uids)
         if not has_begun and (
             other := retrievals.fetched_before(self.store, backfill, study["study_uid"], uids)
         ):
             return StudyState.ANALYSING, {"same_as": other}
         for series in wanted:
-            if not retrievals.is_complete(self.store, study["id"], series.uid):
-                self._fetch_series(archive, backfill.peer, study["id"], series)
-                retrievals.complete(self.store, study["id"], series.uid)
+            if not retrievals.is_complete(self.store, purpose, series.uid):
+                self.retriever.fetch(archive, backfill.peer, purpose, series)
+                retrievals.complete(self.store, purpose, series.uid)
         return StudyState.ANALYSING, {"fetched_at": Now()}
-
-    def _fetch_series(self, archive: Archive, peer: str, study_id: int, series: Series) -> None:
-        before = held = retrievals.count_images(self.store, study_id, series.uid)
-        if series.instances and held >= series.instances:
-            return
-        settings = self.config().peers[peer]
-        is_move = settings.url is None and settings.retrieve == "move"
-        number = retrievals.open_retrieval(self.store, study_id, peer, series.uid, is_move=is_move)
-        archive.fetch(series, Retrieval(number, self.ingest))
-        expected, deadline = series.instances or 1, time.monotonic() + LATE_IMAGES_S
-        while (count := retrievals.count_images(self.store, study_id, series.uid)) < expected:
-            if count > held:
-                held, deadline = count, time.monotonic() + LATE_IMAGES_S
-            if is_move and time.monotonic() < deadline and not self._is_stopping:
-                time.sleep(BUSY_S)
-            elif 0 < count == before:  # asked twice: the rest are objects that the node does not keep
-                return
-            else:
-                advice = (
-                    " Check the address and port that it has for this node." if is_move and not count else ""
-                )
-                raise ArchiveError(
-                    f"The archive reported success, but {count} of {expected} images came.{advice}"
-                )
 
     def _put_back(self, backfill: Row[Any], lease: Lease, error: Exception) -> None:
         """Only a fault that may be the study's own counts against it."""
         (study,), reason = lease.rows, str(error)
         is_outage = isinstance(error, ArchiveUnavailable | ConfigError)
-        failed = not is_outage and not self._is_stopping and not self._why_held(backfill)
+        failed = not is_outage and not self.retriever.is_stopping and not self._why_held(backfill)
         attempts = study["failures"] + 1
         with self.store.engine.begin() as connection:
             if failed and attempts >= MAX_ATTEMPTS:
@@ -176,7 +139,7 @@ class Fetcher:
             gets_nothing = failed and backfills.count_failures(connection, backfill.id) == FAILURES_TO_PAUSE
         if isinstance(error, UnknownDestination) or gets_nothing:
             self._note(backfill, reason, state=BackfillState.PAUSED)
-        elif is_outage and not self._is_stopping:
+        elif is_outage and not self.retriever.is_stopping:
             self._note(backfill, reason, due_at=Now() + OUTAGE_WAIT_S)
         elif failed:
             log.warning("fetch failed", backfill=backfill.name, attempt=attempts, reason=reason)

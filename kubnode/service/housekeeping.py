@@ -11,6 +11,7 @@ import structlog
 from kubnode.config import Config
 from kubnode.queue.clock import Clock
 from kubnode.queue.leases import expire_leases
+from kubnode.queue.priors import tidy_searches
 from kubnode.service.loop import Loop, surviving
 from kubnode.store.database import Store
 from kubnode.store.retention import (
@@ -67,6 +68,7 @@ def _expire_leases(clock: Clock, config: Config, store: Store) -> None:
     clock.check()
     if count := expire_leases(store.engine):
         log.warning("work taken back from a process that went silent", count=count)
+    tidy_searches(store)
 
 
 def _make_room(config: Config, store: Store) -> None:

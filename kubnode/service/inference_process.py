@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from kubnode.pipeline import Result
     from kubnode.pipeline.models import Models
     from kubnode.queue.jobs import ResultValues
+    from kubnode.queue.priors import PriorFiles
 
 ModelLoader = Callable[[], "Models"]  # picklable
 
 DEADLINE_S = 60.0  # for one attempt
 SLICE_S = 0.1  # more for each slice of a CT
 LOAD_DEADLINE_S = 300.0
+MOST_PRIORS = 4  # films or CT acquisitions of one earlier study
 
 log = structlog.get_logger()
 
@@ -52,6 +54,7 @@ class Task:
     skip: str | None = None  # the headers already show why it cannot be analysed
     stacks: Sequence[StackRecord] = ()  # of a CT; none in a job that an earlier release queued
     abandon: str | None = None  # with a reason here, only the header is read, to say "Not analysed"
+    priors: tuple[PriorFiles, ...] = ()  # with any, the images are compared with one of them
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,9 @@ class InferenceProcess:
             self.prepare()
         except NoModel as error:
             raise Outage(f"The model cannot be loaded: {error}") from error
-        return cast("ResultValues", self._exchange(task, self._deadline_s + SLICE_S * task.slices))
+        deadline_s = self._deadline_s + SLICE_S * task.slices
+        deadline_s += sum(deadline_s + SLICE_S * len(prior.images) for prior in task.priors[:MOST_PRIORS])
+        return cast("ResultValues", self._exchange(task, deadline_s))
 
     def close(self) -> None:
         self._closed = True
@@ -212,6 +217,8 @@ def _attempt(task: Task, models: Models) -> ResultValues | Crash | Outage:
     from kubnode import pipeline
 
     try:
+        if task.priors:
+            return _compare(task, models)
         if not task.kinds:
             digest = (
                 None
@@ -228,6 +235,31 @@ def _attempt(task: Task, models: Models) -> ResultValues | Crash | Outage:
         return _save(result, task.folder)
     except Exception as error:  # noqa: BLE001 - the edge of the process
         return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))
+
+
+def _compare(task: Task, models: Models) -> ResultValues | Outage:
+    """A study's films may cover different parts, so the prior that leaves least unassessed is used."""
+    from kubnode.pipeline.compare import compare_examined, examine_study
+
+    later, made, reason = examine_study(task.images, models, task.stacks), [], None
+    for prior in task.priors[:MOST_PRIORS]:
+        earlier = examine_study(prior.images, models, prior.stacks)
+        result = compare_examined(earlier, later, task.kinds, task.earlier)
+        if result.comparison is None:
+            reason = result.analysis.reason
+            continue
+        unassessed = sum(stone["change"] == "not_assessed" for stone in result.comparison["stones"])
+        made.append((unassessed, prior.number, earlier.pixels_digest, result))
+        if not unassessed:
+            break
+    if not made:
+        return {"outcome": "skipped", "reason": reason}
+    _, number, pixels, result = min(made)
+    if isinstance(values := _save(result, task.folder), Outage):
+        return values
+    values["pixels_digest"] = values["slice_digests"] = None  # or it would count as a copy of the image
+    values["prior"], values["prior_pixels"] = number, pixels
+    return values
 
 
 def _save(result: Result, folder: Path) -> ResultValues | Outage:

@@ -26,7 +26,8 @@ from kubnode.dicom.read.rules import excluding_rule
 from kubnode.dicom.syntaxes import CAPTURE_CLASSES, CT_CLASSES
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, queue_radiograph
-from kubnode.queue.retrievals import add_fetched_slice, fetched_by
+from kubnode.queue.priors import TOO_OLD
+from kubnode.queue.retrievals import add_fetched_prior, add_fetched_slice, fetched_by
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study
 from kubnode.service.association_log import AssociationLog
 from kubnode.service.loop import surviving
@@ -94,8 +95,12 @@ class NodeIngest:
             self._drop(received, fetched.unwanted or "an image from a peer that was removed")
             return
         else:
-            options = fetched.options
             instance = replace(instance, peer=fetched.peer, retrieval_id=fetched.retrieval_id)
+            if fetched.backfill_id is None:
+                described = describe_ct(header).to_json() if is_ct else None
+                add_fetched_prior(self._store, received.file, instance, fetched.purpose.id, described)
+                return
+            options = fetched.options
         peer = instance.peer
         rule = excluding_rule(header, peer, config.peers[peer]) if peer and header else None
         options = replace(options, skip=rule or options.skip)
@@ -183,7 +188,20 @@ def patient_study_of(header: Dataset) -> PatientStudy:
     modality, patient_id, name, accession_number, description = map(printable, texts)
     day = tags.day(header, "StudyDate")
     filing, study_date = digest(*owner(header)), day.isoformat() if day else None
-    return PatientStudy(modality, patient_id, name, accession_number, filing, study_date, description)
+    study_time = printable(tags.text(header, "StudyTime").replace(":", ""))
+    issuer, born = (printable(exact_text(header, each)) for each in ("IssuerOfPatientID", "PatientBirthDate"))
+    return PatientStudy(
+        modality,
+        patient_id,
+        name,
+        accession_number,
+        filing,
+        study_date,
+        description,
+        study_time,
+        issuer,
+        born,
+    )
 
 
 def job_options(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool) -> JobOptions:
@@ -192,7 +210,7 @@ def job_options(header: Dataset, node: NodeSettings, today: date, *, is_ct: bool
     age_days, limit = (today - day).days, node.max_study_age_days
     skip = None
     if limit is not None and age_days > limit:
-        skip = f"A prior: the study is older than node.max_study_age_days, which is {limit:g}."
+        skip = f"{TOO_OLD} the study is older than node.max_study_age_days, which is {limit:g}."
     return JobOptions(2 * (age_days > CURRENT_DAYS) + is_ct, node.silent, skip)
 
 

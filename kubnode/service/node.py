@@ -24,6 +24,8 @@ from kubnode.service.housekeeping import housekeeping
 from kubnode.service.inference_process import InferenceProcess, NoModel
 from kubnode.service.ingest import NodeIngest, low_disk_reason
 from kubnode.service.loop import IDLE_S, POLL_S, Loop, surviving
+from kubnode.service.priors import PriorFinder
+from kubnode.service.retrieval import Retriever
 from kubnode.service.roles import Role
 from kubnode.service.studies import StudyScheduler
 from kubnode.service.withdrawal import Withdrawer
@@ -136,13 +138,15 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         worker.start()
     if receiver:
         _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
-        _fetch(stack, Fetcher(config, store, ingest))
+        fetcher = Fetcher(config, store, Retriever(config, store, ingest))
+        _fetch(stack, Loop("backfill", fetcher.step), fetcher.retriever)
+        finder = PriorFinder(config, store, Retriever(config, store, ingest), on_queued)
+        _fetch(stack, Loop("priors", finder.step), finder.retriever)
 
 
-def _fetch(stack: ExitStack, fetcher: Fetcher) -> None:
-    loop = Loop("backfill", fetcher.step)
+def _fetch(stack: ExitStack, loop: Loop, retriever: Retriever) -> None:
     stack.callback(loop.join, GRACE_S)
-    stack.callback(fetcher.interrupt)
+    stack.callback(retriever.interrupt)
     stack.callback(loop.stop)
     loop.start()
 

@@ -13,11 +13,13 @@ from kubnode.config import Config
 from kubnode.findings import EarlierResult, Outcome
 from kubnode.queue.jobs import Attempt, ResultValues, claim_job, commit_job, put_job_back
 from kubnode.queue.leases import Backoff
+from kubnode.queue.priors import NOT_KEPT
 from kubnode.queue.replacement import WAITING, kind_of
 from kubnode.queue.series import is_split, wait_for_the_rest
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel, Outage, Task
 from kubnode.service.loop import renewing
+from kubnode.service.priors import archive_with_priors
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
 from kubnode.store.tables import JobState
@@ -70,7 +72,8 @@ class Worker:
             log.info("job put back", job=attempt.job_id, reason=WAITING)
             return 0
         positives_only = [name for name, peer in self.config().peers.items() if peer.send == "positive"]
-        state, why = commit_job(self.store, attempt, result, positives_only=positives_only)
+        archive = archive_with_priors(self.config(), attempt.history.job)
+        state, why = commit_job(self.store, attempt, result, positives_only=positives_only, priors_at=archive)
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)
@@ -91,6 +94,8 @@ class Worker:
         return wait_for_the_rest(self.store, attempt, StudyTimeouts(self.config().node.quiet_s))
 
     def _analyse(self, attempt: Attempt) -> ResultValues:
+        if attempt.history.job["compares"] and not (attempt.priors and attempt.images):
+            return ResultValues(outcome=JobState.SKIPPED, reason=NOT_KEPT)
         earlier = earlier_results(attempt)
         task = Task(
             attempt.images,
@@ -100,6 +105,7 @@ class Worker:
             earlier,
             attempt.not_analysed,
             attempt.stacks,
+            priors=attempt.priors,
         )
         if attempt.kills >= MAX_KILLS:
             reason = f"The analysis was killed {attempt.kills} times, most likely for lack of memory."
@@ -127,6 +133,8 @@ class Worker:
     def _abandon(self, task: Task, reason: str) -> ResultValues:
         """Say "Not analysed" in the study, unless reading the header crashes too."""
         remove(task.folder)
+        if task.priors:  # the study has its own result
+            return ResultValues(outcome=JobState.FAILED, reason=reason)
         try:
             return self.inference.run(replace(task, abandon=reason))
         except Crash:

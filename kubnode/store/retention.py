@@ -27,6 +27,7 @@ from kubnode.store.tables import (
     job_instances,
     jobs,
     open_associations,
+    prior_searches,
     secrets,
     studies,
 )
@@ -38,6 +39,7 @@ BACKFILL_RESERVES = 4  # a backfill fetches while so many times the disk's reser
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
     *("study_date", "study_description", "search_text", "description_text"),
+    *("study_time", "issuer", "birth_date"),
     *("summary", "reason", "objection", "review_note", "stacks"),
 )
 INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")
@@ -82,6 +84,7 @@ def purge(store: Store, retention: Retention) -> int:
     count = 0
     while ids := _purge_some(store, *expired, ~under_review):
         count += len(ids)
+    count += _purge_comparisons(store)
     while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
         pass
     backfill_retention.purge(store, backfill_s)
@@ -93,6 +96,7 @@ def forget(store: Store, ids: Sequence[int]) -> list[int]:
     """Purge these jobs now, except any that has work waiting. Returns those that were purged."""
     batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
     purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
+    _purge_comparisons(store)
     erase_deleted_rows(store)
     return purged
 
@@ -164,6 +168,16 @@ def _purge_some(store: Store, *where: ColumnElement[bool]) -> list[int]:
     return ids
 
 
+def _purge_comparisons(store: Store) -> int:
+    """A comparison is kept no longer than the job that it compares."""
+    later = jobs.alias("later")
+    is_purged = exists().where(later.c.id == jobs.c.compares, later.c.purged_at.is_not(None))
+    count = 0
+    while ids := _purge_some(store, jobs.c.purged_at.is_(None), jobs.c.compares > 0, is_purged):
+        count += len(ids)
+    return count
+
+
 def _remove_some_images(store: Store, *where: ColumnElement[bool]) -> list[int]:
     with store.engine.begin() as connection:
         if not (ids := _lock_finished(connection, *where, limit=BATCH)):
@@ -213,7 +227,11 @@ def _erase_details(connection: Connection, ids: list[int]) -> None:
     details = dict.fromkeys(JOB_DETAILS)
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
     backfill_retention.erase_studies_of(connection, ids)
-    for table in (deliveries, events):  # a peer's own words about a refusal may name the patient
+    for table in (
+        deliveries,
+        events,
+        prior_searches,
+    ):  # a peer's own words about a refusal may name the patient
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
     unused = _used_only_by(ids, jobs.c.purged_at)
     slices = unused & instances.c.study_id.is_not(None) & instances.c.sop_instance_uid.is_not(None)
