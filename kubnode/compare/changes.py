@@ -9,8 +9,9 @@ from enum import StrEnum
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from kubnode.compare.likeness import shows_the_same
 from kubnode.compare.places import Point, Study
-from kubnode.findings import Analysis, Certainty, Outcome, SideBasis, Site, Stone, was_analysed
+from kubnode.findings import Analysis, Certainty, FilmStone, Outcome, SideBasis, Site, Stone, was_analysed
 
 # How far a stone that stayed may seem to move on the atlas, across and down. A kidney moves with each
 # breath, and a stone rolls in the bladder.
@@ -105,7 +106,7 @@ def compare(earlier: Study, later: Study) -> Comparison:
         seen = later.covers(one.stone, one.place) and earlier.covers(other.stone, other.place)
         return _cost_moved(one, other) if seen else np.inf
 
-    for cost in (in_place, moved):
+    def match(cost: Callable[[Mark, Mark], float]) -> None:
         for one, other in _assign(before, after, cost):
             before.remove(one)
             after.remove(other)
@@ -114,6 +115,15 @@ def compare(earlier: Study, later: Study) -> Comparison:
             stones.append(
                 ComparedStone(one, other, Change.MOVED if cost is moved else change, sizes_compared)
             )
+
+    match(in_place)
+    for one in _unmarked_on(later, earlier, before):
+        before.remove(one)
+        stones.append(ComparedStone(one, None, Change.UNCHANGED))
+    for other in _unmarked_on(earlier, later, after):
+        after.remove(other)
+        stones.append(ComparedStone(None, other, Change.UNCHANGED))
+    match(moved)
     for one in (mark for mark in before if not mark.faint):
         covered = later.covers(one.stone, one.place)
         stones.append(ComparedStone(one, None, Change.NOT_SEEN if covered else Change.NOT_ASSESSED))
@@ -131,6 +141,18 @@ def _marks(study: Study) -> list[Mark]:
         Mark(stone, study.place_of(stone), study.length_of(stone), faint)
         for faint, stones in ((False, study.analysis.stones), (True, study.analysis.faint))
         for stone in stones
+    ]
+
+
+def _unmarked_on(other: Study, own: Study, marks: Sequence[Mark]) -> list[Mark]:
+    """Those of a film's marks whose opacity the other film shows too."""
+    return [
+        mark
+        for mark in marks
+        if isinstance(mark.stone, FilmStone)
+        and not (mark.faint or other.is_ct)
+        and other.covers(mark.stone, mark.place)
+        and shows_the_same(own, mark.stone, other)
     ]
 
 

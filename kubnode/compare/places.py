@@ -34,7 +34,7 @@ class Study:
     @cached_property
     def mm_per_pixel(self) -> Point:
         """On the atlas, along each of the two axes."""
-        return np.asarray(1 / np.linalg.norm(self._pixels_per_mm, axis=0))
+        return np.asarray(1 / np.linalg.norm(self.pixels_per_mm, axis=0))
 
     def place_of(self, stone: Stone) -> Point:
         if isinstance(stone, CtStone):
@@ -53,7 +53,7 @@ class Study:
         """It may lie outside the image."""
         pixel = np.array([(axis.start + axis.stop) / 2 for axis in self._box])
         for _ in range(12):
-            pixel = pixel + (place - self._place_at(pixel)) @ self._pixels_per_mm
+            pixel = pixel + (place - self._place_at(pixel)) @ self.pixels_per_mm
         return pixel
 
     def covers(self, stone: Stone, place: Point) -> bool:
@@ -93,7 +93,7 @@ class Study:
         return RegularGridInterpolator(axes, places.astype(np.float64), bounds_error=False, fill_value=None)
 
     @cached_property
-    def _pixels_per_mm(self) -> Point:
+    def pixels_per_mm(self) -> Point:
         """The linear map from a step on the atlas to a step in pixels."""
         pixels = np.dstack(np.meshgrid(*self._atlas.grid, indexing="ij")).reshape(-1, 2)
         places = self._atlas.values.reshape(-1, 2)

@@ -182,11 +182,13 @@ def _describe_change(stone: StoneEntry, entry: Entry) -> str:
     elif change == Change.NEW:
         said = f"new {subject}"
     elif change == Change.NOT_SEEN:
-        said = f"the earlier {subject} is not seen"
+        said = f"not seen: the earlier {subject}"
     elif change == Change.MOVED:
         said = f"{subject}: moved from the {wording.place_name(was)}"
     elif change != Change.UNCHANGED:
         said = f"{subject}: {change}, previously {whole_size(was)}"
+    elif not (was and now):
+        said = f"{subject}: the {'earlier' if now else 'later'} film looks the same here, but has no mark"
     elif was["below_threshold"] or now["below_threshold"]:
         said = (
             f"{subject}: in the same place, but faint on the {'earlier' if stone['later'] else 'later'} study"

@@ -11,8 +11,8 @@ from PIL import Image
 from kubnode.compare.changes import Change, ComparedStone, Comparison, Mark
 from kubnode.compare.places import FILM_MAGNIFICATION, Study
 from kubnode.dicom.read.overlay_planes import OverlayPlanes
-from kubnode.findings import CtStone, Film, FilmStone, Volume
-from kubnode.geometry import Mask
+from kubnode.findings import CtStone, Film, FilmStone, Stone, Volume
+from kubnode.geometry import Mask, VoxelMask
 from kubnode.report import comparison as words
 from kubnode.report.pictures import ct, page, panel, style
 from kubnode.report.pictures.outlines import draw_badge
@@ -60,25 +60,33 @@ class _Half:
 
     def close_up(self, mark: Mark | None, stone: ComparedStone, other: Study, side_px: int) -> Inset:
         """Of its own mark, or else of the place where the other study has one."""
-        marks, image = [one for one in (stone.earlier, stone.later) if one], self.study.image
+        marks = [one for one in (stone.earlier, stone.later) if one]
         span_mm = max(CLOSE_UP_MM, *(INSET_ROOM * one.length_mm for one in marks))
-        view, index = self.view, 0
-        if mark is None:
-            first, column = np.rint(self.study.pixel_at(stone.latest.place)).astype(int).tolist()
-            row = first
-            if isinstance(image, Volume):
-                index = int(np.clip(first, 0, len(image.hu) - 1))
-                row = _row_as_in(other, stone.latest, image, index)
-            mask = Mask(row, column, np.ones((1, 1), dtype=bool))
-        elif isinstance(mark.stone, CtStone):
-            index = mark.stone.mask.widest_slice
-            mask = mark.stone.mask.sections[index]
-        else:
-            mask = mark.stone.source_mask
-        if isinstance(image, Volume):
-            view = ct.axial(image, index, ct.SOFT_TISSUE_HU, (64, 64))
+        view, mask = self._shown(mark.stone) if mark else self._place_of(stone.latest, other)
         grey, pixels_per_unit = view.inset(mask, side_px, span_mm / self.mm_per_unit)
         return grey, pixels_per_unit if self.study.analysis.size_basis else None
+
+    def _shown(self, stone: Stone) -> tuple[Viewport, Mask]:
+        if isinstance(stone, FilmStone):
+            return self.view, stone.source_mask
+        return self._axial(stone.mask.widest_slice), stone.mask.sections[stone.mask.widest_slice]
+
+    def _place_of(self, mark: Mark, other: Study) -> tuple[Viewport, Mask]:
+        row, column = np.rint(self.study.pixel_at(mark.place)).astype(int).tolist()
+        volume, point = self.study.image, np.ones((1, 1), dtype=bool)
+        if not isinstance(volume, Volume):
+            return self.view, Mask(row, column, point)
+        if not (isinstance(other.image, Volume) and isinstance(mark.stone, CtStone)):  # a film gives no depth
+            return self.view, self.coronal.shadow(VoxelMask((row, 0, column), point[None]))
+        # As far behind the middle of the body as the other CT's stone.
+        behind = mark.stone.mask.indices[:, 1].mean() - _middle_row(other.image, mark.stone.mask.widest_slice)
+        behind *= other.image.spacing_mm[0] / volume.spacing_mm[0]
+        depth = int(np.clip(_middle_row(volume, row) + behind, 0, volume.hu.shape[1] - 1))
+        return self._axial(row), Mask(depth, column, point)
+
+    def _axial(self, index: int) -> Viewport:
+        assert isinstance(self.study.image, Volume)
+        return ct.axial(self.study.image, index, ct.SOFT_TISSUE_HU, (64, 64))
 
 
 def draw_comparison(
@@ -196,17 +204,6 @@ def _mm_per_unit(study: Study, by_anatomy: bool) -> float:
     if isinstance(study.image, Volume):
         return FILM_MAGNIFICATION
     return float(np.sqrt(np.prod(study.mm_per_pixel / study.image.pixel_size)))
-
-
-def _row_as_in(other: Study, mark: Mark, volume: Volume, index: int) -> int:
-    """As far behind the body's middle as the other CT's stone. A film gives no depth."""
-    behind_mm = 0.0
-    if isinstance(other.image, Volume) and isinstance(mark.stone, CtStone):
-        row = mark.stone.mask.indices[:, 1].mean()
-        behind_mm = (row - _middle_row(other.image, mark.stone.mask.widest_slice)) * other.image.spacing_mm[0]
-    return int(
-        np.clip(_middle_row(volume, index) + behind_mm / volume.spacing_mm[0], 0, volume.hu.shape[1] - 1)
-    )
 
 
 def _middle_row(volume: Volume, index: int) -> float:

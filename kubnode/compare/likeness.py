@@ -1,0 +1,69 @@
+"""Whether a film shows the opacity that the model marked only on the other film.
+
+A mark on a rib or a transverse process can come and go with the exposure, while the bone stays.
+"""
+
+import cv2
+import numpy as np
+
+from kubnode.compare.places import Point, Study
+from kubnode.filters import Image, as_image, blur, grow
+from kubnode.findings import Film, FilmStone
+
+SPACING_MM = 0.75
+SURROUNDINGS_MM = 14.0  # around the mark, by which the other film is aligned
+SEARCH_MM = 12.0
+RING_MM = (1.0, 4.0)
+LEAST_CORRELATION = 0.5
+LEAST_CONTRAST_SHARE = 0.55
+
+
+def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
+    correlation, contrast_share = likeness(marked, stone, other)
+    return correlation >= LEAST_CORRELATION and contrast_share >= LEAST_CONTRAST_SHARE
+
+
+def likeness(marked: Study, stone: FilmStone, other: Study) -> tuple[float, float]:
+    """How well the surroundings match, and the share of the mark's contrast that the other film has there."""
+    assert isinstance(marked.image, Film)
+    assert isinstance(other.image, Film)
+    mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
+    reach = round((marked.length_of(stone) / 2 + SURROUNDINGS_MM) / SPACING_MM)
+    inside = _sample(mask.pixels, centre - (mask.top, mask.left), marked, reach, cv2.BORDER_CONSTANT)
+    here = _detail(_sample(marked.image.pixels, centre, marked, reach))
+    place = other.pixel_at(marked.place_of(stone))
+    searched = _detail(_sample(other.image.pixels, place, other, reach + round(SEARCH_MM / SPACING_MM)))
+    _, correlation, _, (left, top) = cv2.minMaxLoc(cv2.matchTemplate(searched, here, cv2.TM_CCOEFF_NORMED))
+    there = searched[top : top + len(here), left : left + len(here)]
+
+    core = inside >= inside.max() / 2
+    near, far = (grow(core, mm / SPACING_MM) for mm in RING_MM)
+    if far.all():
+        return 0.0, 0.0
+    # Each contrast is relative to that of the surroundings, since the exposures differ.
+    own, others = (
+        (one[core].mean() - one[far & ~near].mean()) / (one[~far].std() + 1e-6) for one in (here, there)
+    )
+    return correlation, float(others / own) if own > 0 else 0.0
+
+
+def _sample(
+    pixels: np.ndarray, centre: Point, study: Study, reach: int, border: int = cv2.BORDER_REPLICATE
+) -> Image:
+    """A square around a pixel, upright and to the atlas's scale."""
+    steps = study.pixels_per_mm * SPACING_MM
+    span = np.abs(steps).sum(axis=0) * reach + 2
+    start = np.clip(centre - span, 0, np.subtract(pixels.shape, 1)).astype(int)
+    stop = np.maximum(centre + span + 1, start + 1).astype(int)
+    crop = blur(as_image(pixels[start[0] : stop[0], start[1] : stop[1]]), 0.4 * float(np.abs(steps).max()))
+    matrix = np.column_stack([steps.T, centre - start - reach * steps.sum(axis=0)])[::-1]
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return as_image(
+        cv2.warpAffine(
+            crop, np.ascontiguousarray(matrix), (2 * reach + 1,) * 2, flags=flags, borderMode=border
+        )
+    )
+
+
+def _detail(image: Image) -> Image:
+    return blur(image, 0.6 / SPACING_MM) - blur(image, 6 / SPACING_MM)
