@@ -14,6 +14,7 @@ import typer
 from kubnode.cli.common import fail
 
 from .common.errors import TrainingError
+from .comparison.command import experiment_pairs
 from .ct.command import ct_test_set, train_ct
 from .kub.command import kub_folds, kub_test_set, train_kub
 from .papers.ct.command import experiment_ct_paper, train_ct_paper
@@ -60,6 +61,7 @@ train.command("kub")(_guarded(train_kub))
 train.command("kub-paper")(_guarded(train_kub_paper))
 train.command("ct")(_guarded(train_ct))
 train.command("ct-paper")(_guarded(train_ct_paper))
+experiment.command("pairs")(_guarded(experiment_pairs, needs=()))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
 experiment.command("kub-test-set")(_guarded(kub_test_set))
 experiment.command("kub-folds")(_guarded(kub_folds))

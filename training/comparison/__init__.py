@@ -1,0 +1,1 @@
+"""Simulated pairs of studies, and how well their comparison names each change."""
