@@ -20,7 +20,7 @@ from kubnode.hl7.mllp import MllpSender
 from kubnode.queue import withdrawal
 from kubnode.queue.deliveries import Batch, BatchItem
 from kubnode.queue.replacement import STANDS
-from kubnode.store import audit
+from kubnode.store import audit, tables
 from kubnode.store.database import Store
 from kubnode.store.spool import result_file
 from kubnode.store.tables import HL7_MESSAGE, REJECTION_NOTE, UNSENT, DeliveryState, deliveries, jobs
@@ -49,7 +49,8 @@ class Hl7Peer:
         with self._store.reading() as connection:
             job = connection.execute(select(jobs).where(jobs.c.id == job_id)).mappings().one()
         same_order = _messages_for_order(self._store, self._name, job)
-        standing = {row["id"]: row for row in same_order if row["stands"] and row["summary"]}
+        # Not those still to be sent: if one were then cancelled, nothing would withdraw it.
+        standing = {row["id"]: row for row in same_order if row["is_held"] and row["summary"]}
         if not (withdraws := delivery.kind == REJECTION_NOTE):
             standing[job_id] = job
         elif standing:
@@ -77,9 +78,12 @@ def settle_replaced(store: Store, peer: str) -> bool:
     One whose files are gone cannot be addressed, and stays on the list for an admin.
     """
     with store.reading() as connection:
-        results = [each for each in withdrawal.unsettled_at(connection, peer) if not each.possibly_misfiled]
+        results = withdrawal.unsettled_at(connection, peer)
     is_queued = False
     for result in results:
+        if result.possibly_misfiled:
+            _follow_the_archive(store, result)
+            continue
         notes = {each["note_state"] for each in result.objects}
         if result.job["purged_at"] and DeliveryState.SENT not in notes:
             continue
@@ -97,13 +101,27 @@ def settle_replaced(store: Store, peer: str) -> bool:
     return is_queued
 
 
+def _follow_the_archive(store: Store, result: withdrawal.SentResult) -> None:
+    """A RIS cannot be asked where an image is filed, so an archive's answer counts for it too."""
+    if result.job["replaced_by"] != result.later_job:
+        return
+    entries = tables.audit.c
+    found = select(entries.id).where(entries.job_id == result.job["id"], entries.action == "found misfiled")
+    with store.reading() as connection:
+        has_moved = connection.scalar(found.limit(1))
+    if has_moved:
+        with store.engine.begin() as connection:
+            withdrawal.record_misfiled(connection, result)
+
+
 def _messages_for_order(store: Store, peer: str, job: RowMapping) -> list[RowMapping]:
     """The jobs with a message that the peer files where it files this job's, and the state of each."""
     keys = [key for key in ("patient_id", "lineage") if job[key]]
     if not keys:
         return []
     near = union(*(select(jobs.c.id).where(jobs.c[key] == job[key]).correlate(None) for key in keys))
-    states = STANDS.label("stands"), _WAS_REPLACED_THERE.label("was_replaced")
+    is_held = (STANDS & withdrawal.AT_THE_PEER).label("is_held")
+    states = STANDS.label("stands"), is_held, _WAS_REPLACED_THERE.label("was_replaced")
     messages = select(jobs, deliveries.c.state.label("delivered"), *states).join_from(deliveries, jobs)
     theirs = deliveries.c.job_id.in_(near), deliveries.c.peer + "" == peer, deliveries.c.kind == HL7_MESSAGE
     with store.reading() as connection:
