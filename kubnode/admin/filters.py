@@ -66,6 +66,7 @@ class Filters:
     study_to: date | None = None
     state: JobState | None = None
     delivery: DeliveryState | None = None  # the state of any of its deliveries; pending includes sending
+    ended_since: float | None = None  # with `delivery`: when it came to that state
     outcome: str | None = None
     counted: bool = False
     silent: bool | None = None
@@ -109,7 +110,7 @@ def matching_jobs(filters: Filters) -> Select[int]:
     if filters.uid is not None:
         where.append(_has_uid(_storable(filters.uid)))
     if filters.peer is not None or filters.delivery:
-        where.append(_involves(filters.peer, filters.delivery))
+        where.append(_involves(filters.peer, filters.delivery, filters.ended_since))
     if filters.counted:
         where.append(COUNTED)
     if filters.trial is not None:
@@ -198,12 +199,14 @@ def _has_uid(uid: str) -> ColumnElement[bool]:
     return jobs.c.id.in_(union(*ways))
 
 
-def _involves(peer: str | None, state: DeliveryState | None) -> ColumnElement[bool]:
+def _involves(peer: str | None, state: DeliveryState | None, since: float | None) -> ColumnElement[bool]:
     name = None if peer is None else _storable(peer).lower()
     theirs = [] if name is None else [deliveries.c.peer == name]
     if state is None:
         return or_(jobs.c.peer == name, exists().where(deliveries.c.job_id == jobs.c.id, *theirs))
     theirs.append(deliveries.c.state.in_(UNSENT if state == DeliveryState.PENDING else [state]))
+    if since is not None:
+        theirs.append(deliveries.c.finished_at + 0 >= since)  # + 0 keeps the planner on the index of states
     return jobs.c.id.in_(select(deliveries.c.job_id).where(*theirs))
 
 
