@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kubnode.admin.status import DAY_S, ROLES, Disk, Overview, PeerStatus, arrivals_by_hour, job_counts
-from kubnode.admin.trial import oldest_unexported
+from kubnode.admin.trial import cancelled_jobs, oldest_unexported
 from kubnode.admin.wording import counted, duration, local_time
 from kubnode.config import Config
 from kubnode.store.database import Store
@@ -38,8 +38,13 @@ def read_status(store: Store, config: Config) -> StatusReport:
         hours = arrivals_by_hour(connection, node.now)
         today = job_counts(connection, since=min(hours))
         unexported = oldest_unexported(connection)
+        # A trial may be ended in the settings file, where no page says what its start cancelled.
+        cancelled = [] if config.node.silent else cancelled_jobs(connection)
     disk = Disk.of(store, config)
     concerns = list(dict.fromkeys(_concerns(node, disk, today[JobState.FAILED], min(hours))))
+    if cancelled:
+        text = f"The results of {counted(len(cancelled), 'job')} were cancelled when a trial began."
+        concerns.append(Concern(text, "trial"))
     trial_s = config.node.trial_days * DAY_S
     if unexported and unexported + trial_s / 2 < node.now:
         purged = local_time(unexported + trial_s, "%Y-%m-%d")

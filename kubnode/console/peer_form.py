@@ -141,6 +141,8 @@ class PeerForm(BaseModel):
             return "port", f"Port: it lacks a host and port, so it cannot take its own results. {advice}"
         if key == "port" and problem.startswith("should be"):
             problem = "give a number from 1 to 65535"
+        if key == "ae_title" and problem.startswith("this key is required"):
+            problem = "give one, or for DICOMweb give a URL or the token that it sends with"
         if key is None and re.search(r"\bname\b", problem):
             key = "name"
         problem = re.sub(r"(?<![\w\"'])\w+_\w+|\burl\b", lambda word: LABELS.get(word[0], word[0]), problem)

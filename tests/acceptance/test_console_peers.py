@@ -64,6 +64,7 @@ def test_modality_is_added_with_its_results_going_to_the_pacs(node):
 @pytest.mark.parametrize(
     ("change", "error"),
     [
+        ({"ae_title": ""}, "AE title: give one, or for DICOMweb"),
         ({"ae_title": "RADIOLOGY-ARCHIVE-01"}, 'AE title: "RADIOLOGY-ARCHIVE-01" has 20 characters'),
         ({"port": "dicom"}, "Port: give a number from 1 to 65535."),
         ({"port": ""}, "untick “This peer itself”"),
