@@ -27,7 +27,8 @@ LARGEST_ID = 2**63 - 1
 LONGEST_SEARCH = 256  # characters; a longer text matches no part of anything
 SHORTEST_PART = 3  # a shorter word matches only the start of one, as an initial does
 
-IN_A_TRIAL = jobs.c.silent & (jobs.c.backfill_id + 0).is_(None)  # + 0 keeps the planner off that index
+# + 0 keeps the planner off those indexes.
+IN_A_TRIAL = jobs.c.silent & (jobs.c.backfill_id + 0).is_(None) & (jobs.c.compares + 0).is_(None)
 # Each result counts once: a resend is a skipped job, and a replaced result is left out.
 COUNTED = (jobs.c.state == JobState.DONE) & jobs.c.replaced_by.is_(None)
 

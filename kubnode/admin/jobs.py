@@ -11,6 +11,7 @@ from kubnode.admin.records import Delivery, Job
 from kubnode.admin.search import read_jobs
 from kubnode.config import RESULTS_FOLDER, Config
 from kubnode.queue.leases import DELIVERIES, JOBS, cancel_deliveries
+from kubnode.queue.priors import comparisons_of
 from kubnode.store import audit, retention
 from kubnode.store.database import Store
 from kubnode.store.tables import (
@@ -36,6 +37,8 @@ class ActionError(Exception):
 def why_no_retry(job: Job) -> str | None:
     if job.state not in (JobState.FAILED, JobState.SKIPPED):
         return f"It is {job.state}, and only a failed or skipped job can be retried."
+    if job.compares:
+        return "It is a comparison, and its earlier study is not kept for another try."
     if job.study_id is not None and job.related is None:
         # Its result could take the place of that of the series which was chosen.
         return "It is not a series that the node would choose to analyse."
@@ -149,14 +152,16 @@ def delete(store: Store, numbers: Sequence[int], actor: str) -> int:
     """Stop these jobs, and remove their files and patient details now. Returns how many.
 
     Their rows stay, blanked as by retention. What a peer has been sent stays at the peer.
+    The comparisons that show their images go too.
     """
     count = left = 0
     for start in range(0, len(numbers), retention.BATCH):
         with store.engine.begin() as connection:
             found = read_jobs(connection, numbers[start : start + retention.BATCH], lock=True)
             ids = [job.id for job in found if job.purged_at is None]
-            _stop(connection, ids, actor)
-        purged = len(retention.forget(store, ids))
+            shown_in = comparisons_of(connection, ids)
+            _stop(connection, [*ids, *shown_in], actor)
+        purged = len(set(retention.forget(store, [*ids, *shown_in])) & set(ids))
         count, left = count + purged, left + len(ids) - purged
     if left:
         raise ActionError(

@@ -53,7 +53,7 @@ def arriving_progress(study: ArrivingStudy) -> str:
 def _analysis(job: Job) -> Progress:
     reason = job.reason or ""
     if job.state is JobState.DONE:
-        return Progress("Analysed.", "good")
+        return Progress("Compared." if job.compares else "Analysed.", "good")
     if job.state is JobState.RUNNING:
         return Progress("Being analysed now.", "busy")
     if reason == WAITING:
@@ -65,7 +65,11 @@ def _analysis(job: Job) -> Progress:
         return Progress(f"A resend. Job {first[1]} has the result.", "plain", int(first[1]))
     later = re.match(r"Job (\d+) has a later version", reason)
     tone = "bad" if job.state is JobState.FAILED else "plain"
-    return Progress(f"Not analysed. {reason}".strip(), tone, int(later[1]) if later else None)
+    return Progress(
+        f"Not {'compared' if job.compares else 'analysed'}. {reason}".strip(),
+        tone,
+        int(later[1]) if later else None,
+    )
 
 
 def _why_unsent(job: Job) -> str:

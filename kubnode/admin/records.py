@@ -50,6 +50,7 @@ class Job:
     summary: dict[str, Any] | None
     silent: bool
     backfill_id: int | None
+    compares: int | None  # for a comparison: the job of the later images
     review: str | None
     review_note: str | None
     replaced_by: int | None
@@ -67,8 +68,15 @@ class Job:
         return list((self.summary or {}).get("stones", ()))
 
     @property
+    def comparison(self) -> dict[str, Any] | None:
+        """As in comparison.json."""
+        return (self.summary or {}).get("comparison")
+
+    @property
     def report(self) -> str | None:
         """Made from its entry of findings.json, since older releases stored no report."""
+        if self.comparison:
+            return str(self.comparison["report"])
         has_entry = self.finished_at and self.summary and self.summary.get("model")
         return report_text(self.summary or {}) if has_entry else None
 
@@ -80,12 +88,12 @@ class Job:
     @property
     def in_a_trial(self) -> bool:
         """A backfill's job may be silent too."""
-        return self.silent and self.backfill_id is None
+        return self.silent and self.backfill_id is None and self.compares is None
 
     @property
     def silence(self) -> str | None:
         """What keeps its results from being sent."""
-        return "silent trial" if self.in_a_trial else "silent backfill" if self.silent else None
+        return None if not self.silent else "silent backfill" if self.backfill_id else "silent trial"
 
     @property
     def settled(self) -> bool:
@@ -168,8 +176,8 @@ def timeline(history: JobHistory) -> list[tuple[TimelineStep, list[float]]]:
 
 
 def study_status(jobs: Sequence[Job]) -> str:
-    """One word for all the jobs of a study."""
-    current = [job for job in jobs if job.replaced_by is None]
+    """One word for all the jobs of a study. Its results do not wait for a comparison."""
+    current = [job for job in jobs if job.replaced_by is None and job.compares is None]
     states = {job.state for job in current}
     sent = {delivery.state for job in current for delivery in job.deliveries}
     if not states.isdisjoint(UNFINISHED):

@@ -35,4 +35,5 @@ def _films_with(job: Job, others: Sequence[Job]) -> list[Job]:
 def _is_current_film(job: Job) -> bool:
     """A resend is skipped, but has the outcome of the job that it repeats."""
     is_resend = job.state != "done" and job.state != job.outcome
-    return job.modality != "CT" and job.report is not None and job.replaced_by is None and not is_resend
+    is_film = job.modality != "CT" and job.compares is None
+    return is_film and job.report is not None and job.replaced_by is None and not is_resend

@@ -21,7 +21,7 @@ MOST_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
 JOB_KEYS = (
     *("id", "state", "reason", "modality", "finished_at", "purged_at", "silent", "replaced_by"),
-    *("study_date", "study_description", "backfill_id", "report"),
+    *("study_date", "study_description", "backfill_id", "compares", "report"),
 )
 STUDY_KEYS = ("study_date", "study_description")
 DELIVERY_KEYS = ("peer", "kind", "sop_instance_uid", "state", "reason", "finished_at")

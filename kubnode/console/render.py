@@ -1,5 +1,6 @@
 """Turns a template into a page, with the labels and helpers that templates use. Every value is escaped."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
@@ -51,10 +52,23 @@ def person(name: str | None) -> str:
     return "=".join(filter(None, scripts))
 
 
+def day(text: str) -> str:
+    """19700131 is "1970-01-31"."""
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+
+
 def headline(job: Job) -> str:
     """Nothing while there is no result, so that the outcome of an earlier try is not taken for it."""
     if job.finished_at is None:
         return ""
+    if job.compares:
+        return (
+            f"Comparison: {job.comparison['headline']}"
+            if job.comparison
+            else "No comparison"
+            if job.state != "done"
+            else "Comparison"
+        )
     if job.outcome not in OUTCOMES:
         return "Not analysed"
     return count_stones(job.stones) if job.stones else OUTCOMES[job.outcome]
@@ -86,6 +100,7 @@ _templates.globals.update(
     link=link, person=person, headline=headline, delivery_counts=delivery_counts, labelled=labelled
 )
 _templates.globals.update(is_possible=is_possible, place_name=place_name)
+_templates.filters.update(day=day)
 _templates.filters.update(
     when=wording.local_time, duration=wording.duration, plural=wording.counted, number="{:,}".format
 )

@@ -171,6 +171,14 @@ def prior_files(connection: Connection, store: Store, comparison_id: int) -> tup
     return tuple(found)
 
 
+def comparisons_of(connection: Connection, job_ids: Sequence[int]) -> list[int]:
+    """The other jobs that compare these, as the later or the earlier study, and are not purged."""
+    as_prior = select(prior_searches.c.comparison_id).where(prior_searches.c.prior_job.in_(job_ids))
+    theirs = jobs.c.compares.in_(job_ids) | jobs.c.id.in_(connection.scalars(as_prior).all())
+    kept = connection.execute(select(jobs.c.id, jobs.c.purged_at).where(theirs))
+    return [number for number, purged_at in kept if not purged_at and number not in job_ids]
+
+
 def end_searches(connection: Connection, job_ids: Sequence[int], reason: str) -> None:
     """Those that are still open."""
     theirs = prior_searches.c.job_id.in_(job_ids), (prior_searches.c.state + "").in_(OPEN)

@@ -18,6 +18,7 @@ FOR_READERS = {
     ("GET", "/jobs"),
     ("GET", "/jobs/1"),
     ("GET", "/jobs/1/1.png"),
+    ("GET", "/jobs/1/patient"),
     ("GET", "/trial"),
     ("POST", "/trial/reviews/1"),
 }

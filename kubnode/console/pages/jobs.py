@@ -13,6 +13,7 @@ from pydicom import dcmread
 
 from kubnode.admin import jobs, peers
 from kubnode.admin.filters import job_number
+from kubnode.admin.patients import comparison_progress
 from kubnode.admin.progress import arriving_progress, job_progress
 from kubnode.admin.records import Job, JobHistory, timeline
 from kubnode.admin.reports import report_for
@@ -118,6 +119,7 @@ def show(user: LoggedIn, history: FoundJob) -> Response:
     job = history.job
     user.record_opened(job.id)
     report, films = report_for(user.store, job)
+    comparison = comparison_progress(user.store, job)
     return user.show(
         "job.html",
         job=job,
@@ -127,11 +129,12 @@ def show(user: LoggedIn, history: FoundJob) -> Response:
         report=report,
         films=films,
         progress=job_progress(user.store, user.config, job),
+        comparison=comparison,
         missing=jobs.missing_results(job, user.config),
         can_retry=user.is_admin and jobs.why_no_retry(job) is None,
         can_resend=user.is_admin and jobs.why_no_resend(job, user.config) is None,
         can_review=can_review(job),
-        under_way=not job.settled,
+        under_way=not job.settled or (comparison is not None and comparison.tone == "busy"),
     )
 
 
