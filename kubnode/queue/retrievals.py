@@ -2,7 +2,7 @@
 
 A C-MOVE's images come to the node's SCP like any others. As a rule each names the node as Move Originator,
 with the request's Message ID. That is optional (PS3.7 9.1.1.1), so for an archive that has not been seen to
-do it, the first copy of each image of the series that is being moved counts as fetched, and a second as live.
+do it, the first copy of each image that it listed before the move counts as fetched, and any other as live.
 """
 
 from __future__ import annotations
@@ -56,6 +56,7 @@ _BEING_MOVED = _REQUESTS.where(
     retrievals.c.series_digest == bindparam("series"),
     retrievals.c.is_move,
     ~retrievals.c.is_complete,
+    retrievals.c.listed.is_(None) | retrievals.c.listed.contains(bindparam("image")),
     _STATE.in_([StudyState.FETCHING]) | (Now() - LATE_S < _ENDED_AT),
     ~exists().where(
         _other.c.peer == retrievals.c.peer, _other.c.names_originator, _other.c.created_at > Now() - DAY_S
@@ -89,9 +90,12 @@ class Fetched:
         )
 
 
-def open_retrieval(store: Store, purpose: Purpose, peer: str, series_uid: str, *, is_move: bool) -> int:
-    """Returns its number."""
+def open_retrieval(
+    store: Store, purpose: Purpose, peer: str, series_uid: str, *, is_move: bool, listed: Collection[str] = ()
+) -> int:
+    """Returns its number. `listed` are the SOP Instance UIDs of the whole series, if they are known."""
     values = {purpose.column: purpose.id, "series_digest": digest(series_uid), "is_move": is_move}
+    values["listed"] = " ".join(map(digest, listed)) or None
     with store.engine.begin() as connection:
         added = insert(retrievals).values(peer=peer, **values).returning(retrievals.c.id)
         row_id: int = connection.execute(added).scalar_one()
@@ -103,7 +107,7 @@ def open_retrieval(store: Store, purpose: Purpose, peer: str, series_uid: str, *
 def complete(store: Store, purpose: Purpose, series_uid: str) -> None:
     with store.engine.begin() as connection:
         connection.execute(
-            update(retrievals).where(_of(purpose, digest(series_uid))).values(is_complete=True)
+            update(retrievals).where(_of(purpose, digest(series_uid))).values(is_complete=True, listed=None)
         )
 
 
@@ -160,7 +164,8 @@ def fetched_by(
             request = connection.execute(_REQUESTS.where(*its_own)).first()
         is_named = request is not None
         if request is None and (number is not None or not names_another):
-            request = connection.execute(_BEING_MOVED, {"series": series}).first()
+            uids = {"series": series, "image": instance.uid_digest or ""}
+            request = connection.execute(_BEING_MOVED, uids).first()
         if request is None:
             return None
         purpose = Purpose("backfill_study_id", request.backfill_study_id)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kubnode.config import Config
 from kubnode.dicom.net.archives import archive_for
 from kubnode.dicom.net.ingest import Ingest
-from kubnode.dicom.net.query import Archive, ArchiveError, Retrieval, Series
+from kubnode.dicom.net.query import Archive, ArchiveError, Retrieval, Series, list_instances
 from kubnode.queue import retrievals
 from kubnode.queue.retrievals import Purpose
 from kubnode.store.database import Store
@@ -46,9 +46,12 @@ class Retriever:
             return
         settings = self.config().peers[peer]
         is_move = settings.url is None and settings.retrieve == "move"
-        number = retrievals.open_retrieval(self.store, purpose, peer, series.uid, is_move=is_move)
+        listed = list_instances(archive, series) if is_move else []
+        number = retrievals.open_retrieval(
+            self.store, purpose, peer, series.uid, is_move=is_move, listed=listed
+        )
         archive.fetch(series, Retrieval(number, self.ingest))
-        expected, deadline = series.instances or 1, time.monotonic() + LATE_IMAGES_S
+        expected, deadline = series.instances or len(listed) or 1, time.monotonic() + LATE_IMAGES_S
         while (count := retrievals.count_images(self.store, purpose, series.uid)) < expected:
             if count > held:
                 held, deadline = count, time.monotonic() + LATE_IMAGES_S

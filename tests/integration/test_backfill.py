@@ -155,6 +155,25 @@ def test_a_live_copy_during_the_move_gets_results_and_the_fetched_one_none(tmp_p
     ]
 
 
+@pytest.mark.parametrize("originator", ["KUBNODE", None])
+def test_a_new_live_image_of_the_series_being_moved_gets_results(settings, tmp_path, originator):
+    image = old_study(1, StudyDate=f"{datetime.now():%Y%m%d}")
+    new = changed(deepcopy(image), SOPInstanceUID=uid.generate_uid())
+    with site_with(tmp_path, [image], database=settings.database, originator=originator) as site:
+        site.pacs.before_each = lambda _: site.node.send(new)
+        assert states(site.run(accession_numbers=["ACC1"])) == {"ACC1": "done"}
+        live, fetched = site.node.settled(2)
+    assert (live.backfill_id, len(live.deliveries)) == (None, 3)
+    assert fetched.backfill_id and not fetched.deliveries
+
+
+def test_images_past_a_silent_cap_on_the_list_of_instances_are_not_taken_for_live(tmp_path):
+    with site_with(tmp_path, old_ct(), cap=5, originator=None, node={"max_study_age_days": 1e5}) as site:
+        site.run(accession_numbers=["CT1"])
+        assert [row.slices for row in rows(site.node.store, jobs)] == [30]
+    assert not site.pacs.stored
+
+
 def test_images_that_a_backfill_analysed_get_their_results_when_they_come_live(settings, tmp_path):
     image, ct = old_study(1), old_ct()
     node = {"max_study_age_days": 1e5, "quiet_s": 0.1}
