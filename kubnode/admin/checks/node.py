@@ -69,21 +69,28 @@ def check_ports(config: Config, processes: Sequence[RowMapping]) -> Iterator[Che
     else:
         yield CheckResult(Grade.FAIL, "DICOM port", why_not_listening("node", node.host, node.port, error))
 
-    address, error = f"{console.host}:{console.port}", _try_to_listen(console.host, console.port)
-    in_use = error is not None and error.errno == errno.EADDRINUSE
+    not_set = "port" not in console.model_fields_set
+    yield _check_web_port(
+        "console port", "console", console.host, console.port, bool(local), may_move=not_set
+    )
+    if (web := config.dicomweb).port:
+        yield _check_web_port("STOW-RS port", "dicomweb", web.host, web.port, bool(local), may_move=False)
+
+
+def _check_web_port(
+    subject: str, table: str, host: str, port: int, is_running: bool, *, may_move: bool
+) -> CheckResult:
+    address, error = f"{host}:{port}", _try_to_listen(host, port)
     if error is None:
-        yield CheckResult(Grade.OK, "console port", f"{address} is free.")
-    elif in_use and local:
-        yield CheckResult(Grade.OK, "console port", f"{address} is in use, and the node is running.")
-    elif in_use and "port" not in console.model_fields_set:
+        return CheckResult(Grade.OK, subject, f"{address} is free.")
+    if error.errno == errno.EADDRINUSE and is_running:
+        return CheckResult(Grade.OK, subject, f"{address} is in use, and the node is running.")
+    if error.errno == errno.EADDRINUSE and may_move:
         text = (
-            f"{address} is in use, so the console will take another and log it. Set console.port to choose."
+            f"{address} is in use, so the {table} will take another and log it. Set {table}.port to choose."
         )
-        yield CheckResult(Grade.NOTE, "console port", text)
-    else:
-        yield CheckResult(
-            Grade.FAIL, "console port", why_not_listening("console", console.host, console.port, error)
-        )
+        return CheckResult(Grade.NOTE, subject, text)
+    return CheckResult(Grade.FAIL, subject, why_not_listening(table, host, port, error))
 
 
 def check_certificates(config: Config) -> Iterator[CheckResult]:
@@ -94,16 +101,17 @@ def check_certificates(config: Config) -> Iterator[CheckResult]:
             yield CheckResult(Grade.FAIL, "DICOM TLS", str(error))
         else:
             yield CheckResult(Grade.OK, "DICOM TLS", str(config.tls.certificate))
-    if certificate := config.console.certificate:
+    servers = ("console TLS", "console", config.console), ("STOW-RS TLS", "dicomweb", config.dicomweb)
+    for subject, table, files in servers:
+        if not files.certificate:
+            continue
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-                certificate, config.console.key, password=""
-            )
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(files.certificate, files.key, password="")
         except OSError:
             advice = "must be a certificate and its key, readable, in PEM form and with no passphrase"
-            yield CheckResult(Grade.FAIL, "console TLS", f"console.certificate and console.key {advice}.")
+            yield CheckResult(Grade.FAIL, subject, f"{table}.certificate and {table}.key {advice}.")
         else:
-            yield CheckResult(Grade.OK, "console TLS", str(certificate))
+            yield CheckResult(Grade.OK, subject, str(files.certificate))
 
 
 def _try_to_listen(host: str, port: int) -> OSError | None:
