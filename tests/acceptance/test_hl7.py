@@ -12,8 +12,10 @@ from kubnode.service.hl7_peer import settle_replaced
 from tests.support.console import console, echoing_archive, study, words_of
 from tests.support.films import changed
 from tests.support.node import Node, peer
+from tests.support.postgres import postgres
 from tests.support.programs import wait_until
 from tests.support.ris import Ris, observations, report
+from tests.support.series import ct_series, enhanced
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +161,23 @@ def test_a_message_arrives_through_ar_silence_a_wrong_ack_and_a_restart(tmp_path
             assert count_replaced(connection) == 0
     assert [each.state for each in job.deliveries] == ["sent"]
     assert len(ris.messages) > 4 and len({each["MSH.F10"] for each in ris.messages}) == 1
+
+
+def test_on_postgres_a_ct_s_result_is_sent_and_then_withdrawn(tmp_path):
+    ct = changed(enhanced(ct_series()), PatientID="WRONG", AccessionNumber="CT-1")
+    with postgres() as server, echoing_archive() as pacs, Ris() as ris:
+        settings = {"database": server("kubnode"), "quiet_s": 0}
+        with console(tmp_path, node=settings, pacs=pacs.peer, ris=ris.peer) as node:
+            node.send(ct)
+            (job,) = node.settled(1)
+            node.send(changed(ct, PatientID="RIGHT"))
+            nothing_is_left_to_withdraw(node, job.id)
+            node.settled(2)
+            assert [each["replaces"] for each in node.web.api("/results").json()["results"]] == [[], [1]]
+    assert job.stones and report(ris.messages[0]).endswith(job.report)
+    assert observations(ris.messages[0], "mean_hu") == [str(each["mean_hu"]) for each in job.stones]
+    assert statuses(ris, ct) == [("P", "P")]
+    assert statuses(ris, changed(ct, PatientID="WRONG")) == [("P", "P"), ("C", "W")]
 
 
 def test_a_trial_s_result_reaches_neither_the_ris_nor_the_feed(tmp_path):
