@@ -337,6 +337,7 @@ prior_searches = Table(
     Column("prior_image", Text, index=True),  # the film's `uid_digest`, or one slice's
     Column("prior_pixels", Text, index=True),
     Column("prior_filing", Text),
+    Column("prior_key", Text),  # that its own result would have
     Index(None, "state", "due_at"),
 )
 

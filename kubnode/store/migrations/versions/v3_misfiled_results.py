@@ -129,7 +129,7 @@ def _add_comparisons() -> None:
         *(sa.Column(name, sa.Double, nullable=False) for name in ("created_at", "due_at")),
         sa.Column("failures", sa.Integer, nullable=False),
         *(sa.Column(name, sa.Double) for name in ("lease_until", "finished_at")),
-        *(sa.Column(name, sa.Text) for name in ("lease_token", "reason")),
+        *(sa.Column(name, sa.Text) for name in ("lease_token", "reason", "prior_key")),
         *(sa.Column(name, sa.Text) for name in ("prior_image", "prior_pixels", "prior_filing")),
         *(sa.Column(name, sa.BigInteger) for name in ("comparison_id", "prior_job")),
         sa.Column("tried", sa.JSON, nullable=False),
