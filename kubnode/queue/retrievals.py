@@ -104,6 +104,13 @@ def open_retrieval(
     return number
 
 
+def expect_nothing(store: Store, purpose: Purpose, number: int) -> None:
+    """The archive refused the move outright, so any image of the series that comes is live."""
+    own = retrievals.c[purpose.column] == purpose.id, retrievals.c.number == number
+    with store.engine.begin() as connection:
+        connection.execute(update(retrievals).where(*own).values(listed=""))
+
+
 def complete(store: Store, purpose: Purpose, series_uid: str) -> None:
     with store.engine.begin() as connection:
         connection.execute(

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from kubnode.config import Config
 from kubnode.dicom.net.archives import archive_for
 from kubnode.dicom.net.ingest import Ingest
-from kubnode.dicom.net.query import Archive, ArchiveError, Retrieval, Series, list_instances
+from kubnode.dicom.net.query import (
+    Archive,
+    ArchiveError,
+    Retrieval,
+    Series,
+    UnknownDestination,
+    list_instances,
+)
 from kubnode.queue import retrievals
 from kubnode.queue.retrievals import Purpose
 from kubnode.store.database import Store
@@ -50,7 +57,11 @@ class Retriever:
         number = retrievals.open_retrieval(
             self.store, purpose, peer, series.uid, is_move=is_move, listed=listed
         )
-        archive.fetch(series, Retrieval(number, self.ingest))
+        try:
+            archive.fetch(series, Retrieval(number, self.ingest))
+        except UnknownDestination:
+            retrievals.expect_nothing(self.store, purpose, number)
+            raise
         expected, deadline = series.instances or len(listed) or 1, time.monotonic() + LATE_IMAGES_S
         while (count := retrievals.count_images(self.store, purpose, series.uid)) < expected:
             if count > held:

@@ -228,6 +228,16 @@ def test_it_pauses_when_the_archive_forgets_our_ae_title(tmp_path):
         assert states(site.ended()) == {"ACC1": "done", "ACC2": "done"}
 
 
+def test_an_image_whose_move_was_refused_gets_results_when_it_is_sent_by_hand(tmp_path):
+    studies, node = [old_study(1), old_study(2)], {"max_study_age_days": 1e5}
+    with site_with(tmp_path, studies, node=node, originator=None) as site:
+        site.pacs.before_each = lambda _: setattr(site.pacs, "node_port", None)
+        site.run()
+        site.node.send(studies[1])
+        _, by_hand = site.node.settled(2)
+    assert (by_hand.backfill_id, len(by_hand.deliveries)) == (None, 3)
+
+
 def test_it_fetches_nothing_outside_its_hours_or_on_a_low_disk(tmp_path):
     hour = datetime.now().hour
     with site_with(tmp_path, [old_study(1)], limits={"free_disk_mib": 2**40}) as site:
