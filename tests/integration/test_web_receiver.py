@@ -81,6 +81,8 @@ def test_a_caller_without_a_token_for_its_address_stores_nothing(tmp_path, token
     with receiving(tmp_path) as ingest:
         assert stow(ingest.port, multipart(b"x"), token=token)[0] == 401
     assert not ingest.associations and TOKEN[:-1] not in "".join(capfd.readouterr())
+    (listed,) = ingest.rejections
+    assert listed.address == "127.0.0.1" and "STOW-RS" in listed.reason and TOKEN[:-1] not in listed.reason
 
 
 def test_a_bad_object_is_refused_alone(tmp_path):

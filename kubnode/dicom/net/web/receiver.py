@@ -34,6 +34,7 @@ from kubnode.dicom.net.ingest import (
     Caller,
     Ingest,
     ReceivedInstance,
+    Rejection,
 )
 from kubnode.dicom.net.scp.acceptor import CLEANUP_S, OUT_OF_RESOURCES, failure_status, hand_over
 from kubnode.dicom.net.scp.negotiation import STORED_CLASSES, Rejected, covers
@@ -117,6 +118,7 @@ class StowReceiver:
             caller = await anyio.to_thread.run_sync(lambda: admit(self._config(), authorization, address))
         except Rejected as rejection:
             log.warning("STOW-RS caller rejected", address=address, reason=str(rejection))
+            self._ingest.rejected(Rejection("", "", address, f"It called by STOW-RS. {rejection}"))
             headers = {"WWW-Authenticate": "Bearer", "Connection": "close"}
             return PlainTextResponse("Send your sender_token as a bearer token.", 401, headers)
         if not (boundary := boundary_of(request.headers.get("Content-Type", ""))):
