@@ -46,7 +46,7 @@ def end_search(connection: Connection, job: RowMapping, result: Mapping[str, Any
         return None
     prior = search.priors[result["prior"]]
     digests = {f"prior_{name}": prior[name] for name in ("job", "image", "filing")}
-    digests["prior_pixels"] = result["prior_pixels"]
+    digests |= {name: result[name] for name in ("prior_pixels", "prior_key")}
     if _was_corrected_meanwhile(connection, digests | {"peer": search.peer}, search.created_at):
         change(StudyState.SKIPPED, PRIOR_CORRECTED)
         add_search(connection, search.job_id, search.peer)
@@ -76,7 +76,7 @@ def follow_corrections(connection: Connection, history: RelatedJobs) -> None:
     theirs = connection.scalars(select(jobs.c.id).where(jobs.c.compares.in_(in_doubt))).all()
     list_as_misfiled(connection, deliveries.c.job_id.in_(theirs), job["id"])
     for search in _searches_about(connection, job, replaced):
-        if search["prior_job"] in replaced or _corrects(job, search):
+        if search["prior_job"] in replaced or _corrects(job, search) or _reads_otherwise(job, search):
             _replace(connection, jobs.c.id == search["comparison_id"], job["id"])
             add_search(connection, search["job_id"], search["peer"])
 
@@ -91,7 +91,11 @@ def _searches_about(connection: Connection, job: RowMapping, replaced: list[int]
         columns.prior_pixels == (job["pixels_digest"] or ""),
     )
     ids = connection.scalars(union(*(select(columns.id).where(way) for way in ways))).all()
-    found = select(prior_searches).join(jobs, jobs.c.id == columns.comparison_id).where(columns.id.in_(ids))
+    found = (
+        select(prior_searches, jobs.c.cleared_at)
+        .join(jobs, jobs.c.id == columns.comparison_id)
+        .where(columns.id.in_(ids))
+    )
     return list(connection.execute(found.where(jobs.c.replaced_by.is_(None))).mappings())
 
 
@@ -101,6 +105,15 @@ def _corrects(job: RowMapping, search: Mapping[Any, Any]) -> bool:
         return False
     is_other_film = job["study_id"] is None and job["pixels_digest"] != search["prior_pixels"]
     return bool(job["filing"] != search["prior_filing"] or is_other_film)
+
+
+def _reads_otherwise(job: RowMapping, search: RowMapping) -> bool:
+    """The prior's pixels have come with another orientation or spacing, or were read by another model.
+
+    In the last case the comparison is not wrong, so it is replaced only while it can be made again.
+    """
+    is_prior = job["pixels_digest"] == search["prior_pixels"] and is_at(job, search["peer"])
+    return is_prior and not search["cleared_at"] and job["result_key"] not in (None, search["prior_key"])
 
 
 def _was_corrected_meanwhile(connection: Connection, search: Mapping[str, Any], since: float) -> bool:

@@ -206,6 +206,7 @@ class ResultValues(TypedDict, total=False):
     partial: bool  # a CT series that ends short of the urinary tract
     prior: int  # for a comparison: the number of the prior that was used
     prior_pixels: str | None
+    prior_key: str
 
 
 def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:

@@ -5,14 +5,14 @@ If the model does not accept that prior, the search waits again, and then tries 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-from sqlalchemy import Connection, RowMapping, delete, exists, insert, select
+from sqlalchemy import Connection, RowMapping, delete, exists, func, insert, select
 
-from kubnode.queue.backfills import OPEN, StudyQueue
+from kubnode.queue.backfills import OPEN, PRIORITY, StudyQueue
 from kubnode.queue.leases import JOBS, Lease
 from kubnode.queue.replacement import IS_APART, are_related
 from kubnode.queue.withdrawal import REFILED
@@ -20,7 +20,6 @@ from kubnode.store.audit import digest
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
 from kubnode.store.tables import (
-    HL7_MESSAGE,
     UNFINISHED,
     JobState,
     Now,
@@ -33,6 +32,7 @@ from kubnode.store.tables import (
 )
 
 LOWER_PRIORITY = 4  # so that a comparison comes after every live first result
+MOST_ANALYSING = 3  # priors that are fetched ahead of the workers
 RESULTS = ("stones", "no_stone_detected")  # the outcomes that can be compared
 TOO_OLD = "A prior:"  # how the reason starts when a job is skipped for its study's age
 CORRECTED = "The image has been corrected, or has a later result."
@@ -81,8 +81,11 @@ def add_search(connection: Connection, job_id: int, archive: str) -> None:
 
 
 def claim_search(store: Store) -> Lease | None:
+    analysing = select(func.count()).where(prior_searches.c.state == StudyState.ANALYSING)
     with store.reading() as connection:
         if connection.scalar(SEARCHES.any_due()) is None:
+            return None
+        if connection.execute(analysing).scalar_one() >= MOST_ANALYSING:
             return None
     with store.engine.begin() as connection:
         return SEARCHES.claim(connection)
@@ -124,9 +127,14 @@ def held_prior(connection: Connection, job: RowMapping) -> Prior:
 
 
 def queue_comparison(
-    connection: Connection, lease: Lease, priors: Sequence[Prior], tried: list[str], remark: str | None
+    connection: Connection,
+    lease: Lease,
+    priors: Sequence[Prior],
+    tried: list[str],
+    remark: str | None,
+    peers: Collection[str],
 ) -> int:
-    """Returns its job. Raises LeaseLost."""
+    """It goes where the first result went, among `peers`. Returns its job. Raises LeaseLost."""
     search = lease.rows[0]
     later = connection.execute(select(jobs).where(jobs.c.id == search["job_id"])).mappings().one()
     lineage = digest("comparison", later["lineage"] or str(later["id"]))
@@ -142,9 +150,9 @@ def queue_comparison(
     job_id = JOBS.add(
         connection,
         **{name: later[name] for name in _INHERITED},
-        routes={peer: kinds for peer, kinds in later["routes"].items() if HL7_MESSAGE not in kinds},
+        routes={peer: kinds for peer, kinds in later["routes"].items() if peer in peers},
         compares=later["id"],
-        priority=later["priority"] + LOWER_PRIORITY,
+        priority=min(later["priority"] + LOWER_PRIORITY, PRIORITY - 1),  # no backfill holds it up
         lineage=lineage,
         related=replaced[-1:],
     )

@@ -249,16 +249,16 @@ def _compare(task: Task, models: Models) -> ResultValues | Outage:
             reason = result.analysis.reason
             continue
         unassessed = sum(stone["change"] == "not_assessed" for stone in result.comparison["stones"])
-        made.append((unassessed, prior.number, earlier.pixels_digest, result))
+        made.append((unassessed, prior.number, earlier.pixels_digest, earlier.key, result))
         if not unassessed:
             break
     if not made:
         return {"outcome": "skipped", "reason": reason}
-    _, number, pixels, result = min(made)
+    _, number, pixels, key, result = min(made)
     if isinstance(values := _save(result, task.folder), Outage):
         return values
     values["pixels_digest"] = values["slice_digests"] = None  # or it would count as a copy of the image
-    values["prior"], values["prior_pixels"] = number, pixels
+    values["prior"], values["prior_pixels"], values["prior_key"] = number, pixels, key
     return values
 
 

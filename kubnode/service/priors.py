@@ -110,7 +110,8 @@ class PriorFinder:
         if fault:
             raise fault
         if tried:
-            return f"No earlier study could be used, of {len(tried)} tried."
+            last = "" if search["failures"] else search["reason"] or ""
+            return f"No earlier study could be used, of {len(tried)} tried. {last}".strip()
         if doubt := next((each for each in earlier if each.patient not in same), None):
             why = later.patient.mismatch(doubt.patient) or "Two patients have this ID and name."
             return f"An earlier study may be another patient's. {why}"
@@ -186,8 +187,9 @@ class PriorFinder:
         return found
 
     def _queue(self, lease: Lease, found: list[Prior], tried: list[str], remark: str | None) -> None:
+        peers = [name for name, peer in self.config().peers.items() if peer.can_receive and not peer.hl7]
         with self.store.engine.begin() as connection:
-            job_id = priors.queue_comparison(connection, lease, found, tried, remark)
+            job_id = priors.queue_comparison(connection, lease, found, tried, remark, peers)
         log.info("comparison queued", job=job_id, compares=lease.rows[0]["job_id"])
         self.on_queued()
 

@@ -55,7 +55,7 @@ def objects_of(site):
 def test_the_comparison_is_in_the_new_study_alone(site, tmp_path):
     for dataset in objects_of(site).values():
         assert dataset.StudyInstanceUID == site.new.StudyInstanceUID
-        assert_valid(dataset, tmp_path)
+    assert_valid(objects_of(site), tmp_path)
     assert sum(each.StudyInstanceUID == site.earlier.StudyInstanceUID for each in site.pacs.instances()) == 1
 
 

@@ -101,6 +101,19 @@ def test_a_correction_of_either_study_replaces_the_comparison(settings, tmp_path
         assert all(job.replaced_by for job in comparisons(node))
 
 
+def test_a_fetched_prior_that_comes_again_replaces_the_comparison_only_if_it_has_changed(tmp_path):
+    prior = film_of(2020)
+    with site(tmp_path, [prior]) as (node, _):
+        node.send(film_of(2021))
+        searches_end(node, 1)
+        node.send(prior)
+        searches_end(node, 2)
+        assert not replaced(node)
+        node.send(changed(prior, ImagerPixelSpacing=[1.5, 1.5]))
+        searches_end(node, 4)
+        assert [job.replaced_by is None for job in comparisons(node)] == [False, True]
+
+
 def test_an_archive_that_cannot_be_queried_gets_results_and_a_prior_from_the_spool(tmp_path):
     with nodes.Archive() as pacs, nodes.Node(tmp_path, pacs=pacs.peer | {"priors": True}).scripted() as node:
         node.send(film_of(2020))
