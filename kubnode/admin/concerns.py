@@ -93,6 +93,5 @@ def _about_peer(peer: PeerStatus) -> Iterator[Concern]:
         yield Concern(text, "jobs", {"peer": peer.name, "delivery": "pending"})
     if peer.refused:
         text = f"Peer {peer.name} refused {counted(peer.refused.count, 'object')} in the last 24 hours."
-        yield Concern(
-            text, "jobs", {"peer": peer.name, "delivery": "refused", "since": f"{peer.refused.since:.0f}"}
-        )
+        filters = {"peer": peer.name, "delivery": "refused", "ended_since": f"{peer.refused.since:.0f}"}
+        yield Concern(text, "jobs", filters)

@@ -50,7 +50,7 @@ class Backlog:
 @dataclass(frozen=True)
 class Refusals:
     count: int
-    since: float  # just before the oldest of their jobs came, which may be long before it was refused
+    since: float  # just before the first of them
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def unsent(connection: Connection) -> dict[str, Backlog]:
 
 def refused(connection: Connection, since: float) -> dict[str, Refusals]:
     """By peer."""
-    rows = select(deliveries.c.peer, func.count(), func.min(jobs.c.created_at)).join_from(deliveries, jobs)
+    rows = select(deliveries.c.peer, func.count(), func.min(deliveries.c.finished_at))
     rows = rows.where(deliveries.c.state == DeliveryState.REFUSED, deliveries.c.finished_at + 0 >= since)
     groups = connection.execute(rows.group_by(deliveries.c.peer))
     return {peer: Refusals(count, floor(first)) for peer, count, first in groups}

@@ -118,7 +118,7 @@ def _about_cancelled(store: Store) -> list[str]:
     with store.reading() as connection:
         count = len(cancelled_jobs(connection))
     cancelled = f"The results of {counted(count, 'earlier job')} were cancelled when a trial began."
-    return [f"{cancelled} You can send them from the trial's page after it ends."] if count else []
+    return [f"{cancelled} Once no trial runs, you can send them from the trial's page."] if count else []
 
 
 def can_review(job: Job) -> bool:

@@ -1,9 +1,14 @@
 """What the status page reports and links to, and that the pages fit the screen."""
 
+import html
+import re
+
 import pytest
 from playwright.sync_api import sync_playwright
 
+from kubnode.admin.status import DAY_S
 from kubnode.admin.users import UserRole, add_user
+from kubnode.store.tables import deliveries, jobs
 from tests.support.console import console, echoing_archive, study
 from tests.support.programs import program, wait_until
 
@@ -32,7 +37,20 @@ def test_results_that_a_trial_cancelled_are_reported_when_it_is_ended_in_the_fil
     assert not is_reported()
 
 
+def test_the_link_to_a_days_refusals_lists_an_old_job_refused_today_and_no_older_refusal(node):
+    for script in ("stone", "negative"):
+        node.analysed(study(script))
+    with node.store.engine.begin() as connection:
+        connection.execute(jobs.update().values(created_at=jobs.c.created_at - 3 * DAY_S))
+        connection.execute(deliveries.update().values(state="refused"))
+        older = deliveries.update().where(deliveries.c.job_id == 2)
+        connection.execute(older.values(finished_at=deliveries.c.finished_at - 2 * DAY_S))
+    link = re.search(r'href="([^"]*)">Peer pacs refused 3 objects', node.web.get("/").text)[1]
+    assert re.findall(r"#(\d+)", node.web.read(html.unescape(link))) == ["1"]
+
+
 def test_the_top_bar_and_the_tables_fit_every_width(node):
+    node.analysed(study("negative"))
     node.web.submit("/trial/start")
     wait_until(lambda: node.running.config().node.silent, "the trial")
     node.analysed(study())
@@ -41,7 +59,7 @@ def test_the_top_bar_and_the_tables_fit_every_width(node):
     with sync_playwright() as driver, driver.chromium.launch(executable_path=program("chromium")) as browser:
         page = browser.new_page(base_url=node.url)
         page.request.post("/login", form={"name": LONG_NAME, "password": password})
-        for path in ("/", "/trial"):
+        for path in ("/", "/trial", "/jobs/1"):
             page.goto(path)
             for width in (390, 1024, 1181, 1200, 1366):
                 page.set_viewport_size({"width": width, "height": 768})

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 from PIL import Image
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 from pydicom import dcmread
 
 from kubnode.admin import jobs, peers
@@ -39,6 +39,7 @@ class SearchForm(BaseModel):
     state: JobState | None = None
     outcome: Literal["stones", "no_stone_detected"] | None = None
     delivery: DeliveryState | None = None
+    ended_since: int | None = Field(None, ge=0, lt=10**10)  # seconds since 1970
     peer: str | None = None
     backfill: int | None = None
     since: str | None = None  # a day, or seconds since 1970
@@ -75,6 +76,7 @@ class SearchForm(BaseModel):
             text=self.q,
             since=self.since_s or (datetime.combine(since, time.min).timestamp() if since else None),
             until=datetime.combine(until, time.max).timestamp() if until else None,
+            ended_since=self.ended_since,
             study_from=self.day("study_from"),
             study_to=self.day("study_to"),
             **self.model_dump(include={"description", "state", "outcome", "delivery", "peer", "backfill"}),
