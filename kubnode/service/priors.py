@@ -19,7 +19,6 @@ from kubnode.dicom.net.query import (
     Series,
     Study,
     StudyQuery,
-    UnknownDestination,
     find_series,
     find_studies,
 )
@@ -153,9 +152,6 @@ class PriorFinder:
             fetch = partial(self.retriever.fetch, archive, peer, purpose, series)
             try:
                 fetch()
-            except UnknownDestination:
-                retrievals.complete(self.store, purpose, series.uid)  # so any image of it that comes is live
-                raise
             except ArchiveUnavailable:
                 raise
             except ArchiveError:  # only a second request shows that the rest are objects of no use
