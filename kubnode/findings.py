@@ -217,9 +217,10 @@ class AtlasMap:
 class ComparisonLimits:
     """A bundle's values for comparing two studies. Never change a default: a digest leaves defaults out."""
 
-    second_look_threshold: float = 0.02
+    second_look_threshold: float = 0.05
+    change_threshold: float = 0.6  # a mark with a lower score comes and goes too often to show a change
     # A long axis has changed only if it differs by more than both of these.
-    repeatability_mm: float = 2.0
+    repeatability_mm: float = 2.5
     repeatability_share: float = 0.25  # of the mean of the two sizes
 
 

@@ -13,7 +13,7 @@ def demo(
         "kubnode-demo"
     ),
 ) -> None:
-    """Send a KUB and a CT phantom through a real node to a stand-in PACS, all on this machine."""
+    """Send a KUB phantom, its follow-up and a CT phantom through a real node to a stand-in PACS."""
     from kubnode.demo.run import run_demo
     from kubnode.demo.servers import DemoError
 

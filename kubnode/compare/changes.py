@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,8 +17,9 @@ from kubnode.findings import Analysis, Certainty, FilmStone, Outcome, SideBasis,
 # breath, and a stone rolls in the bladder.
 REACH_MM = {Site.KIDNEY: (16.0, 28.0), Site.URETER: (14.0, 16.0), Site.BLADDER: (45.0, 35.0)}
 CT_TO_FILM_REACH = 1.5  # two networks place them, and a film's beam diverges
-FAINT_REACH = 0.7  # faint marks are many, so one counts only if it is near
-SIZE_RATIO_IN_PLACE, SIZE_RATIO_MOVED = 3.0, 1.6  # beyond these, two marks are not one stone
+FAINT_REACH = 0.8  # faint marks are many, so one counts only if it is near
+# Beyond these, two marks are not one stone.
+SIZE_RATIO_IN_PLACE, SIZE_RATIO_FAINT, SIZE_RATIO_MOVED = 3.0, 1.8, 1.6
 SIZE_NOISE_MM = 2.0  # added to both sizes of a ratio
 
 
@@ -38,6 +39,7 @@ class Mark:
     place: Point
     length_mm: float  # on the atlas: for matching, and never reported
     faint: bool  # below the threshold, and so not in its study's own result
+    weak: bool  # too low a score to show a change by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ class ComparedStone:
     later: Mark | None
     change: Change
     sizes_compared: bool = False
+    covered: bool = True  # by both studies
     number: int = 0  # that of the later study's own result, where it has one
 
     @property
@@ -97,39 +100,25 @@ def compare(earlier: Study, later: Study) -> Comparison:
     """Both have passed `reason_not_to_compare`."""
     before, after = _marks(earlier), _marks(later)
     reach = 1.0 if earlier.is_ct == later.is_ct else CT_TO_FILM_REACH
+    in_place, moved = np.zeros((2, len(before), len(after)))
+    for (i, one), (j, other) in product(enumerate(before), enumerate(after)):
+        in_place[i, j] = _gain_in_place(one, other, reach)
+        if not in_place[i, j] and (gain := _gain_moved(one, other)):
+            moved[i, j] = gain * (
+                later.covers(one.stone, one.place) and earlier.covers(other.stone, other.place)
+            )
     stones = []
-
-    def in_place(one: Mark, other: Mark) -> float:
-        return _cost_in_place(one, other, reach)
-
-    def moved(one: Mark, other: Mark) -> float:
-        seen = later.covers(one.stone, one.place) and earlier.covers(other.stone, other.place)
-        return _cost_moved(one, other) if seen else np.inf
-
-    def match(cost: Callable[[Mark, Mark], float]) -> None:
-        for one, other in _assign(before, after, cost):
-            before.remove(one)
-            after.remove(other)
+    for i, j in zip(*linear_sum_assignment(in_place + moved, maximize=True), strict=True):
+        if in_place[i, j] or moved[i, j]:
+            one, other = before[i], after[j]
             sizes_compared = _sizes_comparable(one, other, earlier, later)
             change = _size_change(one, other, later) if sizes_compared else Change.UNCHANGED
-            stones.append(
-                ComparedStone(one, other, Change.MOVED if cost is moved else change, sizes_compared)
-            )
-
-    match(in_place)
-    for one in _unmarked_on(later, earlier, before):
-        before.remove(one)
-        stones.append(ComparedStone(one, None, Change.UNCHANGED))
-    for other in _unmarked_on(earlier, later, after):
-        after.remove(other)
-        stones.append(ComparedStone(None, other, Change.UNCHANGED))
-    match(moved)
-    for one in (mark for mark in before if not mark.faint):
-        covered = later.covers(one.stone, one.place)
-        stones.append(ComparedStone(one, None, Change.NOT_SEEN if covered else Change.NOT_ASSESSED))
-    for other in (mark for mark in after if not mark.faint):
-        covered = earlier.covers(other.stone, other.place)
-        stones.append(ComparedStone(None, other, Change.NEW if covered else Change.NOT_ASSESSED))
+            stones.append(ComparedStone(one, other, Change.MOVED if moved[i, j] else change, sizes_compared))
+    settled = {mark for stone in stones for mark in (stone.earlier, stone.later)}
+    for one in (mark for mark in before if not (mark.faint or mark in settled)):
+        stones.append(_alone(ComparedStone(one, None, Change.NOT_SEEN), earlier, later))
+    for other in (mark for mark in after if not (mark.faint or mark in settled)):
+        stones.append(_alone(ComparedStone(None, other, Change.NEW), later, earlier))
     stones.sort(key=lambda stone: (stone.latest is not stone.later, stone.latest.stone.number))
     return Comparison(
         earlier, later, tuple(replace(one, number=at) for at, one in enumerate(stones, start=1))
@@ -137,55 +126,54 @@ def compare(earlier: Study, later: Study) -> Comparison:
 
 
 def _marks(study: Study) -> list[Mark]:
+    least = study.analysis.model.comparison.change_threshold
     return [
-        Mark(stone, study.place_of(stone), study.length_of(stone), faint)
+        Mark(stone, study.place_of(stone), study.length_of(stone), faint, weak=faint or stone.score < least)
         for faint, stones in ((False, study.analysis.stones), (True, study.analysis.faint))
         for stone in stones
     ]
 
 
-def _unmarked_on(other: Study, own: Study, marks: Sequence[Mark]) -> list[Mark]:
-    """Those of a film's marks whose opacity the other film shows too."""
-    return [
-        mark
-        for mark in marks
-        if isinstance(mark.stone, FilmStone)
-        and not (mark.faint or other.is_ct)
-        and other.covers(mark.stone, mark.place)
-        and shows_the_same(own, mark.stone, other)
-    ]
+def _alone(stone: ComparedStone, own: Study, other: Study) -> ComparedStone:
+    """A mark with no match is new or not seen, unless something speaks against that."""
+    mark = stone.latest
+    if not other.covers(mark.stone, mark.place):
+        return replace(stone, change=Change.NOT_ASSESSED, covered=False)
+    if isinstance(mark.stone, FilmStone) and not other.is_ct and shows_the_same(own, mark.stone, other):
+        return replace(stone, change=Change.UNCHANGED)
+    # Whether a film shows a CT's stone is asked of every stone.
+    return replace(stone, change=Change.NOT_ASSESSED) if mark.weak and own.is_ct == other.is_ct else stone
 
 
-def _assign(
-    before: Sequence[Mark], after: Sequence[Mark], cost: Callable[[Mark, Mark], float]
-) -> list[tuple[Mark, Mark]]:
-    """The pairs with the least total cost. A pair costs under 1, which is the cost of leaving both alone."""
-    costs = np.array([[min(cost(one, other), 1) for other in after] for one in before], dtype=float)
-    rows, columns = linear_sum_assignment(costs.reshape(len(before), len(after)))
-    return [(before[i], after[j]) for i, j in zip(rows, columns, strict=True) if costs[i, j] < 1]
-
-
-def _cost_in_place(one: Mark, other: Mark, reach: float) -> float:
+def _gain_in_place(one: Mark, other: Mark, reach: float) -> float:
+    """A match gains 1 for each reported mark that it explains, less its misfit. No match is 0."""
     if (one.faint and other.faint) or _on_opposite_sides(one, other):
-        return np.inf
+        return 0.0
     faint = one.faint or other.faint
     reach_mm = np.minimum(REACH_MM[one.stone.site], REACH_MM[other.stone.site]) * reach
     reach_mm = reach_mm * (FAINT_REACH if faint else 1) + max(one.length_mm, other.length_mm) / 4
     distance = float(np.sum(((other.place - one.place) / reach_mm) ** 2))
-    sizes = _size_cost(one, other, SIZE_RATIO_IN_PLACE)
-    return np.inf if max(distance, sizes) >= 1 else 0.4 * (distance + sizes) + 0.2 * faint
+    sizes = _size_misfit(one, other, SIZE_RATIO_FAINT if faint else SIZE_RATIO_IN_PLACE)
+    return (
+        0.0
+        if max(distance, sizes) >= 1
+        else 2 - faint - 0.45 * (distance + sizes) - 0.1 * (one.weak or other.weak)
+    )
 
 
-def _cost_moved(one: Mark, other: Mark) -> float:
+def _gain_moved(one: Mark, other: Mark) -> float:
     """A stone moves only down its own side, into the ureter or the bladder."""
     start, end, down_mm = one.stone, other.stone, float(other.place[1] - one.place[1])
     downstream = end.site is Site.BLADDER or (end.site is Site.URETER and end.side is start.side)
     # The renal pelvis lies above the lower pole.
     lower = down_mm > (-REACH_MM[Site.KIDNEY][1] if start.site is Site.KIDNEY else 0)
-    sizes = _size_cost(one, other, SIZE_RATIO_MOVED)
+    sizes = _size_misfit(one, other, SIZE_RATIO_MOVED)
     if one.faint or other.faint or start.site is Site.BLADDER or not (downstream and lower) or sizes >= 1:
-        return np.inf
-    return 0.6 * sizes + 0.3 * (start.site is Site.KIDNEY)  # a stone in the ureter is the likelier to move
+        return 0.0
+    if one.weak and other.weak:
+        return 0.0
+    # A stone in the ureter is the likelier to move.
+    return 1.3 - 0.5 * sizes - 0.1 * (start.site is Site.KIDNEY) - 0.6 * (one.weak or other.weak)
 
 
 def _on_opposite_sides(one: Mark, other: Mark) -> bool:
@@ -193,7 +181,7 @@ def _on_opposite_sides(one: Mark, other: Mark) -> bool:
     return len(sides - {None}) > 1
 
 
-def _size_cost(one: Mark, other: Mark, most: float) -> float:
+def _size_misfit(one: Mark, other: Mark, most: float) -> float:
     if one.stone.cut_by_edge or other.stone.cut_by_edge:
         return 0.0
     ratio = (one.length_mm + SIZE_NOISE_MM) / (other.length_mm + SIZE_NOISE_MM)

@@ -8,31 +8,36 @@ import numpy as np
 
 from kubnode.compare.places import Point, Study
 from kubnode.filters import Image, as_image, blur, grow
-from kubnode.findings import Film, FilmStone
+from kubnode.findings import Film, FilmStone, Site
 
 SPACING_MM = 0.75
-SURROUNDINGS_MM = 14.0  # around the mark, by which the other film is aligned
-SEARCH_MM = 12.0
 RING_MM = (1.0, 4.0)
-LEAST_CORRELATION = 0.5
+SEARCH_MM, KIDNEY_SEARCH_MM = 12.0, 22.0
+# How much around the mark is matched, and the least correlation: a bone stays with its surroundings, and a
+# stone slides over them.
+MATCHES = ((14.0, 0.5), (5.0, 0.7))
 LEAST_CONTRAST_SHARE = 0.55
 
 
 def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
-    correlation, contrast_share = likeness(marked, stone, other)
-    return correlation >= LEAST_CORRELATION and contrast_share >= LEAST_CONTRAST_SHARE
+    for around_mm, least in MATCHES:
+        correlation, contrast_share = _likeness(marked, stone, other, around_mm)
+        if correlation >= least and contrast_share >= LEAST_CONTRAST_SHARE:
+            return True
+    return False
 
 
-def likeness(marked: Study, stone: FilmStone, other: Study) -> tuple[float, float]:
-    """How well the surroundings match, and the share of the mark's contrast that the other film has there."""
+def _likeness(marked: Study, stone: FilmStone, other: Study, around_mm: float) -> tuple[float, float]:
+    """The best match's correlation, and the share of the mark's contrast that the other film has there."""
     assert isinstance(marked.image, Film)
     assert isinstance(other.image, Film)
     mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
-    reach = round((marked.length_of(stone) / 2 + SURROUNDINGS_MM) / SPACING_MM)
+    reach = round((marked.length_of(stone) / 2 + around_mm) / SPACING_MM)
     inside = _sample(mask.pixels, centre - (mask.top, mask.left), marked, reach, cv2.BORDER_CONSTANT)
     here = _detail(_sample(marked.image.pixels, centre, marked, reach))
     place = other.pixel_at(marked.place_of(stone))
-    searched = _detail(_sample(other.image.pixels, place, other, reach + round(SEARCH_MM / SPACING_MM)))
+    search_mm = KIDNEY_SEARCH_MM if stone.site is Site.KIDNEY else SEARCH_MM
+    searched = _detail(_sample(other.image.pixels, place, other, reach + round(search_mm / SPACING_MM)))
     _, correlation, _, (left, top) = cv2.minMaxLoc(cv2.matchTemplate(searched, here, cv2.TM_CCOEFF_NORMED))
     there = searched[top : top + len(here), left : left + len(here)]
 

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 from pydicom import Dataset, uid
 from pynetdicom import AE, evt
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind  # type: ignore[attr-defined]
 
 from kubnode.admin.records import Job
 from kubnode.admin.search import Filters, search
@@ -79,7 +80,7 @@ class DemoNode:
 
 
 @contextmanager
-def running_node(pacs_port: int, log: Path) -> Iterator[DemoNode]:
+def running_node(pacs_port: int, log: Path, priors: bool = False) -> Iterator[DemoNode]:
     # A site's own KUBNODE_ settings would point the demo at its database and its peers.
     environment = {name: value for name, value in os.environ.items() if name[:8].upper() != "KUBNODE_"}
     with TemporaryDirectory(prefix="kubnode-demo-") as folder, log.open("wb") as output:
@@ -89,6 +90,7 @@ def running_node(pacs_port: int, log: Path) -> Iterator[DemoNode]:
             f'[node]\nport = {settings.port}\ndata_dir = "data"\nquiet_s = {QUIET_S}\n\n'
             "[console]\nport = 0\nprint_password = false\n\n"
             f'[peers.pacs]\nae_title = "{AE_TITLE}"\nhost = "{HOST}"\nport = {pacs_port}\n'
+            f"priors = {json.dumps(priors)}\n"
             f"results = {json.dumps(list(KINDS.values()))}\n"
         )
         command = [sys.executable, "-m", "kubnode", "serve", "--config", str(config)]
@@ -126,7 +128,11 @@ def running_pacs() -> Iterator[DemoPacs]:
     entity.maximum_pdu_size = 0  # unlimited
     for sop_class in KINDS:
         entity.add_supported_context(sop_class, uid.ExplicitVRLittleEndian)
-    server = entity.start_server((HOST, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, keep)])
+    # It keeps no images, so it lists no study, and the node takes a prior from its own spool.
+    entity.add_supported_context(StudyRootQueryRetrieveInformationModelFind)
+    server = entity.start_server(
+        (HOST, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, keep), (evt.EVT_C_FIND, lambda _: iter(()))]
+    )
     assert server is not None
     try:
         yield DemoPacs(server.server_address[1], received)

@@ -113,6 +113,7 @@ def _stone_entry(stone: ComparedStone, ct_then_film: bool) -> dict[str, Any]:
         "later": _own_number(stone.later),
         "change": stone.change.value,
         "certainty": "possible" if stone.possible else "probable",
+        "covered_by_both": stone.covered,
         "sizes_compared": stone.sizes_compared,
         "visible_on_film": visible,
         "earlier_mark": _mark_entry(stone.earlier),
@@ -173,7 +174,10 @@ def _describe_change(stone: StoneEntry, entry: Entry) -> str:
         shown = was
     name = " ".join(filter(None, ["possible" * wording.is_possible(stone), whole_size(shown), "stone"]))
     subject = f"{name} {_where(shown)}"
-    if change == Change.NOT_ASSESSED:
+    if change == Change.NOT_ASSESSED and stone["covered_by_both"]:
+        only = "later" if now else "earlier"
+        said = f"{subject}: only on the {only} study, and too weak a mark to show a change"
+    elif change == Change.NOT_ASSESSED:
         said = (
             f"{subject}: not compared, as the {'earlier' if now else 'later'} study does not cover this place"
         )

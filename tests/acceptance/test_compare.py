@@ -109,6 +109,15 @@ def test_a_film_after_a_ct_says_which_stones_are_visible(studies, tmp_path):
     assert not any(by_place(entry, "sizes_compared").values())
 
 
+def test_two_films_with_no_stone_and_no_spacing_are_compared(tmp_path):
+    for name in ("a", "b"):
+        dataset = make_phantom(0, ()).dataset()
+        del dataset.ImagerPixelSpacing
+        save(dataset, tmp_path / f"{name}.dcm")
+    entry = compared(tmp_path / "a.dcm", tmp_path / "b.dcm", tmp_path)
+    assert {stone["change"] for stone in entry["stones"]} <= {"unchanged"}
+
+
 def test_the_objects_join_the_later_study_and_track_each_stone_across_both(studies):
     models, paths = load_models(), ([studies / "before.dcm"], [studies / "after.dcm"])
     earlier, later = (pydicom.dcmread(path) for [path] in paths)

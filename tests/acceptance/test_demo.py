@@ -82,6 +82,16 @@ def test_the_demo_finds_the_phantoms_stones_and_leaves_a_sites_node_alone(instal
     assert {result.StudyInstanceUID for result in results.values()} == {study}
     assert np.array_equal(Image.open(out / "overlay.png"), results["sc"].pixel_array)
 
+    comparison = json.loads((out / "follow-up/comparison.json").read_text())
+    changes = {stone["site"]: stone["change"] for stone in comparison["stones"]}
+    assert changes == {"kidney": "larger", "ureter": "moved", "bladder": "unchanged"}
+    assert comparison["headline"] in printed
+    capture = pydicom.dcmread(out / "follow-up/comparison.sc.dcm")
+    assert (
+        capture.StudyInstanceUID == pydicom.dcmread(out / "follow-up/phantom.dcm").StudyInstanceUID != study
+    )
+    assert "compared with" in capture.SeriesDescription
+
     [entry] = json.loads((out / "ct/findings.json").read_text())
     found = {(stone["side"], stone["site"]): stone["long_axis_mm"] for stone in entry["stones"]}
     held = {("left", "kidney"): 9, ("right", "ureter"): 7, (None, "bladder"): 14}

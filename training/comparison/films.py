@@ -103,12 +103,12 @@ def _follow_up(rng: Rng, scene: Scene, stones: Sequence[_Stone], changed: bool, 
         return pixel if distances.min() < 1.5 else None
 
     truths = []
-    for change, earlier, later in fates:
-        shown = later or earlier
+    for change, earlier, now in fates:
+        shown = now or earlier
         assert shown
         pixel, start = in_new_pose(shown), earlier.centre(scene)[::-1] if earlier else None
         truths.append(
-            TrueStone(Change.NOT_ASSESSED if pixel is None else change, start, pixel if later else None)
+            TrueStone(Change.NOT_ASSESSED if pixel is None else change, start, pixel if now else None)
         )
     return FollowUp(_film(image), truths)
 
@@ -154,10 +154,10 @@ def _pose(rng: Rng, scene: Scene) -> Image:
     """For each pixel of the second film, the x and y on the first: turned, magnified, shifted and bent."""
     rows, columns = scene.shape
     tilt, zoom = rng.uniform(-TILT_DEGREES, TILT_DEGREES), 1 + rng.uniform(-ZOOM, ZOOM)
-    matrix = cv2.getRotationMatrix2D((columns / 2, rows / 2), tilt, zoom)
+    matrix = np.asarray(cv2.getRotationMatrix2D((columns / 2, rows / 2), tilt, zoom), dtype=np.float64)
     matrix[:, 2] += rng.uniform(-SHIFT_MM, SHIFT_MM, 2) / SPACING_MM
     bend = np.dstack([texture(rng, scene.shape, 100 / SPACING_MM) for _ in "xy"]) * (BEND_MM / SPACING_MM)
-    return as_image(cv2.transform(as_image(np.dstack(np.indices(scene.shape)[::-1])), matrix) + bend)
+    return as_image(cv2.transform(as_image(np.dstack([*np.indices(scene.shape)[::-1]])), matrix) + bend)
 
 
 def _film(image: Image) -> Film:

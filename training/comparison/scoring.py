@@ -19,7 +19,7 @@ from .pairs import Case, TrueStone
 
 NEAR_PIXELS = 4  # from a true stone's centre to the mark that found it
 SMALL_MM = 10.0
-LIMIT_PERCENTILE = 97.5
+LIMIT_PERCENTILE = 99  # a pair has several stones, and one false change in any of them counts
 NO_CLAIM = (Change.UNCHANGED, Change.NOT_ASSESSED)
 
 

@@ -64,9 +64,11 @@ def _follow_up(rng: Rng, volume: Volume, places: Places, stones: Sequence[_Stone
 
     size, lost = volume.hu.shape[:0:-1], int(rng.integers(MOST_SLICES_LOST + 1))
     matrix = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), rng.uniform(-TILT_DEGREES, TILT_DEGREES), 1)
+    matrix = np.asarray(matrix, dtype=np.float64)
     matrix[:, 2] += rng.uniform(-SHIFT_MM, SHIFT_MM, 2) / volume.spacing_mm[0]
     hu = np.array(
-        [cv2.warpAffine(one, matrix, size, borderMode=cv2.BORDER_REPLICATE) for one in volume.hu[lost:]]
+        [cv2.warpAffine(one, matrix, size, borderMode=cv2.BORDER_REPLICATE) for one in volume.hu[lost:]],
+        np.int16,
     )
     posed = replace(volume, hu=hu, corners_mm=volume.corners_mm[lost:])
 

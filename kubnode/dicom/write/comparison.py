@@ -11,6 +11,7 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from kubnode.compare.changes import ComparedStone, Comparison
+from kubnode.dicom import tags
 from kubnode.dicom.write import sr
 from kubnode.dicom.write.header import KINDS, Header
 from kubnode.dicom.write.references import evidence, instance_reference
@@ -100,7 +101,8 @@ def _tracking(stone: ComparedStone, studies: tuple[Header, Header]) -> tuple[str
 def _keep_apart_the_earlier_evidence(report: Dataset) -> None:
     """highdicom lists all that the content refers to as evidence of the current procedure."""
     keywords = "CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"
-    studies = [study for keyword in keywords if keyword in report for study in report.pop(keyword).value]
+    studies = [study for keyword in keywords for study in tags.items(report, keyword)]
     for keyword, current in zip(keywords, (True, False), strict=True):
+        report.pop(keyword, None)
         if own := [one for one in studies if (one.StudyInstanceUID == report.StudyInstanceUID) == current]:
             setattr(report, keyword, own)

@@ -178,7 +178,7 @@ def _close_ups(halves: list[_Half], comparison: Comparison, entry: Entry) -> lis
                 style.write(strip, line, left + 38, 28 + down * LEADING, STATEMENT, style.TEXT)
             for which, (name, mark) in enumerate((("Earlier", stone.earlier), ("Later", stone.later))):
                 inset: Inset = np.zeros((side, side), np.uint8), None
-                if mark or stone.change is not Change.NOT_ASSESSED:
+                if mark or stone.covered:
                     inset = halves[which].close_up(mark, stone, halves[1 - which].study, side)
                 else:
                     name += ": not covered"

@@ -97,6 +97,11 @@ def test_a_score_that_crosses_the_threshold_is_no_change():
     assert changes(faint, faint) == changes(faint, study()) == []
 
 
+def test_a_weak_mark_on_one_film_alone_shows_no_change():
+    weak = study([LEFT_KIDNEY, 8, 0.35])
+    assert changes(weak, study()) == changes(study(), weak) == ["not_assessed"]
+
+
 def test_an_opacity_that_both_films_show_is_no_change_though_only_one_has_a_mark():
     marked, unmarked = study([LEFT_KIDNEY]), study(unmarked=[[LEFT_KIDNEY]], top=-200)
     assert changes(marked, unmarked) == changes(unmarked, marked) == ["unchanged"]
@@ -104,7 +109,7 @@ def test_an_opacity_that_both_films_show_is_no_change_though_only_one_has_a_mark
 
 @pytest.mark.parametrize(
     ("was", "now", "change"),
-    [(5, 6.9, "unchanged"), (5, 7.5, "larger"), (20, 24, "unchanged"), (20, 14, "smaller")],
+    [(5, 7.4, "unchanged"), (5, 8, "larger"), (20, 24, "unchanged"), (20, 14, "smaller")],
 )
 def test_a_size_changes_only_beyond_the_repeatability(was, now, change):
     assert changes(study([LEFT_KIDNEY, was]), study([LEFT_KIDNEY, now])) == [change]
