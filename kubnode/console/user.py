@@ -105,7 +105,7 @@ class User:
         return response
 
     def confirm(self, question: str, effects: list[str], label: str, *, back: str) -> Response:
-        """A page whose button posts to the same address."""
+        """A page whose button posts to the same address, with the effects that it showed as `told`."""
         words = {"question": question, "effects": effects, "label": label}
         return self.show("confirm.html", 200, path=self.request.url.path, back=back, **words)
 
