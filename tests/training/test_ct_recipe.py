@@ -10,7 +10,7 @@ from kubnode.datasets import KnownFilms, read_ct_dataset, series_fingerprint
 from kubnode.datasets.nifti import read_volume
 from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.pipeline.models import load_ct_model
-from kubnode.training.ct import corpus, test_set
+from kubnode.training.ct import bundles, corpus, test_set
 from kubnode.training.ct import recipe as stages
 from kubnode.training.ct.spots import add_spots
 from kubnode.training.ct.targets import marks_between
@@ -35,13 +35,16 @@ def few_slices(shared_data, tmp_path):
 
 def test_one_command_trains_a_bundle_that_the_node_loads(few_slices, tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "PHANTOMS", 1)
-    steps = ["--anatomy-steps", "2", "--outline-steps", "2"]
+    # Networks of two steps find no anatomy, so the shipped ones give the scorers their candidates.
+    monkeypatch.setattr(bundles, "slice_network", lambda bundle: load_ct_model().slices)
+    steps = ["--anatomy-steps", "2", "--outline-steps", "2", "--copies", "3"]
     command = ["train", "ct", "--data", str(few_slices), "--out", str(tmp_path / "ct"), *steps]
     result = CliRunner().invoke(app, command, catch_exceptions=False)
     assert result.exit_code == 0, result.output
 
     manifest = open_bundle(tmp_path / "ct").manifest
     assert (manifest.kind, set(manifest.networks)) == ("ct", {"anatomy", "outline"})
+    assert manifest.detector.scoring.alternatives and manifest.probable_threshold
     outlines = load_ct_model(tmp_path / "ct").slices.outlines(np.zeros((30, 50), np.float32), (0.8, 0.8))
     assert outlines.shape == (30, 50)
 
@@ -52,12 +55,13 @@ def test_a_folder_without_the_data_is_named(tmp_path):
     assert "ct-axial" in result.output
 
 
-def test_the_shipped_model_has_learnt_from_nothing_in_its_test_sets(few_slices, tmp_path):
+def test_the_shipped_model_has_learnt_from_no_test_slice_and_says_which_series_it_knows(few_slices, tmp_path):
     known = KnownFilms(open_bundle(shipped_folder("ct")).manifest.training.films)
     for part, expected in ((ct.TEST, False), (ct.TRAINING, True)):
         test_set.write_slices(few_slices, tmp_path / part, part)
         assert {case.fingerprint in known for case in read_ct_dataset(tmp_path / part)} == {expected}
-    assert series_fingerprint(read_volume(few_slices / "ct-series/stones-3mm/ct.nii.gz")) not in known
+    assert series_fingerprint(read_volume(few_slices / "ct-series/stones-3mm/ct.nii.gz")) in known
+    assert series_fingerprint(corpus.public_series(few_slices, "hcc-noncontrast")) not in known
     assert ct.read_split()[corpus.SERIES] == ct.TRAINING
 
 

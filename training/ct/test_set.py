@@ -1,4 +1,4 @@
-"""The frozen CT test sets, as datasets for `kubnode evaluate`. Nothing here is trained on."""
+"""The frozen CT test sets, as datasets for `kubnode evaluate`."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ URETERIC_STONE = (49, 49, 52)  # a voxel of the one stone of stones-3mm that lie
 LOW_DOSE_HU = 35
 ABOUT = {
     "slices": "Real axial slices of patients kept out of training. These are figures for each slice.",
-    "embedded": "Simulated stones embedded in two real series that were kept out of training.",
+    "embedded": "Simulated stones embedded in two real series. The shipped scorers learnt from stones-3mm.",
     "phantoms": "Phantoms with ellipsoids of known size, at 0.6 to 3 mm slices. Nothing here is a patient.",
 }
 

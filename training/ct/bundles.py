@@ -1,0 +1,80 @@
+"""A CT bundle's networks with new scorers. Imports no TensorFlow."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kubnode.ct.networks import SliceNetwork
+from kubnode.datasets import series_fingerprint
+from kubnode.findings import Volume
+from kubnode.inference.bundle import Bundle, BundleError, update_manifest
+from kubnode.inference.ct_parameters import CtCandidates, CtGate
+from kubnode.pipeline.models import load_ct_model
+
+from . import pelvises
+from .examples import Example
+from .scorers import fit_alternatives, fit_scoring, unfitted
+
+PROBABLE_THRESHOLD = 0.8
+GATE = CtGate(min_bladder_mm=20, sacrum_behind_bladder_mm=40)
+CANDIDATES = CtCandidates(corridor_mm=20)
+SCORERS_DATA = " Scorers:"
+
+
+def slice_network(bundle: Bundle) -> SliceNetwork:
+    if (network := load_ct_model(bundle.folder).slices) is None:
+        raise BundleError(f"{bundle.folder} classifies whole slices, and has no scorers")
+    return network
+
+
+def with_scoring(source: Bundle, out: Path, **changes: object) -> Bundle:
+    """A bundle in `out` with the networks of `source`, and these changes to its manifest."""
+    bundle = Bundle(out, source.manifest)
+    out.mkdir(parents=True, exist_ok=True)
+    for network in source.manifest.networks if out.resolve() != source.folder.resolve() else ():
+        shutil.copyfile(source.onnx_path(network), bundle.onnx_path(network))
+        shutil.copyfile(source.weights_path(network), bundle.weights_path(network))
+    return update_manifest(bundle, **changes)
+
+
+def fit_public(
+    data: Path, networks: Bundle, out: Path, *, name: str, version: str, copies: int, seed: int
+) -> Bundle:
+    """Fits the scorers to the public pelvises."""
+    network = slice_network(networks)
+    network = replace(network, settings=network.settings.model_copy(update={"candidates": CANDIDATES}))
+    labelled = pelvises.read_pelvises(data, network)
+    examples = pelvises.all_examples(labelled, network, copies, seed)
+    return fitted_bundle(examples, [pelvis.volume for pelvis in labelled], networks, out, name, version)
+
+
+def fitted_bundle(
+    examples: Sequence[Example],
+    volumes: Sequence[Volume],
+    networks: Bundle,
+    out: Path,
+    name: str,
+    version: str,
+) -> Bundle:
+    scoring = fit_scoring(examples, unfitted()).model_copy(
+        update={"alternatives": fit_alternatives(examples)}
+    )
+    record = networks.manifest.training
+    changes = {
+        "data": f"{record.data.partition(SCORERS_DATA)[0]}{SCORERS_DATA} the model-labelled foci of "
+        f"{len(volumes)} public pelvises, and stones and mimics embedded in them.",
+        "films": tuple(sorted({*record.films, *map(series_fingerprint, volumes)})),
+    }
+    return with_scoring(
+        networks,
+        out,
+        name=name,
+        version=version,
+        gate=GATE,
+        detector=networks.manifest.detector.model_copy(update={"candidates": CANDIDATES, "scoring": scoring}),
+        probable_threshold=PROBABLE_THRESHOLD,
+        training=record.model_copy(update=changes),
+    )
