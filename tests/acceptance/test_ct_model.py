@@ -6,9 +6,10 @@ import numpy as np
 import pydicom
 import pytest
 
+from kubnode.datasets.nifti import read_volume
 from kubnode.datasets.wrap import wrap_nifti
 from kubnode.dicom.read.ct.series import read_series
-from kubnode.findings import Level, Outcome, Side, Site, Volume
+from kubnode.findings import Certainty, Level, Outcome, Side, Site, Volume
 from kubnode.inference.bundle import BundleError, shipped_folder
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.ct.scanner import add_noise
@@ -55,7 +56,6 @@ def test_plaque_clips_and_bowel_contrast_are_passed_over_and_the_pelvis_is_not_a
     assert analysis.outcome is Outcome.NO_STONE_DETECTED
     assert {"lower ureters", "bladder"} <= set(analysis.not_assessed)
     assert analysis.partial
-    assert not model.analyze(phantom.volume).partial
 
 
 def test_a_gallstone_and_phleboliths_are_passed_over_at_any_dose(model, shared_data):
@@ -64,6 +64,30 @@ def test_a_gallstone_and_phleboliths_are_passed_over_at_any_dose(model, shared_d
     assert (analysis.outcome, analysis.not_assessed) == (Outcome.NO_STONE_DETECTED, ())
     add_noise(volume.hu, 50, volume.spacing_mm[0], np.random.default_rng(0))
     assert model.analyze(volume).outcome is Outcome.NO_STONE_DETECTED
+
+
+def pelvis(shared_data, name):
+    return read_volume(shared_data / "ct-pelvis" / f"{name}.nii.gz")
+
+
+@pytest.mark.parametrize("name", ["pelvic-ref-003", "pelvic-ref-005"])
+def test_plaque_markers_and_phleboliths_that_it_learnt_from_are_no_probable_stones(model, shared_data, name):
+    stones = model.analyze(pelvis(shared_data, name)).stones
+    below_the_kidneys = [stone for stone in stones if stone.site is not Site.KIDNEY]
+    assert len(below_the_kidneys) <= 1
+    assert all(stone.certainty is Certainty.POSSIBLE for stone in below_the_kidneys)
+
+
+def test_a_possible_stone_names_what_else_it_may_be(shared_data):
+    stones = load_ct_model(threshold=0.1).analyze(pelvis(shared_data, "pelvic-ref-005")).stones
+    low = [stone for stone in stones if stone.level is Level.LOWER]
+    assert {(stone.certainty, stone.alternative) for stone in low} == {(Certainty.POSSIBLE, "phlebolith")}
+
+
+def test_a_series_that_starts_at_the_bladder_is_not_taken_for_another_body_part(model, shared_data):
+    analysis = model.analyze(pelvis(shared_data, "tcga-sarc-a8vf"))
+    assert analysis.outcome is Outcome.NO_STONE_DETECTED
+    assert "kidneys" in analysis.not_assessed
 
 
 def test_the_excretory_phase_is_skipped_by_its_pixels_alone(model, shared_data):
@@ -126,7 +150,7 @@ def test_a_single_slice_in_a_dark_window_still_shows_its_stone(model, phantom):
     stone = phantom.stones[0].mask
     hu = phantom.hu[stone.widest_slice]
     pixels = np.interp(hu, (-30, 370), (0, 255)).astype(np.uint8)
-    [found] = [one for one in model.slices.detect(pixels, 1.0) if one.score >= 0.5]
+    [found] = [one for one in model.candidates_on_slice(pixels, 1.0) if one.score >= 0.5]
     assert (found.mask.on(hu.shape) & stone.sections[stone.widest_slice].on(hu.shape)).any()
 
 

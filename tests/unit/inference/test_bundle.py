@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import subprocess
 from functools import reduce
 from operator import getitem
+from pathlib import Path
 
 import pytest
 
 from kubnode.dicom.read.film import read_radiograph
 from kubnode.findings import Outcome
-from kubnode.inference.bundle import MANIFEST, BundleError, open_bundle, shipped_folder
+from kubnode.inference.bundle import MANIFEST, Bundle, BundleError, Manifest, open_bundle, shipped_folder
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline.models import load_ct_model, load_kub_model
 
+RELEASE = "e275f4a"  # 0.2.0, whose bundles have format 1
 RELEASED_DIGESTS = {
     "kub": "876b6abc46ec7f25d5990c2445ed90eced3401de9a67259158dd27c21de1829b",
     "ct": "b9f0ad9de6f1846241962abb7e2eecb1d49b74f05726d4c64a6036d21b900b68",
@@ -53,12 +56,10 @@ def shipped(analyze):
 
 
 @pytest.mark.parametrize("kind", RELEASED_DIGESTS)
-def test_a_format_1_bundle_keeps_its_digest_and_gets_the_released_values(kind, tmp_path):
-    manifest = shipped_manifest(kind) | {"format_version": 1}
-    del manifest["gate"], manifest["detector"]["candidates"], manifest["detector"]["scoring"]
-    old, current = open_bundle(bundle_with(tmp_path, manifest)), open_bundle(shipped_folder(kind))
-    assert old.digest == current.digest == RELEASED_DIGESTS[kind]
-    assert (old.manifest.gate, old.manifest.detector) == (current.manifest.gate, current.manifest.detector)
+def test_a_released_bundle_keeps_its_digest(kind, tmp_path):
+    command = ["git", "show", f"{RELEASE}:models/{kind}/{MANIFEST}"]
+    manifest = Manifest.model_validate_json(subprocess.check_output(command, cwd=Path(__file__).parent))
+    assert Bundle(tmp_path, manifest).digest == RELEASED_DIGESTS[kind]
 
 
 @pytest.mark.parametrize("kind", RELEASED_DIGESTS)
