@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from kubnode.compare.likeness import shows_the_same
+from kubnode.compare.likeness import is_dense_enough, shows_the_same
 from kubnode.compare.places import Point, Study
 from kubnode.findings import Analysis, Certainty, FilmStone, Outcome, SideBasis, Site, Stone, was_analysed
 
@@ -102,7 +102,10 @@ def compare(earlier: Study, later: Study) -> Comparison:
     reach = 1.0 if earlier.is_ct == later.is_ct else CT_TO_FILM_REACH
     in_place, moved = np.zeros((2, len(before), len(after)))
     for (i, one), (j, other) in product(enumerate(before), enumerate(after)):
-        in_place[i, j] = _gain_in_place(one, other, reach)
+        if gain := _gain_in_place(one, other, reach):
+            in_place[i, j] = gain * (
+                _may_be(one, earlier, other, later) and _may_be(other, later, one, earlier)
+            )
         if not in_place[i, j] and (gain := _gain_moved(one, other)):
             moved[i, j] = gain * (
                 later.covers(one.stone, one.place) and earlier.covers(other.stone, other.place)
@@ -159,6 +162,15 @@ def _gain_in_place(one: Mark, other: Mark, reach: float) -> float:
         if max(distance, sizes) >= 1
         else 2 - faint - 0.45 * (distance + sizes) - 0.1 * (one.weak or other.weak)
     )
+
+
+def _may_be(mark: Mark, own: Study, match: Mark, other: Study) -> bool:
+    """A faint shadow on a film is not the dense stone of the other film."""
+    if mark.weak or not (
+        match.faint and isinstance(mark.stone, FilmStone) and isinstance(match.stone, FilmStone)
+    ):
+        return True
+    return is_dense_enough(own, mark.stone, other, match.stone)
 
 
 def _gain_moved(one: Mark, other: Mark) -> float:

@@ -5,6 +5,7 @@ A mark on a rib or a transverse process can come and go with the exposure, while
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from kubnode.compare.places import Point, Study
 from kubnode.filters import Image, as_image, blur, grow
@@ -17,6 +18,7 @@ SEARCH_MM, KIDNEY_SEARCH_MM = 12.0, 22.0
 # stone slides over them.
 MATCHES = ((14.0, 0.5), (5.0, 0.7))
 LEAST_CONTRAST_SHARE = 0.55
+LEAST_FAINT_SHARE = 0.3
 
 
 def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
@@ -27,29 +29,42 @@ def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
     return False
 
 
+def is_dense_enough(marked: Study, stone: FilmStone, other: Study, faint: FilmStone) -> bool:
+    """Whether a faint mark on the other film has enough contrast to be that stone."""
+    own, others = (
+        _contrast(*_around(study, one, MATCHES[0][0])) for study, one in ((marked, stone), (other, faint))
+    )
+    return others >= LEAST_FAINT_SHARE * own
+
+
 def _likeness(marked: Study, stone: FilmStone, other: Study, around_mm: float) -> tuple[float, float]:
     """The best match's correlation, and the share of the mark's contrast that the other film has there."""
-    assert isinstance(marked.image, Film)
     assert isinstance(other.image, Film)
-    mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
-    reach = round((marked.length_of(stone) / 2 + around_mm) / SPACING_MM)
-    inside = _sample(mask.pixels, centre - (mask.top, mask.left), marked, reach, cv2.BORDER_CONSTANT)
-    here = _detail(_sample(marked.image.pixels, centre, marked, reach))
-    place = other.pixel_at(marked.place_of(stone))
-    search_mm = KIDNEY_SEARCH_MM if stone.site is Site.KIDNEY else SEARCH_MM
-    searched = _detail(_sample(other.image.pixels, place, other, reach + round(search_mm / SPACING_MM)))
+    here, core = _around(marked, stone, around_mm)
+    reach = len(here) // 2 + round(
+        (KIDNEY_SEARCH_MM if stone.site is Site.KIDNEY else SEARCH_MM) / SPACING_MM
+    )
+    searched = _detail(_sample(other.image.pixels, other.pixel_at(marked.place_of(stone)), other, reach))
     _, correlation, _, (left, top) = cv2.minMaxLoc(cv2.matchTemplate(searched, here, cv2.TM_CCOEFF_NORMED))
-    there = searched[top : top + len(here), left : left + len(here)]
+    own, others = _contrast(here, core), _contrast(searched[top:, left:][: len(here), : len(here)], core)
+    return correlation, others / own if own > 0 else 0.0
 
-    core = inside >= inside.max() / 2
+
+def _around(study: Study, stone: FilmStone, around_mm: float) -> tuple[Image, NDArray[np.bool_]]:
+    """The film's detail around a mark, and the mark's own pixels in that square."""
+    assert isinstance(study.image, Film)
+    mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
+    reach = round((study.length_of(stone) / 2 + around_mm) / SPACING_MM)
+    inside = _sample(mask.pixels, centre - (mask.top, mask.left), study, reach, cv2.BORDER_CONSTANT)
+    return _detail(_sample(study.image.pixels, centre, study, reach)), inside >= inside.max() / 2
+
+
+def _contrast(detail: Image, core: NDArray[np.bool_]) -> float:
+    """Relative to that of the surroundings, since exposures differ."""
     near, far = (grow(core, mm / SPACING_MM) for mm in RING_MM)
     if far.all():
-        return 0.0, 0.0
-    # Each contrast is relative to that of the surroundings, since the exposures differ.
-    own, others = (
-        (one[core].mean() - one[far & ~near].mean()) / (one[~far].std() + 1e-6) for one in (here, there)
-    )
-    return correlation, float(others / own) if own > 0 else 0.0
+        return 0.0
+    return float((detail[core].mean() - detail[far & ~near].mean()) / (detail[~far].std() + 1e-6))
 
 
 def _sample(

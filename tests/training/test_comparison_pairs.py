@@ -6,11 +6,11 @@ from kubnode.compare.changes import Change
 from kubnode.findings import Film, SizeBasis
 from kubnode.phantom.kub import THREE_STONES, make_phantom
 from kubnode.pipeline.models import load_models
-from training.comparison.films import film_cases
-from training.comparison.pairs import Case, FollowUp, TrueStone
-from training.comparison.scoring import analyse, score
-from training.data.kub import VALIDATION
-from training.kub.corpus import public_films
+from kubnode.training.comparison.films import film_cases
+from kubnode.training.comparison.pairs import Case, FollowUp, TrueStone
+from kubnode.training.comparison.scoring import analyse, score
+from kubnode.training.data.kub import VALIDATION
+from kubnode.training.kub.corpus import public_films
 
 
 def test_the_seed_fixes_the_pairs_and_every_second_has_no_change(shared_data):
