@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from kubnode.compare.likeness import is_dense_enough, shows_the_same
-from kubnode.compare.places import Point, Study
+from kubnode.compare.places import AlignedStudy, Point
 from kubnode.findings import Analysis, Certainty, FilmStone, Outcome, SideBasis, Site, Stone, was_analysed
 
 # How far a stone that stayed may seem to move on the atlas, across and down. A kidney moves with each
@@ -34,7 +34,7 @@ class Change(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
+class PlacedMark:
     stone: Stone
     place: Point
     length_mm: float  # on the atlas: for matching, and never reported
@@ -44,15 +44,15 @@ class Mark:
 
 @dataclass(frozen=True, eq=False)
 class ComparedStone:
-    earlier: Mark | None
-    later: Mark | None
+    earlier: PlacedMark | None
+    later: PlacedMark | None
     change: Change
     sizes_compared: bool = False
     covered: bool = True  # by both studies
     number: int = 0  # that of the later study's own result, where it has one
 
     @property
-    def latest(self) -> Mark:
+    def latest(self) -> PlacedMark:
         """The later mark, unless only the earlier one was reported."""
         return next(mark for mark in (self.later, self.earlier) if mark and not mark.faint)
 
@@ -64,8 +64,8 @@ class ComparedStone:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    earlier: Study
-    later: Study
+    earlier: AlignedStudy
+    later: AlignedStudy
     stones: tuple[ComparedStone, ...]
 
 
@@ -96,7 +96,7 @@ def reason_not_to_compare(earlier: Analysis, later: Analysis) -> str | None:
     return None
 
 
-def compare(earlier: Study, later: Study) -> Comparison:
+def compare(earlier: AlignedStudy, later: AlignedStudy) -> Comparison:
     """Both have passed `reason_not_to_compare`."""
     before, after = _marks(earlier), _marks(later)
     reach = 1.0 if earlier.is_ct == later.is_ct else CT_TO_FILM_REACH
@@ -128,16 +128,18 @@ def compare(earlier: Study, later: Study) -> Comparison:
     )
 
 
-def _marks(study: Study) -> list[Mark]:
+def _marks(study: AlignedStudy) -> list[PlacedMark]:
     least = study.analysis.model.comparison.change_threshold
     return [
-        Mark(stone, study.place_of(stone), study.length_of(stone), faint, weak=faint or stone.score < least)
+        PlacedMark(
+            stone, study.place_of(stone), study.length_of(stone), faint, weak=faint or stone.score < least
+        )
         for faint, stones in ((False, study.analysis.stones), (True, study.analysis.faint))
         for stone in stones
     ]
 
 
-def _alone(stone: ComparedStone, own: Study, other: Study) -> ComparedStone:
+def _alone(stone: ComparedStone, own: AlignedStudy, other: AlignedStudy) -> ComparedStone:
     """A mark with no match is new or not seen, unless something speaks against that."""
     mark = stone.latest
     if not other.covers(mark.stone, mark.place):
@@ -148,7 +150,7 @@ def _alone(stone: ComparedStone, own: Study, other: Study) -> ComparedStone:
     return replace(stone, change=Change.NOT_ASSESSED) if mark.weak and own.is_ct == other.is_ct else stone
 
 
-def _gain_in_place(one: Mark, other: Mark, reach: float) -> float:
+def _gain_in_place(one: PlacedMark, other: PlacedMark, reach: float) -> float:
     """A match gains 1 for each reported mark that it explains, less its misfit. No match is 0."""
     if (one.faint and other.faint) or _on_opposite_sides(one, other):
         return 0.0
@@ -164,7 +166,7 @@ def _gain_in_place(one: Mark, other: Mark, reach: float) -> float:
     )
 
 
-def _may_be(mark: Mark, own: Study, match: Mark, other: Study) -> bool:
+def _may_be(mark: PlacedMark, own: AlignedStudy, match: PlacedMark, other: AlignedStudy) -> bool:
     """A faint shadow on a film is not the dense stone of the other film."""
     if mark.weak or not (
         match.faint and isinstance(mark.stone, FilmStone) and isinstance(match.stone, FilmStone)
@@ -173,7 +175,7 @@ def _may_be(mark: Mark, own: Study, match: Mark, other: Study) -> bool:
     return is_dense_enough(own, mark.stone, other, match.stone)
 
 
-def _gain_moved(one: Mark, other: Mark) -> float:
+def _gain_moved(one: PlacedMark, other: PlacedMark) -> float:
     """A stone moves only down its own side, into the ureter or the bladder."""
     start, end, down_mm = one.stone, other.stone, float(other.place[1] - one.place[1])
     downstream = end.site is Site.BLADDER or (end.site is Site.URETER and end.side is start.side)
@@ -188,26 +190,26 @@ def _gain_moved(one: Mark, other: Mark) -> float:
     return 1.3 - 0.5 * sizes - 0.1 * (start.site is Site.KIDNEY) - 0.6 * (one.weak or other.weak)
 
 
-def _on_opposite_sides(one: Mark, other: Mark) -> bool:
+def _on_opposite_sides(one: PlacedMark, other: PlacedMark) -> bool:
     sides = {mark.stone.side for mark in (one, other) if mark.stone.site is not Site.BLADDER}
     return len(sides - {None}) > 1
 
 
-def _size_misfit(one: Mark, other: Mark, most: float) -> float:
+def _size_misfit(one: PlacedMark, other: PlacedMark, most: float) -> float:
     if one.stone.cut_by_edge or other.stone.cut_by_edge:
         return 0.0
     ratio = (one.length_mm + SIZE_NOISE_MM) / (other.length_mm + SIZE_NOISE_MM)
     return float(np.log(ratio) / np.log(most)) ** 2
 
 
-def _sizes_comparable(one: Mark, other: Mark, earlier: Study, later: Study) -> bool:
+def _sizes_comparable(one: PlacedMark, other: PlacedMark, earlier: AlignedStudy, later: AlignedStudy) -> bool:
     """A faint mark's outline is too uncertain, and a CT measures in three dimensions."""
     basis = earlier.analysis.size_basis
     whole = not any(mark.faint or mark.stone.cut_by_edge for mark in (one, other))
     return whole and earlier.is_ct == later.is_ct and basis is not None and basis is later.analysis.size_basis
 
 
-def _size_change(one: Mark, other: Mark, later: Study) -> Change:
+def _size_change(one: PlacedMark, other: PlacedMark, later: AlignedStudy) -> Change:
     was, now, limits = one.stone.long_axis_mm, other.stone.long_axis_mm, later.analysis.model.comparison
     assert was is not None
     assert now is not None

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.compare.places import Point, Study
+from kubnode.compare.places import AlignedStudy, Point
 from kubnode.filters import Image, as_image, blur, grow
 from kubnode.findings import Film, FilmStone, Site
 
@@ -21,7 +21,7 @@ LEAST_CONTRAST_SHARE = 0.55
 LEAST_FAINT_SHARE = 0.3
 
 
-def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
+def shows_the_same(marked: AlignedStudy, stone: FilmStone, other: AlignedStudy) -> bool:
     for around_mm, least in MATCHES:
         correlation, contrast_share = _likeness(marked, stone, other, around_mm)
         if correlation >= least and contrast_share >= LEAST_CONTRAST_SHARE:
@@ -29,7 +29,7 @@ def shows_the_same(marked: Study, stone: FilmStone, other: Study) -> bool:
     return False
 
 
-def is_dense_enough(marked: Study, stone: FilmStone, other: Study, faint: FilmStone) -> bool:
+def is_dense_enough(marked: AlignedStudy, stone: FilmStone, other: AlignedStudy, faint: FilmStone) -> bool:
     """Whether a faint mark on the other film has enough contrast to be that stone."""
     own, others = (
         _contrast(*_around(study, one, MATCHES[0][0])) for study, one in ((marked, stone), (other, faint))
@@ -37,7 +37,9 @@ def is_dense_enough(marked: Study, stone: FilmStone, other: Study, faint: FilmSt
     return others >= LEAST_FAINT_SHARE * own
 
 
-def _likeness(marked: Study, stone: FilmStone, other: Study, around_mm: float) -> tuple[float, float]:
+def _likeness(
+    marked: AlignedStudy, stone: FilmStone, other: AlignedStudy, around_mm: float
+) -> tuple[float, float]:
     """The best match's correlation, and the share of the mark's contrast that the other film has there."""
     assert isinstance(other.image, Film)
     here, core = _around(marked, stone, around_mm)
@@ -50,7 +52,7 @@ def _likeness(marked: Study, stone: FilmStone, other: Study, around_mm: float) -
     return correlation, others / own if own > 0 else 0.0
 
 
-def _around(study: Study, stone: FilmStone, around_mm: float) -> tuple[Image, NDArray[np.bool_]]:
+def _around(study: AlignedStudy, stone: FilmStone, around_mm: float) -> tuple[Image, NDArray[np.bool_]]:
     """The film's detail around a mark, and the mark's own pixels in that square."""
     assert isinstance(study.image, Film)
     mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
@@ -68,7 +70,7 @@ def _contrast(detail: Image, core: NDArray[np.bool_]) -> float:
 
 
 def _sample(
-    pixels: np.ndarray, centre: Point, study: Study, reach: int, border: int = cv2.BORDER_REPLICATE
+    pixels: np.ndarray, centre: Point, study: AlignedStudy, reach: int, border: int = cv2.BORDER_REPLICATE
 ) -> Image:
     """A square around a pixel, upright and to the atlas's scale."""
     steps = study.pixels_per_mm * SPACING_MM

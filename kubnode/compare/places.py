@@ -21,7 +21,7 @@ BLANK_RANGE = 0.02  # of the film's own
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class AlignedStudy:
     """A place is (x, y) on the film's atlas. A pixel is a row, or a CT's slice, and a column."""
 
     image: Film | Volume

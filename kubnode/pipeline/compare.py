@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic
 from pydicom import Dataset
 
 from kubnode.compare.changes import compare, reason_not_to_compare, second_look
-from kubnode.compare.places import Study
+from kubnode.compare.places import AlignedStudy
 from kubnode.dicom.read.ct.stacks import StackRecord
 from kubnode.dicom.read.dates import made_after, study_date
 from kubnode.dicom.read.errors import Unreadable
@@ -116,10 +116,10 @@ def _reason_to_refuse(earlier: Result, later: Result) -> str | None:
     return reason_not_to_compare(earlier.analysis, later.analysis)
 
 
-def _study(result: Result) -> Study:
+def _study(result: Result) -> AlignedStudy:
     image = result.volume or result.film
     assert image
-    return Study(image, result.analysis)
+    return AlignedStudy(image, result.analysis)
 
 
 def _header(result: Result) -> Header:

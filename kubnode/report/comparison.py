@@ -5,8 +5,8 @@ from typing import Any
 
 from pydicom import Dataset
 
-from kubnode.compare.changes import Change, ComparedStone, Comparison, Mark
-from kubnode.compare.places import Study
+from kubnode.compare.changes import Change, ComparedStone, Comparison, PlacedMark
+from kubnode.compare.places import AlignedStudy
 from kubnode.dicom import tags
 from kubnode.dicom.read.dates import study_date
 from kubnode.findings import Site
@@ -91,7 +91,7 @@ def models(entry: Entry) -> list[str]:
     return list(dict.fromkeys(wording.describe_model(entry[name]["model"]) for name in ("earlier", "later")))
 
 
-def _study_entry(study: Study, header: Dataset, uids: Sequence[str]) -> dict[str, Any]:
+def _study_entry(study: AlignedStudy, header: Dataset, uids: Sequence[str]) -> dict[str, Any]:
     own, day = text.as_entry(study.analysis), study_date(header)
     return {
         "modality": "CT" if study.is_ct else tags.term(header, "Modality") or None,
@@ -121,11 +121,11 @@ def _stone_entry(stone: ComparedStone, ct_then_film: bool) -> dict[str, Any]:
     }
 
 
-def _own_number(mark: Mark | None) -> int | None:
+def _own_number(mark: PlacedMark | None) -> int | None:
     return mark.stone.number if mark and not mark.faint else None
 
 
-def _mark_entry(mark: Mark | None) -> dict[str, Any] | None:
+def _mark_entry(mark: PlacedMark | None) -> dict[str, Any] | None:
     if mark is None:
         return None
     values = {

@@ -7,7 +7,7 @@ from kubnode.findings import Film, SizeBasis
 from kubnode.phantom.kub import THREE_STONES, make_phantom
 from kubnode.pipeline.models import load_models
 from kubnode.training.comparison.films import film_cases
-from kubnode.training.comparison.pairs import Case, FollowUp, TrueStone
+from kubnode.training.comparison.pairs import FollowUp, PairedCase, TrueStone
 from kubnode.training.comparison.scoring import analyse, score
 from kubnode.training.data.kub import VALIDATION
 from kubnode.training.kub.corpus import public_films
@@ -35,6 +35,6 @@ def test_a_wrong_change_counts_against_both_figures():
     )
     # The bladder's stone is gone, though the truth says that it stayed.
     truth = [TrueStone(Change.UNCHANGED, centre, centre) for centre in (kidney, bladder)]
-    figures = score(analyse([Case("phantom", earlier, [FollowUp(later, truth)])], load_models()))
+    figures = score(analyse([PairedCase("phantom", earlier, [FollowUp(later, truth)])], load_models()))
     assert (figures["found"], figures["found_right"]) == (2, 1)
     assert (figures["no_change_pairs"], figures["no_change_pairs_with_a_claim"]) == (1, 1)

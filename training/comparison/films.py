@@ -23,7 +23,7 @@ from ..kub.synthesis.draws import Points, Rng, chance, pick, texture
 from ..kub.synthesis.scene import Patch, Scene
 from ..kub.synthesis.stones import EmbeddingPlan, lay_stone, plan_stone, strength_for, with_ring
 from ..kub.test_set import REAL_CONTRAST
-from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, Case, FollowUp, TrueStone, grown_mm
+from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
 
 SPACING_MM = 0.5
 CASES_A_FILM = 2
@@ -36,7 +36,7 @@ DRIFT_MM = {Site.KIDNEY: (4.0, 15.0), Site.URETER: (3.0, 4.0), Site.BLADDER: (10
 
 
 @dataclass(frozen=True, eq=False)
-class _Stone:
+class _FilmEmbedding:
     plan: EmbeddingPlan
     seed: int  # of its shape
     strength: float = 0.0
@@ -49,7 +49,7 @@ class _Stone:
         return lay_stone(rng, scene, self.plan, self.centre(scene), for_test=for_test)
 
 
-def film_cases(films: Sequence[PublicFilm], seed: int, *, for_test: bool) -> Iterator[Case]:
+def film_cases(films: Sequence[PublicFilm], seed: int, *, for_test: bool) -> Iterator[PairedCase]:
     for public in films:
         if (
             public.label.view is not ViewClass.FRONTAL
@@ -62,16 +62,18 @@ def film_cases(films: Sequence[PublicFilm], seed: int, *, for_test: bool) -> Ite
         for case in range(CASES_A_FILM):
             rng, stones = (
                 np.random.default_rng([zlib.crc32(public.name.encode()), case, seed]),
-                list[_Stone](),
+                list[_FilmEmbedding](),
             )
             for _ in range(rng.integers(1, MOST_STONES + 1)):
                 stones += filter(None, [_new_stone(rng, scene, stones, for_test)])
             follow_ups = [_follow_up(rng, scene, stones, at % 2 == 1, for_test) for at in range(FOLLOW_UPS)]
-            yield Case(public.patient, _film(_embed(scene, stones, for_test).image), follow_ups)
+            yield PairedCase(public.patient, _film(_embed(scene, stones, for_test).image), follow_ups)
 
 
-def _follow_up(rng: Rng, scene: Scene, stones: Sequence[_Stone], changed: bool, for_test: bool) -> FollowUp:
-    fates: list[tuple[Change, _Stone | None, _Stone | None]] = []
+def _follow_up(
+    rng: Rng, scene: Scene, stones: Sequence[_FilmEmbedding], changed: bool, for_test: bool
+) -> FollowUp:
+    fates: list[tuple[Change, _FilmEmbedding | None, _FilmEmbedding | None]] = []
     breath, taken = rng.uniform(-1, 1, 2), list(stones)
     for stone in stones:
         change, plan = pick(rng, FATES) if changed else Change.UNCHANGED, stone.plan
@@ -97,7 +99,7 @@ def _follow_up(rng: Rng, scene: Scene, stones: Sequence[_Stone], changed: bool, 
     image = as_image(cv2.remap(exposed.image, sources[..., 0], sources[..., 1], cv2.INTER_CUBIC))
     image = equipment.vary(rng, image, SPACING_MM, scene.gain)
 
-    def in_new_pose(stone: _Stone) -> Points | None:
+    def in_new_pose(stone: _FilmEmbedding) -> Points | None:
         distances = np.linalg.norm(sources - stone.centre(scene), axis=2)
         pixel = np.array(np.unravel_index(distances.argmin(), scene.shape), dtype=float)
         return pixel if distances.min() < 1.5 else None
@@ -113,9 +115,11 @@ def _follow_up(rng: Rng, scene: Scene, stones: Sequence[_Stone], changed: bool, 
     return FollowUp(_film(image), truths)
 
 
-def _new_stone(rng: Rng, scene: Scene, taken: Sequence[_Stone], for_test: bool) -> _Stone | None:
+def _new_stone(
+    rng: Rng, scene: Scene, taken: Sequence[_FilmEmbedding], for_test: bool
+) -> _FilmEmbedding | None:
     for _ in range(30):
-        stone = _Stone(plan_stone(rng), int(rng.integers(2**31)))
+        stone = _FilmEmbedding(plan_stone(rng), int(rng.integers(2**31)))
         fits = LENGTHS_MM[0] <= stone.plan.length_mm <= LENGTHS_MM[1] and _has_room(scene, stone, taken)
         if fits and (patch := stone.lay(scene, for_test)):
             wanted = rng.uniform(*REAL_CONTRAST)
@@ -125,7 +129,9 @@ def _new_stone(rng: Rng, scene: Scene, taken: Sequence[_Stone], for_test: bool) 
     return None
 
 
-def _moved(rng: Rng, scene: Scene, stone: _Stone, taken: Sequence[_Stone]) -> _Stone | None:
+def _moved(
+    rng: Rng, scene: Scene, stone: _FilmEmbedding, taken: Sequence[_FilmEmbedding]
+) -> _FilmEmbedding | None:
     """Further down its own ureter, if the film shows such a place."""
     start = stone.plan.place
     for _ in range(0 if stone.plan.site is Site.BLADDER else 20):
@@ -137,12 +143,12 @@ def _moved(rng: Rng, scene: Scene, stone: _Stone, taken: Sequence[_Stone]) -> _S
     return None
 
 
-def _has_room(scene: Scene, stone: _Stone, taken: Sequence[_Stone]) -> bool:
+def _has_room(scene: Scene, stone: _FilmEmbedding, taken: Sequence[_FilmEmbedding]) -> bool:
     apart = all(np.linalg.norm(stone.plan.place - other.plan.place) >= APART_MM for other in taken)
     return apart and scene.holds(stone.centre(scene), (stone.plan.length_mm / 2 + 8) / SPACING_MM)
 
 
-def _embed(scene: Scene, stones: Sequence[_Stone], for_test: bool) -> Scene:
+def _embed(scene: Scene, stones: Sequence[_FilmEmbedding], for_test: bool) -> Scene:
     embedded = replace(scene, image=scene.image.copy())
     for stone in stones:
         if patch := stone.lay(scene, for_test):

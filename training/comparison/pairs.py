@@ -32,7 +32,7 @@ class FollowUp:
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class PairedCase:
     """One earlier image, which makes a pair with each of its follow-ups."""
 
     patient: str

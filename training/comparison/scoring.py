@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kubnode.compare.changes import Change, ComparedStone, Mark, compare, reason_not_to_compare
-from kubnode.compare.places import Point, Study
+from kubnode.compare.changes import Change, ComparedStone, PlacedMark, compare, reason_not_to_compare
+from kubnode.compare.places import AlignedStudy, Point
 from kubnode.findings import CtStone, Film, SideBasis, SizeBasis, Volume
 from kubnode.pipeline.compare import WithFaintMarks
 from kubnode.pipeline.models import Models
 
-from .pairs import Case, TrueStone
+from .pairs import PairedCase, TrueStone
 
 NEAR_PIXELS = 4  # from a true stone's centre to the mark that found it
 SMALL_MM = 10.0
@@ -26,17 +26,17 @@ NO_CLAIM = (Change.UNCHANGED, Change.NOT_ASSESSED)
 @dataclass(frozen=True, eq=False)
 class AnalysedPair:
     patient: str
-    earlier: Study
-    later: Study
+    earlier: AlignedStudy
+    later: AlignedStudy
     stones: Sequence[TrueStone]
 
 
-def analyse(cases: Iterable[Case], models: Models) -> Iterator[AnalysedPair]:
-    def study(image: Film | Volume) -> Study:
+def analyse(cases: Iterable[PairedCase], models: Models) -> Iterator[AnalysedPair]:
+    def study(image: Film | Volume) -> AlignedStudy:
         if isinstance(image, Film):
-            return Study(image, WithFaintMarks(models.kub).analyze(image))
+            return AlignedStudy(image, WithFaintMarks(models.kub).analyze(image))
         analysis = WithFaintMarks(models.ct).analyze(image)
-        return Study(
+        return AlignedStudy(
             image, replace(analysis, is_ct=True, side_basis=SideBasis.TAG, size_basis=SizeBasis.CALIBRATED)
         )
 
@@ -84,7 +84,7 @@ def score(pairs: Iterable[AnalysedPair]) -> dict[str, Any]:
     }
 
 
-def _finds(mark: Mark | None, centre: Point | None) -> bool:
+def _finds(mark: PlacedMark | None, centre: Point | None) -> bool:
     if mark is None or mark.faint or centre is None:
         return False
     if isinstance(stone := mark.stone, CtStone):

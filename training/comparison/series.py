@@ -18,7 +18,7 @@ from kubnode.phantom.stones import StonePlan
 from ..ct.corpus import public_series
 from ..ct.test_set import Places, _marked
 from ..kub.synthesis.draws import Points, Rng, pick
-from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, Case, FollowUp, TrueStone, grown_mm
+from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
 
 CASES = 2
 TILT_DEGREES, SHIFT_MM, MOST_SLICES_LOST, MOST_NOISE_HU = 5.0, 15.0, 3, 25.0
@@ -26,24 +26,26 @@ BUBBLES = 6
 
 
 @dataclass(frozen=True, eq=False)
-class _Stone:
+class _CtEmbedding:
     plan: StonePlan
     centre: Points  # slice, row and column
     seed: int  # of its shape
 
 
-def series_cases(data: Path, name: str, seed: int) -> Iterator[Case]:
+def series_cases(data: Path, name: str, seed: int) -> Iterator[PairedCase]:
     """Each kidney starts with one stone."""
     volume, rng = public_series(data, name), np.random.default_rng(seed)
     places = _marked(name, volume, "ureters", Site.URETER) | _marked(name, volume, "calyces", Site.KIDNEY)
     for _ in range(CASES):
         stones = [_new_stone(rng, places, key) for key in places if key[0] is Site.KIDNEY]
         follow_ups = [_follow_up(rng, volume, places, stones, at % 2 == 1) for at in range(FOLLOW_UPS)]
-        yield Case(name, _embed(replace(volume, hu=volume.hu.copy()), stones), follow_ups)
+        yield PairedCase(name, _embed(replace(volume, hu=volume.hu.copy()), stones), follow_ups)
 
 
-def _follow_up(rng: Rng, volume: Volume, places: Places, stones: Sequence[_Stone], changed: bool) -> FollowUp:
-    fates: list[tuple[Change, _Stone | None, _Stone | None]] = []
+def _follow_up(
+    rng: Rng, volume: Volume, places: Places, stones: Sequence[_CtEmbedding], changed: bool
+) -> FollowUp:
+    fates: list[tuple[Change, _CtEmbedding | None, _CtEmbedding | None]] = []
     for stone in stones:
         change, later = pick(rng, FATES) if changed else Change.UNCHANGED, stone
         if change is Change.LARGER:
@@ -72,14 +74,14 @@ def _follow_up(rng: Rng, volume: Volume, places: Places, stones: Sequence[_Stone
     )
     posed = replace(volume, hu=hu, corners_mm=volume.corners_mm[lost:])
 
-    def in_new_pose(stone: _Stone) -> _Stone:
+    def in_new_pose(stone: _CtEmbedding) -> _CtEmbedding:
         column, row = matrix @ (stone.centre[2], stone.centre[1], 1)
         return replace(stone, centre=np.array([stone.centre[0] - lost + rng.uniform(-0.5, 0.5), row, column]))
 
     fates = [(change, earlier, later and in_new_pose(later)) for change, earlier, later in fates]
     in_front = np.argwhere(np.abs(hu[::4, : size[1] * 2 // 5 : 4, ::4] - 20) < 30) * 4.0
     gas = [
-        _Stone(StonePlan(Site.BLADDER, None, rng.uniform(10, 30), hu=-900), centre, at)
+        _CtEmbedding(StonePlan(Site.BLADDER, None, rng.uniform(10, 30), hu=-900), centre, at)
         for at, centre in enumerate(rng.choice(in_front, BUBBLES))
     ]
     _embed(posed, [*gas, *(later for _, _, later in fates if later)])
@@ -88,12 +90,12 @@ def _follow_up(rng: Rng, volume: Volume, places: Places, stones: Sequence[_Stone
     return FollowUp(posed, truths)
 
 
-def _new_stone(rng: Rng, places: Places, key: tuple[Site, Side | None]) -> _Stone:
+def _new_stone(rng: Rng, places: Places, key: tuple[Site, Side | None]) -> _CtEmbedding:
     plan = StonePlan(*key, rng.uniform(3, 9), hu=rng.uniform(400, 1300))
-    return _Stone(plan, rng.choice(places[key]) + rng.uniform(-0.5, 0.5, 3), int(rng.integers(2**31)))
+    return _CtEmbedding(plan, rng.choice(places[key]) + rng.uniform(-0.5, 0.5, 3), int(rng.integers(2**31)))
 
 
-def _embed(volume: Volume, stones: Sequence[_Stone]) -> Volume:
+def _embed(volume: Volume, stones: Sequence[_CtEmbedding]) -> Volume:
     """In place."""
     voxel_mm = np.array([volume.slabs_mm[0], *volume.spacing_mm])
     for stone in stones:

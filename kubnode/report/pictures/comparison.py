@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from kubnode.compare.changes import Change, ComparedStone, Comparison, Mark
-from kubnode.compare.places import FILM_MAGNIFICATION, Study
+from kubnode.compare.changes import Change, ComparedStone, Comparison, PlacedMark
+from kubnode.compare.places import FILM_MAGNIFICATION, AlignedStudy
 from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.findings import CtStone, Film, FilmStone, Stone, Volume
 from kubnode.geometry import Mask, VoxelMask
@@ -35,7 +35,7 @@ class _Half:
     """One study's side of the picture."""
 
     def __init__(
-        self, study: Study, mm_per_unit: float, pixels_per_mm: float, planes: OverlayPlanes | None
+        self, study: AlignedStudy, mm_per_unit: float, pixels_per_mm: float, planes: OverlayPlanes | None
     ) -> None:
         self.study, self.mm_per_unit = study, mm_per_unit
         rows, columns = np.round(_extent(study) * mm_per_unit * pixels_per_mm).astype(int).tolist()
@@ -47,7 +47,7 @@ class _Half:
         if planes:
             self.view.show_graphics(planes.pixels)
 
-    def draw(self, marks: dict[int, Mark], height: int) -> Image.Image:
+    def draw(self, marks: dict[int, PlacedMark], height: int) -> Image.Image:
         picture = Image.new("RGB", (HALF_WIDTH, height))
         stones = tuple(replace(mark.stone, number=number) for number, mark in marks.items())
         masks = {
@@ -58,7 +58,9 @@ class _Half:
         page.draw_view(picture, self.view, masks, analysis, (height, HALF_WIDTH), "")
         return picture
 
-    def close_up(self, mark: Mark | None, stone: ComparedStone, other: Study, side_px: int) -> Inset:
+    def close_up(
+        self, mark: PlacedMark | None, stone: ComparedStone, other: AlignedStudy, side_px: int
+    ) -> Inset:
         """Of its own mark, or else of the place where the other study has one."""
         marks = [one for one in (stone.earlier, stone.later) if one]
         span_mm = max(CLOSE_UP_MM, *(INSET_ROOM * one.length_mm for one in marks))
@@ -71,7 +73,7 @@ class _Half:
             return self.view, stone.source_mask
         return self._axial(stone.mask.widest_slice), stone.mask.sections[stone.mask.widest_slice]
 
-    def _place_of(self, mark: Mark, other: Study) -> tuple[Viewport, Mask]:
+    def _place_of(self, mark: PlacedMark, other: AlignedStudy) -> tuple[Viewport, Mask]:
         row, column = np.rint(self.study.pixel_at(mark.place)).astype(int).tolist()
         volume, point = self.study.image, np.ones((1, 1), dtype=bool)
         if not isinstance(volume, Volume):
@@ -189,7 +191,7 @@ def _close_ups(halves: list[_Half], comparison: Comparison, entry: Entry) -> lis
     return strips
 
 
-def _extent(study: Study) -> NDArray[np.float64]:
+def _extent(study: AlignedStudy) -> NDArray[np.float64]:
     """The height and width of the upright view, in the image's own units."""
     if isinstance(image := study.image, Film):
         extent = np.multiply(image.shape, image.pixel_size)
@@ -197,7 +199,7 @@ def _extent(study: Study) -> NDArray[np.float64]:
     return np.array([image.slabs_mm.sum(), image.hu.shape[2] * image.spacing_mm[1]])
 
 
-def _mm_per_unit(study: Study, by_anatomy: bool) -> float:
+def _mm_per_unit(study: AlignedStudy, by_anatomy: bool) -> float:
     """If either film has no spacing, the anatomy gives the common scale."""
     if not by_anatomy:
         return 1.0

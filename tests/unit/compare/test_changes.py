@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kubnode.compare.changes import compare, reason_not_to_compare, second_look
-from kubnode.compare.places import Study
+from kubnode.compare.places import AlignedStudy
 from kubnode.findings import (
     Analysis,
     AtlasMap,
@@ -46,7 +46,9 @@ def study(*marks, top=-240, bottom=180, left=-170, unmarked=(), model=MODEL, **v
     )
     values = {"size_basis": SizeBasis.DETECTOR, "side_basis": SideBasis.TAG} | values
     analysis = Analysis(Outcome.STONES, model, tuple(stones[: len(marks)]), atlas=places, **values)
-    return Study(Film(pixels.astype(np.uint16), (1, 1), SizeBasis.DETECTOR), second_look(analysis, 0.3))
+    return AlignedStudy(
+        Film(pixels.astype(np.uint16), (1, 1), SizeBasis.DETECTOR), second_look(analysis, 0.3)
+    )
 
 
 def changes(earlier, later):
