@@ -5,9 +5,11 @@ from copy import deepcopy
 
 import pytest
 
+from kubnode.admin import backfill_results, backfills
 from kubnode.admin.jobs import delete
 from kubnode.admin.patients import comparison_progress, find_patient
 from kubnode.admin.replaced import list_replaced
+from kubnode.config import load_config
 from kubnode.store.retention import forget
 from kubnode.store.tables import instances, jobs, prior_searches
 from tests.support import node as nodes
@@ -112,6 +114,35 @@ def test_a_fetched_prior_that_comes_again_replaces_the_comparison_only_if_it_has
         node.send(changed(prior, ImagerPixelSpacing=[1.5, 1.5]))
         searches_end(node, 4)
         assert [job.replaced_by is None for job in comparisons(node)] == [False, True]
+
+
+def test_a_comparison_with_another_patients_film_is_withdrawn(tmp_path):
+    prior, new = film_of(2020), film_of(2021)
+    with site(tmp_path, [prior, new], peer={"withdraw": True}) as (node, pacs):
+        pacs.stored = pacs.datasets  # so that it lists the results
+        node.send(new)
+        searches_end(node, 1)
+        node.send(changed(prior, PatientID="RIGHT"))
+        (note,) = wait_until(lambda: [each for each in pacs.stored if each.Modality == "KO"], "the note")
+        (comparison,) = comparisons(node)
+    references = [one for each in note.ContentSequence for one in each.get("ReferencedSOPSequence", ())]
+    rejected = {each.ReferencedSOPInstanceUID for each in references}
+    assert rejected == set(comparison.objects.values())
+    assert (note.StudyInstanceUID, note.PatientID) == (new.StudyInstanceUID, new.PatientID)
+
+
+@pytest.mark.parametrize("send", [True, False])
+def test_a_backfill_compares_only_if_it_sends_and_counts_only_its_images(tmp_path, send):
+    with site(tmp_path, [film_of(2019), film_of(2020)]) as (node, _):
+        plan = backfills.Plan("old", "pacs", first_day="2020-01-02", last_day="2020-01-02", send=send)
+        backfills.count(node.store, load_config(node.file), plan)
+        backfills.start(node.store, "old", "a test")
+        node.settled(1)
+        assert len(searches_end(node, 1) if send else rows(node.store, prior_searches)) == send
+        assert len(comparisons(node)) == send
+        backfill = backfill_results.find_backfill(node.store, "old")
+        sheet = b"".join(backfill_results.export(node.store, backfill, "stones", "a test"))
+    assert len(sheet.splitlines()) == 2
 
 
 def test_an_archive_that_cannot_be_queried_gets_results_and_a_prior_from_the_spool(tmp_path):
