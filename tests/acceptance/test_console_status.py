@@ -49,6 +49,22 @@ def test_the_link_to_a_days_refusals_lists_an_old_job_refused_today_and_no_older
     assert re.findall(r"#(\d+)", node.web.read(html.unescape(link))) == ["1"]
 
 
+def test_a_retry_that_was_confirmed_for_a_trial_asks_again_once_the_trial_has_ended(node):
+    def told():
+        return html.unescape(re.search(r'name="told" value="([^"]*)"', node.web.get("/jobs/1/retry").text)[1])
+
+    node.edit("[node]", "[node]\nmax_study_age_days = 30")
+    wait_until(lambda: node.running.config().node.max_study_age_days, "the age limit")
+    node.analysed(study(StudyDate="20200101"))
+    node.web.submit("/trial/start")
+    stale = wait_until(lambda: "never sent" in told() and told(), "the trial")
+    node.web.submit("/trial/end")
+    wait_until(lambda: told() != stale, "the trial's end")
+    assert "written into an old study" in node.web.submit("/jobs/1/retry", told=stale).text
+    assert node.jobs()[0].state == "skipped"
+    assert "put back in the queue" in node.web.submit("/jobs/1/retry", told=told()).text
+
+
 def test_the_top_bar_and_the_tables_fit_every_width(node):
     node.analysed(study("negative"))
     node.web.submit("/trial/start")

@@ -164,10 +164,18 @@ def ask_to_retry(user: LoggedIn, history: FoundJob, number: int) -> Response:
 
 @router.post("/jobs/{number}/retry")
 def retry(
-    user: LoggedIn, history: FoundJob, number: int, unasked: Annotated[bool, Form()] = False
+    user: LoggedIn,
+    history: FoundJob,
+    number: int,
+    unasked: Annotated[bool, Form()] = False,
+    told: Annotated[str | None, Form()] = None,
 ) -> Response:
-    if unasked and jobs.retry_effects(user.store, user.config, history.job):
+    effects = jobs.retry_effects(user.store, user.config, history.job)
+    if unasked and effects:
         return RedirectResponse(f"/jobs/{number}/retry", 303)
+    if told not in (None, " ".join(effects)):
+        changed = "Not retried: what it would do has changed since that page was opened."
+        return user.redirect(f"/jobs/{number}/retry", changed, good=False)
 
     def act() -> str:
         jobs.retry(user.store, user.config, number, user.actor)
