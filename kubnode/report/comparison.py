@@ -1,5 +1,6 @@
 """The content of comparison.json, and the changes in words."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,7 +41,12 @@ def summarise_comparison(
 def dictate_comparison(entry: Entry) -> Report:
     stones = _in_told_order(entry["stones"])
     findings = [f"{stone['number']}. {stone['statement']}" for stone in entry["stones"]]
-    changed = [stone["statement"] for stone in stones if stone["change"] != "unchanged"]
+    # A ureteric stone that is still there, and a CT's stone that the film shows, are answers too.
+    changed = [
+        stone["statement"]
+        for stone in stones
+        if stone["change"] != Change.UNCHANGED or stone["site"] == Site.URETER or _is_ct_then_film(entry)
+    ]
     return Report(
         [f"Compared with the {study_name(entry['earlier'])}.", *findings, *notes(entry)],
         [_headline(entry), *changed, *limits(entry)],
@@ -151,9 +157,10 @@ def _headline(entry: Entry) -> str:
         return "No stone detected on either study."
     probable = [stone for stone in stones if not wording.is_possible(stone)]
     possible = [stone for stone in stones if wording.is_possible(stone)]
-    if _is_ct_then_film(entry) and (on_ct := [stone for stone in probable if stone["earlier"]]):
-        seen, count = sum(stone["visible_on_film"] is True for stone in on_ct), len(on_ct)
-        return f"{seen} of the CT's {count} stone{'s' * (count != 1)} detected on the film."
+    if _is_ct_then_film(entry):
+        for name, group in (("stone", probable), ("possible stone", possible)):
+            if on_ct := [stone for stone in group if stone["earlier"]]:
+                return _count_on_film(on_ct, name)
     said = [
         f"{name}: {_count(group)}."
         for name, group in (("Stones", probable), ("Possible stones", possible))
@@ -162,46 +169,82 @@ def _headline(entry: Entry) -> str:
     return " ".join(said)
 
 
+def _count_on_film(stones: Sequence[StoneEntry], name: str) -> str:
+    covered = [stone for stone in stones if stone["covered_by_both"]]
+    if not covered:
+        return f"The film covers none of the CT's {name}s."
+    seen, count = sum(stone["visible_on_film"] is True for stone in covered), len(covered)
+    more = f" It does not cover {len(stones) - count} more." if count < len(stones) else ""
+    return f"{seen} of the CT's {count} {name}{'s' * (count != 1)} detected on the film.{more}"
+
+
 def _count(stones: Sequence[StoneEntry]) -> str:
-    counts = {change: sum(stone["change"] == change for stone in stones) for change in _COUNTED}
-    return ", ".join(f"{count} {change.replace('_', ' ')}" for change, count in counts.items() if count)
+    counts = Counter(
+        "in the same place (size not compared)"
+        if stone["change"] == Change.UNCHANGED and not stone["sizes_compared"]
+        else stone["change"].replace("_", " ")
+        for stone in sorted(stones, key=lambda stone: _COUNTED.index(stone["change"]))
+    )
+    return ", ".join(f"{count} {words}" for words, count in counts.items())
 
 
 def _describe_change(stone: StoneEntry, entry: Entry) -> str:
     was, now, change = stone["earlier_mark"], stone["later_mark"], stone["change"]
-    shown, ct_then_film = now if stone["later"] else was, _is_ct_then_film(entry)
-    if ct_then_film and stone["earlier"]:
-        shown = was
+    ct_then_film = _is_ct_then_film(entry)
+    shown = now if stone["later"] and not (ct_then_film and stone["earlier"]) else was
     name = " ".join(filter(None, ["possible" * wording.is_possible(stone), whole_size(shown), "stone"]))
-    subject = f"{name} {_where(shown)}"
-    if change == Change.NOT_ASSESSED and stone["covered_by_both"]:
-        only = "later" if now else "earlier"
-        said = f"{subject}: only on the {only} study, and too weak a mark to show a change"
+    subject, (only, other) = f"{name} {_where(shown)}", ("later", "earlier") if now else ("earlier", "later")
+    if not stone["covered_by_both"]:
+        said = f"{subject}: not compared, as the {other} study does not cover this place"
     elif change == Change.NOT_ASSESSED:
-        said = (
-            f"{subject}: not compared, as the {'earlier' if now else 'later'} study does not cover this place"
-        )
+        said = f"{subject}: only on the {only} study, and too weak a mark to show a change"
+    elif change == Change.NEW and (start := _out_of_view_above(now, entry)):
+        said = f"{subject}: new here; it may have come from the {start}, which the later study does not cover"
     elif ct_then_film:
         said = f"{subject}{' on the CT' * (shown is was)}: {_on_film(stone)}"
     elif change == Change.NEW:
         said = f"new {subject}"
     elif change == Change.NOT_SEEN:
         said = f"not seen: the earlier {subject}"
-    elif change == Change.MOVED:
-        said = f"{subject}: moved from the {wording.place_name(was)}"
-    elif change != Change.UNCHANGED:
-        said = f"{subject}: {change}, previously {whole_size(was)}"
     elif not (was and now):
-        said = f"{subject}: the {'earlier' if now else 'later'} film looks the same here, but has no mark"
-    elif was["below_threshold"] or now["below_threshold"]:
-        said = (
-            f"{subject}: in the same place, but faint on the {'earlier' if stone['later'] else 'later'} study"
-        )
+        said = f"{subject}: the {other} film looks the same here, but has no mark"
     else:
-        said = (
-            f"{subject}: {'unchanged' if stone['sizes_compared'] else 'in the same place; size not compared'}"
-        )
+        said = f"{subject}: {_on_both(stone)}"
     return f"{said[0].upper()}{said[1:]}."
+
+
+def _on_both(stone: StoneEntry) -> str:
+    was, now, change = stone["earlier_mark"], stone["later_mark"], stone["change"]
+    differs = stone["sizes_compared"] and whole_size(was) != whole_size(now)
+    previously = f", previously {whole_size(was)}" if differs else ""
+    if change == Change.MOVED:
+        start = wording.place_name(was)
+        return (
+            f"moved {'further down' if start == wording.place_name(now) else f'from the {start}'}{previously}"
+        )
+    if change != Change.UNCHANGED:
+        return f"{change}{previously}"
+    if was["below_threshold"] or now["below_threshold"]:
+        return f"in the same place, but faint on the {'earlier' if stone['later'] else 'later'} study"
+    if not stone["sizes_compared"]:
+        return "in the same place; size not compared"
+    return f"no measurable change{previously}" if differs else "unchanged"
+
+
+def _out_of_view_above(mark: StoneEntry, entry: Entry) -> str | None:
+    """The place of an earlier stone that may have moved to this mark, but that the later study leaves out."""
+    starts = (
+        wording.place_name(one)
+        for one in entry["stones"]
+        if one["earlier"] and not one["covered_by_both"] and _step(one) < _step(mark)
+        if mark["site"] == Site.BLADDER or one["side"] == mark["side"]
+    )
+    return next(starts, None)
+
+
+def _step(stone: StoneEntry) -> int:
+    """How far down the urinary tract it lies."""
+    return ("kidney", "upper", "middle", "lower", "bladder").index(stone["level"] or stone["site"])
 
 
 def _on_film(stone: StoneEntry) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from pydicom import Dataset
 
 from kubnode.compare.changes import compare, reason_not_to_compare, second_look
 from kubnode.compare.places import AlignedStudy
@@ -21,6 +22,7 @@ from kubnode.findings import (
 )
 from kubnode.geometry import Mask
 from kubnode.kub import atlas
+from kubnode.report.comparison import summarise_comparison
 
 MODEL = ModelIdentity("kub", "1", "digest", 0.02)
 LEFT_KIDNEY, RIGHT_KIDNEY = (80, -140), (-80, -140)
@@ -150,3 +152,26 @@ def test_a_stone_has_not_moved_from_a_place_that_is_out_of_view():
 
 def test_a_film_that_may_be_mirrored_is_not_compared():
     assert "mirrored" in reason_not_to_compare(study().analysis, study(side_basis=SideBasis.UNKNOWN).analysis)
+
+
+def words(earlier, later):
+    return summarise_comparison(compare(earlier, later), (Dataset(), ()), (Dataset(), ()))["report"].split(
+        "IMPRESSION"
+    )[1]
+
+
+def test_the_impression_calls_no_stone_unchanged_whose_size_was_not_compared():
+    said = words(study([LEFT_KIDNEY, 10]), study([LEFT_KIDNEY, 16], size_basis=SizeBasis.CALIBRATED))
+    assert "size not compared" in said
+    assert "unchanged" not in said
+
+
+def test_the_impression_names_a_ureteric_stone_that_is_still_there():
+    said = words(study([LEFT_LOWER_URETER, 7]), study([LEFT_LOWER_URETER, 8]))
+    assert "8 mm stone over the left lower ureter: no measurable change, previously 7 mm." in said
+
+
+def test_a_stone_on_a_film_of_the_pelvis_may_have_come_from_above():
+    said = words(study([LEFT_UPPER_URETER]), study([LEFT_LOWER_URETER], [RIGHT_LOWER_URETER], top=0))
+    assert "left lower ureter: new here; it may have come from the left upper ureter" in said
+    assert "New 8 mm stone over the right lower ureter." in said
