@@ -40,7 +40,7 @@ def summarise_comparison(
 
 def dictate_comparison(entry: Entry) -> Report:
     stones = _in_told_order(entry["stones"])
-    findings = [f"{stone['number']}. {stone['statement']}" for stone in entry["stones"]]
+    findings = [f"({stone['number']}) {stone['statement']}" for stone in entry["stones"]]
     # A ureteric stone that is still there, and a CT's stone that the film shows, are answers too.
     changed = [
         stone["statement"]
@@ -201,7 +201,7 @@ def _describe_change(stone: StoneEntry, entry: Entry) -> str:
     elif change == Change.NEW and (start := _out_of_view_above(now, entry)):
         said = f"{subject}: new here; it may have come from the {start}, which the later study does not cover"
     elif ct_then_film:
-        said = f"{subject}{' on the CT' * (shown is was)}: {_on_film(stone)}"
+        said = f"{'on the CT, ' * (shown is was)}{subject}: {_on_film(stone)}"
     elif change == Change.NEW:
         said = f"new {subject}"
     elif change == Change.NOT_SEEN:
