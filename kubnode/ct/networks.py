@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from kubnode.ct.preprocess import CELL_PX, FRAME_PX, FRAME_SPACING_MM, Map, brighten, frame_centre, rescale
-from kubnode.filters import Image, as_image, resize
+from kubnode.ct.preprocess import CELL_PX, FRAME_PX, Map
+from kubnode.filters import Image, resize
 from kubnode.inference.bundle import SliceNetworkSettings
-from kubnode.inference.components import Candidate, components
 from kubnode.inference.model import RunNetwork
 
 FRAMES_AT_ONCE = 8
 OUTSIDE_LOGIT = -12.0  # the logit outside the frame
-USUAL_FIELD_MM = 410.0
 OUTLINE_STEP_PX = 4  # the outline network takes sizes that this divides
 
 
@@ -48,16 +45,6 @@ class SliceNetwork:
     anatomy: RunNetwork
     outline: RunNetwork
     settings: SliceNetworkSettings
-
-    def detect(self, pixels: NDArray[np.uint8], spacing_mm: float | None = None) -> list[Candidate]:
-        """Everything that it outlines on one axial slice in an abdominal window, whatever the score."""
-        spacing_mm = spacing_mm or USUAL_FIELD_MM / max(pixels.shape)
-        image = brighten(as_image(pixels / 255))
-        coarse = rescale(image, (spacing_mm, spacing_mm))
-        centre = np.array([frame_centre(coarse, FRAME_SPACING_MM)])
-        places = read_anatomy(self.anatomy, coarse[None], centre)[0, ..., Map.STONE]
-        scores = expit(cv2.resize(places, image.shape[::-1], interpolation=cv2.INTER_LINEAR))
-        return components(self.outlines(image, (spacing_mm, spacing_mm)), as_image(scores))
 
     def outlines(self, image: Image, spacing_mm: tuple[float, float]) -> Image:
         """For each pixel, how much it looks like part of a stone, wherever it lies."""

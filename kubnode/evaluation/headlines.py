@@ -149,7 +149,7 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
     cases = f"{counts['films']} {unit.plural}"
     if unit is CaseUnit.SLICE:
         lines.append(
-            "These are per-slice figures of the slice network alone. A stone counts once on each slice that "
+            "These are per-slice figures, in an assumed window. A stone counts once on each slice that "
             "shows it, and they do not say how the model does on a whole series."
         )
     if seen := len(results["trained_on"]):

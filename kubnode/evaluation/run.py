@@ -81,7 +81,7 @@ def score_kub_cases(model: Model[Film], cases: Sequence[Case]) -> list[CaseScore
 
 
 def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[CaseScore]:
-    """A series goes through the node's pipeline, and a slice through the slice network alone."""
+    """A series goes through the node's pipeline, and a slice through its search and scorers."""
 
     def score(case: Case | SeriesCase) -> CaseScore:
         if isinstance(case, SeriesCase):
@@ -91,7 +91,7 @@ def score_ct_cases(model: CtModel, cases: Sequence[Case | SeriesCase]) -> list[C
             raise BundleError(
                 f"{model.identity.name} classifies whole series in HU, and cannot score pictures"
             )
-        return score_slice(case, model.slices.detect(case.pixels(), case.spacing_mm))
+        return score_slice(case, model.candidates_on_slice(case.pixels(), case.spacing_mm))
 
     return [score(case) for case in progress(cases, "Analysing CT")]
 

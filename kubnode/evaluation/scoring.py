@@ -167,7 +167,7 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> CaseScore:
 
 
 def score_slice(case: SliceCase, candidates: list[Candidate]) -> CaseScore:
-    """The slice network's own output: no anatomy rules a candidate out, and none has a site."""
+    """The candidates of a series of one slice. None has a site."""
     spacing_mm = (case.spacing_mm, case.spacing_mm) if case.spacing_mm else None
     stones = case.stones()
     marks = [
