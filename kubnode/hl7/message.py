@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -48,6 +49,7 @@ _SIZES = ("long_axis_mm", "short_axis_mm", "axial_mm", "craniocaudal_mm", "volum
 _ESCAPES = str.maketrans({"|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\", "\\": "\\E\\"})
 _LONGEST_NAMESPACE = 20
 _LONGEST_NAME_PART = 64
+_LONGEST_LINE = 199  # strict validation takes any OBX-5 for an ST
 _GB2312_ESCAPE = "\x1b$)A"  # pydicom leaves it in the text
 
 Fields = dict[int, str]  # of one segment, by their numbers, already escaped
@@ -157,8 +159,8 @@ def _study_time(header: Dataset) -> str:
 
 
 def _observations(header: Dataset, entries: Sequence[Entry], corrects: bool) -> Iterator[Fields]:
-    for line in _report(entries, corrects).splitlines():
-        yield {2: "TX", 3: "18748-4^Diagnostic imaging study^LN", 5: escape(line)}
+    for line in _escaped_lines(_report(entries, corrects)):
+        yield {2: "TX", 3: "18748-4^Diagnostic imaging study^LN", 5: line}
     yield {2: "ST", 3: "113014^DICOM Study^DCM", 5: escape(_text(header, "StudyInstanceUID"))}
     for at, entry in enumerate(entries, 1):
         source = entry["series_uid"] if wording.is_ct(entry) else entry["source_uids"][0]
@@ -171,6 +173,16 @@ def _observations(header: Dataset, entries: Sequence[Entry], corrects: bool) -> 
                 if stone.get(key) is not None:
                     fields = _value(key, name, f"{at}.{stone['number']}", stone[key], unit)
                     yield fields | ({8: ">"} if key in _SIZES and stone.get("cut_by_edge") else {})
+
+
+def _escaped_lines(text: str) -> Iterator[str]:
+    """A line that is too long breaks between its stones or sentences, so a size stays with its place."""
+    for line in map(escape, text.splitlines()):
+        if len(line) <= _LONGEST_LINE:
+            yield line
+        else:
+            for clause in re.split("(?<=[;.]) ", line):
+                yield from textwrap.wrap(clause, _LONGEST_LINE)
 
 
 def _report(entries: Sequence[Entry], corrects: bool) -> str:

@@ -56,6 +56,13 @@ def test_a_message_is_preliminary_research_with_the_patient_the_order_the_text_a
     assert [observations(message, key) for key in ("side", "mean_hu")] == [["left"], ["812"]]
 
 
+def test_a_kidney_with_many_stones_is_reported_whole_in_lines_that_hl7_allows():
+    stone = STONE | {"site": "kidney", "level": None, "axial_mm": 9, "craniocaudal_mm": 12, "image": 39}
+    entry = CT | {"stones": [stone | {"number": number} for number in range(1, 10)]}
+    assert max(map(len, report_text(entry).splitlines())) > 199
+    assert report(encoded([entry])).replace(";\n", "; ").endswith(report_text(entry))
+
+
 @pytest.mark.parametrize("text", ["a|b^c&d~e", "a\\F\\b", "\\", "\\\\E\\", "\\X0D\\", "\\.br\\", "\\H\\x"])
 def test_an_identifier_with_delimiters_is_read_back_as_it_was(text):
     message = encoded([], PatientID=text, AccessionNumber=text, IssuerOfPatientID=text)
