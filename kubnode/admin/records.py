@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from kubnode.admin.wording import counted, json_time, result_name
+from kubnode.admin.wording import HL7_WITHDRAWAL, counted, json_time, result_name
 from kubnode.report.dictation import report_text
-from kubnode.store.tables import REJECTION_NOTE, UNFINISHED, UNSENT, DeliveryState, JobState
+from kubnode.store.tables import HL7_MESSAGE, REJECTION_NOTE, UNFINISHED, UNSENT, DeliveryState, JobState
 
 INTERNAL_FIELDS = {"summary", "folder", "objects", "study_id", "related", "job_id", "due_at"}
 
@@ -84,6 +84,10 @@ class Job:
     def results(self) -> list[Delivery]:
         """Its deliveries, without the notes that withdraw them."""
         return [each for each in self.deliveries if each.kind != REJECTION_NOTE]
+
+    def name_of(self, delivery: Delivery) -> str:
+        by_hl7 = any(each.kind == HL7_MESSAGE and each.peer == delivery.peer for each in self.deliveries)
+        return HL7_WITHDRAWAL if by_hl7 and delivery.kind == REJECTION_NOTE else result_name(delivery.kind)
 
     @property
     def in_a_trial(self) -> bool:
@@ -164,8 +168,8 @@ def timeline(history: JobHistory) -> list[tuple[TimelineStep, list[float]]]:
         history.events, lambda event: (peers.get(event.delivery_id or 0), event.state, event.reason)
     ):
         events = list(group)
-        kinds = {deliveries[event.delivery_id].kind for event in events if event.delivery_id}
-        what = result_name(min(kinds)) if len(kinds) == 1 else counted(len(kinds), "object")
+        names = {history.job.name_of(deliveries[event.delivery_id]) for event in events if event.delivery_id}
+        what = min(names) if len(names) == 1 else counted(len(names), "object")
         step = TimelineStep(f"{what} for {peer}" if peer else "Job", state, reason)
         if step not in repeating:
             steps.append((step, repeating.setdefault(step, [])))

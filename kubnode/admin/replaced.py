@@ -20,7 +20,7 @@ from kubnode.queue.withdrawal import (
 )
 from kubnode.store import audit
 from kubnode.store.database import Store
-from kubnode.store.tables import UNSENT, DeliveryState, Now, deliveries
+from kubnode.store.tables import HL7_MESSAGE, UNSENT, DeliveryState, Now, deliveries
 
 _REMOVED = deliveries.c.removed_at.is_not(None)
 _KEPT = deliveries.c.kept_at.is_not(None)
@@ -39,14 +39,15 @@ class ResultAtPeer(SentResult):
 
     @property
     def withdrawal(self) -> str | None:
-        """What became of its rejection note, if it has one."""
+        """What became of its rejection note or HL7 withdrawal, if it has one."""
+        note = "withdrawal" if self.objects[0]["kind"] == HL7_MESSAGE else "rejection note"
         states = {each["note_state"]: each["note_reason"] for each in self.objects}
         if DeliveryState.REFUSED in states:
-            return f"The peer refused the rejection note. {states[DeliveryState.REFUSED] or ''}".strip()
+            return f"The peer refused the {note}. {states[DeliveryState.REFUSED] or ''}".strip()
         if states.keys() & set(UNSENT):
-            return "A rejection note is waiting to be sent."
+            return f"A {note} is waiting to be sent."
         if DeliveryState.SENT in states:
-            return "The peer stored a rejection note, but the node has not seen the objects go."
+            return f"The peer stored a {note}, but the node has not seen the objects go."
         return None
 
     def as_json(self) -> dict[str, Any]:

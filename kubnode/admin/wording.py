@@ -17,6 +17,7 @@ KINDS = {
     "oru": "HL7 message",
     "ko": "Rejection note",
 }
+HL7_WITHDRAWAL = "HL7 withdrawal"  # it is queued as a rejection note is
 
 
 def counted(count: float, one: str, many: str | None = None) -> str:

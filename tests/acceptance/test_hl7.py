@@ -86,6 +86,8 @@ def test_a_result_that_moves_is_withdrawn_from_its_first_order(site, key):
     assert statuses(site.ris, wrong) == statuses(site.positives, wrong) == [("P", "P"), ("C", "W")]
     assert statuses(site.ris, right) == [("P", "P")]
     assert "RIGHT" not in str(under(site.ris, wrong)[1]) and "mm" not in report(under(site.ris, wrong)[1])
+    page = site.web.read(f"/jobs/{job.id}")
+    assert "ris HL7 withdrawal sent" in page and "Rejection note" not in page
 
 
 def test_a_copy_is_withdrawn_only_once_an_archive_shows_that_its_image_has_moved(site):
