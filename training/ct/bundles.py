@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kubnode.ct.networks import SliceNetwork
 from kubnode.datasets import series_fingerprint
-from kubnode.findings import Volume
+from kubnode.findings import ComparisonLimits, Volume
 from kubnode.inference.bundle import Bundle, BundleError, update_manifest
 from kubnode.inference.ct_parameters import CtCandidates, CtGate
 from kubnode.pipeline.models import load_ct_model
@@ -21,6 +21,7 @@ from .scorers import fit_alternatives, fit_scoring, unfitted
 PROBABLE_THRESHOLD = 0.8
 GATE = CtGate(min_bladder_mm=20, sacrum_behind_bladder_mm=40)
 CANDIDATES = CtCandidates(corridor_mm=20)
+COMPARISON = ComparisonLimits(second_look_threshold=0.05, repeatability_mm=2.5)
 SCORERS_DATA = " Scorers:"
 
 
@@ -74,6 +75,7 @@ def fitted_bundle(
         name=name,
         version=version,
         gate=GATE,
+        comparison=COMPARISON,
         detector=networks.manifest.detector.model_copy(update={"candidates": CANDIDATES, "scoring": scoring}),
         probable_threshold=PROBABLE_THRESHOLD,
         training=record.model_copy(update=changes),
