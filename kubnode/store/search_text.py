@@ -1,4 +1,7 @@
-"""The form in which names, IDs and descriptions are stored for a search, and in which its words are read."""
+"""The form in which names, IDs and descriptions are stored for a search, and in which its words are read.
+
+A change to this form needs a migration that rewrites `jobs.search_text` and `jobs.description_text`.
+"""
 
 import re
 import unicodedata
