@@ -2,6 +2,7 @@
 
 from kubnode.config.file import ConfigError, why_read_only
 from kubnode.config.load import load_config
+from kubnode.config.peer import Peer, ResultKind, Rules
 from kubnode.config.root import RESULTS_FOLDER, Config, Routes
 from kubnode.config.tables import (
     ConsoleSettings,
@@ -9,9 +10,6 @@ from kubnode.config.tables import (
     LimitSettings,
     ModelSettings,
     NodeSettings,
-    Peer,
-    ResultKind,
-    Rules,
     TlsSettings,
     as_network,
 )

@@ -20,8 +20,9 @@ from tomlkit.items import Array, InlineTable, Item, Table
 
 from kubnode.config.file import ConfigError, locked, read_text, why_read_only, write_text
 from kubnode.config.load import environment_under, parse_config
+from kubnode.config.peer import Peer
 from kubnode.config.root import Config
-from kubnode.config.tables import NodeSettings, Peer, is_loopback
+from kubnode.config.tables import NodeSettings, is_loopback
 
 Values = Mapping[str, object]  # None stands for "leave the key out"
 

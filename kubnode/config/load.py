@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from kubnode.config.file import ConfigError, read_text
+from kubnode.config.peer import Peer, Rules
 from kubnode.config.root import Config
-from kubnode.config.tables import Peer, Rules
 
 # Common causes of invalid TOML, as in text copied from an email or a web page.
 TOML_MISTAKES = {

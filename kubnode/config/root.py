@@ -10,13 +10,13 @@ from typing import Self
 from pydantic import model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from kubnode.config.peer import Peer
 from kubnode.config.tables import (
     ConsoleSettings,
     DicomwebSettings,
     LimitSettings,
     ModelSettings,
     NodeSettings,
-    Peer,
     Table,
     TlsSettings,
     as_network,
