@@ -36,7 +36,7 @@ BUSY_S = 0.1  # while it waits for the workers
 OUTAGE_WAIT_S = 5.0
 MAX_ATTEMPTS = 4  # to fetch one study
 RETRY = Backoff(first_s=3)
-FAILURES_TO_PAUSE = 10  # with no study fetched, the fault is not in the studies
+FAILURES_TO_PAUSE = 10  # so many, with no study fetched, point to the archive and not to a study
 
 log = structlog.get_logger()
 
@@ -53,8 +53,8 @@ class Fetcher:
             log.info("backfill finished", backfill=name)
         wait_s = IDLE_S
         for backfill in backfills.running(self.store):
-            if reason := self._why_held(backfill):
-                self._note(backfill, reason)
+            if reason := self._reason_to_wait(backfill):
+                self._record_reason(backfill, reason)
             elif backfill.is_due and (lease := backfills.claim_study(self.store, backfill.id)):
                 with suppress(LeaseLost), renewing(lease, self.store.engine):  # it may be cancelled meanwhile
                     self._attempt(backfill, lease)
@@ -63,7 +63,7 @@ class Fetcher:
                 wait_s = BUSY_S
         return wait_s
 
-    def _why_held(self, backfill: Row[Any]) -> str | None:
+    def _reason_to_wait(self, backfill: Row[Any]) -> str | None:
         config = self.config()
         least_mib = BACKFILL_RESERVES * config.limits.free_disk_mib
         if backfill.peer not in config.peers:
@@ -78,7 +78,7 @@ class Fetcher:
             return f"Less than {least_mib} MiB of disk is free."
         return None
 
-    def _note(self, backfill: Row[Any], reason: str | None, **values: object) -> None:
+    def _record_reason(self, backfill: Row[Any], reason: str | None, **values: object) -> None:
         if reason != backfill.reason or values:
             with self.store.engine.begin() as connection:
                 backfills.change(connection, backfill.id, BackfillState.RUNNING, reason=reason, **values)
@@ -93,7 +93,7 @@ class Fetcher:
         else:
             with self.store.engine.begin() as connection:
                 backfills.end_fetch(connection, lease, state, **values)
-            self._note(backfill, None)
+            self._record_reason(backfill, None)
 
     def _fetch_study(
         self, archive: Archive, backfill: Row[Any], lease: Lease
@@ -128,7 +128,7 @@ class Fetcher:
         """Only a fault that may be the study's own counts against it."""
         (study,), reason = lease.rows, str(error)
         is_outage = isinstance(error, ArchiveUnavailable | ConfigError)
-        failed = not is_outage and not self.retriever.is_stopping and not self._why_held(backfill)
+        failed = not is_outage and not self.retriever.is_stopping and not self._reason_to_wait(backfill)
         attempts = study["failures"] + 1
         with self.store.engine.begin() as connection:
             if failed and attempts >= MAX_ATTEMPTS:
@@ -136,10 +136,10 @@ class Fetcher:
                 backfills.end_fetch(connection, lease, StudyState.FAILED, reason=last, failures=attempts)
             else:
                 lease.put_back(connection, study["id"], reason, RETRY.after(attempts) * failed, failed)
-            gets_nothing = failed and backfills.count_failures(connection, backfill.id) == FAILURES_TO_PAUSE
-        if isinstance(error, UnknownDestination) or gets_nothing:
-            self._note(backfill, reason, state=BackfillState.PAUSED)
+            keeps_failing = failed and backfills.count_failures(connection, backfill.id) == FAILURES_TO_PAUSE
+        if isinstance(error, UnknownDestination) or keeps_failing:
+            self._record_reason(backfill, reason, state=BackfillState.PAUSED)
         elif is_outage and not self.retriever.is_stopping:
-            self._note(backfill, reason, due_at=Now() + OUTAGE_WAIT_S)
+            self._record_reason(backfill, reason, due_at=Now() + OUTAGE_WAIT_S)
         elif failed:
             log.warning("fetch failed", backfill=backfill.name, attempt=attempts, reason=reason)

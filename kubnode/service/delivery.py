@@ -105,11 +105,8 @@ class DeliveryWorker:
         if (settings := (peer, config.tls, config.node.ae_title, config.node.silent)) != self._settings:
             if not self._primary:
                 make_due(self._store, self._name)
-            self._destination, self._peer, self._settings = (
-                destination_for(config, self._name, self._store),
-                peer,
-                settings,
-            )
+            self._destination = destination_for(config, self._name, self._store)
+            self._peer, self._settings = peer, settings
             self._unreachable_count = self._busy_count = 0
             self._check_at = 0.0
         return None if peer.paused else self._destination

@@ -24,11 +24,11 @@ from kubnode.store.tables import DeliveryState, deliveries, instances, job_insta
 _MORE_IDENTITY = ("PatientSex", "StudyID", "ReferringPhysicianName")
 
 
-class Finding(Enum):
+class FilingStatus(Enum):
     GONE = auto()  # the peer no longer lists the result
     RIGHTLY_FILED = auto()
     MISFILED = auto()
-    NOTHING_NEW = auto()
+    INCONCLUSIVE = auto()
 
 
 class Instance(NamedTuple):
@@ -38,7 +38,7 @@ class Instance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class FilingQuery:
     result: SentResult
     later_job: RowMapping
     sources: list[Instance]
@@ -46,7 +46,7 @@ class Question:
     later_sources: list[Instance]
 
     @classmethod
-    def about(cls, connection: Connection, result: SentResult) -> Question:
+    def about(cls, connection: Connection, result: SentResult) -> FilingQuery:
         later = connection.execute(select(jobs).where(jobs.c.id == result.later_job)).mappings().one()
         theirs = select(deliveries).where(
             deliveries.c.job_id == later["id"], deliveries.c.peer == result.peer
@@ -60,17 +60,19 @@ class Question:
     def is_filed_alike(self) -> bool:
         return self.result.job["filing"] is not None and self.result.job["filing"] == self.later_job["filing"]
 
-    def ask(self, archive: Archive) -> Finding:
+    def ask(self, archive: Archive) -> FilingStatus:
         """Raises ArchiveError."""
         later_uid = self.later_job["study_uid"]
         study_uid = self.result.job["study_uid"] or (later_uid if self.is_filed_alike else None)
         studies = filter(None, dict.fromkeys([study_uid, later_uid]))  # it may have moved with its image
         objects = [_in_study(uid, row) for uid in studies for row in self.result.objects]
         if not study_uid or not all(map(all, objects)):
-            return Finding.NOTHING_NEW
+            return FilingStatus.INCONCLUSIVE
         if not _holds_any(archive, objects):
-            return Finding.GONE if _holds_any(archive, self.later_instances) else Finding.NOTHING_NEW
-        return self._ask_about_source(archive) if self.result.possibly_misfiled else Finding.NOTHING_NEW
+            return (
+                FilingStatus.GONE if _holds_any(archive, self.later_instances) else FilingStatus.INCONCLUSIVE
+            )
+        return self._ask_about_source(archive) if self.result.possibly_misfiled else FilingStatus.INCONCLUSIVE
 
     def identity_at(self, archive: Archive) -> Dataset | None:
         """The patient and study of the result, if the peer still has them exactly as they were."""
@@ -81,18 +83,24 @@ class Question:
                     return answer
         return None
 
-    def _ask_about_source(self, archive: Archive) -> Finding:
+    def _ask_about_source(self, archive: Archive) -> FilingStatus:
         job = self.result.job
         if not self.sources or not all(map(all, self.sources)):
-            return Finding.NOTHING_NEW
-        patients = {_named(each.id, each.name) for one in self.sources for each in _patients(archive, one)}
-        own, later = (_named(each["patient_id"], each["patient_name"]) for each in (job, self.later_job))
+            return FilingStatus.INCONCLUSIVE
+        patients = {
+            _comparable(each.id, each.name) for one in self.sources for each in _patients(archive, one)
+        }
+        own, later = (_comparable(each["patient_id"], each["patient_name"]) for each in (job, self.later_job))
         if patients == {own}:
-            return Finding.RIGHTLY_FILED
+            return FilingStatus.RIGHTLY_FILED
         if patients:  # under any other name, the peer may only have changed how it writes the same patient
-            return Finding.MISFILED if patients == {later} and later[0] != own[0] else Finding.NOTHING_NEW
+            return (
+                FilingStatus.MISFILED
+                if patients == {later} and later[0] != own[0]
+                else FilingStatus.INCONCLUSIVE
+            )
         keeps_images = job["peer"] == self.result.peer or _holds_any(archive, self.later_sources)
-        return Finding.MISFILED if keeps_images else Finding.NOTHING_NEW
+        return FilingStatus.MISFILED if keeps_images else FilingStatus.INCONCLUSIVE
 
 
 def _sources(connection: Connection, job_id: int) -> list[Instance]:
@@ -119,5 +127,5 @@ def _holds_any(archive: Archive, candidates: list[Instance]) -> bool:
     return any(_patients(archive, each) for each in candidates)
 
 
-def _named(patient_id: str | None, name: str | None) -> tuple[str, str]:
+def _comparable(patient_id: str | None, name: str | None) -> tuple[str, str]:
     return patient_id or "", (name or "").rstrip("^= ").casefold()

@@ -1,4 +1,4 @@
-"""A quicker start for a process."""
+"""Pauses garbage collection while a process starts."""
 
 import gc
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """For imports, tables and models: what is made inside is never searched for garbage, then or later.
+    """For imports, tables and models: the collector never scans what is made inside, then or later.
 
-    Those searches find next to nothing, and would take up to a quarter of the time.
+    Those scans find next to nothing, and would take up to a quarter of the time.
     """
     gc.disable()
     try:

@@ -49,7 +49,7 @@ class StudyScheduler:
         timeouts = self.catch_up()
         self._up_to_date = False
         if study := next_quiet_study(self.store, timeouts):
-            self.clock.check()  # a step since the last check changes the study, which then stays open
+            self.clock.check()  # if the clock has jumped, this changes the study, which then stays open
             self._close(study)
         self._up_to_date = True
         return 0 if study else TICK_S
@@ -71,7 +71,7 @@ class StudyScheduler:
 
 
 def plan(study: QuietStudy) -> tuple[list[ChosenSeries], bool]:
-    """What can be decided now, and whether a series is still waiting for slices."""
+    """The series that can be chosen or skipped now, and whether a series is still waiting for slices."""
     described = [CtInstance.from_json(image.description) for image in study.images]
     images = {instance.key: image for instance, image in zip(described, study.images, strict=True)}
     frames = {instance.key: len(instance.frames) for instance in described}

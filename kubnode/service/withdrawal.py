@@ -23,7 +23,7 @@ from kubnode.queue import withdrawal
 from kubnode.queue.leases import Backoff
 from kubnode.queue.replacement import are_filed_alike, kind_of
 from kubnode.queue.withdrawal import SentResult
-from kubnode.service.filing_query import Finding, Question
+from kubnode.service.filing_query import FilingQuery, FilingStatus
 from kubnode.service.hl7_peer import settle_replaced
 from kubnode.service.loop import surviving
 from kubnode.store.database import Store
@@ -36,9 +36,9 @@ ASK_UNAVAILABLE_AGAIN = Backoff(first_s=2, longest_s=600)
 UNQUEUED_S = 60  # far longer than a note's file waits for the row that names it
 
 RECORD = {
-    Finding.GONE: withdrawal.record_gone,
-    Finding.RIGHTLY_FILED: withdrawal.record_rightly_filed,
-    Finding.MISFILED: withdrawal.record_misfiled,
+    FilingStatus.GONE: withdrawal.record_gone,
+    FilingStatus.RIGHTLY_FILED: withdrawal.record_rightly_filed,
+    FilingStatus.MISFILED: withdrawal.record_misfiled,
 }
 
 Answer = TypeVar("Answer")
@@ -46,8 +46,8 @@ Answer = TypeVar("Answer")
 log = structlog.get_logger()
 
 
-class Schedule:
-    """What is tried ever more rarely. It is not stored: after a restart, everything is tried once."""
+class RetrySchedule:
+    """A back-off for each key. It is not stored: after a restart, every key is due."""
 
     def __init__(self, backoff: Backoff) -> None:
         self._backoff = backoff
@@ -69,13 +69,13 @@ class Withdrawer:
 
     def __init__(self, config: Callable[[], Config], store: Store, on_queued: Callable[[], None]) -> None:
         self._config, self._store, self._on_queued = config, store, on_queued
-        self._results, self._archives = Schedule(ASK_AGAIN), Schedule(ASK_UNAVAILABLE_AGAIN)
+        self._results, self._archives = RetrySchedule(ASK_AGAIN), RetrySchedule(ASK_UNAVAILABLE_AGAIN)
 
     def step(self) -> float:
         config = self._config()
         peers = [name for name, peer in config.peers.items() if peer.withdraw and peer.can_receive]
         hl7_peers = [name for name, peer in config.peers.items() if peer.hl7]
-        self._tidy_notes(peers + hl7_peers)
+        self._remove_finished_notes(peers + hl7_peers)
         for name in hl7_peers:
             if not config.node.silent and settle_replaced(self._store, name):
                 self._on_queued()
@@ -88,8 +88,8 @@ class Withdrawer:
         self._results.keep_only(set(map(_progress, results)))
         self._archives.keep_only({each.peer for each in results})
         for result in results:
-            on_its_way = any({each["state"], each["note_state"]} & set(UNSENT) for each in result.objects)
-            if self._config() is config and not on_its_way and self._results.is_due(_progress(result)):
+            is_unsent = any({each["state"], each["note_state"]} & set(UNSENT) for each in result.objects)
+            if self._config() is config and not is_unsent and self._results.is_due(_progress(result)):
                 self._results.put_off(_progress(result))
                 with surviving("withdrawal"):
                     self._settle(config, result)
@@ -98,36 +98,36 @@ class Withdrawer:
     def _settle(self, config: Config, result: SentResult) -> None:
         """The peer is asked first: a note about objects that are gone could bring back their patient."""
         with self._store.reading() as connection:
-            question = Question.about(connection, result)
-        if record := RECORD.get(self._ask(config, result.peer, question.ask) or Finding.NOTHING_NEW):
+            query = FilingQuery.about(connection, result)
+        if record := RECORD.get(self._ask(config, result.peer, query.ask) or FilingStatus.INCONCLUSIVE):
             with self._store.engine.begin() as connection:
                 record(connection, result)
         elif not result.possibly_misfiled and result.without_note:
-            filed_as = self._own_identity(question) or self._ask(config, result.peer, question.identity_at)
+            filed_as = self._own_identity(query) or self._ask(config, result.peer, query.identity_at)
             if filed_as:
-                self._queue_note(question, filed_as)
+                self._queue_note(query, filed_as)
 
-    def _ask(self, config: Config, peer: str, question: Callable[[Archive], Answer]) -> Answer | None:
+    def _ask(self, config: Config, peer: str, ask: Callable[[Archive], Answer]) -> Answer | None:
         if not self._archives.is_due(peer):
             return None
         try:
-            return question(archive_for(config, peer))
+            return ask(archive_for(config, peer))
         except (ArchiveError, ConfigError) as error:
             if isinstance(error, ArchiveUnavailable | ConfigError):
                 self._archives.put_off(peer)
             log.info("cannot ask where a result is filed", peer=peer, reason=str(error))
             return None
 
-    def _own_identity(self, question: Question) -> Dataset | None:
+    def _own_identity(self, query: FilingQuery) -> Dataset | None:
         """From the job's own result files, or from those of a later job for the same patient and study."""
-        for job in (question.result.job, *[question.later_job] * question.is_filed_alike):
+        for job in (query.result.job, *[query.later_job] * query.is_filed_alike):
             with suppress(Unreadable):
                 if job["folder"]:
                     capture = result_file(self._store.spool.attempts / job["folder"], "sc")
                     return read_file(capture, header_only=True)
         return None
 
-    def _queue_note(self, question: Question, filed_as: Dataset) -> None:
+    def _queue_note(self, query: FilingQuery, filed_as: Dataset) -> None:
         # Imported late, since highdicom is large and most nodes never write a note in this process.
         from kubnode.dicom.write.rejection import (
             PATIENT_SAFETY,
@@ -136,7 +136,7 @@ class Withdrawer:
             encode_rejection_note,
         )
 
-        result, classes = question.result, {str(kind): uid for kind, uid in RESULT_CLASSES.items()}
+        result, classes = query.result, {str(kind): uid for kind, uid in RESULT_CLASSES.items()}
         rejected = [
             RejectedInstance(classes[kind_of(each["kind"])], series, each["sop_instance_uid"])
             for each in result.without_note
@@ -144,15 +144,12 @@ class Withdrawer:
         ]
         if len(rejected) < len(result.without_note):
             return
-        key, title = (
-            uuid4().hex,
-            QUALITY if are_filed_alike(result.job, question.later_job) else PATIENT_SAFETY,
-        )
+        key = uuid4().hex
+        title = QUALITY if are_filed_alike(result.job, query.later_job) else PATIENT_SAFETY
         note = encode_rejection_note(filed_as, rejected, title, key)
         make_private_folder(self._store.spool.notes)
-        note.save_as(
-            file := result_file(self._store.spool.notes, note.SOPInstanceUID), enforce_file_format=True
-        )
+        file = result_file(self._store.spool.notes, note.SOPInstanceUID)
+        note.save_as(file, enforce_file_format=True)
         make_durable(file)
         with self._store.engine.begin() as connection:
             is_queued = withdrawal.queue_note(connection, result.without_note, key, note.SOPInstanceUID)
@@ -162,7 +159,7 @@ class Withdrawer:
         else:
             remove(file)
 
-    def _tidy_notes(self, peers: list[str]) -> None:
+    def _remove_finished_notes(self, peers: list[str]) -> None:
         """A note names a patient, so its file is kept only while it waits."""
         if not (files := list(self._store.spool.notes.glob("*.dcm"))):
             return

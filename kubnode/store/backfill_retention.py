@@ -1,4 +1,4 @@
-"""Retention for backfills. All of one's results are kept while it runs, and for a time after it stops."""
+"""Retention for backfills. A backfill's results are kept while it runs, and for a time after it stops."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, 
 from kubnode.store.database import Store
 from kubnode.store.tables import BackfillState, Now, StudyState, backfill_studies, backfills, jobs
 
-UNSTARTED_S = 86_400  # for which a count waits for someone to start it
+UNSTARTED_S = 86_400  # a backfill that was counted but not started is deleted after this long
 
 _DETAILS = ("study_uid", "study_date", "study_description", "accession_number", "reason")
 _SOURCE = func.coalesce(backfill_studies.c.same_as, backfill_studies.c.id)

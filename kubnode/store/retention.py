@@ -34,7 +34,7 @@ from kubnode.store.tables import (
 
 DAY_S = 86_400
 BATCH = 50  # jobs to a transaction, so that receiving never waits long for the lock
-BACKFILL_RESERVES = 4  # a backfill fetches while so many times the disk's reserve is free
+BACKFILL_RESERVES = 4  # a backfill fetches only while this many times limits.free_disk_mib is free
 
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
@@ -227,11 +227,8 @@ def _erase_details(connection: Connection, ids: list[int]) -> None:
     details = dict.fromkeys(JOB_DETAILS)
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
     backfill_retention.erase_studies_of(connection, ids)
-    for table in (
-        deliveries,
-        events,
-        prior_searches,
-    ):  # a peer's own words about a refusal may name the patient
+    # A peer's own words about a refusal may name the patient.
+    for table in (deliveries, events, prior_searches):
         connection.execute(update(table).where(table.c.job_id.in_(ids)).values(reason=None))
     unused = _used_only_by(ids, jobs.c.purged_at)
     slices = unused & instances.c.study_id.is_not(None) & instances.c.sop_instance_uid.is_not(None)

@@ -199,7 +199,7 @@ jobs = Table(
     Column("slices", Integer),  # for CT
     Column("stacks", JSON(none_as_null=True)),  # for CT: those that were chosen, best first
     Column("objection", Text),  # why it is to say "Not analysed", where the headers already show that
-    Column("skip_reason", Text),  # a prior's: a worker only compares its pixels with earlier images
+    Column("skip_reason", Text),  # skipped on arrival: a worker only compares its pixels with earlier ones
     Column("lapses", Integer, nullable=False, server_default="0"),  # kill count: attempts that were killed
     _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
     Column("review", Text),  # a reader's rating of the result
@@ -337,7 +337,7 @@ prior_searches = Table(
     Column("prior_image", Text, index=True),  # the film's `uid_digest`, or one slice's
     Column("prior_pixels", Text, index=True),
     Column("prior_filing", Text),
-    Column("prior_key", Text),  # that its own result would have
+    Column("prior_key", Text),  # the result key that the prior's own result would have
     Index(None, "state", "due_at"),
 )
 
@@ -347,7 +347,7 @@ retrievals = Table(
     metadata,
     _id(),
     Column("backfill_study_id", BigInteger, ForeignKey("backfill_studies.id"), index=True),
-    Column("search_id", BigInteger, index=True),  # in its place, for a prior
+    Column("search_id", BigInteger, index=True),  # for a prior, instead of backfill_study_id
     Column("series_digest", Text, nullable=False, index=True),
     Column("number", Integer, index=True),  # its Message ID
     Column("created_at", Double, nullable=False, default=Now()),

@@ -107,7 +107,7 @@ class StudyQuery:
         )
 
     def halves(self) -> list[StudyQuery]:
-        """By date, and within one day by time. None if it cannot be split."""
+        """By date, and within one day by time. Empty if it cannot be split."""
         if self.days is None:
             return []
         first, last = self.days
@@ -216,7 +216,7 @@ def list_instances(archive: Archive, series: Series) -> list[str]:
 
 
 def patients_of_instance(archive: Archive, series: Series, sop_instance_uid: str) -> list[Patient]:
-    """The patients under whom the archive holds the instance in that study. None if it is not there."""
+    """The patients under whom the archive holds the instance in that study. Empty if it is not there."""
     above = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid}
     matches = archive.find("IMAGE", {**above, "SOPInstanceUID": sop_instance_uid})
     if not any(
