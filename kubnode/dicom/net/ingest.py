@@ -1,4 +1,4 @@
-"""`Ingest`: the interface through which the SCP hands received instances to the rest of the node."""
+"""`Ingest`: the interface through which C-STORE, STOW-RS and retrievals hand instances to the node."""
 
 from __future__ import annotations
 

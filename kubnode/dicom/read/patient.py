@@ -40,7 +40,11 @@ class Patient:
         return None if known else "The patient ID is the same, but no name or birth date confirms it."
 
     def among(self, others: Iterable[Patient]) -> set[Patient]:
-        """Those that match. If they are two people, as may be when it lacks a detail, only its equals do."""
+        """Those that match this patient.
+
+        If this one lacks a detail, two different people may both match. Then the name and birth date must
+        be exactly equal.
+        """
         matching = {other for other in others if not self.mismatch(other)}
         if any(one.mismatch(another) for one, another in combinations(matching, 2)):
             return {other for other in matching if other._details == self._details}

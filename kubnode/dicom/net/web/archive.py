@@ -159,9 +159,8 @@ def _dataset(answer: object, keys: Mapping[str, str]) -> Dataset:
 
 def _text(value: object) -> str:
     if isinstance(value, dict):  # a person's name: PS3.18 F.2.2
-        return "=".join(_text(value.get(each)) for each in ("Alphabetic", "Ideographic", "Phonetic")).rstrip(
-            "="
-        )
+        groups = (_text(value.get(each)) for each in ("Alphabetic", "Ideographic", "Phonetic"))
+        return "=".join(groups).rstrip("=")
     return "" if value is None else str(value)
 
 

@@ -26,7 +26,7 @@ from kubnode.dicom.net.sockets import SILENCE_S, disconnect
 DICOM_JSON = "application/dicom+json"
 CONNECT_S = 10.0
 MAX_JSON_BYTES = 32 * 2**20
-RENEW_BEFORE_S = 60.0  # an OAuth token's end
+RENEW_BEFORE_S = 60.0  # an OAuth token is renewed this long before it expires
 USUAL_TOKEN_LIFE_S = 300.0
 
 Body = Callable[[], Iterable[bytes]]  # called again if the request has to be repeated
@@ -107,9 +107,8 @@ class WebClient:
             context = ssl.create_default_context(cafile=self._peer.ca)
         except OSError as error:
             raise Unreachable(f"Its ca, {self._peer.ca}, is not a readable PEM certificate.") from error
-        context.verify_flags |= (
-            ssl.VERIFY_X509_PARTIAL_CHAIN
-        )  # so that `ca` may be the peer's own certificate
+        # So that `ca` may be the peer's own certificate.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return context
 
     def _login(self) -> dict[str, str]:

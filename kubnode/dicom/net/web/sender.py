@@ -1,4 +1,4 @@
-"""Stores files at a peer by STOW-RS (PS3.18 10.5), and settles the answer object by object."""
+"""Stores files at a peer by STOW-RS (PS3.18 10.5), and reads each object's outcome from the answer."""
 
 from __future__ import annotations
 
