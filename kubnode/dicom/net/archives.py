@@ -31,7 +31,15 @@ from kubnode.dicom.net.query import (
     UnknownDestination,
 )
 from kubnode.dicom.net.requestor import Requestor, Unreachable, how_to_call
-from kubnode.dicom.net.scp.acceptor import C_STORE, MIB, SUCCESS, failure_status, hand_over, write_instance
+from kubnode.dicom.net.scp.acceptor import (
+    C_STORE,
+    MIB,
+    SUCCESS,
+    failure_status,
+    hand_over,
+    size_limit_mib,
+    write_instance,
+)
 from kubnode.dicom.net.scp.negotiation import AcceptedContext
 from kubnode.dicom.net.scp.pdu import Command, Request
 from kubnode.dicom.net.scu import SYNTAXES
@@ -149,8 +157,7 @@ class DimseArchive:
 
     def _get(self, identifier: Dataset, storage: list[PresentationContext], retrieval: Retrieval) -> None:
         caller = Caller(self._name, self._peer.title, self._peer.host or "")
-        limits = self._config.limits
-        limit_mib = limits.ct_mib if storage[0].abstract_syntax in CT_CLASSES else limits.radiograph_mib
+        limit_mib = size_limit_mib(self._config.limits, storage[0].abstract_syntax)
         receiver = GetReceiver(self._requestor, retrieval, AssociationInfo(uuid4().hex, caller), limit_mib)
         with self._association("C-GET", storage) as association:
             association.bind(evt.EVT_DATA_RECV, receiver.count)

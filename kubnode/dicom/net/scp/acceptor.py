@@ -19,11 +19,11 @@ from typing import Any, BinaryIO
 from uuid import uuid4
 
 import structlog
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
 from pynetdicom.pdu import A_RELEASE_RP
 from pynetdicom.transport import AddressInformation
 
-from kubnode.config import Config, ConfigError
+from kubnode.config import Config, ConfigError, LimitSettings
 from kubnode.dicom.net import tls
 from kubnode.dicom.net.ingest import (
     AssociationEnd,
@@ -224,7 +224,7 @@ class Association:
                 "dropped: not a radiograph or CT", calling_ae=association.caller.ae_title, sop_class=name
             )
             return
-        limit_mib = config.limits.ct_mib if context.sop_class in CT_CLASSES else config.limits.radiograph_mib
+        limit_mib = size_limit_mib(config.limits, context.sop_class)
         file = write_instance(request, context, self._ingest, limit_mib)
         command = request.command
         # Some archives name themselves as Move Originator.
@@ -263,6 +263,10 @@ def hand_over(ingest: Ingest, instance: ReceivedInstance) -> None:
     except (OSError, BadObject):
         instance.file.unlink(missing_ok=True)
         raise
+
+
+def size_limit_mib(limits: LimitSettings, sop_class: UID | None) -> int:
+    return limits.ct_mib if sop_class in CT_CLASSES else limits.radiograph_mib
 
 
 def write_instance(request: Request, context: AcceptedContext, ingest: Ingest, limit_mib: int) -> Path:

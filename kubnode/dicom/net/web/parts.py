@@ -18,10 +18,10 @@ from python_multipart import MultipartParser
 from kubnode.config import LimitSettings
 from kubnode.dicom import tags
 from kubnode.dicom.net.ingest import BadObject, Ingest
-from kubnode.dicom.net.scp.acceptor import C_STORE, write_instance
+from kubnode.dicom.net.scp.acceptor import C_STORE, size_limit_mib, write_instance
 from kubnode.dicom.net.scp.negotiation import AcceptedContext
 from kubnode.dicom.net.scp.pdu import Command, Request
-from kubnode.dicom.syntaxes import CT_CLASSES, decodable_syntaxes
+from kubnode.dicom.syntaxes import decodable_syntaxes
 
 MULTIPART_DICOM = 'multipart/related; type="application/dicom"'
 MAX_META_BYTES = 2**16
@@ -114,5 +114,5 @@ class Part:
             raise UnsupportedSyntax(f"The node cannot decode {self.syntax.name}")
         command = Command(C_STORE, 0, self.sop_class, self.sop_instance, True)
         request = Request(0, command, (memoryview(piece) for piece in self.data_set))
-        limit_mib = limits.ct_mib if self.sop_class in CT_CLASSES else limits.radiograph_mib
+        limit_mib = size_limit_mib(limits, self.sop_class)
         return write_instance(request, AcceptedContext(self.sop_class, self.syntax), ingest, limit_mib)
