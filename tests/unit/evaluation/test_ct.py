@@ -39,7 +39,7 @@ class Outliner:
     def analyze(self, volume):
         return Analysis(Outcome.STONES, IDENTITY, self.marks)
 
-    def detect(self, pixels, spacing_mm):
+    def candidates_on_slice(self, pixels, spacing_mm):
         return list(self.candidates)
 
 
