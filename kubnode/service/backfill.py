@@ -42,7 +42,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Fetcher:
+class BackfillFetcher:
     config: Callable[[], Config]
     store: Store
     retriever: Retriever

@@ -18,7 +18,7 @@ from kubnode.dicom.net.web.receiver import StowReceiver
 from kubnode.queue.clock import Clock
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.association_log import AssociationLog
-from kubnode.service.backfill import Fetcher
+from kubnode.service.backfill import BackfillFetcher
 from kubnode.service.delivery import DeliveryWorkers
 from kubnode.service.housekeeping import housekeeping
 from kubnode.service.inference_process import InferenceProcess, NoModel
@@ -138,7 +138,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         worker.start()
     if receiver:
         _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
-        fetcher = Fetcher(config, store, Retriever(config, store, ingest))
+        fetcher = BackfillFetcher(config, store, Retriever(config, store, ingest))
         _fetch(stack, Loop("backfill", fetcher.step), fetcher.retriever)
         finder = PriorFinder(config, store, Retriever(config, store, ingest), on_queued)
         _fetch(stack, Loop("priors", finder.step), finder.retriever)

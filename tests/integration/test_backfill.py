@@ -254,7 +254,7 @@ def test_live_jobs_go_before_any_fetch(tmp_path):
     with site_with(tmp_path, [old_study(1)], Role.RECEIVER, node={"max_study_age_days": 1e5}) as site:
         site.node.send(old_study(2))
         site.start()
-        fetcher = fetching.Fetcher(site.node.running.config, site.node.store, None)
+        fetcher = fetching.BackfillFetcher(site.node.running.config, site.node.store, None)
         assert fetcher.step() == fetching.BUSY_S
         assert not site.pacs.sent
         delete(site.node.store, [1], "a test")

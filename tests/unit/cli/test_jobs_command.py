@@ -41,7 +41,7 @@ def test_jobs_are_listed_by_any_name_and_in_bulk(kubnode, store, listed):
     assert listed("--state failed") == listed("--limit 1") == [3]
     assert listed("--until 2001-01-01") == []
     row = kubnode(f"jobs list --accession {SUBJECT.accession_number}").splitlines()[1]
-    assert " ".join(row.split()[3:]) == "pacs CR ACC-88214 ID-73519 done 2 sent No stone detected."
+    assert " ".join(row.split()[3:]) == "pacs CR ACC-88214 ID-73519 done 2 sent - - No stone detected."
 
 
 def test_show_prints_the_patient_deliveries_and_timeline(kubnode, store):
@@ -62,7 +62,7 @@ def test_show_prints_the_patient_deliveries_and_timeline(kubnode, store):
 def test_show_gives_each_stone_with_what_is_known_of_its_size(kubnode, store):
     stone = {"number": 1, "side": "left", "site": "ureter", "level": "upper", "score": 0.9}
     stones = [
-        stone | {"long_axis_mm": 7.5, "cut_by_edge": True, "volume_mm3": 99.2, "max_hu": 812},
+        stone | {"long_axis_mm": 7.5, "cut_by_edge": True, "volume_mm3": 99.2, "mean_hu": 640, "max_hu": 812},
         stone | {"number": 2, "side": None, "long_axis_mm": None},
     ]
     with store.engine.begin() as connection:
@@ -123,6 +123,8 @@ def test_replaced_lists_what_to_remove_apart_from_what_to_check(kubnode, store):
     facts = ("job_id", "status", "later_job_id", "peer", "patient_id")
     assert [to_remove[key] for key in facts] == [4, "replaced", 5, "pacs", "WRONG"]
     assert [to_check[key] for key in facts] == [5, "possibly_misfiled", 6, "pacs", "RIGHT"]
-    assert to_check["objects"] == [{"kind": "sc", "state": "sent", "sop_instance_uid": "right.sc"}]
+    assert to_check["objects"] == [
+        {"kind": "sc", "state": "sent", "sop_instance_uid": "right.sc", "series_uid": None}
+    ]
     above, below = kubnode("jobs replaced").split("Possibly misfiled")
     assert (above.split()[-1], below.split()[-1]) == ("wrong.sc", "right.sc")

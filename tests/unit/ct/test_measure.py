@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kubnode.ct.candidates import DenseRegion, split
-from kubnode.ct.surroundings import surroundings
 from kubnode.ct.measure import is_cut, mask_size, stone_size
+from kubnode.ct.surroundings import surroundings
 from kubnode.findings import Side, Site, Volume
 from kubnode.geometry import VoxelMask
 from kubnode.inference.ct_parameters import CtCandidates

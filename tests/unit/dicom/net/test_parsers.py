@@ -113,6 +113,8 @@ def test_requests_and_their_responses(sent, status):
             "sop_class_uid": command.AffectedSOPClassUID,
             "sop_instance_uid": command.get("AffectedSOPInstanceUID", ""),
             "has_data": command.CommandDataSetType != 0x0101,
+            "move_originator": (command.get("MoveOriginatorApplicationEntityTitle") or "").strip(),
+            "move_message_id": command.get("MoveOriginatorMessageID") or 0,
         }
         response = decode(BytesIO(ours.command.response(status)), True, True)
         assert (response.MessageIDBeingRespondedTo, response.Status) == (command.MessageID, status)
