@@ -69,8 +69,8 @@ def test_show_gives_each_stone_with_what_is_known_of_its_size(kubnode, store):
         connection.execute(update(jobs).where(jobs.c.id == 2).values(summary={"stones": stones}))
     lines = [" ".join(line.split()) for line in kubnode("jobs show 2").splitlines()]
     assert "Result: 2 stones." in lines
-    assert "1 left upper ureter at least 7.5 mm, 99 mm3, up to 812 HU 0.9" in lines
-    assert "2 - upper ureter - 0.9" in lines
+    assert "1 left upper ureter at least 7.5 mm 0.9 - at least 99 mm3, mean 640 HU, up to 812 HU" in lines
+    assert "2 - upper ureter - 0.9 -" in lines
 
 
 def test_a_senders_text_cannot_break_a_line_or_command_the_terminal(kubnode, store):
@@ -127,4 +127,5 @@ def test_replaced_lists_what_to_remove_apart_from_what_to_check(kubnode, store):
         {"kind": "sc", "state": "sent", "sop_instance_uid": "right.sc", "series_uid": None}
     ]
     above, below = kubnode("jobs replaced").split("Possibly misfiled")
-    assert (above.split()[-1], below.split()[-1]) == ("wrong.sc", "right.sc")
+    objects = [[word for word in part.split() if word.endswith(".sc")] for part in (above, below)]
+    assert objects == [["wrong.sc"], ["right.sc"]]
