@@ -16,8 +16,8 @@ RING_MM = (1.0, 4.0)
 SEARCH_MM, KIDNEY_SEARCH_MM = 12.0, 22.0
 # How much around the mark is matched, and the least correlation: a bone stays with its surroundings, and a
 # stone slides over them.
-MATCHES = ((14.0, 0.5), (5.0, 0.7))
-LEAST_CONTRAST_SHARE = 0.55
+MATCHES = ((14.0, 0.5), (5.0, 0.45))
+LEAST_CONTRAST_SHARE = 0.45
 LEAST_FAINT_SHARE = 0.3
 
 

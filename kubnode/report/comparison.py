@@ -207,7 +207,7 @@ def _describe_change(stone: StoneEntry, entry: Entry) -> str:
     elif change == Change.NOT_SEEN:
         said = f"not seen: the earlier {subject}"
     elif not (was and now):
-        said = f"{subject}: the {other} film looks the same here, but has no mark"
+        said = f"{subject}: the {other} film has a similar opacity here, but no mark"
     else:
         said = f"{subject}: {_on_both(stone)}"
     return f"{said[0].upper()}{said[1:]}."
