@@ -13,6 +13,7 @@ from kubnode.findings import Film, FilmStone, Site
 
 SPACING_MM = 0.75
 RING_MM = (1.0, 4.0)
+EXPOSURE_REACH_MM = 45.0
 SEARCH_MM, KIDNEY_SEARCH_MM = 12.0, 22.0
 # How much around the mark is matched, and the least correlation: a bone stays with its surroundings, and a
 # stone slides over them.
@@ -41,32 +42,33 @@ def _likeness(
     marked: AlignedStudy, stone: FilmStone, other: AlignedStudy, around_mm: float
 ) -> tuple[float, float]:
     """The best match's correlation, and the share of the mark's contrast that the other film has there."""
-    assert isinstance(other.image, Film)
     here, core = _around(marked, stone, around_mm)
     reach = len(here) // 2 + round(
         (KIDNEY_SEARCH_MM if stone.site is Site.KIDNEY else SEARCH_MM) / SPACING_MM
     )
-    searched = _detail(_sample(other.image.pixels, other.pixel_at(marked.place_of(stone)), other, reach))
-    _, correlation, _, (left, top) = cv2.minMaxLoc(cv2.matchTemplate(searched, here, cv2.TM_CCOEFF_NORMED))
+    centre = other.pixel_at(marked.place_of(stone))
+    searched = _detail(other, centre, reach)
+    correlations = cv2.matchTemplate(searched, here, cv2.TM_CCOEFF_NORMED)
+    for known in other.analysis.film_stones:  # a neighbour that has its own mark is not this stone
+        offset_mm = (known.source_mask.centre - centre) @ np.linalg.inv(other.pixels_per_mm)
+        x, y = np.rint(offset_mm / SPACING_MM + len(correlations) // 2).astype(int).tolist()
+        cv2.circle(correlations, (x, y), round((other.length_of(known) / 2 + 2) / SPACING_MM), -1, cv2.FILLED)
+    _, correlation, _, (left, top) = cv2.minMaxLoc(correlations)
     own, others = _contrast(here, core), _contrast(searched[top:, left:][: len(here), : len(here)], core)
     return correlation, others / own if own > 0 else 0.0
 
 
 def _around(study: AlignedStudy, stone: FilmStone, around_mm: float) -> tuple[Image, NDArray[np.bool_]]:
     """The film's detail around a mark, and the mark's own pixels in that square."""
-    assert isinstance(study.image, Film)
     mask, centre = stone.source_mask, np.array(stone.source_mask.centre)
     reach = round((study.length_of(stone) / 2 + around_mm) / SPACING_MM)
     inside = _sample(mask.pixels, centre - (mask.top, mask.left), study, reach, cv2.BORDER_CONSTANT)
-    return _detail(_sample(study.image.pixels, centre, study, reach)), inside >= inside.max() / 2
+    return _detail(study, centre, reach), inside >= inside.max() / 2
 
 
 def _contrast(detail: Image, core: NDArray[np.bool_]) -> float:
-    """Relative to that of the surroundings, since exposures differ."""
     near, far = (grow(core, mm / SPACING_MM) for mm in RING_MM)
-    if far.all():
-        return 0.0
-    return float((detail[core].mean() - detail[far & ~near].mean()) / (detail[~far].std() + 1e-6))
+    return float(detail[core].mean() - detail[far & ~near].mean())
 
 
 def _sample(
@@ -87,5 +89,10 @@ def _sample(
     )
 
 
-def _detail(image: Image) -> Image:
-    return blur(image, 0.6 / SPACING_MM) - blur(image, 6 / SPACING_MM)
+def _detail(study: AlignedStudy, centre: Point, reach: int) -> Image:
+    """A band-pass of a square, in units of the wider area's usual amplitude, since exposures differ."""
+    assert isinstance(study.image, Film)
+    margin = max(round(EXPOSURE_REACH_MM / SPACING_MM) - reach, 1)
+    image = _sample(study.image.pixels, centre, study, reach + margin)
+    detail = blur(image, 0.6 / SPACING_MM) - blur(image, 6 / SPACING_MM)
+    return as_image(detail[margin:-margin, margin:-margin] / (np.median(np.abs(detail)) + 1e-3))
