@@ -19,6 +19,7 @@ class Candidate:
     left: int
     probability: Image  # a box around it, 0.5 at its outline
     score: float
+    view_logits: tuple[float, ...] = ()  # its logit when turned, scaled or mirrored
 
     @property
     def mask(self) -> Mask:

@@ -12,7 +12,12 @@ from pydantic import AfterValidator, Field, field_validator
 
 from kubnode.inference.scorer import ManifestModel, Scorer, Term
 
-KUB_FEATURES = ("network_logit", "organ_distance_mm", "diameter_mm")
+KUB_FEATURES = (
+    *("network_logit", "views_logit", "views_spread"),
+    *("organ_distance_mm", "level_mm", "midline_mm", "share_in_zones", "share_on_pubis"),
+    *("diameter_mm", "length_mm", "elongation", "solidity"),
+    *("contrast_to_noise", "edge_to_noise", "core_excess"),
+)
 KubScorer = Annotated[Scorer, AfterValidator(lambda scorer: scorer.using_only(KUB_FEATURES))]
 
 
@@ -42,22 +47,49 @@ class KubGate(ManifestModel):
     contrast_allowance: float = 1.5
     # A twisted spine can look lateral, but a true lateral view gives a distorted atlas map.
     scoliosis_allowance: float = 1.0
+    # A film whose median grey, from 0 to 1, is lower is brightened to it, lest it be taken for a negative.
+    min_median_grey: float = Field(default=0.0, ge=0, lt=1)
     min_tract_share: float = 0.02
     max_pixel_mm: float = 1.5
     max_field_mm: float = 1200.0
     scale: KubScale = KubScale()
 
 
+class KubView(ManifestModel):
+    degrees: float
+    zoom: float = Field(ge=0.5, le=2)
+    mirrored: bool
+
+
+class KubViews(ManifestModel):
+    views: tuple[KubView, ...] = Field(min_length=1)
+    min_score: float  # a weaker candidate keeps the logit of the first pass
+    margin_px: int = Field(ge=16)  # around the candidate, in its crop
+    max_pixels: int  # of all crops of a film, which limits its time
+
+
 class KubCandidates(ManifestModel):
     margin_mm: float = Field(default=20.0, ge=0)
     min_score: float = 0.02  # the network learns outlines only where a stone is at all likely
+    whole_from_mm: float | None = None  # a piece this long is kept whole if a third of it has `min_score`
     staghorn_min_mm2: float = 300.0
     staghorn_gap_mm: float = Field(default=4.0, ge=0)
+    staghorn_max_solidity: float = (
+        1.0  # a more convex piece has no branches, so its neighbour is another stone
+    )
+    second_look: KubViews | None = None
+
+
+class BladderShadow(ManifestModel):
+    min_diameter_mm: float
+    max_edge_to_noise: float
 
 
 class KubScoring(ManifestModel):
     scorer: KubScorer
     min_share_in_zones: float
+    max_share_on_pubis: float = 1.0
+    bladder_shadow: BladderShadow | None = None
 
 
 KUB_NETWORK_ONLY = KubScoring(scorer=Scorer(terms=(Term(feature="network_logit"),)), min_share_in_zones=0.3)

@@ -8,7 +8,7 @@ from enum import StrEnum
 import cv2
 import numpy as np
 
-from kubnode.filters import Image, as_image, blur, resize
+from kubnode.filters import Image, as_image, blur, grow, resize
 from kubnode.findings import Film, SideBasis, SizeBasis
 from kubnode.geometry import Orientation, Shape
 from kubnode.inference.kub_parameters import KubGate, KubScale
@@ -17,6 +17,7 @@ from kubnode.kub import atlas
 from kubnode.kub.preprocess import Box, WorkingFilm, clahe, exposed_field, normalise
 
 INPUT_PX = 256
+FRAME_GREY = 0.85  # near the top of a normalised film
 PLACE_UNIT_MM = 100.0  # the network gives places in these
 
 
@@ -114,7 +115,7 @@ def anatomy_channels(image: Image) -> Image:
 
 def read_anatomy(network: RunNetwork, image: Image, gate: KubGate) -> AnatomyMap:
     """Runs all four rotations, so that the answer does not depend on the image's orientation."""
-    channels = anatomy_channels(image)
+    channels = anatomy_channels(_brightened(image, gate.min_median_grey))
     places, views, turns = network(np.stack([np.rot90(channels, turn) for turn in range(4)]))
     votes = sum(np.roll(_log_softmax(turns[turn]), turn) for turn in range(4))
     upright = int(np.argmax(votes))
@@ -134,6 +135,19 @@ def read_anatomy(network: RunNetwork, image: Image, gate: KubGate) -> AnatomyMap
     return AnatomyMap(
         list(ViewClass)[int(np.argmax(logits))], upright, affine + blur(residuals, 1.0), doubtful
     )
+
+
+def _brightened(image: Image, median: float) -> Image:
+    """A dark exposure loses its white frame, and takes the gamma that lifts its median grey to this one."""
+    normalised = normalise(image)
+    if not 0 < np.median(normalised) < median:
+        return image
+    _, pieces = cv2.connectedComponents(
+        np.pad(normalised > FRAME_GREY, 1, constant_values=True).astype(np.uint8)
+    )
+    frame = grow(pieces[1:-1, 1:-1] == pieces[0, 0], 2)
+    normalised = normalise(as_image(np.where(frame, image.min(), image)))
+    return as_image(normalised ** min(1.0, np.log(median) / np.log(max(float(np.median(normalised)), 0.01))))
 
 
 def _fit_affine(places: Image) -> tuple[Image, Image]:

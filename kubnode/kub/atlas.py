@@ -69,7 +69,10 @@ URETER = (
     (23, 128),
 )
 LEVELS = {Level.UPPER: (-120.0, 0.0), Level.MIDDLE: (0.0, 60.0), Level.LOWER: (60.0, 128.0)}
+# The pubic bone and what lies below it. The zones overlap its upper edge.
+PUBIS = ((0, 151), (18, 146), (38, 137), (62, 119), (90, 130), (90, 230), (0, 230))
 
+BLADDER_TOP_MM = 70.0
 MIDLINE_MM = 10.0  # nearer than this, no side is given
 BLADDER_HALF_WIDTH_MM = 19.0  # a stone further out is in the lower ureter, or at its junction
 LARGEST_URETER_STONE_MM = 25.0
@@ -106,10 +109,16 @@ def in_urinary_zones(places: NDArray[np.float32]) -> NDArray[np.bool_]:
     return look_up(_zone_raster(*URINARY_ZONES), places) > 0
 
 
+def on_pubis(places: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return look_up(_pubis_raster(), places) > 0
+
+
 def site_of(place: Place, length_mm: float) -> tuple[Site, Level | None]:
     across, down = abs(place[0]), place[1]
     large = length_mm > LARGEST_URETER_STONE_MM
-    if down > 70 and (across < BLADDER_HALF_WIDTH_MM or (large and across < 2 * BLADDER_HALF_WIDTH_MM)):
+    if down > BLADDER_TOP_MM and (
+        across < BLADDER_HALF_WIDTH_MM or (large and across < 2 * BLADDER_HALF_WIDTH_MM)
+    ):
         return Site.BLADDER, None
     if down < -112 or (down < -30 and (across > 58 or large)):
         return Site.KIDNEY, None
@@ -120,6 +129,11 @@ def side_of(place: Place) -> Side | None:
     if abs(place[0]) < MIDLINE_MM:
         return None
     return Side.LEFT if place[0] > 0 else Side.RIGHT
+
+
+@cache
+def _pubis_raster() -> NDArray[np.uint8]:
+    return raster(PUBIS)
 
 
 @cache

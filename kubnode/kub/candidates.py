@@ -15,9 +15,9 @@ from kubnode.inference.kub_parameters import KubCandidates
 from kubnode.inference.model import RunNetwork
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import AnatomyMap
+from kubnode.kub.measure import solidity
 from kubnode.kub.preprocess import WorkingFilm, stone_channels
-
-STRIDE_PX = 32  # the network's coarsest cell
+from kubnode.kub.views import STRIDE_PX, with_view_logits
 
 
 class Detector(Protocol):
@@ -47,14 +47,20 @@ class DenseDetector:
     def detect(self, working: WorkingFilm, anatomy: AnatomyMap) -> list[Candidate]:
         places = anatomy.places_on(working.shape)
         rows, columns = self._region(places)
-        channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)[rows, columns]
-        outline, scores = self._maps(channels)
+        channels = stone_channels(working.image, self.spacing_mm, self.settings.clahe_limit)
+        outline, scores = self._maps(channels[rows, columns])
         limits = self.settings.candidates
-        joined = join_branches(outline * (scores > limits.min_score), self.spacing_mm, limits)
-        return [
+        joined = join_branches(
+            likely_outline(outline, scores, self.spacing_mm, limits), self.spacing_mm, limits
+        )
+        found = [
             replace(one, top=one.top + rows.start, left=one.left + columns.start)
             for one in components(joined, scores)
         ]
+        if limits.second_look is None:
+            return found
+        in_zones = [one for one in found if atlas.in_urinary_zones(places[one.mask.box]).any()]
+        return with_view_logits(in_zones, channels, self.network, limits.second_look)
 
     def _region(self, places: Image) -> tuple[slice, slice]:
         zones = atlas.in_urinary_zones(places)
@@ -74,6 +80,17 @@ class DenseDetector:
         return _sigmoid(outline[:height, :width]), _sigmoid(scores[:height, :width])
 
 
+def likely_outline(outline: Image, scores: Image, spacing_mm: float, limits: KubCandidates) -> Image:
+    """The outline where a stone is at all likely. A very long stone scores low where it crosses bone."""
+    likely = scores > limits.min_score
+    if limits.whole_from_mm is not None:
+        _, pieces, boxes, _ = cv2.connectedComponentsWithStats((outline >= 0.5).astype(np.uint8))
+        for piece in 1 + np.flatnonzero(boxes[1:, cv2.CC_STAT_HEIGHT] * spacing_mm >= limits.whole_from_mm):
+            if likely[pieces == piece].mean() >= 1 / 3:
+                likely |= grow(pieces == piece, 1.5)
+    return outline * likely
+
+
 def join_branches(probability: Image, spacing_mm: float, limits: KubCandidates) -> Image:
     """Bridge the short gaps around a very large piece, since a staghorn is one stone."""
     inside = probability >= 0.5
@@ -88,6 +105,8 @@ def join_branches(probability: Image, spacing_mm: float, limits: KubCandidates) 
             max(0, top - margin) : top + height + margin, max(0, left - margin) : left + width + margin
         ]
         trunk = pieces[box] == piece
+        if solidity(trunk) > limits.staghorn_max_solidity:
+            continue
         near_trunk = grow(trunk, reach_px)
         closed = ~grow(~grow(inside[box], reach_px), reach_px)
         branches = inside[box] & ~trunk & near_trunk

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.filters import Image, grow, resize
-from kubnode.findings import Film, FilmStone, Side, SideBasis, Site
+from kubnode.findings import Film, FilmStone, ModelIdentity, SideBasis, Site, in_report_order
 from kubnode.geometry import Mask
 from kubnode.inference.components import Candidate
 from kubnode.kub import atlas
@@ -23,12 +23,14 @@ FILM_LENGTH_MM = 430.0  # taken for a film without a spacing
 
 
 def measure_stones(
-    candidates: Sequence[Candidate], places: Image, working: WorkingFilm, anatomy: FilmAnatomy
+    candidates: Sequence[Candidate],
+    places: Image,
+    working: WorkingFilm,
+    anatomy: FilmAnatomy,
+    model: ModelIdentity,
 ) -> tuple[FilmStone, ...]:
-    """Numbered as in a report: right before left, and each side in the candidates' order, from the top."""
     stones = [_stone(candidate, places, working, anatomy) for candidate in candidates]
-    stones.sort(key=lambda stone: (Side.RIGHT, Side.LEFT, None).index(stone.side))
-    return tuple(replace(stone, number=number) for number, stone in enumerate(stones, start=1))
+    return in_report_order([replace(stone, certainty=model.certainty(stone.score)) for stone in stones])
 
 
 def _stone(candidate: Candidate, places: Image, working: WorkingFilm, anatomy: FilmAnatomy) -> FilmStone:
@@ -64,6 +66,13 @@ def axes(mask: Mask, pixel_size: tuple[float, float]) -> tuple[float, float]:
     # The hull joins pixel centres, and the outline lies on average a little beyond them.
     beyond = 0.7 * (height + width) / 2
     return length + beyond, float(np.ptp(hull @ across)) + beyond
+
+
+def solidity(pixels: NDArray[np.bool_]) -> float:
+    """A piece's share of its convex hull."""
+    hull = cv2.convexHull(cv2.findNonZero(pixels.astype(np.uint8)))
+    filled = cv2.fillConvexPoly(pixels.astype(np.uint8), hull, 1)
+    return np.count_nonzero(pixels) / np.count_nonzero(filled)
 
 
 def contrast_to_noise(film: Film, mask: Mask) -> float:

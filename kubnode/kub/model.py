@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubnode.findings import Analysis, AtlasMap, Film, ModelIdentity, Outcome, SideBasis
 from kubnode.inference.bundle import DenseSettings, KubSettings, Manifest
+from kubnode.inference.components import Candidate
 from kubnode.inference.kub_parameters import KubGate, KubScoring
 from kubnode.inference.model import RunNetwork
 from kubnode.inference.runtime import Network
-from kubnode.kub.anatomy import ViewClass, find_anatomy
+from kubnode.kub.anatomy import AnatomyMap, ViewClass, find_anatomy
 from kubnode.kub.candidates import DenseDetector, Detector
 from kubnode.kub.gate import blank_places, not_assessed, reason_to_skip
 from kubnode.kub.measure import measure_stones
-from kubnode.kub.scoring import score_candidates, share_in_zones
+from kubnode.kub.preprocess import WorkingFilm
+from kubnode.kub.scoring import Features, extract_features, may_be_a_stone, score_of
 from kubnode.kub.sliding_window import SlidingWindowDetector
 
 
@@ -39,6 +41,15 @@ class KubModel:
             detector = SlidingWindowDetector(settings, load("classifier"), load("segmenter"))
         return cls(identity, anatomy.device, anatomy, gate, detector, settings.scoring)
 
+    def candidates(self, working: WorkingFilm, anatomy: AnatomyMap) -> list[tuple[Candidate, Features]]:
+        """What the scorer judges."""
+        places = anatomy.places_on(working.shape)
+        described = [
+            (candidate, extract_features(candidate, working.image, places, working.spacing_mm))
+            for candidate in self.detector.detect(working, anatomy)
+        ]
+        return [pair for pair in described if may_be_a_stone(pair[1], self.scoring)]
+
     def analyze(self, film: Film) -> Analysis:
         film_anatomy = find_anatomy(film, self.anatomy_network, self.gate)
         anatomy, orientation = film_anatomy.anatomy, film_anatomy.orientation
@@ -50,15 +61,12 @@ class KubModel:
 
         working = film_anatomy.working(self.detector.spacing_mm)
         places = anatomy.places_on(working.shape)
-        candidates = self.detector.detect(working, anatomy)
-        scored = score_candidates(candidates, places, working.spacing_mm, self.scoring.scorer)
-        kept = [
-            one
-            for one in scored
-            if one.score >= self.identity.threshold
-            and share_in_zones(one, places) >= self.scoring.min_share_in_zones
+        scored = [
+            replace(candidate, score=score_of(features, self.scoring.scorer))
+            for candidate, features in self.candidates(working, anatomy)
         ]
-        stones = measure_stones(kept, places, working, film_anatomy)
+        kept = [one for one in scored if one.score >= self.identity.threshold]
+        stones = measure_stones(kept, places, working, film_anatomy, self.identity)
         return Analysis(
             Outcome.STONES if stones else Outcome.NO_STONE_DETECTED,
             self.identity,

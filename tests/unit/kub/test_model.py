@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.findings import Film, Level, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis
+from kubnode.findings import Certainty, Film, Level, ModelIdentity, Outcome, Side, SideBasis, Site, SizeBasis
 from kubnode.geometry import Orientation
 from kubnode.inference.components import components
 from kubnode.inference.kub_parameters import KUB_NETWORK_ONLY, KubGate
@@ -53,8 +53,8 @@ class BrightDiscs:
         return components(np.float32(working.image > 0.999) * np.float32(0.8), smallest_px=12)
 
 
-def analyze(film, anatomy=None, detector=None, threshold=0.5):
-    identity = ModelIdentity("drawn", "1", "0", threshold)
+def analyze(film, anatomy=None, detector=None, threshold=0.5, probable=0.0):
+    identity = ModelIdentity("drawn", "1", "0", threshold, probable)
     return KubModel(
         identity, "cpu", anatomy or DrawnAnatomy(), KubGate(), detector or BrightDiscs(), KUB_NETWORK_ONLY
     ).analyze(film)
@@ -77,6 +77,12 @@ def test_a_stone_is_named_by_where_it_projects(place, expected):
     assert stone.long_axis_mm == pytest.approx(9, abs=1)
 
 
+@pytest.mark.parametrize(("probable", "expected"), [(0.7, Certainty.PROBABLE), (0.9, Certainty.POSSIBLE)])
+def test_a_mark_under_the_probable_threshold_is_only_possible(probable, expected):
+    [stone] = analyze(drawing((-80, -120)), probable=probable).stones
+    assert stone.certainty is expected
+
+
 def test_nothing_is_marked_outside_the_urinary_tract():
     assert analyze(drawing((0, -100), (130, 30))).outcome is Outcome.NO_STONE_DETECTED
 
@@ -85,11 +91,11 @@ def test_a_score_under_the_threshold_is_no_stone():
     assert analyze(drawing((80, -120)), threshold=0.9).outcome is Outcome.NO_STONE_DETECTED
 
 
-def test_stones_are_numbered_right_before_left_and_from_the_top():
+def test_stones_are_numbered_ureteric_first_and_right_before_left():
     stones = analyze(drawing((0, 130), (70, -190), (-41, 25), (-80, -120))).stones
     assert [(stone.number, stone.side, stone.site) for stone in stones] == [
-        (1, "right", "kidney"),
-        (2, "right", "ureter"),
+        (1, "right", "ureter"),
+        (2, "right", "kidney"),
         (3, "left", "kidney"),
         (4, None, "bladder"),
     ]
