@@ -23,7 +23,7 @@ from training.common.fit import fit
 from training.data import kub
 from training.kub import corpus, networks, stages
 from training.kub.samples import StoneBatches
-from training.kub.settings import KubRecipeSettings
+from training.kub.settings import DETECTOR, KubRecipeSettings
 
 WARM_UP = 20
 FILMS = 20
@@ -48,9 +48,9 @@ def main() -> None:
     steps = parser.parse_args().steps
     with TemporaryDirectory() as name:
         folder = write_public_phantoms(Path(name), [kub.ALWAYS_TRAINED] * FILMS)
-        films = corpus.cache_public(corpus.public_films(folder, folder), stages.DETECTOR.spacing_mm, folder)
+        films = corpus.cache_public(corpus.public_films(folder, folder), DETECTOR.spacing_mm, folder)
         batches = StoneBatches(
-            films, KubRecipeSettings.scene_px, KubRecipeSettings.batch_size, stages.DETECTOR.clahe_limit
+            films, KubRecipeSettings.scene_px, KubRecipeSettings.batch_size, DETECTOR.clahe_limit
         )
         one = batches(np.random.default_rng(0))
         alone, fed = steps_a_second(lambda _: one, steps), steps_a_second(batches, steps)

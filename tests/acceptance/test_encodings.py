@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from kubnode.findings import Outcome, Site
+from kubnode.findings import Certainty, Outcome, Site
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline import process, process_dataset
 from kubnode.pipeline.models import load_models
@@ -14,7 +14,6 @@ from tests.support.results import assert_valid, unit_range
 
 REAL_FILM = "radiographs/abdomen/vqamed-087.jpg"
 REAL_SPACING_MM = 0.4  # its true spacing is not known
-SURE = 0.75
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +36,12 @@ def film(request, model):
         path = request.getfixturevalue("shared_data") / REAL_FILM
         pixels, spacing_mm = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE), REAL_SPACING_MM
     stones = process_dataset(radiograph(pixels, spacing_mm), model, ()).analysis.stones
-    assert stones
+    assert Certainty.PROBABLE in {stone.certainty for stone in stones}
     return unit_range(pixels), spacing_mm, stones
 
 
 def places(stones):
-    return [(stone.side, stone.site, stone.level) for stone in stones]
+    return [(stone.side, stone.site, stone.level, stone.certainty) for stone in stones]
 
 
 def dice(one, other):
@@ -53,16 +52,19 @@ def dice(one, other):
 def test_same_film_gives_the_same_stones_in_valid_objects(name, film, model, tmp_path):
     picture, spacing_mm, expected = film
     encoding = ENCODINGS[name]
-    if encoding.zoom != (1, 1):  # resampling blurs the picture, so a doubtful mark may come or go
-        model = load_models(threshold=SURE)
-        expected = [stone for stone in expected if stone.score >= SURE]
     result = process([encoding.write(picture, spacing_mm, tmp_path / "film.dcm")], model)
 
-    assert places(result.analysis.stones) == places(expected), result.analysis.reason
+    def compared(stone):
+        """Resampling blurs the picture, so a possible mark may come or go."""
+        return encoding.zoom == (1, 1) or stone.certainty is Certainty.PROBABLE
+
+    stones, expected = result.analysis.stones, list(filter(compared, expected))
+    assert places(filter(compared, stones)) == places(expected), result.analysis.reason
     segmentation = reread(result.objects["seg"])
     frames = segmentation.pixel_array.reshape(-1, segmentation.Rows, segmentation.Columns)
     outside = encoding.move(np.zeros_like(picture)) != 0
-    for stone, reference, frame in zip(result.analysis.stones, expected, frames, strict=True):
+    found = [(stone, frame) for stone, frame in zip(stones, frames, strict=True) if compared(stone)]
+    for (stone, frame), reference in zip(found, expected, strict=True):
         assert stone.long_axis_mm == pytest.approx(reference.long_axis_mm, rel=0.1)
         moved = encoding.move(reference.source_mask.on(picture.shape).astype(np.float32))
         assert dice(frame > 0, (moved > 0.5) & ~outside) > 0.8

@@ -1,6 +1,5 @@
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from kubnode.pipeline.models import load_kub_model
 from kubnode.training.common.errors import TrainingError
 from kubnode.training.kub.corpus import public_films
 from kubnode.training.kub.folds import score_folds
-from kubnode.training.kub.recipe import LOWEST, choose_threshold
 from tests.support.public_phantoms import SPACING_MM, write_public_phantoms, write_site_phantoms
 
 
@@ -35,10 +33,27 @@ def test_the_recipe_trains_exports_and_serves_from_the_start(tmp_path):
     manifest = open_bundle(tmp_path / "bundle").manifest
     assert set(manifest.networks) == {"anatomy", "stones"}
     assert len(manifest.training.films) == 2
+    assert manifest.detector.candidates.second_look
+    assert manifest.threshold < manifest.probable_threshold
     analysis = examine_film(
         make_phantom(spacing_mm=SPACING_MM).dataset(), load_kub_model(tmp_path / "bundle")
     ).analysis
     assert analysis.outcome is not Outcome.FAILED
+
+
+def test_a_bundle_is_trained_further_on_the_public_films_and_keeps_its_anatomy(tmp_path):
+    data = write_public_phantoms(tmp_path / "data", ["fold1", "validation", "test"])
+    options = ["--from", "shipped", "--steps", "2", "--batch-size", "1"]
+    kubnode("train", "kub", "--data", data, "--labels", data, "--out", tmp_path / "bundle", *options)
+
+    manifest, parent = open_bundle(tmp_path / "bundle").manifest, open_bundle(shipped_folder("kub"))
+    assert (manifest.name, manifest.training.parent) == ("kub", parent.digest)
+    assert manifest.networks["anatomy"] == parent.manifest.networks["anatomy"]
+    assert manifest.networks["stones"] != parent.manifest.networks["stones"]
+    assert (manifest.gate, manifest.detector.candidates) == (
+        parent.manifest.gate,
+        parent.manifest.detector.candidates,
+    )
 
 
 def test_the_folds_score_every_film_with_a_model_that_was_not_trained_on_it(tmp_path):
@@ -66,6 +81,7 @@ def test_a_sites_masks_fine_tune_a_model_which_keeps_its_parents_values(tmp_path
     assert "3 films to train on and 1 to validate on, split by patient" in output
     tuned = open_bundle(tmp_path / "site")
     assert (tuned.manifest.gate, tuned.manifest.detector) == (parent.manifest.gate, detector)
+    assert tuned.manifest.probable_threshold == parent.manifest.probable_threshold > 0
     assert tuned.manifest.training.parent == parent.digest
     assert "9 outlined stones" in tuned.manifest.training.data
     assert tuned.manifest.networks["anatomy"] == parent.manifest.networks["anatomy"]
@@ -113,25 +129,8 @@ def test_the_test_set_is_the_same_each_time_and_of_test_patients_alone(tmp_path)
 
     cases = read_dataset(tmp_path / "first")
     assert {case.patient for case in cases} == {"p1"}
-    assert sorted(case.label for case in cases) == [Label.STONE] * 4 + [Label.UNREAD]
+    assert sorted(case.label for case in cases) == [Label.STONE] * 5 + [Label.UNREAD]
     assert all(case.path.read_bytes() == (tmp_path / "second" / case.name).read_bytes() for case in cases)
+    assert "staghorn" in {stone.shape for case in cases for stone in case.stones()}
     contrasts = [stone.contrast for case in cases for stone in case.stones()]
     assert 1.2 < np.min(contrasts) < np.max(contrasts) < 3.7
-
-
-def scored(*false, true=()):
-    marks = [SimpleNamespace(score=score, finds=()) for score in false]
-    marks += [SimpleNamespace(score=score, finds=(0,)) for score in true]
-    return SimpleNamespace(analysed=True, label=Label.STONE, marks=marks)
-
-
-@pytest.mark.parametrize(
-    ("films", "expected"),
-    [
-        ([scored(0.955, 0.705), scored(0.605, true=[0.99, 0.98])] * 10, 0.71),
-        ([scored(0.1, true=[0.9])] * 20, LOWEST),
-        ([scored(0.97)] * 19, None),
-    ],
-)
-def test_the_threshold_is_the_lowest_that_keeps_false_positives_rare(films, expected):
-    assert choose_threshold(films) == expected

@@ -1,13 +1,14 @@
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 
 from kubnode.findings import Site
 from kubnode.geometry import Mask
 from kubnode.inference.components import Candidate
-from kubnode.inference.kub_parameters import KUB_NETWORK_ONLY
 from kubnode.kub import atlas
 from kubnode.kub.anatomy import ViewClass
 from kubnode.kub.measure import axes, contrast_to_noise
@@ -17,7 +18,7 @@ from kubnode.training.data.kub.places import LANDMARKS
 from kubnode.training.kub import anatomy_samples, corpus, folds, hard_negatives, samples, test_set
 from kubnode.training.kub.scenes import SceneTransform, whole_scene
 from kubnode.training.kub.synthesis import mimics, shapes
-from kubnode.training.kub.synthesis.mimics import phleboliths_by_the_ureter, screw
+from kubnode.training.kub.synthesis.mimics import phleboliths_by_the_ureter
 from kubnode.training.kub.synthesis.stones import plan_stone
 from tests.support.public_phantoms import write_public_phantoms
 
@@ -56,12 +57,7 @@ def test_hard_negatives_are_the_false_positives_and_scenes_are_cut_around_them(f
         Candidate(top, 200, np.ones((5, 5), np.float32), score) for top, score in ((100, 0.01), (300, 0.4))
     ]
     [film] = hard_negatives.with_hard_negatives(
-        films[:1],
-        SimpleNamespace(
-            detect=lambda working, anatomy: found,
-            spacing_mm=0.5,
-            settings=SimpleNamespace(scoring=KUB_NETWORK_ONLY),
-        ),
+        films[:1], SimpleNamespace(detect=lambda working, anatomy: found)
     )
     assert film.hard_negatives == ((202, 302),)
     for seed in range(5):
@@ -97,13 +93,14 @@ def test_a_scene_finds_its_landmarks_when_turned_and_mirrored(public, films):
         assert left[0] > centre[0] + 30
 
 
-def test_stones_lie_in_the_urinary_tract_and_span_2_to_70_mm():
+def test_stones_lie_in_the_urinary_tract_and_span_2_to_over_100_mm():
     rng = np.random.default_rng(0)
     plans = [plan_stone(rng) for _ in range(1500)]
     assert atlas.in_urinary_zones(np.array([plan.place for plan in plans])).mean() > 0.99
-    assert (min(plan.length_mm for plan in plans), max(plan.length_mm for plan in plans)) == (2, 70)
+    assert min(plan.length_mm for plan in plans) == 2
+    assert max(plan.length_mm for plan in plans) > 100
     assert set(Counter(plan.site for plan in plans)) == set(Site)
-    assert {plan.shape for plan in plans} == {"traced", *shapes.DRAWN}
+    assert {plan.shape for plan in plans} == {"traced", "long", *shapes.DRAWN}
 
 
 @pytest.mark.parametrize("shape", shapes.DRAWN)
@@ -113,11 +110,36 @@ def test_a_stone_has_the_length_that_was_asked_for(films, shape):
     assert axes(Mask.of(patch.cover >= 0.5), (0.5, 0.5))[0] == pytest.approx(20, rel=0.12)
 
 
-@pytest.mark.parametrize("mimic", [*mimics.MIMICS, screw, phleboliths_by_the_ureter])
+@pytest.mark.parametrize("mimic", [*mimics.MIMICS, phleboliths_by_the_ureter])
 def test_every_mimic_leaves_its_trace(films, mimic):
     scene = whole_scene(films[0])
     mimic(np.random.default_rng(3), scene)
     assert np.abs(scene.image - whole_scene(films[0]).image).max() > 0.005
+
+
+def test_stones_that_touch_keep_their_own_outlines(films, monkeypatch):
+    monkeypatch.setattr(samples, "TOUCHING", 1)
+    touching = 0
+    for seed in range(6):
+        scene = whole_scene(films[0])
+        drawn = np.zeros(scene.shape, bool)
+        stones = samples.embed_stones(np.random.default_rng(seed), scene, 6, drawn)
+        for stone in stones:
+            near = cv2.dilate(np.uint8(drawn), np.ones((3, 3)))[stone.box]
+            assert not near[stone.inside].any()
+            drawn[stone.box] |= stone.inside
+        touching += len(stones) - len({tuple(stone.plan.place) for stone in stones})
+    assert touching
+
+
+def test_a_real_device_is_laid_on_another_film_without_its_background(films, tmp_path):
+    pixels = np.full(films[0].shape, 30000, np.uint16)
+    pixels[195:205, 198:202] = 50000
+    np.save(tmp_path / "donor.npy", pixels)
+    donor = replace(films[0], file=tmp_path / "donor.npy", mimics=(("device", 200, 200, 8),))
+    scene = whole_scene(films[1])
+    samples._transplant(np.random.default_rng(0), scene, donor)
+    assert 20 < np.count_nonzero(scene.image - whole_scene(films[1]).image > 0.03) < 150
 
 
 def test_a_seed_fixes_a_batch(films):

@@ -12,7 +12,7 @@ from kubnode.cli.common import fail
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
 
 from ..common.options import Seed, Work, check_identity, work_folder
-from .settings import FINE_TUNING, KubRecipeSettings
+from .settings import CONTINUING, FINE_TUNING, KubRecipeSettings
 
 SHIPPED = "shipped"
 
@@ -26,7 +26,7 @@ Steps = Annotated[
     typer.Option(
         min=1,
         help=f"Stone network steps: {KubRecipeSettings.stone_steps}, "
-        f"or with --from {FINE_TUNING.stone_steps}.",
+        f"or with --from {FINE_TUNING.stone_steps} ({CONTINUING.stone_steps} on the public data).",
     ),
 ]
 AnatomySteps = Annotated[int, typer.Option(min=1, help="Steps for the anatomy network, without --from.")]
@@ -69,13 +69,14 @@ def train_kub(
     """Train the default KUB model, or fine-tune it on your own films. Run it again to resume."""
     from kubnode.inference.bundle import open_bundle, shipped_folder
 
-    from .corpus import public_films
+    from .corpus import is_public, public_films
 
-    name = name or ("kub-site" if base else "kub")
+    on_site = base is not None and not is_public(data)
+    name = name or ("kub-site" if on_site else "kub")
     check_identity(name, version)
-    if base and (small or label_folder or anatomy_steps != KubRecipeSettings.anatomy_steps):
+    if base and (small or (on_site and label_folder) or anatomy_steps != KubRecipeSettings.anatomy_steps):
         fail("--small, --labels and --anatomy-steps are for training from the start, not with --from")
-    defaults = FINE_TUNING if base else KubRecipeSettings()
+    defaults = FINE_TUNING if on_site else CONTINUING if base else KubRecipeSettings()
     settings = replace(
         defaults,
         stone_steps=steps or defaults.stone_steps,
@@ -85,16 +86,19 @@ def train_kub(
         workers=workers,
         small=small,
     )
-    if base is None:
+    parent = open_bundle(shipped_folder("kub") if base == SHIPPED else Path(base)) if base else None
+    if parent and (out is None or out.resolve() == parent.folder.resolve()):
+        fail("with --from, give --out a new folder for the fine-tuned bundle")
+    if not on_site:
         films = public_films(data, label_folder)
         work = work_folder(out, work) if out else work or Path("runs/kub")
         from .recipe import train_public
 
-        bundle = train_public(films, settings, out or Path("models/kub"), work, name=name, version=version)
+        bundle = train_public(
+            films, settings, out or Path("models/kub"), work, name=name, version=version, parent=parent
+        )
     else:
-        parent = open_bundle(shipped_folder("kub") if base == SHIPPED else Path(base))
-        if out is None or out.resolve() == parent.folder.resolve():
-            fail("with --from, give --out a new folder for the fine-tuned bundle")
+        assert parent and out
         cases = load_kub_cases(data, mm_per_px, patient_pattern, stone_class)
         work = work_folder(out, work)
         from .recipe import fine_tune

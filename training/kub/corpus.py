@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -30,7 +30,7 @@ from ..data.kub.places import places_from_landmarks
 
 DOUBTFUL = 255  # in a film's marks; a stone's cover runs from 0 to STONE
 STONE = 200
-
+JOURNAL = "journal/"  # how the name of a film from an article starts
 
 RELEASED_GATE = KubGate()
 
@@ -49,6 +49,7 @@ class TrainingFilm:
     stones: tuple[tuple[float, float], ...]  # the (x, y) of each real stone
     file: Path
     hard_negatives: tuple[tuple[float, float], ...] = ()  # the (x, y) of what looks like a stone and is none
+    mimics: tuple[tuple[str, float, float, float], ...] = ()  # as in FilmLabel, in this film's pixels
 
     def pixels(self) -> NDArray[np.uint16]:
         return np.asarray(np.load(self.file, mmap_mode="r"))
@@ -91,31 +92,27 @@ def is_public(data: Path) -> bool:
 
 
 def public_films(data: Path, label_folder: Path | None = None) -> list[PublicFilm]:
-    folder, label_folder = data / "radiographs", label_folder or kub.FOLDER
+    label_folder = label_folder or kub.FOLDER
     if not is_public(data):
         raise TrainingError(
             f"{data} has no radiographs/index.csv; make it with `kubnode train prepare`, "
             "or add --from BUNDLE to train on your own films"
         )
     known, parts = kub.film_labels(label_folder), kub.parts_by_patient(label_folder)
-    with (folder / "index.csv").open(encoding="utf-8", newline="") as index:
-        rows = list(csv.DictReader(index))
-    for row in rows:
-        if row["file"] not in known or (row["patient"] and row["patient"] not in parts):
-            raise TrainingError(f"{label_folder} has no label or no part in the split for {row['file']}")
-    films = [
-        PublicFilm(
-            row["file"],
-            folder / row["file"],
-            row["patient"],
-            float(row["mm_per_px"]) if row["mm_per_px"] else None,
-            parts.get(row["patient"], kub.ALWAYS_TRAINED),
-            known[row["file"]],
-        )
-        for row in rows
-    ]
+    films = []
+    for folder, prefix in ((data / "radiographs", ""), (data / "journal", JOURNAL)):
+        if not (folder / "index.csv").is_file():
+            continue
+        with (folder / "index.csv").open(encoding="utf-8", newline="") as index:
+            for row in csv.DictReader(index):
+                name, patient = prefix + row["file"], row["patient"]
+                if name not in known or (patient and patient not in parts):
+                    raise TrainingError(f"{label_folder} has no label or no part in the split for {name}")
+                spacing_mm = float(row["mm_per_px"]) if row.get("mm_per_px") else None
+                part = parts.get(patient, kub.ALWAYS_TRAINED)
+                films.append(PublicFilm(name, folder / row["file"], patient, spacing_mm, part, known[name]))
     if len(films) < len(known):
-        _check_partial(films, len(known), folder)
+        _check_partial(films, len(known), data)
     return films
 
 
@@ -197,7 +194,13 @@ def _cache_public(public: PublicFilm, spacing_mm: float, cache: Path) -> Trainin
     width_mm = public.spacing_mm or width_mm
     working = WorkingFilm.of(film, field, Orientation(), width_mm, spacing_mm)
     marked = public.stones(film.shape), public.doubtful(film.shape)
-    return _store(public.name, film, working, label.view, places, width_mm, *marked, cache)
+    stored = _store(public.name, film, working, label.view, places, width_mm, *marked, cache)
+    zoom = width_mm / spacing_mm
+    mimics = tuple(
+        (kind, (x + 0.5 - columns.start) * zoom - 0.5, (y + 0.5 - rows.start) * zoom - 0.5, radius * zoom)
+        for kind, x, y, radius in label.mimics
+    )
+    return replace(stored, mimics=mimics)
 
 
 def _store(

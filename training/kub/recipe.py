@@ -8,10 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kubnode.datasets import Case, Label, read_dataset, split_by_patient
+from kubnode.datasets import Case, read_dataset, split_by_patient
 from kubnode.evaluation.run import score_kub_cases, trained_on, write_results
-from kubnode.evaluation.scoring import CaseScore
-from kubnode.evaluation.summary import LOWEST_THRESHOLD, THRESHOLDS
+from kubnode.evaluation.summary import LOWEST_THRESHOLD
 from kubnode.inference.bundle import (
     Bundle,
     BundleError,
@@ -21,16 +20,16 @@ from kubnode.inference.bundle import (
 )
 from kubnode.inference.kub_parameters import KubGate
 from kubnode.inference.runtime import load_network as load_served_network
-from kubnode.kub.candidates import DenseDetector
 from kubnode.pipeline.models import load_kub_model
 
 from ..common.errors import TrainingError
 from ..common.export import Copied, Trained, load_network, write_bundle
 from ..data import kub
 from . import anatomy_samples, corpus, networks, stages, test_set
-from .corpus import PublicFilm
-from .hard_negatives import with_hard_negatives
-from .settings import KubRecipeSettings
+from .corpus import PublicFilm, TrainingFilm
+from .hard_negatives import first_pass, with_hard_negatives
+from .scorer import LOWEST, LOWEST_PROBABLE, find_candidates, refit
+from .settings import COMPARISON, DETECTOR, GATE, KubRecipeSettings
 
 RECIPE = "kub"
 SMALL_WIDTHS = [8, 8, 16, 16, 16]
@@ -39,10 +38,6 @@ PUBLIC_TERMS = (
     "Non-commercial research use only (CC BY-NC-SA 4.0, from the UNIFESP X-Ray Body Part dataset). "
     "MODEL_CARD.md of kubnode's shipped model credits all sources."
 )
-
-FALSE_POSITIVES_PER_FILM = 0.5
-FEWEST_FILMS = 20  # fewer give an unreliable threshold
-LOWEST = 0.2  # so that a few clean films cannot lower it to where marks are mostly false
 
 
 def train_public(
@@ -53,52 +48,64 @@ def train_public(
     *,
     name: str,
     version: str,
+    parent: Bundle | None = None,
 ) -> Bundle:
-    bundle = train_networks(corpus.trained_on(films), settings, out, work, name=name, version=version)
-    print("choosing the threshold on the validation patients", flush=True)
+    """From the start; or with a `parent`, its stone network is trained further and its anatomy is kept."""
+    training = corpus.trained_on(films)
+    print(f"preparing {len(training)} films", flush=True)
+    cached = corpus.cache_public(training, DETECTOR.spacing_mm, work / "films")
+    anatomy: Trained | Copied
+    if parent:
+        anatomy = Copied(parent, "anatomy")
+        stones = _train_further(cached, parent, settings, work)
+    else:
+        coarse = corpus.cache_public(training, anatomy_samples.SPACING_MM, work / "films")
+        weights = stages.train_anatomy(coarse, settings, work)
+        anatomy = Trained(networks.anatomy_network, {"small": settings.small}, weights, half_precision=True)
+        shape = {"widths": SMALL_WIDTHS} if settings.small else {}
+        weights = stages.train_stones_twice(cached, partial(networks.stone_network, **shape), settings, work)
+        stones = Trained(networks.stone_network, shape, weights, half_precision=True)
+    bundle = write_public_bundle(
+        out, cached, anatomy, stones, settings.seed, parent, name=name, version=version
+    )
+
+    print("fitting the scorer and the thresholds on the validation patients", flush=True)
     folder = work / "validation-films"
     shutil.rmtree(folder, ignore_errors=True)
     test_set.write_test_set([film for film in films if film.part == kub.VALIDATION], folder, for_test=False)
     return calibrate(bundle, read_dataset(folder), work / "validation", test_set.ABOUT)
 
 
-def train_networks(
-    films: Sequence[PublicFilm],
-    settings: KubRecipeSettings,
+def write_public_bundle(
     out: Path,
-    work: Path,
+    films: Sequence[TrainingFilm],
+    anatomy: Trained | Copied,
+    stones: Trained,
+    seed: int,
+    parent: Bundle | None,
     *,
     name: str,
     version: str,
 ) -> Bundle:
-    """Both networks from the start, with no threshold chosen."""
-    print(f"preparing {len(films)} films", flush=True)
-    anatomy = stages.train_anatomy(
-        corpus.cache_public(films, anatomy_samples.SPACING_MM, work / "films"), settings, work
-    )
-    cached = corpus.cache_public(films, stages.DETECTOR.spacing_mm, work / "films")
-    shape = {"widths": SMALL_WIDTHS} if settings.small else {}
-    stones = stages.train_stones_twice(cached, partial(networks.stone_network, **shape), settings, work)
-    return write_bundle(
+    """With no scorer fitted yet."""
+    inherited = parent.manifest.training.films if parent else ()
+    bundle = write_bundle(
         out,
         name=name,
         version=version,
-        detector=stages.DETECTOR,
+        detector=DETECTOR,
         threshold=LOWEST,
         training=TrainingRecord(
             recipe=RECIPE,
-            seed=settings.seed,
+            seed=seed,
             data=f"Simulated stones embedded in {len(films)} public films, with model-labelled anatomy.",
             terms=PUBLIC_TERMS,
-            films=tuple(sorted(film.fingerprint for film in cached)),
+            films=tuple(sorted({*inherited, *(film.fingerprint for film in films)})),
+            parent=parent.digest if parent else None,
         ),
-        networks={
-            "anatomy": Trained(
-                networks.anatomy_network, {"small": settings.small}, anatomy, half_precision=True
-            ),
-            "stones": Trained(networks.stone_network, shape, stones, half_precision=True),
-        },
+        networks={"anatomy": anatomy, "stones": stones},
     )
+    return update_manifest(bundle, gate=GATE, comparison=COMPARISON, probable_threshold=LOWEST_PROBABLE)
 
 
 def fine_tune(
@@ -111,10 +118,8 @@ def fine_tune(
     name: str,
     version: str,
 ) -> Bundle:
-    """The stone network learns the site's films and masks. Everything else is the parent's."""
-    detector, inherited = parent.manifest.detector, parent.manifest.training
-    if not isinstance(detector, DenseSettings):
-        raise BundleError(f"{parent.folder} was made by the recipe {inherited.recipe}, not by {RECIPE}")
+    """The stone network learns the site's films, and the scorer is fitted anew. The rest is the parent's."""
+    detector, inherited = _detector_of(parent), parent.manifest.training
     cases = corpus.declared(cases)
     training, validation = split_by_patient(cases, VALIDATION_SHARE, settings.seed)
     split = "patient" if any(case.patient for case in cases) else "film, since no film names its patient"
@@ -132,9 +137,7 @@ def fine_tune(
     )
     if not films:
         raise TrainingError("none of the training films is a frontal abdomen that the model would analyse")
-    films = with_hard_negatives(films, DenseDetector(detector, load_served_network(parent, "stones")))
-    start = partial(load_network, parent, "stones", networks.stone_network)
-    stones = stages.train_stones(films, start, detector.clahe_limit, settings, work, parent=parent.digest)
+    stones = _train_further(films, parent, settings, work)
     real_stones = sum(len(film.stones) for film in films)
     bundle = write_bundle(
         out,
@@ -151,48 +154,50 @@ def fine_tune(
             films=tuple(sorted({*inherited.films, *(film.fingerprint for film in films)})),
             parent=parent.digest,
         ),
-        networks={
-            "anatomy": Copied(parent, "anatomy"),
-            "stones": Trained(networks.stone_network, parent.manifest.networks["stones"].arguments, stones),
-        },
+        networks={"anatomy": Copied(parent, "anatomy"), "stones": stones},
     )
-    bundle = update_manifest(bundle, gate=parent.manifest.gate)
-    print("choosing the threshold on the validation films", flush=True)
+    bundle = update_manifest(
+        bundle,
+        gate=parent.manifest.gate,
+        comparison=parent.manifest.comparison,
+        probable_threshold=parent.manifest.probable_threshold,
+    )
+    print("fitting the scorer and the thresholds on the validation films", flush=True)
     return calibrate(bundle, validation, work / "validation")
 
 
-def choose_threshold(scores: Sequence[CaseScore]) -> float | None:
-    """The lowest at which false positives stay rare. Any mark on an unlabelled film counts as one."""
-    films = [film for film in scores if film.analysed and film.label is not Label.NOT_KUB]
-    if len(films) < FEWEST_FILMS:
-        return None
-    false_positives = [mark.score for film in films for mark in film.marks if not mark.finds]
-    allowed = FALSE_POSITIVES_PER_FILM * len(films)
-    enough = (
-        each
-        for each in THRESHOLDS
-        if each >= LOWEST and sum(score >= each for score in false_positives) <= allowed
-    )
-    return next(enough, THRESHOLDS[-1])
-
-
 def calibrate(bundle: Bundle, cases: Sequence[Case], report: Path, about: str | None = None) -> Bundle:
-    """Set the bundle's threshold, and write the report of the validation films at it."""
-    model = load_kub_model(bundle.folder, threshold=LOWEST_THRESHOLD)
-    scores = score_kub_cases(model, cases)
+    """Fit the bundle's scorer and thresholds to the validation films, and write their report."""
     learnt, notes = trained_on(bundle, cases), [about] if about else []
-    if threshold := choose_threshold(scores):
-        # From now on these films are no fair test of the bundle either.
-        training = bundle.manifest.training
-        films = tuple(sorted({*training.films, *(case.fingerprint for case in cases if case.fingerprint)}))
-        bundle = update_manifest(
-            bundle, threshold=threshold, training=training.model_copy(update={"films": films})
-        )
-        notes.append("The threshold was chosen on these films, so their figures flatter the model.")
-    else:
-        print(f"fewer than {FEWEST_FILMS} validation films were analysed, so the threshold is left as it was")
+    fitted = refit(bundle, find_candidates(load_kub_model(bundle.folder), cases))
+    if fitted is not bundle:
+        notes.append("The thresholds were chosen on these films, so their figures flatter the model.")
+    model = load_kub_model(fitted.folder, threshold=LOWEST_THRESHOLD)
+    scores = score_kub_cases(model, cases)
     if not any(score.stones for score in scores):
         print("no validation film has a stone, so nothing here shows how many stones the model finds")
-    identity = replace(model.identity, digest=bundle.digest, threshold=bundle.manifest.threshold)
+    identity = replace(model.identity, threshold=fitted.manifest.threshold)
     write_results(identity, cases, scores, report, about=" ".join(notes) or None, trained_on=learnt)
-    return bundle
+    return fitted
+
+
+def _train_further(
+    films: Sequence[TrainingFilm], parent: Bundle, settings: KubRecipeSettings, work: Path
+) -> Trained:
+    detector = _detector_of(parent)
+    print("mining hard negatives", flush=True)
+    films = with_hard_negatives(films, first_pass(detector, load_served_network(parent, "stones")))
+    start = partial(load_network, parent, "stones", networks.stone_network)
+    weights = stages.train_stones(films, start, detector.clahe_limit, settings, work, parent=parent.digest)
+    return Trained(
+        networks.stone_network, parent.manifest.networks["stones"].arguments, weights, half_precision=True
+    )
+
+
+def _detector_of(parent: Bundle) -> DenseSettings:
+    manifest = parent.manifest
+    if not isinstance(manifest.detector, DenseSettings):
+        raise BundleError(
+            f"{parent.folder} was made by the recipe {manifest.training.recipe}, not by {RECIPE}"
+        )
+    return manifest.detector

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -16,20 +17,35 @@ from kubnode.kub.preprocess import stone_channels
 
 from .corpus import DOUBTFUL, STONE, TrainingFilm
 from .scenes import SceneTransform
-from .synthesis import equipment, mimics
-from .synthesis.draws import Points, Rng, chance, log_uniform, one_of
-from .synthesis.mimics import phleboliths_by_the_ureter, screw
-from .synthesis.scene import Scene
-from .synthesis.stones import Embedded, lay_stone, natural_strength, plan_stone, strength_for, with_ring
+from .synthesis import devices, equipment, mimics
+from .synthesis.draws import Points, Rng, chance, heading, log_uniform, one_of, pick
+from .synthesis.scene import Patch, Scene
+from .synthesis.stones import (
+    Embedded,
+    EmbeddingPlan,
+    lay_encrustation,
+    lay_stone,
+    natural_strength,
+    plan_stone,
+    strength_for,
+    with_ring,
+)
 
 SCORE_STRIDE = 4
 OUTLINE_UNIT = 1000  # the weight of one stone's pixels; smaller weights would not fit float16
 FAINTEST = 1.5  # contrast-to-noise; no reader could be sure of less
-DENSEST_STRENGTH = 0.6
+DENSEST_STRENGTH = 0.75
 STONES_A_SCENE = 9  # at most
 DISPLACED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
-OTHER_BODY_PARTS = 0.1  # their share of the backgrounds
+OTHER_BODY_PARTS = 0.05  # their share of the backgrounds
 AT_A_HARD_NEGATIVE = 0.35  # the share of scenes, once hard negatives are known
+AT_ANOTHER_PARTS_NEGATIVE = 0.07
+WITH_A_STENT, ENCRUSTED = 0.18, 0.5  # the share of scenes, and of those stents
+# Large stones are rare, and seldom find room among the others, so some scenes start with one.
+LARGE_FIRST = 0.35
+LARGE = {(Site.URETER, "long"): 4.0, (Site.KIDNEY, "staghorn"): 1.0, (Site.BLADDER, "oval"): 1.5}
+TOUCHING = 0.2  # the chance that a stone is followed by one that touches it
+SOFTENED = 0.15  # the share of scenes that are blurred, like a photograph of a film
 AS_EXPOSED = 0.25  # the share of scenes with no change of exposure or processing
 
 
@@ -52,6 +68,7 @@ class StoneBatches:
         others = [film for film in self.films if film.view is ViewClass.OTHER]
         with_stones = [film for film in frontal if film.stones]
         negatives = [(film, place) for film in frontal for place in film.hard_negatives]
+        elsewhere = [(film, place) for film in others for place in film.hard_negatives]
         inputs, outlines, scores = [], [], []
         for _ in range(self.batch_size):
             centre = None
@@ -59,6 +76,8 @@ class StoneBatches:
                 film = one_of(rng, with_stones)
             elif negatives and chance(rng, AT_A_HARD_NEGATIVE):
                 film, centre = one_of(rng, negatives)
+            elif elsewhere and chance(rng, AT_ANOTHER_PARTS_NEGATIVE):
+                film, centre = one_of(rng, elsewhere)
             else:
                 film = one_of(rng, others if others and chance(rng, OTHER_BODY_PARTS) else frontal)
             sample = draw_sample(rng, film, frontal, self.size_px, centre)
@@ -88,6 +107,8 @@ def draw_sample(
         image = as_image(np.clip(scene.image, 0, 1))
     else:
         image = equipment.vary(rng, scene.image, scene.spacing_mm, scene.gain)
+    if chance(rng, SOFTENED):
+        image = blur(image, rng.uniform(0.4, 0.9) / scene.spacing_mm)
 
     unsure = real == DOUBTFUL
     cover = as_image(np.where(unsure, 0, real)) / np.float32(STONE)
@@ -105,36 +126,85 @@ def draw_sample(
 def embed_stones(
     rng: Rng, scene: Scene, count: int, taken: np.ndarray, displaced: float = 0
 ) -> list[Embedded]:
-    """Up to `count`, where the scene shows the urinary tract. None touches another, or what is `taken`."""
-    taken, stones = taken.copy(), []
-    stent = mimics.stent(rng, scene) if chance(rng, 0.06) else None
-    for _ in range(5 * count):
-        plan = plan_stone(rng)
+    """Up to `count`, where the scene shows the urinary tract. None touches what is `taken`.
+
+    A few touch one another. Their covers are then drawn back, so that each has its own outline.
+    """
+    taken = taken.copy()
+    stones: list[Embedded] = []
+    for plan, patch, neighbour in islice(_proposals(rng, scene, stones, displaced), 5 * count):
+        if patch is None:
+            continue
+        stone = with_ring(scene, plan, patch)
+        apart = grow(stone.inside, 1.5 / scene.spacing_mm)
+        beside = np.zeros(scene.shape, dtype=bool)
+        if neighbour:
+            beside[neighbour.box] = neighbour.inside
+        own = ~grow(beside[stone.box], 1.5 / scene.spacing_mm + 1) if neighbour else True
+        if (taken[stone.box] & apart & own).any() or beside[stone.box][stone.inside].mean() > 0.12:
+            continue
+        unit = strength_for(scene, patch, stone, 1.0)
+        strength = (
+            natural_strength(rng, scene, min(plan.length_mm, 25 if plan.shape == "long" else np.inf))
+            if chance(rng, 0.5)
+            else unit * (log_uniform(rng, 1.8, 5) if chance(rng, 0.85) else log_uniform(rng, 5, 18))
+        )
+        scene.add(patch.box, patch.thickness, min(max(strength, FAINTEST * unit), DENSEST_STRENGTH))
+        if neighbour:
+            _separate(stone, neighbour, scene.shape)
+        taken[stone.box] |= apart
+        stones.append(stone)
+        if len(stones) == count:
+            break
+    return [stone for stone in stones if stone.inside.any()]
+
+
+def _proposals(
+    rng: Rng, scene: Scene, stones: Sequence[Embedded], displaced: float
+) -> Iterator[tuple[EmbeddingPlan, Patch | None, Embedded | None]]:
+    """A plan, its patch if that is in the scene, and the one of `stones` that it may touch."""
+    stent = devices.stent(rng, scene) if chance(rng, WITH_A_STENT) else None
+    if stent is not None and chance(rng, ENCRUSTED):
+        yield plan_stone(rng, Site.URETER, "long"), lay_encrustation(rng, scene, stent), None
+    elif displaced and chance(rng, LARGE_FIRST):
+        plan = plan_stone(rng, *pick(rng, LARGE))
+        centre = scene.locate(plan.place)[0]
+        if not scene.holds(centre):
+            centre = rng.uniform(0.2, 0.8, 2) * scene.shape[::-1]
+        yield plan, lay_stone(rng, scene, plan, centre), None
+    while True:
+        plan, neighbour = plan_stone(rng), None
         if plan.shape == "staghorn" and chance(rng, 0.35):
             plan = replace(plan, length_mm=plan.length_mm * rng.uniform(1, 1.9))
         centre = scene.locate(plan.place)[0]
         if not scene.holds(centre) and plan.site is Site.KIDNEY and chance(rng, displaced):
             centre = rng.random(2) * scene.shape[::-1]
         if stent is not None and plan.length_mm < 15 and chance(rng, 0.4):
-            centre = stent[rng.integers(len(stent))] + rng.normal(0, 2 / scene.spacing_mm, 2)
-        if not scene.holds(centre) or not (patch := lay_stone(rng, scene, plan, centre)):
-            continue
-        stone = with_ring(scene, plan, patch)
-        apart = grow(stone.inside, 1.5 / scene.spacing_mm)
-        if taken[stone.box][apart].any():
-            continue
-        unit = strength_for(scene, patch, stone, 1.0)
-        strength = (
-            natural_strength(rng, scene, plan.length_mm)
-            if chance(rng, 0.55)
-            else unit * log_uniform(rng, 1.8, 5)
+            centre = stent[rng.integers(len(stent))] + rng.normal(0, 3 / scene.spacing_mm, 2)
+        elif stones and _is_pebble(stones[-1].plan) and chance(rng, TOUCHING):
+            neighbour = stones[-1]
+            plan = replace(neighbour.plan, length_mm=neighbour.plan.length_mm * rng.uniform(0.7, 1.3))
+            middle = np.argwhere(neighbour.inside).mean(axis=0) + [part.start for part in neighbour.box]
+            reach_mm = (plan.length_mm + neighbour.plan.length_mm) * rng.uniform(0.36, 0.48)
+            centre = middle[::-1] + heading(rng.uniform(0, 7)) * reach_mm / scene.spacing_mm
+        yield plan, lay_stone(rng, scene, plan, centre) if scene.holds(centre) else None, neighbour
+
+
+def _is_pebble(plan: EmbeddingPlan) -> bool:
+    return plan.length_mm > 7 and plan.shape in ("round", "oval", "angular", "laminated")
+
+
+def _separate(first: Embedded, second: Embedded, shape: tuple[int, int]) -> None:
+    """Clears both covers, in place, along the line where the two stones meet."""
+    depths = np.zeros((2, *shape), np.float32)
+    for depth, stone in zip(depths, (first, second), strict=True):
+        depth[stone.box] = stone.inside
+        inside = depth.astype(np.uint8)
+        depth[:] = cv2.distanceTransform(inside, cv2.DIST_L2, 3) - cv2.distanceTransform(
+            1 - inside, cv2.DIST_L2, 3
         )
-        scene.add(patch.box, patch.thickness, min(max(strength, FAINTEST * unit), DENSEST_STRENGTH))
-        taken[stone.box] |= apart
-        stones.append(stone)
-        if len(stones) == count:
-            break
-    return stones
+    first.cover[:] *= ~grow(depths[1] >= depths[0], 1.5)[first.box]
+    second.cover[:] *= ~grow(depths[0] > depths[1], 1.5)[second.box]
 
 
 def targets(sample: Sample) -> tuple[Image, Image]:
@@ -186,9 +256,29 @@ def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm]) -> None:
         _superimpose(rng, scene, one_of(rng, frontal))
     mimics.add_mimics(rng, scene, int(rng.integers(4)))
     if chance(rng, 0.5):
-        phleboliths_by_the_ureter(rng, scene)
-    if chance(rng, 0.04):
-        screw(rng, scene)
+        mimics.phleboliths_by_the_ureter(rng, scene)
+    if (donors := [film for film in frontal if film.mimics]) and chance(rng, 0.5):
+        for _ in range(rng.integers(1, 4)):
+            _transplant(rng, scene, one_of(rng, donors))
+
+
+def _transplant(rng: Rng, scene: Scene, donor: TrainingFilm) -> None:
+    """A real phlebolith, clip or piece of hardware, cut from its own film and laid on this one."""
+    kind, x, y, radius = one_of(rng, donor.mimics)
+    size = 2 * round(2 * radius) + 9
+    piece = SceneTransform.around(rng, donor, np.array([x, y]), (size, size), 1.0, tilt=2).image()
+    square = np.ones((min(2 * round(radius) + 1, 25),) * 2, np.uint8)
+    background = blur(as_image(cv2.morphologyEx(blur(piece, 1), cv2.MORPH_OPEN, square)), 2)
+    distance = np.hypot(*(np.indices(piece.shape) - size // 2))
+    shadow = as_image(np.maximum(piece - background, 0) * np.clip((1.2 * radius + 1 - distance) / 2, 0, 1))
+    centre = scene.anywhere(rng) / scene.spacing_mm
+    if kind == "phlebolith":  # elsewhere, the same shadow could be a stone
+        across = rng.uniform(25, 65)
+        centre = scene.locate([across * one_of(rng, (-1, 1)), rng.normal(160 - 0.75 * across, 10)])[0]
+    if shadow.any():
+        length_mm = (2.4 * radius + 2) * donor.spacing_mm * log_uniform(rng, 0.8, 1.3)
+        if patch := scene.lay(shadow, centre, length_mm, softness=0.3):
+            scene.add(patch.box, patch.thickness, log_uniform(rng, 0.8, 2))
 
 
 def _superimpose(rng: Rng, scene: Scene, other: TrainingFilm) -> None:

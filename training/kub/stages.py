@@ -9,21 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kubnode.inference.bundle import DenseSettings
-from kubnode.kub.candidates import DenseDetector
-
 from ..common.feed import Batches
 from ..common.fit import fit, in_epochs
 from . import anatomy_samples
 from .corpus import TrainingFilm
-from .hard_negatives import with_hard_negatives
+from .hard_negatives import first_pass, with_hard_negatives
 from .samples import StoneBatches
-from .settings import KubRecipeSettings
+from .settings import DETECTOR, KubRecipeSettings
 
 if TYPE_CHECKING:
     import keras
 
-DETECTOR = DenseSettings(spacing_mm=0.5, clahe_limit=2.0)
 ANATOMY_RATE = 1e-3
 
 
@@ -58,7 +54,7 @@ def train_stones_twice(
         return model
 
     print("mining hard negatives", flush=True)
-    films = with_hard_negatives(films, DenseDetector(DETECTOR, trained().predict_on_batch))
+    films = with_hard_negatives(films, first_pass(DETECTOR, trained().predict_on_batch))
     second = replace(
         settings, stone_steps=later, learning_rate=settings.learning_rate * 2 / 3, seed=settings.seed + 1
     )

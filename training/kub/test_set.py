@@ -1,6 +1,7 @@
 """A dataset for `kubnode evaluate`, made of films that a model was not trained on.
 
-It holds each film as it is, and copies of the frontal ones with embedded stones.
+It holds each film as it is, and copies of the frontal ones with embedded stones. A film with no known
+spacing gives its copies the one at which the patient has an average build.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import cv2
 import numpy as np
 
 from kubnode.filters import Image, grow
-from kubnode.findings import Film, SizeBasis
+from kubnode.findings import Film, Site, SizeBasis
 from kubnode.geometry import Mask
 from kubnode.kub.anatomy import ViewClass
 from kubnode.kub.measure import contrast_to_noise
@@ -32,7 +33,7 @@ from .synthesis.stones import EmbeddingPlan, lay_stone, plan_stone, strength_for
 Row = Sequence[object]
 
 SPACING_MM = 0.4
-COPIES = 4
+COPIES = 4  # with stones as they come; see Copy for the others
 STONES_A_FILM = 4
 REAL_CONTRAST = (2.48, 3.58)  # the range of the real stones that are outlined in the labels
 FAINT_CONTRAST = (REAL_CONTRAST[0] / 2, REAL_CONTRAST[0])  # a third of the stones
@@ -40,6 +41,19 @@ ABOUT = (
     "The stones here are simulated, and embedded in real films that nobody has read for stones. "
     "These figures are no clinical validation."
 )
+
+
+@dataclass(frozen=True)
+class Copy:
+    """What one copy of a film holds."""
+
+    shape: str | None = None  # of every stone, which is then in a kidney
+    contrast: tuple[float, float] | None = None  # of every stone
+
+
+STAGHORNS = Copy("staghorn", REAL_CONTRAST)
+# For validation alone: without it, the scorer would learn that no stone is very dense.
+DENSE = Copy(contrast=(REAL_CONTRAST[1], 12.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +82,7 @@ def write_test_set(films: Sequence[PublicFilm], out: Path, copies: int = COPIES,
     (out / "embedded").mkdir(parents=True, exist_ok=True)
     for number, film in enumerate(frontal if copies else ()):
         for name, stones in _write_copies(film, out, f"embedded/{number:03}", copies, for_test):
-            index.append(
-                (f"{name}.png", f"{name}_mask.png", film.patient, film.spacing_mm and SPACING_MM, "stone")
-            )
+            index.append((f"{name}.png", f"{name}_mask.png", film.patient, SPACING_MM, "stone"))
             for stone, contrast in stones:
                 row, column = np.argwhere(stone.mask.pixels)[0] + (stone.mask.top, stone.mask.left)
                 notes.append(
@@ -87,9 +99,11 @@ def _write_copies(
     """Every second copy simulates other equipment."""
     with tempfile.TemporaryDirectory() as cache:
         [film] = cache_public([public], SPACING_MM, Path(cache))
-        for copy in range(copies):
-            rng = np.random.default_rng([zlib.crc32(film.name.encode()), copy, for_test, 2027])
-            image, stones = _embed(rng, whole_scene(film), other_equipment=copy % 2 == 1, for_test=for_test)
+        for copy, kind in enumerate([*[Copy()] * copies, STAGHORNS, *([] if for_test else [DENSE])]):
+            rng = np.random.default_rng([zlib.crc32(film.name.encode()), copy, for_test, 3])
+            image, stones = _embed(
+                rng, whole_scene(film), kind, other_equipment=copy % 2 == 1, for_test=for_test
+            )
             if stones:
                 drawn = np.any([stone.mask.on(film.shape) for stone, _ in stones], axis=0)
                 cv2.imwrite(str(out / f"{stem}-{copy}.png"), _film(image, SPACING_MM).pixels)
@@ -98,11 +112,11 @@ def _write_copies(
 
 
 def _embed(
-    rng: Rng, scene: Scene, *, other_equipment: bool, for_test: bool
+    rng: Rng, scene: Scene, kind: Copy, *, other_equipment: bool, for_test: bool
 ) -> tuple[Image, list[tuple[Placed, float]]]:
     """The film, and each stone with the contrast-to-noise that it adds to it."""
     mimics.add_mimics(rng, scene, int(rng.integers(3)))
-    stones = list(_place(rng, scene, for_test))
+    stones = list(_place(rng, scene, kind, for_test))
     equipment_seed = rng.integers(2**32)
 
     def expose(stones: Sequence[Placed]) -> Image:
@@ -131,10 +145,10 @@ def _embed(
     return image, list(zip(stones, contrasts(image) - bare, strict=True))
 
 
-def _place(rng: Rng, scene: Scene, for_test: bool) -> Iterator[Placed]:
+def _place(rng: Rng, scene: Scene, kind: Copy, for_test: bool) -> Iterator[Placed]:
     taken, count = np.zeros(scene.shape, dtype=bool), 0
     for _ in range(2 * STONES_A_FILM):
-        plan = plan_stone(rng)
+        plan = plan_stone(rng, Site.KIDNEY if kind.shape else None, kind.shape)
         centre = scene.locate(plan.place)[0]
         if count == STONES_A_FILM or not scene.holds(centre, (plan.length_mm / 2 + 8) / scene.spacing_mm):
             continue
@@ -147,7 +161,7 @@ def _place(rng: Rng, scene: Scene, for_test: bool) -> Iterator[Placed]:
             continue
         taken[stone.box] |= ring
         count += 1
-        wanted = rng.uniform(*(FAINT_CONTRAST if rng.random() < 1 / 3 else REAL_CONTRAST))
+        wanted = rng.uniform(*(kind.contrast or (FAINT_CONTRAST if rng.random() < 1 / 3 else REAL_CONTRAST)))
         mask = Mask.of(stone.inside, stone.box[0].start, stone.box[1].start)
         yield Placed(plan, patch, mask, wanted, strength_for(scene, patch, stone, wanted))
 

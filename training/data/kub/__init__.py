@@ -25,6 +25,7 @@ class FilmLabel:
     landmarks: Mapping[str, Sequence[float]] = field(default_factory=dict)
     stones: Sequence[Sequence[Sequence[float]]] = ()  # outlines
     doubtful: Sequence[Sequence[float]] = ()  # (x, y, radius) around what may be a stone
+    mimics: Sequence[tuple[str, float, float, float]] = ()  # ("phlebolith" or "device", x, y, radius)
 
 
 def film_labels(folder: Path = FOLDER) -> dict[str, FilmLabel]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kubnode.filters import Image, as_image, blur, resize
 
-from .draws import Points
+from .draws import Points, Rng
 
 Box = tuple[slice, slice]
 
@@ -53,6 +53,14 @@ class Scene:
 
     def holds(self, point: Points, margin_px: float = 0) -> bool:
         return bool(np.all(point >= margin_px) and np.all(point < np.array(self.shape[::-1]) - margin_px))
+
+    def anywhere(self, rng: Rng) -> Points:
+        """In millimetres from the scene's corner."""
+        return rng.random(2) * self.shape[::-1] * self.spacing_mm
+
+    def put(self, thickness: Image, centre: Points, length_mm: float, strength: float) -> None:
+        if patch := self.lay(thickness, centre, length_mm):
+            self.add(patch.box, patch.thickness, strength)
 
     def lay(self, thickness: Image, centre: Points, length_mm: float, softness: float = 1.0) -> Patch | None:
         """A canvas scaled so that what is on it has this length. None if that misses the scene."""

@@ -96,6 +96,20 @@ def staghorn(rng: Rng, angle: float) -> Image:
     return _layered(rng, body) if chance(rng, 0.35) else body
 
 
+def cast(rng: Rng, course: Points, width: float) -> Image:
+    """A stone that fills a length of ureter, or coats a stent. `width` is in the units of `course`."""
+    zoom = (2 * LARGE_PX - 8) / (np.ptp(course, axis=0).max() + 2 * width)
+    along = np.linspace(0, 1, 80)
+    centres = np.column_stack([np.interp(along, np.linspace(0, 1, len(course)), axis) for axis in course.T])
+    centres = (centres - (course.min(axis=0) + course.max(axis=0)) / 2) * zoom + LARGE_PX
+    bulges = np.interp(along, np.linspace(0, 1, 7), np.minimum(rng.normal(1, rng.uniform(0.04, 0.2), 7), 1.4))
+    taper = np.interp(along, [0, 0.25, 0.75, 1], [rng.uniform(0.4, 1), 1, 1, rng.uniform(0.4, 1)])
+    inside = np.zeros((2 * LARGE_PX,) * 2, np.uint8)
+    for centre, radius in zip(centres, bulges * taper * width * zoom / 2, strict=True):
+        cv2.circle(inside, centre.astype(int).tolist(), max(2, round(radius)), 1, -1)
+    return _inflate(rng, inside)
+
+
 def traced(rng: Rng, angle: float, outlines: Sequence[Image], length_mm: float) -> Image:
     """One of the real outlines nearest to this size, with the roughness that CT had blurred away."""
     some = [outlines[index] for index in rng.integers(len(outlines), size=6)]

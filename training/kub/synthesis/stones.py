@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
-from kubnode.filters import Image
+from kubnode.filters import Image, as_image
 from kubnode.findings import Site
 from kubnode.kub import atlas
 from kubnode.kub.measure import RING_MM, contrast_and_noise
 
 from ...data.kub.outlines import traced_outlines
 from . import shapes
-from .draws import Points, Rng, chance, log_uniform, pick, turned
+from .draws import Points, Rng, chance, log_uniform, one_of, pick, turned, wander
 from .scene import Box, Patch, Scene
 
 SITES = {Site.KIDNEY: 0.55, Site.URETER: 0.35, Site.BLADDER: 0.1}
@@ -22,7 +23,7 @@ SHAPES: dict[Site, dict[str, float]] = {
         "traced": 6, "round": 2, "oval": 1.5, "angular": 2, "spiculated": 1,
         "clustered": 1.5, "laminated": 0.5, "staghorn": 1.5,
     },
-    Site.URETER: {"traced": 3, "oval": 5, "angular": 1, "spiculated": 1},
+    Site.URETER: {"traced": 3, "oval": 5, "angular": 1, "spiculated": 1, "long": 1.2},
     Site.BLADDER: {"traced": 1, "round": 2, "oval": 2, "spiculated": 1, "laminated": 3},
 }  # fmt: skip
 # A length's median, the deviation of its logarithm, and its limits, in millimetres.
@@ -31,6 +32,7 @@ LENGTHS_BY_SHAPE = {
     "staghorn": (48, 0.3, 25, 70),
     "clustered": (13, 0.35, 7, 28),
     "laminated": (22, 0.45, 10, 60),
+    "long": (50, 0.55, 22, 140),
 }
 
 
@@ -54,9 +56,9 @@ class Embedded:
         return np.asarray(self.cover >= 0.5)
 
 
-def plan_stone(rng: Rng, site: Site | None = None) -> EmbeddingPlan:
+def plan_stone(rng: Rng, site: Site | None = None, shape: str | None = None) -> EmbeddingPlan:
     site = site or pick(rng, SITES)
-    shape = pick(rng, SHAPES[site])
+    shape = shape or pick(rng, SHAPES[site])
     median, spread, shortest, longest = LENGTHS_BY_SHAPE.get(shape, LENGTHS[site])
     length_mm = float(np.clip(median * np.exp(rng.normal(0, spread)), shortest, longest))
     side = rng.choice([-1, 1])
@@ -66,7 +68,7 @@ def plan_stone(rng: Rng, site: Site | None = None) -> EmbeddingPlan:
         )
         angle = rng.normal(-0.2, 0.4) if shape == "staghorn" else rng.uniform(0, np.pi)
     elif site is Site.URETER:
-        place, angle = _in_ureter(rng)
+        place, angle = _in_ureter(rng, length_mm if shape == "long" else 0)
     else:
         place = np.array([rng.uniform(0, 16), rng.uniform(112, 140) - length_mm / 5])
         angle = rng.normal(0, 0.5)
@@ -96,9 +98,23 @@ def lay_stone(
     angle = float(np.arctan2(*(ahead - here)[::-1]))
     if plan.shape == "traced":
         thickness = shapes.traced(rng, angle + rng.normal(), traced_outlines(for_test), plan.length_mm)
+    elif plan.shape == "long":
+        course = wander(rng, (0, 0), angle, plan.length_mm, 0.1)
+        thickness = shapes.cast(rng, course, min(rng.uniform(5, 17), plan.length_mm / 3))
     else:
         thickness = shapes.DRAWN[plan.shape](rng, angle)
     patch = scene.lay(shapes.mottled(rng, thickness), centre, plan.length_mm, log_uniform(rng, 0.7, 1.5))
+    return patch if patch and np.count_nonzero(patch.cover >= 0.5) >= 3 else None
+
+
+def lay_encrustation(rng: Rng, scene: Scene, stent: Points) -> Patch | None:
+    """Stone around a length of a stent, most often one of its curls."""
+    length = int(len(stent) * rng.uniform(0.08, 0.3))
+    start = one_of(rng, (0, len(stent) - length, int(rng.integers(len(stent) - length))))
+    course, width_px = stent[start : start + length], rng.uniform(5.5, 12) / scene.spacing_mm
+    centre, radius = cv2.minEnclosingCircle(as_image(course))
+    thickness = shapes.mottled(rng, shapes.cast(rng, course, width_px))
+    patch = scene.lay(thickness, np.array(centre), (2 * radius + 0.7 * width_px) * scene.spacing_mm)
     return patch if patch and np.count_nonzero(patch.cover >= 0.5) >= 3 else None
 
 
@@ -127,11 +143,13 @@ def natural_strength(rng: Rng, scene: Scene, length_mm: float) -> float:
     return float(scene.gain * log_uniform(rng, 2.2, 11) * (length_mm / 7) ** 0.5)
 
 
-def _in_ureter(rng: Rng) -> tuple[Points, float]:
+def _in_ureter(rng: Rng, long_mm: float) -> tuple[Points, float]:
     course = ureter_course(rng)
     # Stones lodge where the ureter narrows, above all at the bladder.
     along = rng.uniform(6.5, 9) if chance(rng, 0.3) else rng.uniform(0, 9)
+    if long_mm:  # the course has a point about every 30 mm
+        along = float(np.clip(along, long_mm / 60, 7.5 - long_mm / 60))
     first, second = course[int(along)], course[int(along) + 1]
     return first + (along % 1) * (second - first), float(
-        np.arctan2(*(second - first)[::-1]) + rng.normal(0, 0.25)
+        np.arctan2(*(second - first)[::-1]) + rng.normal(0, 0.05 if long_mm else 0.25)
     )
