@@ -16,7 +16,7 @@ from kubnode.inference.kub_parameters import (
 
 # What a new bundle's manifest states, until its scorer is fitted.
 GATE = KubGate(min_median_grey=0.2)
-COMPARISON = ComparisonLimits(repeatability_mm=2.5)
+COMPARISON = ComparisonLimits(second_look_threshold=0.02, repeatability_mm=2.5)
 VIEWS = (
     (-8, 1.0, True),
     (8, 1.0, False),
