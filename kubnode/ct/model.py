@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.ct import picture, position
+from kubnode.ct import picture, position, spacing
 from kubnode.ct.anatomy import CtAnatomy, find_anatomy
 from kubnode.ct.classifier import SliceClassifier
 from kubnode.ct.gate import SkipReason, coverage_gaps, impossible_size, reason_to_skip, tract_slices
@@ -107,8 +107,12 @@ class CtModel:
         if skip := impossible_size(volume):
             return skip
         anatomy = find_anatomy(volume, self.anatomy_network)
-        wrong_position = position.reason_to_skip(anatomy, self.anatomy_network, self.gate)
-        return wrong_position or reason_to_skip(anatomy, self.gate) or anatomy
+        return (
+            spacing.reason_to_skip(anatomy, self.anatomy_network, self.gate)
+            or position.reason_to_skip(anatomy, self.anatomy_network, self.gate)
+            or reason_to_skip(anatomy, self.gate)
+            or anatomy
+        )
 
     def _stone(self, one: ScoredCandidate, anatomy: CtAnatomy) -> CtStone:
         stone = measure_stone(one.mask, anatomy, one.side, one.site, one.level, one.score)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from kubnode.ct import gate
@@ -44,7 +45,7 @@ def reason_to_skip(anatomy: CtAnatomy, network: RunNetwork, limits: CtGate) -> g
 def _another_body_part(anatomy: CtAnatomy, upright: CtAnatomy, limits: CtGate) -> bool:
     """A rotated abdomen can look like another body part, so both positions must agree."""
     tract = _tract(upright)
-    if tract.any() and _recognition(upright.maps[tract]) > limits.position.min_recognition:
+    if tract.any() and recognition(upright.maps[tract]) > limits.position.min_recognition:
         return False
     refused = gate.reason_to_skip(anatomy, limits)
     return refused is not None and not refused.abdominal
@@ -57,21 +58,26 @@ def _tract(anatomy: CtAnatomy) -> Cells:
 
 def _quarter_turns(anatomy: CtAnatomy, network: RunNetwork, margins: CtPosition) -> int:
     """The quarter turns that put the spine at the back. Most series need none, which a few slabs show."""
-    areas = (anatomy.hu > -250).sum(axis=(1, 2))
-    trunk = np.flatnonzero(areas >= 0.5 * areas.max())  # by area: a rotation changes the width
     for count in (FIRST_SLABS, MORE_SLABS):
-        slabs = np.unique(trunk[((np.arange(count) + 0.5) * len(trunk) / count).astype(int)])
-        scores = [_recognition(anatomy.maps[slabs])]
+        slabs = spread_slabs(anatomy, count)
+        scores = [recognition(anatomy.maps[slabs])]
         for turns in (1, 2, 3):
             images = np.ascontiguousarray(np.rot90(anatomy.images[slabs], turns, (1, 2)))
             centres = np.array([frame_centre(image, FRAME_SPACING_MM) for image in images])
-            scores.append(_recognition(read_anatomy(network, images, centres)))
+            scores.append(recognition(read_anatomy(network, images, centres)))
         if max(scores) == scores[0]:
             return 0
     return int(np.argmax(scores)) if max(scores) > scores[0] + margins.rotation_margin else 0
 
 
-def _recognition(maps: Image) -> float:
+def spread_slabs(anatomy: CtAnatomy, count: int) -> NDArray[np.intp]:
+    """Evenly along the trunk."""
+    areas = (anatomy.hu > -250).sum(axis=(1, 2))
+    trunk = np.flatnonzero(areas >= 0.5 * areas.max())  # by area: a rotation changes the width
+    return np.unique(trunk[((np.arange(count) + 0.5) * len(trunk) / count).astype(int)])
+
+
+def recognition(maps: Image) -> float:
     """The network knows only upright slices. On those its organs are sharp, and its level is even.
 
     The bones alone will not do: they lie in front of the middle at the hips, and oral contrast is as dense.

@@ -37,6 +37,17 @@ class CtPosition(ManifestModel):
     gradient_margin: float = 0.15  # the gradient is near 1 from head to foot, and lowest beside the kidneys
 
 
+class CtSpacing(ManifestModel):
+    """When the anatomy contradicts the header's pixel spacing."""
+
+    scales: tuple[Annotated[float, Field(ge=0.25, le=4)], ...] = (0.5, 0.67, 2.0)  # tried on the spacing
+    recognition_margin: float = 0.35
+    min_recognition: float = -1.5
+    min_levels_mm: float = 80.0
+    min_level_slope: PositiveFloat = 0.5
+    adult_level_slope: float = 1.3  # a pelvis whose levels change faster than this may be a child's
+
+
 class CtGate(ManifestModel):
     # Without contrast, kidneys are near 35 HU and blood near 45. Above the first value a series is enhanced.
     # The second value applies if the header says that contrast was given.
@@ -57,6 +68,7 @@ class CtGate(ManifestModel):
     chest_lung_mm: float = 150.0
     chest_kidney_mm: float = 40.0
     position: CtPosition = CtPosition()
+    spacing: CtSpacing | None = None
 
 
 class CtCandidates(ManifestModel):

@@ -11,7 +11,7 @@ from kubnode.ct.networks import SliceNetwork
 from kubnode.datasets import series_fingerprint
 from kubnode.findings import ComparisonLimits, Volume
 from kubnode.inference.bundle import Bundle, BundleError, update_manifest
-from kubnode.inference.ct_parameters import CtCandidates, CtGate
+from kubnode.inference.ct_parameters import CtCandidates, CtGate, CtSpacing
 from kubnode.pipeline.models import load_ct_model
 
 from . import pelvises
@@ -19,7 +19,7 @@ from .examples import Example
 from .scorers import fit_alternatives, fit_scoring, unfitted
 
 PROBABLE_THRESHOLD = 0.8
-GATE = CtGate(min_bladder_mm=20, sacrum_behind_bladder_mm=40)
+GATE = CtGate(min_bladder_mm=20, sacrum_behind_bladder_mm=40, spacing=CtSpacing())
 CANDIDATES = CtCandidates(corridor_mm=20)
 COMPARISON = ComparisonLimits(second_look_threshold=0.05, repeatability_mm=2.5)
 SCORERS_DATA = " Scorers:"
