@@ -15,7 +15,7 @@ from kubnode.inference.ct_parameters import CtCandidates, CtGate, CtSpacing
 from kubnode.pipeline.models import load_ct_model
 
 from . import pelvises
-from .examples import Example
+from .examples import Focus
 from .scorers import fit_alternatives, fit_scoring, unfitted
 
 PROBABLE_THRESHOLD = 0.8
@@ -53,7 +53,7 @@ def fit_public(
 
 
 def fitted_bundle(
-    examples: Sequence[Example],
+    examples: Sequence[Focus],
     volumes: Sequence[Volume],
     networks: Bundle,
     out: Path,

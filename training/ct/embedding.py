@@ -52,7 +52,7 @@ class Donor:
 
 
 @dataclass(frozen=True, eq=False)
-class Embedded:
+class EmbeddedFocus:
     kind: str  # STONE, or a mimic
     site: Site | None  # of a stone
     long_axis_mm: float
@@ -65,7 +65,7 @@ class Embedded:
 
 def embed(
     volume: Volume, places: Places, donors: Sequence[Donor], number: int, rng: Generator
-) -> tuple[Volume, list[Embedded]]:
+) -> tuple[Volume, list[EmbeddedFocus]]:
     """Copies take turns. Two have stones in the ureters, the second with a few mimics as company. The third
     has a bladder stone, and mimics in groups. Each has a renal stone."""
     copy, turn = _Copy(volume.hu.copy(), voxel_mm(volume), donors, rng), number % 3
@@ -83,7 +83,7 @@ def embed(
     return replace(volume, hu=copy.hu), embedded
 
 
-def _ureteric(copy: _Copy, ureter: Floats) -> Iterator[Embedded]:
+def _ureteric(copy: _Copy, ureter: Floats) -> Iterator[EmbeddedFocus]:
     """From the bladder upwards, since most stones lodge low."""
     rng = copy.rng
     at_junction = rng.random() < JUNCTION_SHARE
@@ -150,18 +150,18 @@ class _Copy:
                 return np.asarray(point)
         return None
 
-    def add(self, kind: str, site: Site | None, centre: Floats, size_mm: float) -> Embedded:
+    def add(self, kind: str, site: Site | None, centre: Floats, size_mm: float) -> EmbeddedFocus:
         """Stones and mimics are made alike, so that only the place and the surroundings tell them apart."""
         self._taken.append(centre)
         fitting = [donor for donor in self._donors if 0.6 < size_mm / donor.long_axis_mm < 1.3]
         if fitting and self.rng.random() < PASTED_SHARE:
             donor = fitting[self.rng.integers(len(fitting))]
-            return Embedded(kind, site, size_mm, self._paste(donor, centre, size_mm), donor.patient)
+            return EmbeddedFocus(kind, site, size_mm, self._paste(donor, centre, size_mm), donor.patient)
         hu = self.rng.uniform(*STONE_HU if kind == STONE else MIMIC_HU)
         # The plan's site only turns the stone: along the ureter, or any way.
         plan = StonePlan(site if site is Site.URETER else Site.KIDNEY, Side.LEFT, size_mm, hu=hu)
         drawn = add_stone(self.hu, plan, centre / self._sizes_mm, self._sizes_mm, self.rng)
-        return Embedded(kind, site, size_mm, drawn.mask, None)
+        return EmbeddedFocus(kind, site, size_mm, drawn.mask, None)
 
     def paint_tube(self, course: Floats, radius_mm: float, hu: float) -> None:
         """Keeps the scan's own noise, and leaves bone and gas alone."""

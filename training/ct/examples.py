@@ -15,7 +15,7 @@ from kubnode.ct.networks import SliceNetwork
 from kubnode.findings import Volume
 from kubnode.geometry import VoxelMask
 
-from .embedding import Donor, Embedded, Places, embed
+from .embedding import Donor, EmbeddedFocus, Places, embed
 
 DOUBTFUL = "doubtful"
 MIMIC = "mimic"  # of any kind: what a site did not mark as a stone
@@ -23,12 +23,12 @@ OTHER = "other"  # in a public series, what was too faint to label: noise, or co
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class Focus:
     patient: str
     kind: str
     mask: VoxelMask
     features: Features | None  # None for something embedded that did not become a candidate
-    embedded: Embedded | None = None
+    embedded: EmbeddedFocus | None = None
 
 
 def own_examples(
@@ -37,10 +37,10 @@ def own_examples(
     labels: Sequence[tuple[VoxelMask, str]],
     network: SliceNetwork,
     unlabelled: str = OTHER,
-) -> list[Example]:
+) -> list[Focus]:
     course = find_course(anatomy)
     return [
-        Example(
+        Focus(
             patient,
             next((kind for mask, kind in labels if _overlap(mask, one.mask)), unlabelled),
             one.mask,
@@ -58,7 +58,7 @@ def embedded_examples(
     network: SliceNetwork,
     copies: int,
     seed: tuple[int, ...],
-) -> Iterator[Example]:
+) -> Iterator[Focus]:
     """Each copy goes through the networks and the search, as a new series would."""
     for number in range(copies):
         copy, embedded = embed(volume, places, donors, number, np.random.default_rng((number, *seed)))
@@ -66,18 +66,16 @@ def embedded_examples(
 
 
 def found_again(
-    patient: str, anatomy: CtAnatomy, embedded: Sequence[Embedded], network: SliceNetwork
-) -> Iterator[Example]:
+    patient: str, anatomy: CtAnatomy, embedded: Sequence[EmbeddedFocus], network: SliceNetwork
+) -> Iterator[Focus]:
     course = find_course(anatomy)
     candidates, _ = find_candidates(anatomy, course, network.settings.candidates)
     for one in embedded:
         found = max(candidates, key=lambda candidate: _overlap(one.mask, candidate.mask), default=None)
         if found and _overlap(one.mask, found.mask):
-            yield Example(
-                patient, one.kind, found.mask, extract_features(found, anatomy, course, network), one
-            )
+            yield Focus(patient, one.kind, found.mask, extract_features(found, anatomy, course, network), one)
         else:
-            yield Example(patient, one.kind, one.mask, None, one)
+            yield Focus(patient, one.kind, one.mask, None, one)
 
 
 def _overlap(first: VoxelMask, second: VoxelMask) -> int:

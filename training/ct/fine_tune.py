@@ -23,7 +23,7 @@ from kubnode.pipeline.models import load_ct_model
 from ..common.errors import TrainingError
 from .bundles import slice_network, with_scoring
 from .embedding import STONE, Places
-from .examples import MIMIC, Example, embedded_examples, own_examples
+from .examples import MIMIC, Focus, embedded_examples, own_examples
 from .folds import score_series
 from .scorers import fit_scoring
 
@@ -38,7 +38,7 @@ def fine_tune(
     before, inherited = network.settings.scoring, parent.manifest.training
     if not before.alternatives:
         raise BundleError(f"{parent.folder} has scorers that were set by hand; start from the shipped bundle")
-    real, embedded, known = list[list[Example]](), list[Example](), set[str]()
+    real, embedded, known = list[list[Focus]](), list[Focus](), set[str]()
     for case in (case for case in cases if case.outlined and case.fingerprint):
         volume = case.volume()
         if isinstance(anatomy := model.anatomy_or_skip(volume), SkipReason):
@@ -102,7 +102,7 @@ def _between(parent: Scorer, fitted: Scorer, share: float) -> Scorer:
     return Scorer(bias=blend(parent.bias, fitted.bias), terms=terms)
 
 
-def _marks(series: Sequence[Sequence[Example]], scoring: CtScoring, threshold: float) -> str:
+def _marks(series: Sequence[Sequence[Focus]], scoring: CtScoring, threshold: float) -> str:
     kinds = [
         one.example.kind for each in series for one in score_series(each, scoring) if one.reaches(threshold)
     ]

@@ -10,12 +10,12 @@ from kubnode.ct.scoring import ScoredCandidate, rank, score_candidate
 from kubnode.findings import Site
 from kubnode.inference.ct_parameters import CtScoring
 
-from .embedding import STONE, Embedded
-from .examples import DOUBTFUL, Example
+from .embedding import STONE, EmbeddedFocus
+from .examples import DOUBTFUL, Focus
 from .scorers import ALTERNATIVES, fit_alternatives, fit_scoring
 
 LEAST_MM = 4.0
-URETERIC: dict[str, Callable[[Embedded], bool]] = {
+URETERIC: dict[str, Callable[[EmbeddedFocus], bool]] = {
     "all": lambda stone: True,
     "with a wider ureter": lambda stone: stone.wider_ureter,
     "without a wider ureter": lambda stone: not stone.wider_ureter,
@@ -28,15 +28,15 @@ URETERIC: dict[str, Callable[[Embedded], bool]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    example: Example
+class ScoredFocus:
+    example: Focus
     candidate: ScoredCandidate | None
 
     def reaches(self, threshold: float) -> bool:
         return self.candidate is not None and self.candidate.score >= threshold
 
 
-def leave_one_out(examples: Sequence[Example], start: CtScoring) -> list[Scored]:
+def leave_one_out(examples: Sequence[Focus], start: CtScoring) -> list[ScoredFocus]:
     """What was cut from the patient who is left out is not learnt from either."""
     scored = []
     for patient in sorted({one.patient for one in examples}):
@@ -48,29 +48,31 @@ def leave_one_out(examples: Sequence[Example], start: CtScoring) -> list[Scored]
     return scored
 
 
-def score_series(examples: Sequence[Example], scoring: CtScoring) -> list[Scored]:
+def score_series(examples: Sequence[Focus], scoring: CtScoring) -> list[ScoredFocus]:
     """Of one patient. Each embedded thing is ranked as if it alone had been added to the series."""
     alone = {one: score_candidate(one.mask, one.features, scoring) for one in examples if one.features}
     own = [candidate for one, candidate in alone.items() if not one.embedded]
 
-    def ranked(one: Example) -> ScoredCandidate:
+    def ranked(one: Focus) -> ScoredCandidate:
         among = [*own, alone[one]] if one.embedded else own
         return next(candidate for candidate in rank(among, scoring) if candidate.mask is one.mask)
 
-    return [Scored(one, ranked(one) if one.features else None) for one in examples]
+    return [ScoredFocus(one, ranked(one) if one.features else None) for one in examples]
 
 
-def figures(scored: Sequence[Scored], threshold: float, probable_threshold: float) -> dict[str, object]:
+def figures(scored: Sequence[ScoredFocus], threshold: float, probable_threshold: float) -> dict[str, object]:
     """Counts. A false mark is any mark below the kidneys on a real focus that is not a stone or doubtful."""
 
-    def marked(some: Sequence[Scored]) -> dict[str, int]:
+    def marked(some: Sequence[ScoredFocus]) -> dict[str, int]:
         return {
             "of": len(some),
             "marked": sum(one.reaches(threshold) for one in some),
             "probable": sum(one.reaches(max(threshold, probable_threshold)) for one in some),
         }
 
-    def stones(site: Site, chosen: Callable[[Embedded], bool], patient: str | None = None) -> dict[str, int]:
+    def stones(
+        site: Site, chosen: Callable[[EmbeddedFocus], bool], patient: str | None = None
+    ) -> dict[str, int]:
         some = [
             one
             for one in scored
@@ -80,7 +82,7 @@ def figures(scored: Sequence[Scored], threshold: float, probable_threshold: floa
         at_site = [one for one in some if one.candidate and one.candidate.site is site]
         return marked(some) | {"marked at its site": marked(at_site)["marked"]}
 
-    def large(chosen: Callable[[Embedded], bool]) -> Callable[[Embedded], bool]:
+    def large(chosen: Callable[[EmbeddedFocus], bool]) -> Callable[[EmbeddedFocus], bool]:
         return lambda stone: stone.long_axis_mm >= LEAST_MM and chosen(stone)
 
     real = [one for one in scored if not one.example.embedded]

@@ -21,7 +21,7 @@ from kubnode.geometry import VoxelMask
 from ..data import ct
 from . import corpus
 from .embedding import PHLEBOLITH, STONE, TISSUE_HU, Donor, Places
-from .examples import Example, embedded_examples, own_examples
+from .examples import Focus, embedded_examples, own_examples
 
 NIFTI = {
     name: f"ct-pelvis/{name}.nii.gz"
@@ -38,7 +38,7 @@ class Pelvis:
     name: str  # each is another patient
     volume: Volume
     places: Places
-    examples: list[Example]  # its own candidates
+    examples: list[Focus]  # its own candidates
 
 
 def read_pelvises(data: Path, network: SliceNetwork) -> list[Pelvis]:
@@ -54,7 +54,7 @@ def labelled(name: str, volume: Volume, network: SliceNetwork) -> Pelvis:
     return Pelvis(name, volume, labelled_places(name, anatomy), own_examples(name, anatomy, labels, network))
 
 
-def all_examples(pelvises: list[Pelvis], network: SliceNetwork, copies: int, seed: int) -> list[Example]:
+def all_examples(pelvises: list[Pelvis], network: SliceNetwork, copies: int, seed: int) -> list[Focus]:
     """Their own candidates, and what is embedded in copies of them."""
     cut = [donor for pelvis in pelvises for donor in donors(pelvis)]
     found = [one for pelvis in pelvises for one in pelvis.examples]

@@ -12,7 +12,7 @@ from kubnode.inference.scorer import Scorer, Term
 
 from ..common.scorers import fit_scorer
 from .embedding import PHLEBOLITH, PLAQUE, PROSTATE, STONE
-from .examples import DOUBTFUL, OTHER, Example
+from .examples import DOUBTFUL, OTHER, Focus
 
 PENALTY = 5.0
 # Added to each fitted bias. Chosen, leaving one patient out, to allow one false mark in four series.
@@ -89,7 +89,7 @@ def unfitted() -> CtScoring:
     )
 
 
-def fit_scoring(examples: Sequence[Example], start: CtScoring) -> CtScoring:
+def fit_scoring(examples: Sequence[Focus], start: CtScoring) -> CtScoring:
     """New weights for the terms of the ureter's and the bladder's scorers, where both classes are present."""
     fitted = {}
     counts = Counter((one.patient, one.kind == STONE) for one in examples if one.embedded)
@@ -106,7 +106,7 @@ def fit_scoring(examples: Sequence[Example], start: CtScoring) -> CtScoring:
     return start.model_copy(update=fitted)
 
 
-def fit_alternatives(examples: Sequence[Example]) -> dict[str, Scorer]:
+def fit_alternatives(examples: Sequence[Focus]) -> dict[str, Scorer]:
     """Each kind of mimic against the others."""
     mimics = [
         (by_name(one.features), one.kind) for one in examples if one.features and one.kind in ALTERNATIVES
@@ -119,7 +119,7 @@ def fit_alternatives(examples: Sequence[Example]) -> dict[str, Scorer]:
     }
 
 
-def _weight(one: Example, counts: Counter[tuple[str, bool]]) -> float:
+def _weight(one: Focus, counts: Counter[tuple[str, bool]]) -> float:
     if one.embedded:
         return (STONES_WEIGHT if one.kind == STONE else EMBEDDED_MIMICS_WEIGHT) / counts[
             one.patient, one.kind == STONE
