@@ -88,7 +88,9 @@ def train_ct(
         typer.echo(f"The bundle is in {out}. Evaluate it on other patients before you serve it.")
         return
     if networks:
-        trained, out = _bundle(networks), out or Path("models/ct")
+        trained = _bundle(networks)
+        if out is None or out.resolve() == trained.folder.resolve():
+            fail("with --networks, give --out a new folder for the bundle")
     else:
         slices = public_slices(data)
         work, out = work_folder(out, work) if out else work or Path("runs/ct"), out or Path("models/ct")

@@ -45,7 +45,7 @@ _LARGEST_BOXES_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Copy:
+class MatchedFile:
     """A downloaded image that matches a listed one."""
 
     path: Path
@@ -106,7 +106,7 @@ class Matcher:
     """Keeps the closest copy of each listed image and slice, and the files of their labels."""
 
     def __init__(self, sources: Sequence[SourceImage]) -> None:
-        self.copies: dict[tuple[str, int], Copy] = {}  # by our file name and slice
+        self.copies: dict[tuple[str, int], MatchedFile] = {}  # by our file name and slice
         self.labels: dict[str, Path] = {}  # by digest
         self._digests = {source.labels_digest for source in sources}
         self._mask_sizes = {tuple(one.size) for one in sources if one.labels and one.labels.endswith(".png")}
@@ -164,7 +164,9 @@ class Matcher:
         for row in np.flatnonzero(differences <= min(band.tolerance, differences.min())):
             key = self._keys[band, in_series][row]
             if key not in self.copies or differences[row] < self.copies[key].difference:
-                self.copies[key] = Copy(path, index, bool(differing[row] > 0.5), float(differences[row]))
+                self.copies[key] = MatchedFile(
+                    path, index, bool(differing[row] > 0.5), float(differences[row])
+                )
 
 
 def _lay_out(source: SourceImage, matcher: Matcher, out: Path) -> str:
@@ -199,7 +201,7 @@ def _replacing(target: Path) -> Iterator[Path]:
     partial.replace(target)
 
 
-def _write_picture(source: SourceImage, copies: Sequence[Copy], target: Path) -> None:
+def _write_picture(source: SourceImage, copies: Sequence[MatchedFile], target: Path) -> None:
     """8-bit, bone bright, and at the size to which the labels' coordinates refer."""
     [copy] = copies
     pixels: NDArray[Any] = (
@@ -217,20 +219,20 @@ def _write_picture(source: SourceImage, copies: Sequence[Copy], target: Path) ->
     target.write_bytes(cv2.imencode(target.suffix, grey, quality)[1].tobytes())
 
 
-def _are_dicom_of_size(copies: Sequence[Copy], size: Sequence[int]) -> bool:
+def _are_dicom_of_size(copies: Sequence[MatchedFile], size: Sequence[int]) -> bool:
     if any(copy.slice is not None for copy in copies):
         return False
     headers = (read_file(copy.path, header_only=True) for copy in copies)
     return all((header.Rows, header.Columns) == tuple(size) for header in headers)
 
 
-def _copy_series(source: SourceImage, copies: Sequence[Copy], target: Path) -> None:
+def _copy_series(source: SourceImage, copies: Sequence[MatchedFile], target: Path) -> None:
     target.mkdir(exist_ok=True)
     for number, copy in enumerate(copies, start=1):
         shutil.copyfile(copy.path, target / f"{number:03}.dcm")
 
 
-def _write_nifti(source: SourceImage, copies: Sequence[Copy], target: Path) -> None:
+def _write_nifti(source: SourceImage, copies: Sequence[MatchedFile], target: Path) -> None:
     volumes = {path: read_nifti(path) for path in {copy.path for copy in copies if copy.slice is not None}}
     hu = np.empty(source.size, np.int16)
     for index, copy in enumerate(copies):
