@@ -22,8 +22,9 @@ from training.common.feed import Batch, Batches
 from training.common.fit import fit
 from training.data import kub
 from training.kub import corpus, networks, stages
+from training.kub.parameters import DETECTOR
 from training.kub.samples import StoneBatches
-from training.kub.settings import DETECTOR, KubRecipeSettings
+from training.kub.settings import KubRecipeSettings
 
 WARM_UP = 20
 FILMS = 20

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import h5py
 import keras
 import numpy as np
@@ -104,8 +106,10 @@ def test_the_manifest_names_a_builder_without_its_module(bundle):
 
 
 def test_a_released_bundle_loads_wherever_its_builder_now_lives():
-    released = open_bundle(shipped_folder("kub"))
-    assert released.manifest.networks["stones"].builder == "kubnode.training.kub.networks.stone_network"
+    shipped = open_bundle(shipped_folder("kub"))
+    as_released = {"builder": "kubnode.training.kub.networks.stone_network"}
+    networks = {"stones": shipped.manifest.networks["stones"].model_copy(update=as_released)}
+    released = replace(shipped, manifest=shipped.manifest.model_copy(update={"networks": networks}))
 
     def moved(**arguments):
         return stone_network(**arguments)

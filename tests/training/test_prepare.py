@@ -47,7 +47,7 @@ def laid_out(downloads, out):
 
 
 def test_every_labelled_image_is_listed():
-    labelled = {f"radiographs/{name}" for name in kub.film_labels()}
+    labelled = {name if name.startswith("journal/") else f"radiographs/{name}" for name in kub.film_labels()}
     assert labelled | {key.partition("#")[0] for key in ct.read_anatomy()} <= {
         file.removesuffix("/ct.nii.gz") for file in SOURCES
     }

@@ -28,8 +28,9 @@ from ..data import kub
 from . import anatomy_samples, corpus, networks, stages, test_set
 from .corpus import PublicFilm, TrainingFilm
 from .hard_negatives import first_pass, with_hard_negatives
+from .parameters import COMPARISON, DETECTOR, GATE
 from .scorer import LOWEST, LOWEST_PROBABLE, find_candidates, refit
-from .settings import COMPARISON, DETECTOR, GATE, KubRecipeSettings
+from .settings import KubRecipeSettings
 
 RECIPE = "kub"
 SMALL_WIDTHS = [8, 8, 16, 16, 16]

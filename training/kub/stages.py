@@ -14,8 +14,9 @@ from ..common.fit import fit, in_epochs
 from . import anatomy_samples
 from .corpus import TrainingFilm
 from .hard_negatives import first_pass, with_hard_negatives
+from .parameters import DETECTOR
 from .samples import StoneBatches
-from .settings import DETECTOR, KubRecipeSettings
+from .settings import KubRecipeSettings
 
 if TYPE_CHECKING:
     import keras

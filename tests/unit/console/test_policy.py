@@ -28,7 +28,9 @@ def test_timeline_folds_the_tries_of_an_outage_and_not_a_later_resend():
     objects = [SimpleNamespace(id=number, peer="pacs", kind=kind) for number, kind in ((1, "sc"), (2, "sr"))]
     states = ["pending", "sending"] * 500 + ["sent", "pending"]
     events = [Event(at, each.id, state, None) for at, state in enumerate(states) for each in objects]
-    steps = timeline(JobHistory(SimpleNamespace(deliveries=objects), (), events))
+    steps = timeline(
+        JobHistory(SimpleNamespace(deliveries=objects, name_of=lambda each: each.kind), (), events)
+    )
     assert {step.subject for step, _ in steps} == {"2 objects for pacs"}
     assert [(step.state, len(times), times[-1]) for step, times in steps] == [
         ("pending", 500, 998),
