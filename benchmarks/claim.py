@@ -19,8 +19,9 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from kubnode.config import NodeSettings
+from kubnode.queue.attempts import claim_job, commit_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
+from kubnode.queue.jobs import InstanceRecord, PatientStudy, queue_radiograph
 from kubnode.store.database import Store, open_store
 from kubnode.store.tables import DeliveryState
 from tests.support.postgres import postgres

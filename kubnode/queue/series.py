@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, exists, select, update
 
-from kubnode.queue.jobs import Attempt, add_job, skip_jobs
+from kubnode.queue.attempts import Attempt
+from kubnode.queue.jobs import add_job, skip_jobs
 from kubnode.queue.leases import JOBS
 from kubnode.queue.replacement import IS_APART, WAITING, own_lineage
 from kubnode.queue.studies import ImageKey, QuietStudy, StudyImage, StudyTimeouts, expect_more, image_key

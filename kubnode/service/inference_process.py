@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from kubnode.findings import EarlierResult, ModelIdentity
     from kubnode.pipeline import Result
     from kubnode.pipeline.models import Models
-    from kubnode.queue.jobs import ResultValues
+    from kubnode.queue.attempts import ResultValues
     from kubnode.queue.priors import PriorFiles
 
 ModelLoader = Callable[[], "Models"]  # picklable

@@ -11,7 +11,7 @@ import structlog
 
 from kubnode.config import Config
 from kubnode.findings import EarlierResult, Outcome
-from kubnode.queue.jobs import Attempt, ResultValues, claim_job, commit_job, put_job_back
+from kubnode.queue.attempts import Attempt, ResultValues, claim_job, commit_job, put_job_back
 from kubnode.queue.leases import Backoff
 from kubnode.queue.priors import NOT_KEPT
 from kubnode.queue.replacement import WAITING, kind_of

@@ -10,8 +10,9 @@ from kubnode.config import ConfigError, load_config
 from kubnode.config.edit import add_peer, set_silent
 from kubnode.config.edit import remove_peer as remove_from_file
 from kubnode.dicom.read.ct.slices import describe
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
+from kubnode.queue.jobs import InstanceRecord, JobOptions
 from kubnode.queue.leases import LeaseLost
 from kubnode.queue.series import close_study
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study, next_quiet_study

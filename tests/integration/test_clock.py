@@ -5,9 +5,9 @@ from time import monotonic
 import pytest
 from sqlalchemy import select
 
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.clock import Clock
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import claim_job
 from kubnode.queue.leases import expire_leases
 from kubnode.store import processes
 from kubnode.store.tables import Now

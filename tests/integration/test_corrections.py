@@ -9,8 +9,9 @@ from kubnode.admin.jobs import resend, retry
 from kubnode.admin.replaced import list_replaced, note_kept, note_removed
 from kubnode.config import Config
 from kubnode.dicom.read.ct.slices import describe
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
+from kubnode.queue.jobs import InstanceRecord, JobOptions
 from kubnode.queue.leases import expire_leases
 from kubnode.queue.series import close_study, wait_for_the_rest
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study, next_quiet_study

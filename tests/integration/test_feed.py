@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from sqlalchemy import text
 
-from kubnode.queue import jobs
+from kubnode.queue import attempts
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.feed import add_to_feed, read_feed
-from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.queue.jobs import JobOptions
 from kubnode.store.retention import forget
 from tests.support.jobs import SUBJECT, analyse, commit, list_jobs, queue
 from tests.support.programs import wait_until
@@ -43,7 +44,7 @@ def test_no_entry_is_visible_before_an_earlier_one_is_committed(store, monkeypat
         with store.reading() as connection:
             return connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
 
-    monkeypatch.setattr(jobs, "add_to_feed", add_and_stall)
+    monkeypatch.setattr(attempts, "add_to_feed", add_and_stall)
     with ThreadPoolExecutor(2) as pool:
         commits = [pool.submit(commit, store, first, "first", pixels="first")]
         assert added.wait(60)

@@ -18,8 +18,9 @@ from hypothesis.stateful import (
 
 from kubnode.admin.jobs import ActionError, resend, retry
 from kubnode.config import Config
+from kubnode.queue.attempts import claim_job, put_job_back
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
+from kubnode.queue.jobs import JobOptions
 from kubnode.queue.leases import LeaseLost, cancel_replaced, expire_leases
 from kubnode.store.retention import DAY_S, make_room, purge
 from kubnode.store.spool import result_file

@@ -10,8 +10,9 @@ from sqlalchemy import event, select
 from benchmarks.claim import fill
 from kubnode.admin.audit import trail as audit_trail
 from kubnode.config import ConfigError, NodeSettings
+from kubnode.queue.attempts import claim_job, put_job_back
 from kubnode.queue.deliveries import Waiting, cancel_for_peer, claim_batch
-from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
+from kubnode.queue.jobs import JobOptions
 from kubnode.queue.leases import LeaseLost, expire_leases
 from kubnode.store import contacts, processes
 from kubnode.store.database import open_store

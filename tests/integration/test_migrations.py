@@ -15,8 +15,8 @@ from kubnode.admin.audit import trail as audit_trail
 from kubnode.admin.replaced import list_replaced
 from kubnode.admin.search import Filters, search
 from kubnode.config import ConfigError, NodeSettings, load_config
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import claim_job
 from kubnode.queue.leases import expire_leases
 from kubnode.store import database as stores
 from kubnode.store import migrations

@@ -7,8 +7,9 @@ import pytest
 from kubnode.admin.progress import job_progress
 from kubnode.admin.search import find_job
 from kubnode.config import load_config
+from kubnode.queue.attempts import claim_job, put_job_back
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import JobOptions, claim_job, put_job_back
+from kubnode.queue.jobs import JobOptions
 from kubnode.queue.replacement import WAITING
 from kubnode.store.contacts import record_call
 from tests.support.jobs import analyse, commit, deliver, queue

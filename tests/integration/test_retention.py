@@ -9,8 +9,9 @@ from dataclasses import replace
 from sqlalchemy import bindparam, insert, update
 
 from kubnode.config import NodeSettings
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.queue.jobs import JobOptions
 from kubnode.store.database import open_store
 from kubnode.store.retention import DAY_S, forget, make_room, purge, sweep
 from kubnode.store.spool import Spool

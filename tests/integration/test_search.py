@@ -9,7 +9,8 @@ import pytest
 from sqlalchemy import event
 
 from kubnode.admin.search import Filters, every_match, find_job, search, widen
-from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.queue.attempts import claim_job
+from kubnode.queue.jobs import JobOptions
 from kubnode.store.retention import forget
 from kubnode.store.tables import jobs
 from tests.support.jobs import STUDY_UID, SUBJECT, analyse, commit, deliver, queue, rows

@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 
 from kubnode.admin.audit import trail as audit_trail
 from kubnode.config import load_config
-from kubnode.queue.jobs import claim_job
+from kubnode.queue.attempts import claim_job
 from kubnode.service import node as supervisor
 from kubnode.service import worker
 from kubnode.store.database import open_store

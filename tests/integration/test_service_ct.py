@@ -7,7 +7,7 @@ import pytest
 from pydicom import uid
 
 from kubnode import pipeline
-from kubnode.queue.jobs import claim_job
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.roles import Role
 from kubnode.store.tables import jobs, open_associations, studies

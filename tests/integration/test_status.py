@@ -8,7 +8,7 @@ from kubnode.admin.callers import list_rejected
 from kubnode.admin.jobs import resend, retry
 from kubnode.config import Config
 from kubnode.dicom.net.scp.negotiation import AssociationRequest, NotAdmitted, admit
-from kubnode.queue.jobs import claim_job
+from kubnode.queue.attempts import claim_job
 from kubnode.store.contacts import record_call, record_heard, record_rejection
 from kubnode.store.tables import jobs
 from tests.support.jobs import analyse, commit, deliver

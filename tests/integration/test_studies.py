@@ -8,7 +8,8 @@ import pytest
 from kubnode.admin.progress import arriving_progress
 from kubnode.admin.search import Filters, arriving
 from kubnode.dicom.read.ct.slices import describe
-from kubnode.queue.jobs import InstanceRecord, JobOptions, claim_job
+from kubnode.queue.attempts import claim_job
+from kubnode.queue.jobs import InstanceRecord, JobOptions
 from kubnode.queue.series import close_study
 from kubnode.queue.studies import (
     ReceivedSlice,

@@ -10,8 +10,9 @@ from kubnode.admin import trial
 from kubnode.admin.jobs import ActionError, retry_effects
 from kubnode.admin.search import Filters, find_job, matching_numbers
 from kubnode.config import load_config
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import cancel_for_trial, claim_batch
-from kubnode.queue.jobs import JobOptions, claim_job
+from kubnode.queue.jobs import JobOptions
 from kubnode.store.tables import audit, jobs
 from tests.support.jobs import analyse, commit, deliver, queue
 from tests.support.node import Node, peer

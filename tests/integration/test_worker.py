@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from kubnode.config import Config, NodeSettings
-from kubnode.queue.jobs import claim_job
+from kubnode.queue.attempts import claim_job
 from kubnode.queue.leases import expire_leases
 from kubnode.service.worker import Worker
 from kubnode.store.database import open_store

@@ -6,8 +6,9 @@ from uuid import uuid4
 from sqlalchemy import select, update
 
 from kubnode.admin.search import Filters, every_match
+from kubnode.queue.attempts import claim_job, commit_job
 from kubnode.queue.deliveries import claim_batch
-from kubnode.queue.jobs import InstanceRecord, PatientStudy, claim_job, commit_job, queue_radiograph
+from kubnode.queue.jobs import InstanceRecord, PatientStudy, queue_radiograph
 from kubnode.service.worker import earlier_results
 from kubnode.store.retention import Retention
 from kubnode.store.spool import result_file
