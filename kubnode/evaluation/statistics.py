@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -12,7 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
+FEWEST_TO_PROJECT = 10  # stones, marks or cases
 _AT_ONCE = 100  # resamples, which keeps the weights small
+_FEW_PATIENTS = 64  # up to here, drawing each patient is as quick
 _TAIL = 0.025
 
 
@@ -126,15 +129,21 @@ def ratios(parts: list[tuple[str, ArrayLike, float]]) -> tuple[NDArray[Any], NDA
     """Several ratios with one denominator, and their lows and highs if there is more than one patient."""
     patients, patient_of = np.unique([patient for patient, _, _ in parts], return_inverse=True)
     tops = np.zeros((len(patients), np.size(parts[0][1])))
-    for patient, (_, top, _) in zip(patient_of, parts, strict=True):
-        tops[patient] += top
+    np.add.at(tops, patient_of, np.reshape(np.array([top for _, top, _ in parts]), (len(parts), -1)))
     bottoms = np.bincount(patient_of, [bottom for _, _, bottom in parts])
     values = tops.sum(axis=0) / bottoms.sum()
     if len(patients) < 2:
         return values, None
-    return values, _bounds(
-        [weights @ tops / (weights @ bottoms)[:, None] for weights in _weights(len(patients))]
-    )
+    sums = _resampled_sums(np.column_stack([tops, bottoms]))
+    return values, _bounds([sums[:, :-1] / sums[:, -1:]])
+
+
+def more_cases_needed(estimate: Estimate, cases: int, half_width: float) -> int | None:
+    """For the interval to narrow to this, if new cases are like these. None if these are too few to say."""
+    low, high = estimate["low"], estimate["high"]
+    if low is None or high is None or estimate["of"] < FEWEST_TO_PROJECT:
+        return None
+    return max(0, math.ceil(cases * ((high - low) / 2 / half_width) ** 2) - cases)
 
 
 def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
@@ -194,6 +203,17 @@ def _weights(patients: int) -> Iterator[NDArray[np.float64]]:
     for _ in range(RESAMPLES // _AT_ONCE):
         draws = random.integers(patients, size=(_AT_ONCE, patients)) + patients * np.arange(_AT_ONCE)[:, None]
         yield np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
+
+
+def _resampled_sums(totals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each resample, the sum of the drawn patients' rows."""
+    patients = len(totals)
+    if patients > _FEW_PATIENTS and len(alike := Counter(map(tuple, totals.tolist()))) * 4 < patients:
+        # Patients with equal rows are interchangeable, so it is enough to draw how many of each there are.
+        rows, counts = zip(*sorted(alike.items()), strict=True)
+        drawn = np.random.default_rng(0).multinomial(patients, np.divide(counts, patients), RESAMPLES)
+        return np.asarray(drawn @ np.array(rows))
+    return np.concatenate([weights @ totals for weights in _weights(patients)])
 
 
 def _bounds(resampled: list[NDArray[Any]]) -> NDArray[Any]:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubnode.evaluation.statistics import median, rate, ratio, share
+from kubnode.evaluation.statistics import median, more_cases_needed, rate, ratio, share
 
 
 def width(estimate):
@@ -64,3 +64,19 @@ def test_median_has_the_interval_of_its_order_statistics():
     estimate = median((str(n), float(n)) for n in range(1, 101))
     assert estimate["value"] == 50.5
     assert (estimate["low"], estimate["high"]) == pytest.approx((40.5, 60.5), abs=1.5)
+
+
+def test_many_patients_with_equal_counts_give_the_textbook_interval():
+    counts = np.random.default_rng(0).poisson(0.5, 3000)
+    estimate = rate((str(n), int(count)) for n, count in enumerate(counts))
+    assert width(estimate) == pytest.approx(2 * 1.96 * counts.std() / 3000**0.5, rel=0.06)
+
+
+def test_the_cases_that_are_asked_for_give_the_precision():
+    def estimate(cases):
+        return share((str(n), n % 5 > 0) for n in range(cases))
+
+    more = more_cases_needed(estimate(100), 100, 0.03)
+    assert width(estimate(100 + more)) / 2 == pytest.approx(0.03, rel=0.1)
+    assert more_cases_needed(estimate(100), 100, 0.2) == 0
+    assert more_cases_needed(estimate(9), 9, 0.03) is None
