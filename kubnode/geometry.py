@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 Shape = tuple[int, int]
+
+LARGEST_OUTLINE = 2**24  # pixels, in the bounding boxes of all its slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,41 @@ class Mask:
         grid = np.zeros(shape, dtype=bool)
         grid[self.box] = self.pixels
         return grid
+
+
+Outline = dict[int, Mask]  # by slice, on the source's own pixels; a film has only slice 0
+
+
+def outline_to_json(outline: Outline) -> list[dict[str, Any]]:
+    """`runs` are the lengths of the stretches outside and inside it, in turn, row after row."""
+    sections = []
+    for index, mask in sorted(outline.items()):
+        starts = np.flatnonzero(np.diff(mask.pixels.ravel(), prepend=False))
+        runs = np.diff(starts, prepend=0, append=mask.pixels.size).tolist()
+        rows, columns = mask.pixels.shape
+        box = {"top": int(mask.top), "left": int(mask.left), "rows": rows, "columns": columns}
+        sections.append({"slice": int(index), **box, "runs": runs})
+    return sections
+
+
+def outline_from_json(sections: Sequence[Mapping[str, Any]]) -> Outline:
+    """Raises ValueError."""
+    outline, size = {}, 0
+    try:
+        for section in sections:
+            box = [section[key] for key in ("slice", "top", "left", "rows", "columns")]
+            (index, top, left, rows, columns), runs = box, list(section["runs"])
+            if not all(type(number) is int and 0 <= number < 2**31 for number in (*box, *runs)):
+                raise ValueError("An outline holds whole numbers only, and none below zero.")
+            if (size := size + rows * columns) > LARGEST_OUTLINE:
+                raise ValueError("An outline is far too large for a stone.")
+            if sum(runs) != rows * columns or index in outline:
+                raise ValueError("An outline has one box for each slice, and its runs fill that box.")
+            pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rows, columns)
+            outline[index] = Mask(top, left, pixels)
+    except (KeyError, TypeError) as error:
+        raise ValueError("Each part of an outline needs slice, top, left, rows, columns and runs.") from error
+    return outline
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from sqlalchemy import RowMapping, select
 from kubnode.admin.progress import Progress
 from kubnode.admin.records import Job
 from kubnode.admin.search import read_jobs
-from kubnode.dicom.read.patient import Patient
+from kubnode.patient import Patient
 from kubnode.queue.priors import PATIENT_COLUMNS, is_at
 from kubnode.store.database import Store
 from kubnode.store.tables import JobState, StudyState, jobs, prior_searches

@@ -10,6 +10,7 @@ from kubnode.config.tables import (
     LimitSettings,
     ModelSettings,
     NodeSettings,
+    ReviewSettings,
     TlsSettings,
     as_network,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "NodeSettings",
     "Peer",
     "ResultKind",
+    "ReviewSettings",
     "Routes",
     "Rules",
     "TlsSettings",

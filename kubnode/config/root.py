@@ -17,6 +17,7 @@ from kubnode.config.tables import (
     LimitSettings,
     ModelSettings,
     NodeSettings,
+    ReviewSettings,
     Table,
     TlsSettings,
     as_network,
@@ -35,6 +36,7 @@ class Config(BaseSettings):
 
     node: NodeSettings = NodeSettings()
     model: ModelSettings = ModelSettings()
+    review: ReviewSettings = ReviewSettings()
     limits: LimitSettings = LimitSettings()
     tls: TlsSettings = TlsSettings()
     console: ConsoleSettings = ConsoleSettings()

@@ -18,6 +18,9 @@ from pydantic import (
 
 SHORTEST_TOKEN = 16
 
+SAMPLE_SHARE = 0.5
+MOST_CT_DAYS = 365
+
 
 def as_network(source: str) -> IPv4Network | IPv6Network | None:
     """The addresses that an entry of `allow_from` stands for, or None if it is a host's name."""
@@ -147,6 +150,12 @@ class ModelSettings(Table):
     ct: Location | None = None
     ct_threshold: Score | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class ReviewSettings(Table):
+    sample_share: float = Field(default=SAMPLE_SHARE, ge=0, le=1)  # of new patients
+    ct_within_days: int = Field(default=14, ge=0, le=MOST_CT_DAYS)  # between a film and the CT that checks it
+    keep_days: float = Field(default=365, ge=0)  # a reviewed case's UIDs, after its job is purged
 
 
 class LimitSettings(Table):

@@ -19,6 +19,7 @@ from kubnode.dicom.read.film import Radiograph
 from kubnode.dicom.read.overlay_planes import OverlayPlanes
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.findings import Analysis, Film, ModelIdentity, Outcome, Volume
+from kubnode.geometry import outline_to_json
 from kubnode.report.summary import summarise
 
 
@@ -50,6 +51,27 @@ class Result:
         """One for each slice of a CT. They tell whether a longer series holds all of these slices."""
         slices = self.volume.hu if self.volume else ()
         return " ".join(f"{zlib.crc32(hu[::4].tobytes()):x}" for hu in slices) or None
+
+    def geometry(self) -> dict[str, Any] | None:
+        """What shows its marks on the source images later, without the model."""
+        if series := self.series:
+            turn, shape = series.turn, (len(series.frames), *series.frames[0].grid.shape)
+            outlines = [series.source_masks(stone.mask) for stone in self.analysis.ct_stones]
+            slices = [stone.mask.widest_slice for stone in self.analysis.ct_stones]
+        elif film := self.film:
+            turn, shape = self.analysis.orientation, (1, *film.shape)
+            outlines = [{0: stone.source_mask} for stone in self.analysis.film_stones]
+            slices = [0] * len(outlines)
+        else:
+            return None
+        return {
+            "shape": list(map(int, shape)),
+            "orientation": [int(turn.quarter_turns), bool(turn.mirrored)],
+            "marks": [
+                {"slice": index, "outline": outline_to_json(outline)}
+                for index, outline in zip(slices, outlines, strict=True)
+            ],
+        }
 
     def summary(self) -> dict[str, Any]:
         """Its entry in findings.json."""

@@ -9,6 +9,7 @@ from typing import Any, Required, TypedDict
 
 from sqlalchemy import Connection, select, update
 
+from kubnode.config.tables import SAMPLE_SHARE
 from kubnode.queue.comparisons import end_search, follow_corrections
 from kubnode.queue.deliveries import with_hl7_message
 from kubnode.queue.feed import add_to_feed
@@ -25,7 +26,7 @@ from kubnode.queue.replacement import (
     note_corrections,
 )
 from kubnode.queue.withdrawal import withdrawn_keys
-from kubnode.store import trials
+from kubnode.store import cases, trials
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
 from kubnode.store.tables import JobState, deliveries, instances, job_instances, jobs
@@ -60,6 +61,7 @@ class ResultValues(TypedDict, total=False):
     key: str  # equal for a resend of the same image
     objects: dict[str, str]  # the SOP Instance UID of each object, by its name
     summary: dict[str, Any]
+    geometry: dict[str, Any] | None  # as `Result.geometry` gives it
     pixels_digest: str | None
     slice_digests: str | None
     replaces: frozenset[str]  # the keys of earlier results
@@ -110,6 +112,7 @@ def commit_job(
     *,
     positives_only: Collection[str] = (),
     priors_at: str | None = None,
+    sample_share: float = SAMPLE_SHARE,
 ) -> tuple[JobState, str | None]:
     """Finish the job and queue its deliveries, in one transaction. Returns its state, and the reason.
 
@@ -130,7 +133,7 @@ def commit_job(
         remove(attempt.folder)
     try:
         with store.engine.begin() as connection:
-            state, reason = _commit(connection, attempt, result, positives_only, priors_at)
+            state, reason = _commit(connection, attempt, result, positives_only, priors_at, sample_share)
     except LeaseLost:
         remove(attempt.folder)
         raise
@@ -174,6 +177,7 @@ def _commit(
     result: ResultValues,
     positives_only: Collection[str],
     priors_at: str | None,
+    sample_share: float,
 ) -> tuple[JobState, str | None]:
     lock_pixels(connection, result.get("pixels_digest"))
     # Read again, under a lock: a peer may have been removed since the claim.
@@ -221,6 +225,9 @@ def _commit(
         follow_corrections(connection, history)
         if priors_at and state is JobState.DONE and outcome in RESULTS and not job["silent"]:
             add_search(connection, attempt.job_id, priors_at)
+        cases.follow_replacements(connection, [row["id"] for row in history.all_jobs if row["objects"]])
+        if state is JobState.DONE:
+            cases.add_case(connection, finished, result.get("geometry"), sample_share)
         add_to_feed(connection, history)
     return state, reason
 

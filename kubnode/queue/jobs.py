@@ -54,6 +54,7 @@ class PatientStudy:
     study_time: str | None = None
     issuer: str | None = None
     birth_date: str | None = None
+    station: str | None = None
 
 
 @dataclass(frozen=True)

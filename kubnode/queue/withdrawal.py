@@ -9,7 +9,7 @@ from itertools import groupby
 from sqlalchemy import ColumnElement, Connection, RowMapping, and_, exists, select, union_all, update
 
 from kubnode.queue.leases import DELIVERIES, cancel_deliveries, cancel_replaced
-from kubnode.store import audit, tables
+from kubnode.store import audit, cases, tables
 from kubnode.store.tables import (
     REJECTION_NOTE,
     SENT_OR_ON_ITS_WAY,
@@ -150,6 +150,7 @@ def record_misfiled(connection: Connection, result: SentResult) -> None:
     if _record(connection, result, "found misfiled", unsettled, **values):
         unmarked = update(jobs).where(jobs.c.id == result.job["id"], jobs.c.replaced_by.is_(None))
         connection.execute(unmarked.values(replaced_by=result.later_job))
+        cases.follow_replacements(connection, [result.job["id"]])
         cancel_replaced(connection, deliveries.c.job_id == result.job["id"], reason="Its image has moved.")
 
 

@@ -15,8 +15,8 @@ from sqlalchemy import Connection, RowMapping, select
 
 from kubnode.dicom.net.query import Archive, Series, StudyQuery, patients_of_instance
 from kubnode.dicom.read.identity import owner
-from kubnode.dicom.read.patient import Patient
 from kubnode.dicom.write.series_uid import series_uid_of
+from kubnode.patient import Patient
 from kubnode.queue.withdrawal import SentResult
 from kubnode.store.audit import digest
 from kubnode.store.tables import DeliveryState, deliveries, instances, job_instances, jobs

@@ -81,7 +81,10 @@ def _make_room(config: Config, store: Store) -> None:
 
 def _purge(config: Config, store: Store) -> None:
     node = config.node
-    if count := purge(store, Retention(node.keep_days, node.keep_failed_days, node.keep_trial_days)):
+    retention = Retention(
+        node.keep_days, node.keep_failed_days, node.keep_trial_days, config.review.keep_days
+    )
+    if count := purge(store, retention):
         log.info("purged", jobs=count)
 
 

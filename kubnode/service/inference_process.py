@@ -279,6 +279,7 @@ def _save(result: Result, folder: Path) -> ResultValues | Outage:
         "key": result.key,
         "objects": {name: str(dataset.SOPInstanceUID) for name, dataset in result.objects.items()},
         "summary": result.summary(),
+        "geometry": result.geometry(),
         "pixels_digest": result.pixels_digest,
         "slice_digests": result.slice_digests(),
         "replaces": frozenset(earlier.key for earlier in result.analysis.replaces),

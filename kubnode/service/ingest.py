@@ -201,6 +201,7 @@ def patient_study_of(header: Dataset) -> PatientStudy:
         study_time,
         issuer,
         born,
+        printable(_readable(exact_text(header, "StationName"))),
     )
 
 

@@ -24,8 +24,8 @@ from kubnode.dicom.net.query import (
 )
 from kubnode.dicom.read.errors import Unreadable
 from kubnode.dicom.read.files import read_file
-from kubnode.dicom.read.patient import Patient
 from kubnode.dicom.read.rules import excluding_rule
+from kubnode.patient import Patient
 from kubnode.queue import priors, retrievals
 from kubnode.queue.leases import Backoff, Lease, LeaseLost
 from kubnode.queue.priors import Prior

@@ -71,9 +71,15 @@ class Worker:
         if self._waits(attempt, result):
             log.info("job put back", job=attempt.job_id, reason=WAITING)
             return 0
-        positives_only = [name for name, peer in self.config().peers.items() if peer.send == "positive"]
-        archive = archive_with_priors(self.config(), attempt.history.job)
-        state, why = commit_job(self.store, attempt, result, positives_only=positives_only, priors_at=archive)
+        config = self.config()
+        state, why = commit_job(
+            self.store,
+            attempt,
+            result,
+            positives_only=[name for name, peer in config.peers.items() if peer.send == "positive"],
+            priors_at=archive_with_priors(config, attempt.history.job),
+            sample_share=config.review.sample_share,
+        )
         self.on_results()
         say = log.error if state is JobState.FAILED else log.info
         seconds = round(monotonic() - started, 2)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, select, update
 
-from kubnode.store import backfill_retention
+from kubnode.store import backfill_retention, case_retention
 from kubnode.store.audit import digest
 from kubnode.store.database import Store, upsert
 from kubnode.store.spool import remove
@@ -39,7 +39,7 @@ BACKFILL_RESERVES = 4  # a backfill fetches only while this many times limits.fr
 JOB_DETAILS = (
     *("patient_id", "patient_name", "accession_number", "study_uid"),
     *("study_date", "study_description", "search_text", "description_text"),
-    *("study_time", "issuer", "birth_date"),
+    *("study_time", "issuer", "birth_date", "station"),
     *("summary", "reason", "objection", "review_note", "stacks"),
 )
 INSTANCE_DETAILS = ("sop_instance_uid", "series_uid", "study_uid")
@@ -60,6 +60,7 @@ class Retention:
     days: float
     failed_days: float  # for a job that failed, or whose result a peer refused
     trial_days: float = 0  # the minimum for a silent trial's job, except its source images
+    review_days: float = 0  # after its job's purge, for the UIDs of a reviewed case
 
 
 def purge(store: Store, retention: Retention) -> int:
@@ -88,6 +89,7 @@ def purge(store: Store, retention: Retention) -> int:
     while _remove_some_images(store, *expired, under_review, jobs.c.cleared_at.is_(None)):
         pass
     backfill_retention.purge(store, backfill_s)
+    case_retention.purge(store, retention.review_days * DAY_S)
     erase_deleted_rows(store)
     return count
 
@@ -97,6 +99,7 @@ def forget(store: Store, ids: Sequence[int]) -> list[int]:
     batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
     purged = [job_id for batch in batches for job_id in _purge_some(store, jobs.c.id.in_(batch))]
     _purge_comparisons(store)
+    case_retention.erase(store, purged)
     erase_deleted_rows(store)
     return purged
 
@@ -224,6 +227,7 @@ def _release_images(connection: Connection, store: Store, ids: list[int]) -> lis
 
 
 def _erase_details(connection: Connection, ids: list[int]) -> None:
+    case_retention.outlive_jobs(connection, ids)
     details = dict.fromkeys(JOB_DETAILS)
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(purged_at=Now(), **details))
     backfill_retention.erase_studies_of(connection, ids)

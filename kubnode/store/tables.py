@@ -60,6 +60,13 @@ class StudyState(StrEnum):
     FAILED = "failed"
 
 
+class ReviewQueue(StrEnum):
+    """Each patient belongs to one."""
+
+    SAMPLE = "sample"  # in random order, for figures
+    INSTRUCTIVE = "instructive"  # the most instructive first, for training
+
+
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
 UNSENT = (DeliveryState.PENDING, DeliveryState.SENDING)
 SENT_OR_ON_ITS_WAY = (*UNSENT, DeliveryState.SENT)
@@ -165,6 +172,7 @@ instances = Table(
     Column("description", Text),  # for CT: all that choosing a series needs
     Column("retrieval_id", BigInteger, index=True),  # the latest that brought it; None for live work
     Column("search_id", BigInteger, index=True),  # for a fetched prior, which is in no job
+    Column("fetch_id", BigInteger, index=True),  # for an image that was fetched again, to be reviewed
 )
 
 jobs = Table(
@@ -185,6 +193,7 @@ jobs = Table(
     Column("study_time", Text),  # as DICOM writes it
     Column("issuer", Text),  # of the patient ID
     Column("birth_date", Text),
+    Column("station", Text),
     Column("compares", BigInteger, index=True),  # for a comparison: the job of the later images
     Column("search_text", Text),  # of the name, the patient ID and the accession number
     Column("description_text", Text),  # the search text of the study description
@@ -202,7 +211,7 @@ jobs = Table(
     Column("skip_reason", Text),  # skipped on arrival: a worker only compares its pixels with earlier ones
     Column("lapses", Integer, nullable=False, server_default="0"),  # kill count: attempts that were killed
     _flag("silent"),  # it belongs to a silent trial, so it gets no deliveries
-    Column("review", Text),  # a reader's rating of the result
+    Column("review", Text),  # its first reader's review in one word, or a verdict from 0.2.0
     Column("review_note", Text),
     Column("objects", JSON(none_as_null=True)),  # the SOP Instance UID of each result, by its name
     # These tell a resend from a correction. They are digests and numbers, so they outlive retention.
@@ -341,6 +350,79 @@ prior_searches = Table(
     Index(None, "state", "due_at"),
 )
 
+# A job's result, as readers review it. It names no patient. One that has a review outlives its job.
+cases = Table(
+    "cases",
+    metadata,
+    Column("job_id", BigInteger, ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
+    Column("result_key", Text, nullable=False),
+    Column("modality", Text, nullable=False),  # "KUB" or "CT"
+    Column("outcome", Text, nullable=False),
+    Column("model", Text, nullable=False),  # its name and version
+    Column("model_digest", Text, nullable=False),
+    Column("threshold", Double, nullable=False),
+    Column("month", Text, nullable=False),  # of the study, as 2027-01
+    Column("day", Integer),  # the study date's ordinal, until the job is purged
+    Column("station", Text),
+    Column("patient", Text),  # a keyed hash of the patient ID
+    Column("image", Text, nullable=False),  # a keyed hash of the pixels
+    Column("queue", Text),  # None if it can be in neither
+    Column("position", Double, nullable=False),  # in its queue; the lowest goes first
+    Column("readings", Integer, nullable=False, server_default="0"),  # how many reviews it has
+    _flag("is_offered"),  # its queue may hand it out
+    _flag("is_sampled"),  # the random sample has reached it, so its review counts in figures
+    _flag("is_replaced"),
+    _flag("is_corrected"),  # replaced by another image, or by this one under another patient or study
+    _flag("has_old_verdict"),  # from 0.2.0, in its job's row
+    Column("ct_job_id", BigInteger, index=True),  # for a film: the patient's nearest CT
+    Column("ct_days", Integer),  # between the two
+    Column("ct_conflicts", Integer, nullable=False, server_default="0"),  # likely false marks, and misses
+    Column("purged_at", Double, index=True),  # when its job was
+    Column("findings", JSON, nullable=False),  # the marks, what was not assessed, and the image's geometry
+    Column("source", JSON(none_as_null=True)),  # once its job is purged: the UIDs by which to fetch it again
+    Index(None, "patient", "modality", "day"),
+    Index(None, "image"),
+    Index(None, "readings"),
+    # The queues are read and counted from these alone.
+    Index("ix_cases_queue", "queue", "is_offered", "position", "readings", "modality", "model_digest"),
+    Index("ix_cases_ct_conflicts", "queue", "is_offered", "ct_conflicts", "position", "ct_days", "readings"),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    _id(),
+    Column("job_id", BigInteger, ForeignKey("cases.job_id"), nullable=False),
+    Column("reader", Text, nullable=False),  # no foreign key: a review outlives its reader's login
+    Column("conclusion", Text, nullable=False),
+    Column("verdicts", JSON, nullable=False),  # by the mark's number
+    Column("missed", JSON, nullable=False),  # outlines
+    Column("note", Text),  # until the job is purged, since it may name the patient
+    Column("saved_at", Double, nullable=False, default=Now()),
+    Index(None, "job_id", "reader", unique=True),
+)
+
+# The cases that a queue has handed to a reader, and that the reader has not reviewed yet.
+reservations = Table(
+    "reservations",
+    metadata,
+    _id(),
+    Column("job_id", BigInteger, nullable=False, index=True),
+    Column("reader", Text, nullable=False),
+    Column("ends_at", Double, nullable=False),
+)
+
+# A request to fetch a case's images from its archive again.
+case_fetches = Table(
+    "case_fetches",
+    metadata,
+    _id(),
+    *_claimable(),
+    Column("job_id", BigInteger, nullable=False, index=True, unique=True),
+    Column("peer", Text, nullable=False),  # the archive
+    Index(None, "state", "due_at"),
+)
+
 # Each request for a series, written before it is made, so that its images are known whenever they come.
 retrievals = Table(
     "retrievals",
@@ -348,6 +430,7 @@ retrievals = Table(
     _id(),
     Column("backfill_study_id", BigInteger, ForeignKey("backfill_studies.id"), index=True),
     Column("search_id", BigInteger, index=True),  # for a prior, instead of backfill_study_id
+    Column("fetch_id", BigInteger, index=True),  # for a case, instead of either
     Column("series_digest", Text, nullable=False, index=True),
     Column("number", Integer, index=True),  # its Message ID
     Column("created_at", Double, nullable=False, default=Now()),

@@ -15,7 +15,8 @@ from pydicom import Dataset
 
 from kubnode.dicom import tags
 from kubnode.dicom.net.ingest import Ingest
-from kubnode.dicom.read.patient import PATIENT_KEYS, Patient
+from kubnode.dicom.read.patient import PATIENT_KEYS, read_patient
+from kubnode.patient import Patient
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 
@@ -138,7 +139,7 @@ class Study:
             accession_number=tags.text(answer, "AccessionNumber"),
             description=tags.text(answer, "StudyDescription"),
             modalities=frozenset(filter(None, tags.term(answer, "ModalitiesInStudy").split("\\"))),
-            patient=Patient.of(answer),
+            patient=read_patient(answer),
         )
 
 
@@ -226,7 +227,7 @@ def patients_of_instance(archive: Archive, series: Series, sop_instance_uid: str
             raise ArchiveError("The archive lists only some of the series' instances.")
         return []
     answers = archive.find("STUDY", StudyQuery(study_uid=series.study_uid).keys()).answers
-    patients = [Patient.of(each) for each in answers if Study.of(each).uid == series.study_uid]
+    patients = [read_patient(each) for each in answers if Study.of(each).uid == series.study_uid]
     if not patients:
         raise ArchiveError("The archive lists the instance, but not its study.")
     return patients

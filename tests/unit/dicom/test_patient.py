@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from kubnode.dicom.read.patient import Patient
+from kubnode.patient import Patient
 
 JANE = Patient("123", "HOSP", "Doe^Jane", "19700101")
 

@@ -1,4 +1,4 @@
-"""From 0.2.0: users, search, backfills, comparisons, the feed of results, and possibly misfiled results."""
+"""From 0.2.0: users, search, backfills, comparisons, reviews, the feed, and possibly misfiled results."""
 
 import time
 from secrets import token_hex
@@ -6,6 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from kubnode.store.cases import PSEUDONYM_KEY, cases_of_old_jobs
 
 # Imported on purpose: the stored text must have the form in which today's code searches it.
 # A change to that form needs a new migration, which rewrites every row.
@@ -24,6 +26,7 @@ def upgrade() -> None:
     _add_backfills()
     _add_comparisons()
     _add_feed()
+    _add_reviews()
 
 
 def _add_job_inputs() -> None:
@@ -159,6 +162,72 @@ def _add_comparisons() -> None:
 def _add_feed() -> None:
     _create_numbered_table("feed", *_required(sa.BigInteger, "job_id"), *_optional(sa.Text, "result_key"))
     _add_indexes("feed", "job_id")
+
+
+def _add_reviews() -> None:
+    """Each result that is still kept becomes a case. A verdict from 0.2.0 stays in its job's row."""
+    cases = op.create_table(
+        "cases",
+        sa.Column("job_id", sa.BigInteger, autoincrement=False),
+        *_required(sa.Text, "result_key", "modality", "outcome", "model", "model_digest", "month", "image"),
+        *_required(sa.Double, "threshold", "position"),
+        *_optional(sa.Text, "station", "patient", "queue"),
+        *_optional(sa.Integer, "day", "ct_days"),
+        *_optional(sa.BigInteger, "ct_job_id"),
+        *_optional(sa.Double, "purged_at"),
+        *(
+            sa.Column(name, sa.Integer, nullable=False, server_default="0")
+            for name in ("readings", "ct_conflicts")
+        ),
+        *_flags("is_offered", "is_sampled", "is_replaced", "is_corrected", "has_old_verdict"),
+        *_required(sa.JSON, "findings"),
+        *_optional(sa.JSON(none_as_null=True), "source"),
+        sa.PrimaryKeyConstraint("job_id", name="pk_cases"),
+        _foreign_key("cases", "job_id", "jobs.id"),
+    )
+    _add_indexes("cases", "ct_job_id", "purged_at", "patient modality day", "image", "readings")
+    for name, columns in {
+        "queue": "position readings modality model_digest",
+        "ct_conflicts": "ct_conflicts position ct_days readings",
+    }.items():
+        op.create_index(f"ix_cases_{name}", "cases", ["queue", "is_offered", *columns.split()])
+
+    _create_numbered_table(
+        "reviews",
+        *_required(sa.BigInteger, "job_id"),
+        *_required(sa.Text, "reader", "conclusion"),
+        *_required(sa.JSON, "verdicts", "missed"),
+        *_optional(sa.Text, "note"),
+        *_required(sa.Double, "saved_at"),
+        _foreign_key("reviews", "job_id", "cases.job_id"),
+    )
+    op.create_index("ix_reviews_job_id_reader", "reviews", ["job_id", "reader"], unique=True)
+
+    _create_numbered_table(
+        "reservations",
+        *_required(sa.BigInteger, "job_id"),
+        *_required(sa.Text, "reader"),
+        *_required(sa.Double, "ends_at"),
+    )
+    _add_indexes("reservations", "job_id")
+
+    _create_numbered_table(
+        "case_fetches", *_claimable(), *_required(sa.BigInteger, "job_id"), *_required(sa.Text, "peer")
+    )
+    op.create_index("ix_case_fetches_job_id", "case_fetches", ["job_id"], unique=True)
+    _add_indexes("case_fetches", "state due_at")
+
+    _add_columns("jobs", *_optional(sa.Text, "station"))
+    _add_reference("instances", "fetch_id")
+    _add_reference("retrievals", "fetch_id")
+
+    connection, key = op.get_bind(), token_hex(32)
+    connection.execute(
+        sa.text("INSERT INTO secrets VALUES (:name, :key)"), {"name": PSEUDONYM_KEY, "key": key}
+    )
+    kept = sa.text("SELECT * FROM jobs WHERE state = 'done' AND purged_at IS NULL ORDER BY id")
+    if rows := cases_of_old_jobs(connection.execute(kept.columns(summary=sa.JSON)).mappings(), key):
+        connection.execute(cases.insert(), rows)
 
 
 def _create_numbered_table(name: str, *items: sa.schema.SchemaItem) -> None:
