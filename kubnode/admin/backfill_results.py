@@ -105,7 +105,7 @@ def list_backfills(store: Store, *where: ColumnElement[bool]) -> list[Backfill]:
     columns = [backfills.c[field.name] for field in fields(Backfill) if field.name in backfills.c]
     found = []
     with store.reading() as connection:
-        no_node = None if _has_node(connection) else NO_NODE
+        no_node = None if has_node(connection) else NO_NODE
         for row in connection.execute(select(*columns).where(*where).order_by(backfills.c.id.desc())).all():
             own = backfill_studies.c.backfill_id == row.id
             by_state = (
@@ -186,7 +186,7 @@ def _worth_listing(its_jobs: Sequence[Job]) -> Sequence[Job]:
     return [job for job in its_jobs if job.study_id is None or job.related is not None] or its_jobs
 
 
-def _has_node(connection: Connection) -> bool:
+def has_node(connection: Connection) -> bool:
     receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
     return bool(connection.scalar(select(receiving)))
 

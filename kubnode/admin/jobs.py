@@ -152,7 +152,7 @@ def delete(store: Store, numbers: Sequence[int], actor: str) -> int:
     """Stop these jobs, and remove their files and patient details now. Returns how many.
 
     Their rows stay, blanked as by retention. What a peer has been sent stays at the peer.
-    The comparisons that show their images go too.
+    The comparisons that show their images go too, and so do their reviews, even if they were purged before.
     """
     count = left = 0
     for start in range(0, len(numbers), retention.BATCH):
@@ -162,7 +162,10 @@ def delete(store: Store, numbers: Sequence[int], actor: str) -> int:
             shown_in = comparisons_of(connection, ids)
             _stop(connection, [*ids, *shown_in], actor)
         purged = len(set(retention.forget(store, [*ids, *shown_in])) & set(ids))
-        count, left = count + purged, left + len(ids) - purged
+        erased = retention.forget_reviews(store, [job.id for job in found if job.purged_at])
+        with store.engine.begin() as connection:
+            _stop(connection, erased, actor)
+        count, left = count + purged + len(erased), left + len(ids) - purged
     if left:
         raise ActionError(
             f"Deleted {count}. Stopped but did not delete {left}, since more of their study is arriving. "

@@ -82,9 +82,9 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         trials.note_setting(connection, silent=silent)
         (job,) = lease.rows
         history = RelatedJobs.of(connection, job)
-        reads_for = next((old for old in history.without_digest() if _files(connection, old)), None)
+        reads_for = next((old for old in history.without_digest() if job_files(connection, old)), None)
         withdrawn = withdrawn_keys(connection, [row["id"] for row in history.all_jobs])
-        names = _files(connection, reads_for or job["id"])
+        names = job_files(connection, reads_for or job["id"])
         priors = prior_files(connection, store, job["id"]) if job["compares"] else ()
     kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
     return Attempt(
@@ -154,7 +154,7 @@ def put_job_back(
         attempt.lease.put_back(connection, attempt.job_id, reason, wait_s, failed, lapses=kills)
 
 
-def _files(connection: Connection, job_id: int) -> list[str]:
+def job_files(connection: Connection, job_id: int) -> list[str]:
     """The files of its images that have not been purged."""
     files = select(instances.c.file).join(job_instances).where(job_instances.c.job_id == job_id)
     return list(filter(None, connection.scalars(files.order_by(instances.c.id))))

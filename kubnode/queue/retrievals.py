@@ -1,4 +1,4 @@
-"""The requests for a backfill's or a prior's series, by which a fetched image is told from a live one.
+"""The node's requests for a series, by which a fetched image is told from a live one.
 
 A C-MOVE's images come to the node's SCP like any others. As a rule each names the node as Move Originator,
 with the request's Message ID. That is optional (PS3.7 9.1.1.1), so for an archive that has not been seen to
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, exists, false, func, insert, select, update
 
@@ -20,13 +20,16 @@ from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, add_ins
 from kubnode.queue.studies import ReceivedSlice, study_values
 from kubnode.store.audit import digest
 from kubnode.store.database import Store, upsert
+from kubnode.store.processes import served_models
 from kubnode.store.tables import (
     BackfillState,
     Now,
     StudyState,
     backfill_studies,
     backfills,
+    case_fetches,
     instances,
+    jobs,
     prior_searches,
     retrievals,
     studies,
@@ -36,17 +39,22 @@ NUMBERS = range(1000, 2**16)  # a script's own C-MOVE under the node's AE title 
 LATE_S = 600  # for which an archive may go on with a move that was cut off
 DAY_S = 86_400
 
-_STATE = func.coalesce(backfill_studies.c.state, prior_searches.c.state)
+PurposeColumn = Literal["backfill_study_id", "search_id", "fetch_id"]
+
+_STATE = func.coalesce(backfill_studies.c.state, prior_searches.c.state, case_fetches.c.state)
 _ENDED_AT = func.coalesce(
     backfill_studies.c.finished_at,
     backfill_studies.c.due_at,
     prior_searches.c.finished_at,
     prior_searches.c.due_at,
+    case_fetches.c.finished_at,
+    case_fetches.c.due_at,
 )
 _REQUESTS = (
     select(retrievals, _STATE.label("state"), backfill_studies.c.backfill_id, backfills.c.send)
     .select_from(retrievals.outerjoin(backfill_studies).outerjoin(backfills))
     .outerjoin(prior_searches, prior_searches.c.id == retrievals.c.search_id)
+    .outerjoin(case_fetches, case_fetches.c.id == retrievals.c.fetch_id)
     .order_by(retrievals.c.id.desc())
     .limit(1)
 )
@@ -65,9 +73,9 @@ _BEING_MOVED = _REQUESTS.where(
 
 
 class Purpose(NamedTuple):
-    """What a series is fetched for: a backfill's study, or the search for a prior."""
+    """What a series is fetched for: a backfill's study, the search for a prior, or a case's review."""
 
-    column: Literal["backfill_study_id", "search_id"]
+    column: PurposeColumn
     id: int
 
 
@@ -77,7 +85,7 @@ class Fetched:
 
     retrieval_id: int
     purpose: Purpose
-    backfill_id: int | None  # None for a prior
+    backfill_id: int | None  # None for a prior, or a case
     peer: str
     send: bool
     unwanted: str | None  # why it is not to be kept
@@ -137,7 +145,7 @@ def images(store: Store, purpose: Purpose, series_uid: str) -> Sequence[Row[Any]
 
 
 def fetched_before(store: Store, backfill: Row[Any], study_uid: str, series: Collection[str]) -> int | None:
-    """Another backfill's row for the same series of that study, if its results are still kept."""
+    """Another backfill's row for the same series of that study, with kept results of today's models."""
     candidates = (
         select(backfill_studies.c.id)
         .join(backfills)
@@ -153,9 +161,8 @@ def fetched_before(store: Store, backfill: Row[Any], study_uid: str, series: Col
     )
     with store.reading() as connection:
         found = connection.scalars(candidates).all()
-        return next(
-            (row for row in found if _complete_series(connection, row) == set(map(digest, series))), None
-        )
+        same = (row for row in found if _complete_series(connection, row) == set(map(digest, series)))
+        return next((row for row in same if _has_served_models(connection, row)), None)
 
 
 def fetched_by(
@@ -175,8 +182,8 @@ def fetched_by(
             request = connection.execute(_BEING_MOVED, uids).first()
         if request is None:
             return None
-        purpose = Purpose("backfill_study_id", request.backfill_study_id)
-        purpose = Purpose("search_id", request.search_id) if request.search_id else purpose
+        purposes = (Purpose(name, getattr(request, name)) for name in get_args(PurposeColumn))
+        purpose = next(each for each in purposes if each.id)
         same = select(instances.c.id, instances.c.retrieval_id).where(
             _images_of(purpose, series), instances.c.uid_digest == instance.uid_digest
         )
@@ -186,8 +193,8 @@ def fetched_by(
     unwanted = None
     if instance.series_uid and series != request.series_digest:
         unwanted = "a series that was not asked for"
-    elif request.search_id and (held or request.state != StudyState.FETCHING):
-        unwanted = "a prior that is no longer needed"
+    elif not request.backfill_id and (held or request.state != StudyState.FETCHING):
+        unwanted = f"{'a prior' if request.search_id else 'an image to review'} that is no longer needed"
     elif held or request.state not in UNFETCHED:
         unwanted = "an image that its backfill no longer needs"
     if held or (request.is_move and request.names_originator is None):
@@ -222,11 +229,11 @@ def add_fetched_slice(
     return store_instance(store, image.file, instance, add_rows)
 
 
-def add_fetched_prior(
-    store: Store, file: Path, instance: InstanceRecord, search_id: int, description: str | None
+def add_jobless_image(
+    store: Store, file: Path, instance: InstanceRecord, purpose: Purpose, description: str | None
 ) -> None:
-    """It joins no job and no study, so it gets no result. A CT image has a `description`."""
-    own = {"search_id": search_id, "description": description}
+    """A prior, or a case's image. It joins no job, so it gets no result. A CT image has a `description`."""
+    own = {purpose.column: purpose.id, "description": description}
     store_instance(store, file, instance, lambda connection, row: add_instance(connection, row | own))
 
 
@@ -236,6 +243,13 @@ def _of(purpose: Purpose, series_digest: str) -> ColumnElement[bool]:
 
 def _images_of(purpose: Purpose, series_digest: str) -> ColumnElement[bool]:
     return instances.c.retrieval_id.in_(select(retrievals.c.id).where(_of(purpose, series_digest)))
+
+
+def _has_served_models(connection: Connection, study_id: int) -> bool:
+    """A job that has not run yet will get the model that is served."""
+    summaries = connection.scalars(select(jobs.c.summary).where(jobs.c.backfill_study_id == study_id))
+    used = [summary["model"] for summary in summaries if summary and summary.get("model")]
+    return {(model["digest"], model["threshold"]) for model in used} <= served_models(connection)
 
 
 def _complete_series(connection: Connection, study_id: int) -> set[str]:

@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 
 from kubnode.config import Config
+from kubnode.queue.case_fetches import tidy_fetches
 from kubnode.queue.clock import Clock
 from kubnode.queue.leases import expire_leases
 from kubnode.queue.priors import tidy_searches
@@ -69,12 +70,15 @@ def _expire_leases(clock: Clock, config: Config, store: Store) -> None:
     if count := expire_leases(store.engine):
         log.warning("work taken back from a process that went silent", count=count)
     tidy_searches(store)
+    tidy_fetches(store)
 
 
 def _make_room(config: Config, store: Store) -> None:
     # From twice the reserve on, so that as a rule no image has to be refused.
     reserve_mib = config.limits.free_disk_mib
     remove_fetched_images(store, BACKFILL_RESERVES * reserve_mib)
+    if store.spool.free_mib() < 2 * reserve_mib:
+        tidy_fetches(store, keep_s=0)
     if count := make_room(store, 2 * reserve_mib) + make_room(store, reserve_mib, partial_too=True):
         log.warning("disk nearly full; the files of delivered jobs were removed early", jobs=count)
 

@@ -301,4 +301,4 @@ def _crash_for(status: int) -> Crash:
 
 
 def _named(identity: ModelIdentity) -> dict[str, str | float]:
-    return {"name": identity.name, "version": identity.version, "threshold": identity.threshold}
+    return {name: getattr(identity, name) for name in ("name", "version", "threshold", "digest")}

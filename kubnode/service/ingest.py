@@ -27,7 +27,7 @@ from kubnode.dicom.syntaxes import CAPTURE_CLASSES, CT_CLASSES
 from kubnode.dicom.write.origin import is_own_result
 from kubnode.queue.jobs import InstanceRecord, JobOptions, PatientStudy, queue_radiograph
 from kubnode.queue.priors import TOO_OLD
-from kubnode.queue.retrievals import add_fetched_prior, add_fetched_slice, fetched_by
+from kubnode.queue.retrievals import add_fetched_slice, add_jobless_image, fetched_by
 from kubnode.queue.studies import ReceivedSlice, StudyTimeouts, add_to_study
 from kubnode.service.association_log import AssociationLog
 from kubnode.service.loop import surviving
@@ -98,7 +98,7 @@ class NodeIngest:
             instance = replace(instance, peer=fetched.peer, retrieval_id=fetched.retrieval_id)
             if fetched.backfill_id is None:
                 described = describe_ct(header).to_json() if is_ct else None
-                add_fetched_prior(self._store, received.file, instance, fetched.purpose.id, described)
+                add_jobless_image(self._store, received.file, instance, fetched.purpose, described)
                 return
             options = fetched.options
         peer = instance.peer

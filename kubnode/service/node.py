@@ -19,6 +19,7 @@ from kubnode.queue.clock import Clock
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.association_log import AssociationLog
 from kubnode.service.backfill import BackfillFetcher
+from kubnode.service.case_fetches import CaseFetcher
 from kubnode.service.delivery import DeliveryWorkers
 from kubnode.service.housekeeping import housekeeping
 from kubnode.service.inference_process import InferenceProcess, NoModel
@@ -142,6 +143,8 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         _fetch(stack, Loop("backfill", fetcher.step), fetcher.retriever)
         finder = PriorFinder(config, store, Retriever(config, store, ingest), on_queued)
         _fetch(stack, Loop("priors", finder.step), finder.retriever)
+        case_fetcher = CaseFetcher(config, store, Retriever(config, store, ingest))
+        _fetch(stack, Loop("review", case_fetcher.step), case_fetcher.retriever)
 
 
 def _fetch(stack: ExitStack, loop: Loop, retriever: Retriever) -> None:

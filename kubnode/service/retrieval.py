@@ -1,4 +1,4 @@
-"""Fetches a series from a peer, for a backfill or as a prior, and checks that all of it came."""
+"""Fetches a series from a peer, for a backfill, a comparison or a review, and checks that it all came."""
 
 from __future__ import annotations
 

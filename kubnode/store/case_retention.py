@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from kubnode.store import ct_pairs
 from kubnode.store.cases import TWINS, offer_one_twin
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
-from kubnode.store.tables import Now, case_fetches, cases, instances, jobs, reservations, reviews
+from kubnode.store.tables import Now, StudyState, case_fetches, cases, instances, jobs, reservations, reviews
 
 LATE_S = 86_400  # after a reservation has ended, for a review that a browser could not send in time
 BATCH = 500
@@ -23,11 +23,17 @@ def source_of(job: Mapping[Any, Any]) -> dict[str, Any]:
     """All that is needed to fetch its images again, and to read them as the model did."""
     summary = job["summary"] or {}
     return {
-        **{name: job[name] for name in ("peer", "study_uid", "stacks")},
-        "routes": list(job["routes"]),
+        "study_uid": job["study_uid"],
+        "stacks": job["stacks"],
         "series_uid": summary.get("series_uid"),
         "image_uids": summary.get("source_uids", []),
     }
+
+
+def note_cleared(connection: Connection, job_ids: Sequence[int]) -> None:
+    """From now on a queue hands these out only if an archive can be asked for their images."""
+    sender = select(func.coalesce(jobs.c.peer, "")).where(jobs.c.id == cases.c.job_id).scalar_subquery()
+    connection.execute(update(cases).where(cases.c.job_id.in_(job_ids)).values(cleared_from=sender))
 
 
 def outlive_jobs(connection: Connection, job_ids: Sequence[int]) -> None:
@@ -55,9 +61,9 @@ def purge(store: Store, keep_s: float) -> None:
         connection.execute(update(cases).where(*expired).values(source=None))
 
 
-def erase(store: Store, job_ids: Sequence[int]) -> int:
-    """Delete the cases of these purged jobs, with their reviews and fetched images. Returns how many."""
-    count = 0
+def erase(store: Store, job_ids: Sequence[int]) -> list[int]:
+    """Delete the cases of these purged jobs, with reviews and fetched images. Returns those that had one."""
+    erased = []
     for start in range(0, len(job_ids), BATCH):
         ids = job_ids[start : start + BATCH]
         with store.engine.begin() as connection:
@@ -65,9 +71,17 @@ def erase(store: Store, job_ids: Sequence[int]) -> int:
             fetches = select(case_fetches.c.id).where(case_fetches.c.job_id.in_(ids))
             fetched = delete(instances).where(instances.c.fetch_id.in_(fetches))
             files = connection.scalars(fetched.returning(instances.c.file)).all()
-            for table in (case_fetches, reservations, reviews):
+            # The row stays, so that images which are still on their way are dropped, and not analysed.
+            ended = {"state": StudyState.SKIPPED, "finished_at": Now(), "lease_token": None, "reason": None}
+            connection.execute(update(case_fetches).where(case_fetches.c.job_id.in_(ids)).values(ended))
+            for table in (reservations, reviews):
                 connection.execute(delete(table).where(table.c.job_id.in_(ids)))
-            count += connection.execute(delete(cases).where(cases.c.job_id.in_(ids))).rowcount
+            deleting = (
+                delete(cases).where(cases.c.job_id.in_(ids)).returning(cases.c.job_id, *cases.c[*TWINS])
+            )
+            for case in connection.execute(deleting).mappings().all():
+                offer_one_twin(connection, case)
+                erased.append(case["job_id"])
         for name in files:
             remove(store.spool.images / name)
-    return count
+    return erased

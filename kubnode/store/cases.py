@@ -105,6 +105,10 @@ def pseudonym(key: str, patient_id: str | None) -> str | None:
     return _keyed_hash(key, "patient", text.lstrip("0"))
 
 
+def exact_id(key: str, patient_id: str) -> str:
+    return _keyed_hash(key, "exact ID", patient_id.strip())
+
+
 def lock_patient(connection: Connection, patient: str | None) -> None:
     """Of a film and a CT that finish at once, one has to see the other. SQLite has only one writer."""
     if patient and connection.dialect.name == "postgresql":
@@ -147,7 +151,9 @@ def _case_values(job: Row, geometry: Row | None, key: str, queue: str | None) ->
         "day": day and day.toordinal(),
         "station": job["station"],
         "patient": pseudonym(key, job["patient_id"]),
+        "exact_id": job["patient_id"] and exact_id(key, job["patient_id"]),
         "image": image,
+        "cleared_from": (job["peer"] or "") if job["cleared_at"] else None,
         "queue": queue,
         "position": lot / 1000 - _instructiveness(marks) if queue == ReviewQueue.INSTRUCTIVE else lot,
         "findings": {

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, delete, select
 
 from kubnode import __version__
 from kubnode.config import ConfigError
@@ -51,6 +51,17 @@ def report(store: Store, process: Process, **status: Any) -> None:
     with store.engine.begin() as connection:
         row = upsert(connection, processes).values(asdict(process) | status)
         connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=status | {"seen_at": Now()}))
+
+
+def served_models(connection: Connection) -> set[tuple[str, float]]:
+    """The digest and threshold of each model that every worker has loaded."""
+    alive = connection.execute(select(processes).where(processes.c.seen_at > Now() - SILENCE_S))
+    loaded = [
+        {(model.get("digest"), model["threshold"]) for model in process.models.values()}
+        for process in alive
+        if "worker" in process.roles
+    ]
+    return set.intersection(*loaded) if loaded else set()
 
 
 def leave(store: Store, process: Process) -> None:

@@ -104,6 +104,15 @@ def forget(store: Store, ids: Sequence[int]) -> list[int]:
     return purged
 
 
+def forget_reviews(store: Store, ids: Sequence[int]) -> list[int]:
+    """Of jobs that were purged earlier. Returns those that had a case left."""
+    if erased := case_retention.erase(store, ids):
+        with store.engine.begin() as connection:  # so that the file is rewritten
+            connection.execute(update(jobs).where(jobs.c.id.in_(erased)).values(purged_at=Now()))
+        erase_deleted_rows(store)
+    return erased
+
+
 def make_room(store: Store, wanted_mib: float, *, partial_too: bool = False) -> int:
     """Remove the files of delivered jobs, oldest first, until so much is free. Returns how many jobs.
 
@@ -220,6 +229,7 @@ def _release_files(connection: Connection, store: Store, ids: list[int]) -> list
 def _release_images(connection: Connection, store: Store, ids: list[int]) -> list[Path]:
     cleared_at = func.coalesce(jobs.c.cleared_at, Now())
     connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(cleared_at=cleared_at))
+    case_retention.note_cleared(connection, ids)
     unused = _used_only_by(ids, jobs.c.cleared_at) & instances.c.file.is_not(None)
     files = connection.scalars(select(instances.c.file).where(unused)).all()
     connection.execute(update(instances).where(unused).values(file=None, description=None))

@@ -350,6 +350,8 @@ prior_searches = Table(
     Index(None, "state", "due_at"),
 )
 
+_CASE_FILTERS = ("job_id", "readings", "cleared_from", "modality", "model_digest")
+
 # A job's result, as readers review it. It names no patient. One that has a review outlives its job.
 cases = Table(
     "cases",
@@ -364,7 +366,8 @@ cases = Table(
     Column("month", Text, nullable=False),  # of the study, as 2027-01
     Column("day", Integer),  # the study date's ordinal, until the job is purged
     Column("station", Text),
-    Column("patient", Text),  # a keyed hash of the patient ID
+    Column("patient", Text),  # a keyed hash of the patient ID, in any case and without leading zeros
+    Column("exact_id", Text, index=True),  # one of the ID as it is, by which a patient's cases are deleted
     Column("image", Text, nullable=False),  # a keyed hash of the pixels
     Column("queue", Text),  # None if it can be in neither
     Column("position", Double, nullable=False),  # in its queue; the lowest goes first
@@ -377,6 +380,7 @@ cases = Table(
     Column("ct_job_id", BigInteger, index=True),  # for a film: the patient's nearest CT
     Column("ct_days", Integer),  # between the two
     Column("ct_conflicts", Integer, nullable=False, server_default="0"),  # likely false marks, and misses
+    Column("cleared_from", Text),  # the sender, or "", once the images have left the spool
     Column("purged_at", Double, index=True),  # when its job was
     Column("findings", JSON, nullable=False),  # the marks, what was not assessed, and the image's geometry
     Column("source", JSON(none_as_null=True)),  # once its job is purged: the UIDs by which to fetch it again
@@ -384,8 +388,10 @@ cases = Table(
     Index(None, "image"),
     Index(None, "readings"),
     # The queues are read and counted from these alone.
-    Index("ix_cases_queue", "queue", "is_offered", "position", "readings", "modality", "model_digest"),
-    Index("ix_cases_ct_conflicts", "queue", "is_offered", "ct_conflicts", "position", "ct_days", "readings"),
+    Index("ix_cases_queue", "queue", "is_offered", "position", *_CASE_FILTERS),
+    Index(
+        "ix_cases_ct_conflicts", "queue", "is_offered", "ct_conflicts", "position", "ct_days", *_CASE_FILTERS
+    ),
 )
 
 reviews = Table(
@@ -412,7 +418,7 @@ reservations = Table(
     Column("ends_at", Double, nullable=False),
 )
 
-# A request to fetch a case's images from its archive again.
+# A request to fetch a case's images again. It ends `analysed` if they came; `due_at` is then their last use.
 case_fetches = Table(
     "case_fetches",
     metadata,
@@ -493,7 +499,7 @@ processes = Table(
     Column("roles", JSON, nullable=False),
     Column("address", Text),  # on which a receiver listens
     Column("spool_mark", Text, nullable=False),  # equal for processes that share one spool
-    Column("models", JSON, nullable=False),  # a worker's "kub" and "ct": name, version and threshold
+    Column("models", JSON, nullable=False),  # a worker's "kub" and "ct": name, version, digest, threshold
     Column("device", Text),
     Column("faults", JSON, nullable=False),  # sentences that say what is wrong with it now
     Column("started_at", Double, nullable=False, default=Now()),

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from pydicom import uid
+from sqlalchemy import update
 
 from kubnode.admin import backfill_results, backfills
 from kubnode.admin.jobs import ActionError, delete
@@ -214,6 +215,23 @@ def test_a_second_backfill_shares_results_and_only_send_sends(tmp_path):
         assert [each.AccessionNumber for each in site.pacs.stored] == ["ACC40"] * 3
         with pytest.raises(ActionError, match="already a backfill called year"):
             site.start("year")
+
+
+def test_a_backfill_under_another_model_gives_that_models_results(tmp_path):
+    def as_if_made_by(job_id, **model):
+        summary = rows(site.node.store, jobs, jobs.c.id == job_id)[0]["summary"]
+        earlier = (
+            update(jobs).filter_by(id=job_id).values(summary=summary | {"model": summary["model"] | model})
+        )
+        with site.node.store.engine.begin() as connection:
+            connection.execute(earlier)
+
+    with site_with(tmp_path, [old_study(1)]) as site:
+        site.run("first")
+        as_if_made_by(1, digest="other weights")
+        assert [row["job"] for row in site.run("second")] == ["2"]
+        as_if_made_by(2, threshold=0.9)
+        assert [row["job"] for row in site.run("third") + site.run("fourth")] == ["3", "3"]
 
 
 def test_it_pauses_when_the_archive_forgets_our_ae_title(tmp_path):

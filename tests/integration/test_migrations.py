@@ -1,5 +1,6 @@
 """A database of an earlier release opens whole, and one of a later release is left alone."""
 
+import json
 import sqlite3
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,8 +14,11 @@ from sqlalchemy import text
 
 from kubnode.admin.audit import trail as audit_trail
 from kubnode.admin.replaced import list_replaced
+from kubnode.admin.reviews.cases import find_case
+from kubnode.admin.reviews.queues import next_cases
+from kubnode.admin.reviews.records import Queue
 from kubnode.admin.search import Filters, search
-from kubnode.config import ConfigError, NodeSettings, load_config
+from kubnode.config import Config, ConfigError, NodeSettings, load_config
 from kubnode.queue.attempts import claim_job
 from kubnode.queue.deliveries import claim_batch
 from kubnode.queue.leases import expire_leases
@@ -23,7 +27,8 @@ from kubnode.store import migrations
 from kubnode.store.database import open_store
 from kubnode.store.retention import purge
 from kubnode.store.tables import deliveries, jobs, metadata
-from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, queue, rows
+from tests.support.cases import review, square
+from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, list_jobs, queue, rows
 from tests.support.node import Archive, Node, film
 from tests.support.programs import wait_until
 
@@ -122,6 +127,34 @@ def test_a_node_knows_the_first_releases_image_again_by_its_pixels_even_transcod
         node.send(image)
         wait_until(lambda: node.jobs()[-1].state == "done", "the correction's result")
         assert [each.state for each in node.jobs()[0].deliveries] == ["sent", "cancelled"]
+
+
+def test_a_verdict_from_the_second_release_stays_and_its_result_can_be_reviewed_by_mark(
+    settings, monkeypatch
+):
+    stone = {"number": 1, "side": "left", "site": "kidney", "score": 0.8, "row": 5, "column": 6}
+    model = {"name": "kub", "version": "2", "digest": "d", "threshold": 0.5}
+    summary = json.dumps({"outcome": "stones", "model": model, "stones": [stone]})
+    second_release = f"""
+    INSERT INTO jobs (state, due_at, created_at, failures, priority, routes, outcome, silent, review,
+                      review_note, patient_id, summary, purged_at)
+    VALUES ('done', 1, 1e9, 0, 0, '{{}}', 'stones', true, 'false_mark', 'a rib', 'ID-1', '{summary}', NULL),
+           ('done', 1, 1e9, 0, 0, '{{}}', 'stones', true, 'agree', NULL, NULL, NULL, 99)
+    """
+    with released(settings, monkeypatch, "2", second_release):
+        pass
+    with open_store(settings) as store:
+        (case,) = (case for each in Queue for case in next_cases(store, Config(), "ann", each))
+        review(store, case, "ann", missed=[square(99)], note="a stone after all")
+        kept = [(job.review, job.review_note) for job in list_jobs(store)]
+        assert find_case(store, 1).review.accepted == {1}
+    assert kept == [("false_mark", "a rib"), ("agree", None)]
+    assert (case.month, case.marks[0].row, case.marks[0].slice, case.marks[0].outline) == (
+        "2001-09",
+        5,
+        0,
+        {},
+    )
 
 
 def test_a_copy_that_came_under_the_second_release_lists_the_result_before_it(settings, monkeypatch):

@@ -8,17 +8,20 @@ from kubnode.admin.reviews.cases import find_case, reviewed_cases, sampled_cases
 from kubnode.admin.reviews.ct_checks import ct_check, model_labelled
 from kubnode.admin.reviews.queues import RESERVED_S, QueueCount, next_cases, queue_counts, release
 from kubnode.admin.reviews.records import Queue
-from kubnode.config import ReviewSettings
+from kubnode.config import Config, ReviewSettings
 from kubnode.queue.jobs import JobOptions
 from kubnode.store.tables import reservations
 from tests.support.cases import INSTRUCTIVE, SAMPLE, add_result, review, square
 
-SETTINGS = ReviewSettings()
+CONFIG = Config()
+SETTINGS = CONFIG.review
 BACKFILL = JobOptions(silent=True, backfill_id=1, backfill_study_id=1)
 
 
 def take(store, reader, count=3, queue=Queue.SAMPLE, settings=SETTINGS, **options):
-    return [case.job_id for case in next_cases(store, settings, reader, queue, count, **options)]
+    return [
+        case.job_id for case in next_cases(store, Config(review=settings), reader, queue, count, **options)
+    ]
 
 
 def in_sample_order(store, count):
@@ -102,7 +105,7 @@ def test_a_case_that_was_picked_by_hand_counts_only_once_the_random_order_reache
     review(store, first, "ann")
     take(store, "ann")
     assert set(ids(sampled_cases(store))) == set(ids([first, picked]))
-    assert queue_counts(store, SETTINGS) == {
+    assert queue_counts(store, CONFIG) == {
         Queue.SAMPLE: QueueCount(waiting=1, reviewed=2, by_ct=0),
         Queue.INSTRUCTIVE: QueueCount(waiting=0, reviewed=1, by_ct=0),
     }
@@ -124,7 +127,7 @@ def test_an_image_is_handed_out_once_for_each_model(store):
 def test_a_review_outlasts_a_new_model_but_not_a_correction_of_the_patient(store):
     old = add_result(store, "left", uid="1", patient="7", pixels="a")
     misfiled = add_result(store, "left", uid="2", patient="8", pixels="b")
-    for case in next_cases(store, SETTINGS, "ann", Queue.SAMPLE):
+    for case in next_cases(store, CONFIG, "ann", Queue.SAMPLE):
         review(store, case, "ann")
     new = add_result(store, uid="1", patient="7", pixels="a", model="two")
     refiled = add_result(store, "left", uid="2", patient="9", pixels="b")
@@ -150,7 +153,7 @@ def test_films_that_conflict_with_a_ct_come_first_and_then_the_unsure_marks(stor
 
     assert order() == ids([false, miss, unsure, sure, plain])
     assert order(ct_within_days=9)[:3] == ids([false, unsure, sure])
-    assert queue_counts(store, SETTINGS)[Queue.INSTRUCTIVE].by_ct == 2
+    assert queue_counts(store, CONFIG)[Queue.INSTRUCTIVE].by_ct == 2
     assert [(case.job_id, check.is_clear) for case, check in model_labelled(store, SETTINGS)] == [
         (miss.job_id, False),
         (false.job_id, True),
@@ -203,6 +206,6 @@ def test_a_review_of_the_ct_counts_in_place_of_its_model(store):
 
     review(store, ct, "ann", "phlebolith")
     assert ct_check(store, SETTINGS, film).is_clear
-    assert queue_counts(store, SETTINGS)[Queue.INSTRUCTIVE].by_ct == 1
+    assert queue_counts(store, CONFIG)[Queue.INSTRUCTIVE].by_ct == 1
     review(store, ct, "ann", "phlebolith", missed=[square(99)])
     assert ct_check(store, SETTINGS, film).false_marks == ()

@@ -12,6 +12,7 @@ from kubnode.geometry import Mask, outline_to_json
 from kubnode.queue.attempts import claim_job, commit_job
 from kubnode.queue.jobs import PatientStudy
 from kubnode.service.worker import earlier_results
+from kubnode.store.audit import digest
 from kubnode.store.tables import jobs
 from tests.support.jobs import queue
 
@@ -39,7 +40,9 @@ def add_result(
 ):
     """A finished job with a mark on each of `sides`. Returns its case."""
     patient = uuid4().hex if patient is None else patient
-    subject = PatientStudy("CR", patient or None, name, filing=patient + name, study_date=day, station="XR1")
+    subject = PatientStudy(
+        "CR", patient or None, name, filing=digest(patient, name), study_date=day, station="XR1"
+    )
     job_id, pixels = queue(store, subject=subject, **received), pixels or uuid4().hex
     if ct:
         with store.engine.begin() as connection:
@@ -51,7 +54,7 @@ def add_result(
     ]
     marks = [{"slice": 0, "outline": outline_to_json(square(20 * each["number"]))} for each in stones]
     outcome, attempt = "stones" if sides else "no_stone_detected", claim_job(store)
-    key = f"{pixels} {model} {patient}"
+    key = digest(pixels, model, patient)
     summary = {
         "outcome": outcome,
         "stones": stones,

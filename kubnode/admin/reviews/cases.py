@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from kubnode.admin.filters import bounded
 from kubnode.admin.reviews.records import Case, Queue, ReviewedCase, SavedReview
+from kubnode.store.cases import exact_id, pseudonym_key
 from kubnode.store.database import Store
 from kubnode.store.tables import cases, reviews
 
@@ -44,6 +45,13 @@ def disagreements(store: Store) -> list[ReviewedCase]:
     with store.reading() as connection:
         found = read_cases(connection, _HAS_REVIEW, cases.c.readings > 1, ~cases.c.is_corrected)
     return [each for each in reversed(found) if each.is_disputed]
+
+
+def purged_cases_of(store: Store, patient_id: str) -> list[int]:
+    """The jobs that no search finds by this ID any more, but whose reviews are kept. For deleting them."""
+    with store.reading() as connection:
+        theirs = cases.c.exact_id == exact_id(pseudonym_key(connection), patient_id)
+        return list(connection.scalars(select(cases.c.job_id).where(theirs, cases.c.purged_at + 0 > 0)))
 
 
 def read_cases(connection: Connection, *where: ColumnElement[bool]) -> list[ReviewedCase]:

@@ -9,14 +9,25 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from kubnode.admin.filters import bounded
 from kubnode.admin.reviews.cases import CASES
+from kubnode.admin.reviews.images import archive_of
 from kubnode.admin.reviews.records import Case, Queue
-from kubnode.config import ReviewSettings
+from kubnode.config import Config, ReviewSettings
 from kubnode.store.database import Store
-from kubnode.store.tables import Now, cases, reservations, reviews
+from kubnode.store.tables import Now, StudyState, case_fetches, cases, reservations, reviews
 
 RESERVED_S = 900
+PASSED_OVER_S = 900  # for a case whose images could not be fetched
 
 _IS_HELD = reservations.c.ends_at > Now()
+_FETCH_FAILED = (
+    exists()
+    .where(
+        case_fetches.c.job_id == cases.c.job_id,
+        case_fetches.c.state + "" == StudyState.FAILED,
+        case_fetches.c.finished_at > Now() - PASSED_OVER_S,
+    )
+    .correlate(cases)
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class QueueCount:
 
 def next_cases(
     store: Store,
-    settings: ReviewSettings,
+    config: Config,
     reader: str,
     queue: Queue,
     count: int = 3,
@@ -45,9 +56,14 @@ def next_cases(
     """
     exclude = list(map(bounded, exclude))
     chosen = {"modality": modality, "model_digest": model_digest}
-    within = [cases.c.queue == queue, cases.c.is_offered]
+    within = _in_queue(config, queue)
     within += [cases.c[name] == value for name, value in chosen.items() if value is not None]
-    free = [*within, cases.c.job_id.not_in(exclude), *_is_free_for(reader, 2 if double else 1)]
+    free = [
+        *within,
+        cases.c.job_id.not_in(exclude),
+        ~_FETCH_FAILED,
+        *_is_free_for(reader, 2 if double else 1),
+    ]
     own = reservations.c.reader == reader
     with store.engine.begin() as connection:
         if connection.dialect.name == "postgresql":  # on SQLite the transaction holds the only write lock
@@ -57,7 +73,7 @@ def next_cases(
             connection.scalars(held.where(exists().where(cases.c.job_id == reservations.c.job_id, *free)))
         )
         ids = ids[:count]
-        ids += _first(connection, settings, queue, count - len(ids), *free, cases.c.job_id.not_in(ids))
+        ids += _first(connection, config.review, queue, count - len(ids), *free, cases.c.job_id.not_in(ids))
         connection.execute(delete(reservations).where(own, reservations.c.job_id.not_in(exclude)))
         connection.execute(update(reservations).where(own, _IS_HELD).values(ends_at=Now() + RESERVED_S))
         for job_id in ids:
@@ -79,7 +95,7 @@ def release(store: Store, reader: str) -> None:
         connection.execute(own.values(ends_at=Now()))
 
 
-def queue_counts(store: Store, settings: ReviewSettings) -> dict[Queue, QueueCount]:
+def queue_counts(store: Store, config: Config) -> dict[Queue, QueueCount]:
     counts = {}
     with store.reading() as connection:
 
@@ -87,14 +103,21 @@ def queue_counts(store: Store, settings: ReviewSettings) -> dict[Queue, QueueCou
             return int(connection.scalar(select(func.count()).select_from(cases).where(*where)) or 0)
 
         for queue in Queue:
-            waiting = cases.c.queue == queue, cases.c.is_offered, cases.c.readings + 0 == 0
+            waiting = *_in_queue(config, queue), cases.c.readings + 0 == 0
             used = cases.c.is_sampled if queue is Queue.SAMPLE else cases.c.queue + "" == queue
             counts[queue] = QueueCount(
                 count(*waiting),
                 count(cases.c.readings > 0, used, ~cases.c.is_corrected),
-                count(*waiting, *_conflicts_with_ct(settings)) if queue is Queue.INSTRUCTIVE else 0,
+                count(*waiting, *_conflicts_with_ct(config.review)) if queue is Queue.INSTRUCTIVE else 0,
             )
     return counts
+
+
+def _in_queue(config: Config, queue: Queue) -> list[ColumnElement[bool]]:
+    """A case whose images are gone for good waits in none."""
+    senders = [name for name in config.peers if archive_of(config, name)]
+    can_be_shown = cases.c.cleared_from.is_(None) | cases.c.cleared_from.in_(senders)
+    return [cases.c.queue == queue, cases.c.is_offered, can_be_shown]
 
 
 def _is_free_for(reader: str, readers: int) -> list[ColumnElement[bool]]:
@@ -131,6 +154,6 @@ def _draw(connection: Connection, handed_out: Sequence[int], within: list[Column
     joining = update(cases).where(~cases.c.is_sampled).values(is_sampled=True)
     connection.execute(joining.where(cases.c.job_id.in_(handed_out)))
     unreviewed = select(cases.c.position).where(*within, cases.c.readings + 0 == 0).order_by(cases.c.position)
-    reached = connection.scalar(unreviewed.limit(1))
+    reached = connection.scalar(unreviewed.where(~_FETCH_FAILED).limit(1))
     passed = [] if reached is None else [cases.c.position < reached]
     connection.execute(joining.where(*within, cases.c.readings > 0, *passed))

@@ -161,14 +161,15 @@ def delete(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Stop jobs, and remove their files and patient details from the node. The PACS keeps its copies."""
+    """Stop jobs, and remove their files, patient details and reviews. The PACS keeps its copies."""
     from kubnode.admin import jobs as actions
 
     selection.require_something()
     with opened_store(load_settings(config)) as store:
-        numbers = selection.numbers(store)
+        numbers = selection.numbers_to_delete(store)
         question = (
-            f"Delete {counted(len(numbers), 'job')}? Their remaining analyses and deliveries are cancelled."
+            f"Delete {counted(len(numbers), 'job')}? Their remaining analyses and deliveries are cancelled, "
+            "and their reviews are deleted."
         )
         if not yes:
             typer.confirm(question, abort=True, err=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -91,17 +92,31 @@ class Selection:
                 "say which jobs: a number, accession number, patient ID or UID, or --state, --peer or --since"
             )
 
-    def numbers(self, store: Store) -> list[int]:
+    def numbers_to_delete(self, store: Store) -> list[int]:
+        """A patient ID alone also finds the purged jobs whose reviews are kept."""
+        from kubnode.admin.reviews.cases import purged_cases_of
+
+        is_alone = replace(self, text=None, patient_id=None) == Selection()
+        patient_ids = {self.text, self.patient_id} - {None}
+        if not is_alone or len(patient_ids) > 1:
+            return self.numbers(store)
+        return self.numbers(store, purged_cases_of(store, self.text or self.patient_id or ""))
+
+    def numbers(self, store: Store, also_of_patient: Sequence[int] = ()) -> list[int]:
         """To act on, so matched whole. Ends the command if there is none, or WHAT could mean two things."""
         from kubnode.admin.filters import meanings
         from kubnode.admin.search import matching_numbers
 
         filters = self.filters()
-        if not (found := matching_numbers(store, filters)):
+        if not (found := sorted({*matching_numbers(store, filters), *also_of_patient})):
             whole = "; this command takes only a whole number, ID or UID, in its exact case"
             fail(f"no job matches{whole if self.text else ''}")
         if self.text is not None:
-            matches = (set(matching_numbers(store, meaning)) & set(found) for meaning in meanings(self.text))
+            matches = (
+                {*matching_numbers(store, meaning), *(also_of_patient if meaning.patient_id else ())}
+                & set(found)
+                for meaning in meanings(self.text)
+            )
             if any(each and len(each) < len(found) for each in matches):
                 fail(
                     f"{self.text!r} means more than one thing; use --job, --accession, --patient-id or --uid"

@@ -171,7 +171,7 @@ def _add_reviews() -> None:
         sa.Column("job_id", sa.BigInteger, autoincrement=False),
         *_required(sa.Text, "result_key", "modality", "outcome", "model", "model_digest", "month", "image"),
         *_required(sa.Double, "threshold", "position"),
-        *_optional(sa.Text, "station", "patient", "queue"),
+        *_optional(sa.Text, "station", "patient", "exact_id", "queue", "cleared_from"),
         *_optional(sa.Integer, "day", "ct_days"),
         *_optional(sa.BigInteger, "ct_job_id"),
         *_optional(sa.Double, "purged_at"),
@@ -185,12 +185,10 @@ def _add_reviews() -> None:
         sa.PrimaryKeyConstraint("job_id", name="pk_cases"),
         _foreign_key("cases", "job_id", "jobs.id"),
     )
-    _add_indexes("cases", "ct_job_id", "purged_at", "patient modality day", "image", "readings")
-    for name, columns in {
-        "queue": "position readings modality model_digest",
-        "ct_conflicts": "ct_conflicts position ct_days readings",
-    }.items():
-        op.create_index(f"ix_cases_{name}", "cases", ["queue", "is_offered", *columns.split()])
+    _add_indexes("cases", "ct_job_id", "purged_at", "patient modality day", "exact_id", "image", "readings")
+    for name, order in (("queue", "position"), ("ct_conflicts", "ct_conflicts position ct_days")):
+        columns = f"queue is_offered {order} job_id readings cleared_from modality model_digest"
+        op.create_index(f"ix_cases_{name}", "cases", columns.split())
 
     _create_numbered_table(
         "reviews",
