@@ -19,6 +19,7 @@ from .ct.command import ct_folds, ct_test_set, train_ct
 from .kub.command import kub_folds, kub_test_set, train_kub
 from .papers.ct.command import experiment_ct_paper, train_ct_paper
 from .papers.kub.command import experiment_kub_paper, train_kub_paper
+from .refit.command import train_scorer
 
 EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib", "sklearn")
 SCORERS = ("sklearn",)
@@ -64,6 +65,7 @@ def _guarded(
 
 
 train.command("prepare")(_guarded(prepare, needs=()))
+train.command("scorer")(_guarded(train_scorer, needs=()))
 train.command("kub")(_guarded(train_kub))
 train.command("kub-paper")(_guarded(train_kub_paper))
 train.command("ct")(_guarded(train_ct, scorers_only=("base", "networks")))

@@ -31,6 +31,12 @@ def evaluate(
             show_default="ct for CT series, else kub",
         ),
     ] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="BUNDLE", help="Compare with this bundle, named like --model, on the same cases."
+        ),
+    ] = None,
     threshold: Annotated[
         float | None, typer.Option(help="The lowest score that is reported.", show_default="the model's own")
     ] = None,
@@ -58,11 +64,20 @@ def evaluate(
         # Before the images, which take minutes to check.
         bundle = open_named(model or shipped_folder("ct" if holds_only_ct(data) else "kub"), shipped_folder)
         is_ct = bundle.manifest.kind == "ct"
+        other = open_named(against, shipped_folder) if against else None
+        if other and other.manifest.kind != bundle.manifest.kind:
+            fail("one of --model and --against is a KUB model and the other a CT model; give two of one kind")
         if is_ct and min_contrast is not None:
             fail("--min-contrast is for films; leave it out for CT")
         cases = (load_ct_cases if is_ct else load_kub_cases)(data, mm_per_px, patient_pattern, stone_class)
         results = run.evaluate(
-            bundle.folder, cases, out, threshold=threshold, min_contrast=min_contrast, about=read_about(data)
+            bundle.folder,
+            cases,
+            out,
+            threshold=threshold,
+            min_contrast=min_contrast,
+            about=read_about(data),
+            against=other.folder if other else None,
         )
     except (BundleError, DatasetError) as error:
         fail(str(error))
@@ -73,6 +88,7 @@ def evaluate(
 
 
 def _print(results: Mapping[str, Any]) -> None:
+    from kubnode.evaluation.changes import change_lines
     from kubnode.evaluation.headlines import cautions, headlines
     from kubnode.evaluation.scoring import CaseUnit
 
@@ -94,5 +110,9 @@ def _print(results: Mapping[str, Any]) -> None:
         typer.secho(f"\n{topic}", bold=True)
         for figure in figures:
             typer.echo(f"  {figure.name:{width}}  {figure.value:8}  {figure.interval:14}  {figure.basis}")
+    if against := results["against"]:
+        before, after = (f"{each['name']} {each['version']}" for each in (against["model"], model))
+        typer.secho(f"\nAgainst {before} at threshold {against['model']['threshold']:g}", bold=True)
+        typer.echo("\n".join(change_lines(against, CaseUnit(results["unit"]), before, after)))
     for caution in cautions(results):
         typer.secho(f"Warning: {caution}", fg="yellow", err=True)

@@ -33,6 +33,11 @@ class Label(StrEnum):
     NOT_KUB = "not_kub"  # ought to be skipped
 
 
+class Use(StrEnum):
+    TRAINING = "training"  # chosen for being instructive, so it never enters a figure
+    TEST = "test"  # its patient is never trained on
+
+
 @dataclass(frozen=True)
 class LabelledStone:
     mask: Mask  # one connected piece, on the source's own pixels
@@ -89,6 +94,9 @@ class Labelled(Protocol):
     @property
     def fingerprint(self) -> str | None: ...
 
+    @property
+    def use(self) -> Use | None: ...
+
 
 AnyCase = TypeVar("AnyCase", bound=Labelled)
 
@@ -105,10 +113,17 @@ class Case:
     outlines: tuple[Outlines, ...] = ()
     notes: tuple[StoneNote, ...] = ()
     fingerprint: str | None = None  # None for a film that is skipped: film() raises OutOfScope
+    use: Use | None = None
+    model_labelled: bool = False  # no person has checked the label
 
     @property
     def group(self) -> str:
         return patient_group(self.patient, self.name)
+
+    @property
+    def located(self) -> bool:
+        """It is known where its stones are, if it has any."""
+        return bool(self.outlines) or self.label is Label.NORMAL
 
     def dataset(self) -> Dataset:
         if is_picture(self.path):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from kubnode.datasets.case import Label, StoneNote
+from kubnode.datasets.case import Label, StoneNote, Use
 from kubnode.datasets.ct.case import ValueNote
 from kubnode.datasets.errors import DatasetError, Problems, reading
 from kubnode.datasets.layout import SITES
@@ -44,6 +44,8 @@ _INDEX_HEADINGS = {
         "pixelspacing",
     ),
     "label": (),
+    "use": (),
+    "labelled_by": ("labeled by",),
     "site": (),
 }
 _STONE_HEADINGS = {
@@ -68,6 +70,7 @@ _LABELS = {
     "unread": Label.UNREAD,
     **dict.fromkeys(("not kub", "skip"), Label.NOT_KUB),
 }
+_USES = {"training": Use.TRAINING, "train": Use.TRAINING, "test": Use.TEST}
 
 Value = TypeVar("Value")
 
@@ -84,6 +87,8 @@ class IndexEntry:
     spacing_mm: float | None = None
     label: Label | None = None
     site: Site | None = None
+    use: Use | None = None
+    model_labelled: bool = False
 
 
 def read_index(path: Path, scan: FolderScan, problems: Problems) -> dict[Path, IndexEntry | None]:
@@ -142,6 +147,8 @@ def _entry(row: CsvRow, scan: FolderScan) -> IndexEntry:
         spacing_mm=spacing_mm,
         label=row.choice("label", _LABELS),
         site=row.choice("site", SITES),
+        use=row.choice("use", _USES),
+        model_labelled=plain_words(row.text("labelled_by") or "") == "model",
     )
 
 

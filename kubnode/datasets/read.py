@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from kubnode.datasets import layout
-from kubnode.datasets.case import AnyCase, Case, Label, Outlines, StoneNote
+from kubnode.datasets.case import AnyCase, Case, Label, Outlines, StoneNote, Use
 from kubnode.datasets.ct.case import SeriesOutlines
 from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.errors import DatasetError, Problems, reading
@@ -33,8 +33,8 @@ from kubnode.findings import Site
 Note = TypeVar("Note")
 
 _NO_MASK = (
-    "has no mask; add one, or if it has no stone declare that with an empty mask, "
-    "the label normal in index.csv, or a folder named normal"
+    "has no mask and no label; add its mask, "
+    "or label it stone, normal or unread, in index.csv or by a folder of that name"
 )
 _UNEDITED_RESULT = "is the model's own unedited result, which is no label; correct it, or outline it again"
 
@@ -146,11 +146,10 @@ def image_case(
     options: DatasetOptions,
     site: Site | None,
     notes: list[StoneNote],
-    needs_no_mask: bool = False,
 ) -> UncheckedCase[Case]:
     found = [scan.outlines_in(entry.mask, source)] if entry.mask else scan.outlines_of(source.path)
     outlines = tuple(each for each in found if not (isinstance(each, SegOutlines) and each.unedited))
-    label = declared(source, entry, scan, options, found, outlines, needs_no_mask)
+    label = declared(source, entry, scan, options, found, outlines)
     check_outlines(source, outlines)
     case = Case(
         source.name,
@@ -162,6 +161,8 @@ def image_case(
         site=entry.site or site,
         outlines=outlines,
         notes=tuple(notes),
+        use=entry.use,
+        model_labelled=entry.model_labelled,
     )
     return UncheckedCase(case, label)
 
@@ -173,13 +174,14 @@ def declared(
     options: DatasetOptions,
     found: Sequence[Outlines | SeriesOutlines],
     usable: Sequence[Outlines | SeriesOutlines],
-    needs_no_mask: bool,
 ) -> Label | None:
-    """The label that the index or a folder gives. Only CT may be labelled stone without outlines."""
+    """The label that the index or a folder gives."""
     label = entry.label or layout.declared_label(f"{scan.root.resolve().name}/{scan.name(source.path)}")
+    if not (label or found) and layout.in_stone_folder(scan.name(source.path)):
+        label = Label.STONE
     if options.unlabelled and not usable:
         label = label or Label.UNREAD
-    if not usable and (label is None or (label is Label.STONE and not needs_no_mask)):
+    if not usable and label is None:
         raise (
             DatasetError.at(found[0].path, _UNEDITED_RESULT)
             if found
@@ -233,6 +235,12 @@ def check_all(
                     problems.add(checked.case.path, f"is the same {noun} as {first.case.name}{problem}")
     finally:
         pool.shutdown(cancel_futures=True)
+    tested = {case.group: case.name for case in cases if case.use is Use.TEST}
+    for case in cases:
+        if case.use is Use.TRAINING and case.group in tested:
+            problems.add(
+                case.path, f"is for training, but its patient has a test {noun}, {tested[case.group]}"
+            )
     return cases
 
 

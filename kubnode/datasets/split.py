@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
-from kubnode.datasets.case import AnyCase, Label, Labelled
+from kubnode.datasets.case import AnyCase, Label, Labelled, Use
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.fingerprints import KnownFilms
 
@@ -12,6 +12,12 @@ from kubnode.datasets.fingerprints import KnownFilms
 def patients_known(cases: Sequence[Labelled]) -> bool:
     """Only then may a report speak of patients."""
     return all(case.patient is not None for case in cases)
+
+
+def without_tests(cases: Sequence[AnyCase]) -> list[AnyCase]:
+    """What may be trained on: no case of a patient who has a test case."""
+    tested = {case.group for case in cases if case.use is Use.TEST}
+    return [case for case in cases if case.group not in tested]
 
 
 def split_by_patient(

@@ -2,8 +2,9 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cv2
@@ -69,10 +70,19 @@ class GallerySection:
 
 
 def make_gallery(
-    cases: Sequence[Case | SeriesCase], scores: Sequence[CaseScore], threshold: float
+    cases: Sequence[Case | SeriesCase],
+    scores: Sequence[CaseScore],
+    threshold: float,
+    others: Sequence[CaseScore] = (),
 ) -> list[GallerySection]:
+    """`others` are the scores of a model to compare with, at its threshold."""
     sections, many = [], scores[0].unit.plural if scores else ""
+    by_name = {other.name: other for other in others if other.has_reference}
     for title, order, find in (
+        ("Stones that only the other model finds", "largest first", partial(_lost, by_name)),
+        ("Stones that only this model finds", "largest first", partial(_gained, by_name)),
+        ("False positives of this model alone", "highest score first", partial(_added, by_name)),
+        ("False positives of the other model alone", "highest score first", partial(_removed, by_name)),
         ("Missed stones", "largest first", _missed),
         ("False positives", "highest score first", _false_positives),
         (f"Marks on unread {many}", "highest score first", _unread_marks),
@@ -93,6 +103,50 @@ def make_gallery(
     for cards in by_case.values():
         _illustrate(cards)
     return sections
+
+
+_Others = Mapping[str, CaseScore]
+
+
+def _lost(others: _Others, case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    return _found_by_one(case, others.get(score.name), score)
+
+
+def _gained(others: _Others, case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    return _found_by_one(case, score, others.get(score.name))
+
+
+def _added(others: _Others, case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    return _false_by_one(case, score, others.get(score.name))
+
+
+def _removed(others: _Others, case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
+    return _false_by_one(case, others.get(score.name), score)
+
+
+def _found_by_one(case: Case | SeriesCase, one: CaseScore | None, other: CaseScore | None) -> Iterator[Card]:
+    if one and other and one.has_reference and other.has_reference:
+        for number, stone in enumerate(one.stones):
+            if one.marks_on(number) and not other.marks_on(number):
+                yield Card(case, one, _facts(stone), _size(stone, one), stone)
+
+
+def _false_by_one(case: Case | SeriesCase, one: CaseScore | None, other: CaseScore | None) -> Iterator[Card]:
+    if one and other and other.has_reference:
+        for mark in one.false_positives:
+            if not any(_boxes_meet(mark, its) for its in other.marks):
+                yield Card(case, one, _facts(mark), mark.score, mark)
+
+
+def _boxes_meet(one: Mark, other: Mark) -> bool:
+    if (
+        one.in_series
+        and other.in_series
+        and one.in_series.outlines.keys().isdisjoint(other.in_series.outlines)
+    ):
+        return False
+    starts = np.maximum(one.outline.min(axis=0), other.outline.min(axis=0))
+    return bool((starts <= np.minimum(one.outline.max(axis=0), other.outline.max(axis=0))).all())
 
 
 def _missed(case: Case | SeriesCase, score: CaseScore, at_any_threshold: CaseScore) -> Iterator[Card]:

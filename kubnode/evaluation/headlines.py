@@ -74,6 +74,9 @@ def headlines(results: Mapping[str, Any]) -> dict[str, list[Headline]]:
             Headline(name, results["pixels"]["stone_intervals"][key], many, "score")
             for key, name in _PIXEL_METRICS.items()
         ],
+        f"Model-labelled {many}, which no person has checked": _model_labelled(
+            results.get("model_labelled"), unit
+        ),
     }
     given = {topic: [each for each in figures if each.estimate["of"]] for topic, figures in topics.items()}
     return {topic: figures for topic, figures in given.items() if figures}
@@ -85,6 +88,18 @@ def _sensitivities(
     return [
         Headline(f"Sensitivity{of}, {name}", figures[key], "stones")
         for key, name in target_names(min_contrast).items()
+    ]
+
+
+def _model_labelled(figures: Mapping[str, Any] | None, unit: CaseUnit) -> list[Headline]:
+    if figures is None:
+        return []
+    many, by_case = unit.plural, figures["by_film"]
+    return [
+        Headline("Stones marked", figures["sensitivity"]["all"], "stones"),
+        Headline(f"Other marks per {unit}", figures["marks"]["false_per_film"], many, "rate"),
+        Headline(f"Stone {many} flagged", by_case["sensitivity"], many),
+        Headline(f"Normal {many} not flagged", by_case["specificity"], many),
     ]
 
 
@@ -154,6 +169,12 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
         )
     if seen := len(results["trained_on"]):
         lines.append(f"The model was trained on {seen} of the {cases}, so these figures are too optimistic.")
+    if (against := results["against"]) and (seen := len(against["trained_on"])):
+        lines.append(f"The other model was trained on {seen} of the {cases}, which flatters it.")
+    if left_out := results["for_training"]:
+        lines.append(
+            f"{unit.plural.capitalize()} left out, because they were chosen for training: {left_out}."
+        )
     if unknown := results["films_without_patient"]:
         lines.append(
             f"No patient is given for {unknown} of the {cases}. The intervals take each of those "

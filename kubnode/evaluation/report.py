@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kubnode.evaluation import scoring
+from kubnode.evaluation.changes import case_change, changes
 from kubnode.evaluation.gallery import GallerySection
 from kubnode.evaluation.headlines import Headline, cautions, headlines, target_names
 from kubnode.evaluation.scoring import CaseUnit
@@ -48,6 +49,8 @@ def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection])
         unit=unit,
         cautions=cautions(results),
         headlines=headlines(results),
+        changes=changes(results["against"], unit) if results["against"] else [],
+        case_change=case_change,
         sensitivity=_strata(results["sensitivity"], "stones"),
         predictive_value=_strata(results["positive_predictive_value"], "marks"),
         curves=curves,

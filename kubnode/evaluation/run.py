@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kubnode import __version__
-from kubnode.datasets import Case, KnownFilms, SeriesCase, SliceCase, patients_known
+from kubnode.datasets import Case, DatasetError, KnownFilms, SeriesCase, SliceCase, Use, patients_known
 from kubnode.datasets.read import progress
+from kubnode.evaluation.comparison import Pair, Tally, compare
 from kubnode.evaluation.gallery import make_gallery
 from kubnode.evaluation.report import render_report
 from kubnode.evaluation.scoring import (
@@ -39,6 +41,13 @@ FIGURES = "evaluation.json"
 REPORT = "report.html"
 
 
+@dataclass(frozen=True)
+class ModelRun:
+    model: ModelIdentity
+    scores: Sequence[CaseScore]  # one for each case
+    trained_on: Sequence[str]
+
+
 def evaluate(
     bundle_folder: Path | None,
     cases: Sequence[Case | SeriesCase],
@@ -48,31 +57,46 @@ def evaluate(
     min_contrast: float | None = None,
     about: str | None = None,
     device: str = "auto",
+    against: Path | None = None,
 ) -> dict[str, Any]:
-    """Without a folder, the shipped model for these cases; without a threshold, the bundle's own."""
+    """Without a folder, the shipped model for these cases; without a threshold, the bundle's own.
+
+    `against` is a bundle to compare it with, at that bundle's own threshold.
+    """
     is_ct = any(isinstance(case, SeriesCase | SliceCase) for case in cases)
     bundle = open_bundle(bundle_folder or shipped_folder("ct" if is_ct else "kub"))
+    if not (counted := [case for case in cases if case.use is not Use.TRAINING]):
+        raise DatasetError.at(
+            "the dataset", "every case is for training, and those enter no figure; label a random sample"
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    own = _run(bundle, counted, threshold, device, is_ct)
+    return write_results(
+        own.model,
+        counted,
+        own.scores,
+        out,
+        min_contrast=min_contrast,
+        about=about,
+        trained_on=own.trained_on,
+        for_training=len(cases) - len(counted),
+        against=_run(open_bundle(against), counted, None, device, is_ct) if against else None,
+    )
+
+
+def _run(
+    bundle: Bundle, cases: Sequence[Case | SeriesCase], threshold: float | None, device: str, is_ct: bool
+) -> ModelRun:
     threshold = bundle.manifest.threshold if threshold is None else threshold
     lowest = min(threshold, LOWEST_THRESHOLD)
-    out.mkdir(parents=True, exist_ok=True)
     if is_ct:
         ct_model = load_ct_model(bundle.folder, threshold=lowest, device=device)
         identity, scores = ct_model.identity, score_ct_cases(ct_model, cases)
     else:
         model = load_kub_model(bundle.folder, threshold=lowest, device=device)
-        identity, scores = (
-            model.identity,
-            score_kub_cases(model, [one for one in cases if isinstance(one, Case)]),
-        )
-    return write_results(
-        replace(identity, threshold=threshold),
-        cases,
-        scores,
-        out,
-        min_contrast=min_contrast,
-        about=about,
-        trained_on=trained_on(bundle, cases),
-    )
+        films = [one for one in cases if isinstance(one, Case)]
+        identity, scores = model.identity, score_kub_cases(model, films)
+    return ModelRun(replace(identity, threshold=threshold), scores, trained_on(bundle, cases))
 
 
 def score_kub_cases(model: Model[Film], cases: Sequence[Case]) -> list[CaseScore]:
@@ -111,28 +135,51 @@ def write_results(
     min_contrast: float | None = None,
     about: str | None = None,
     trained_on: Sequence[str] = (),
+    for_training: int = 0,
+    against: ModelRun | None = None,
 ) -> dict[str, Any]:
-    """The figures at `model.threshold`. There is one score for each case, from one model or from folds."""
+    """The figures at `model.threshold`. There is one score for each case, from one model or from folds.
+
+    Model-labelled cases are counted apart, and are in no other figure.
+    """
+    unit = scores[0].unit if scores else CaseUnit.FILM
+    classifier = any(score.score is not None for score in scores)
+    apart = [score for case, score in zip(cases, scores, strict=True) if case.model_labelled]
+    checked = [not case.model_labelled for case in cases]
+    cases, scores = list(compress(cases, checked)), list(compress(scores, checked))
+    names = {case.name for case in cases}
     at_threshold = [score.at(model.threshold) for score in scores]
     results = {
         "format_version": FORMAT_VERSION,
         "kubnode_version": __version__,
         "model": model_entry(model),
-        "unit": scores[0].unit if scores else CaseUnit.FILM,
-        "classifier": any(score.score is not None for score in scores),
+        "unit": unit,
+        "classifier": classifier,
         "about": about,
         "min_contrast": min_contrast,
         "patients": len({case.group for case in cases}) if patients_known(cases) else None,
         "films_without_patient": sum(case.patient is None for case in cases),
         "resamples": RESAMPLES,
-        "trained_on": list(trained_on),
+        "trained_on": [name for name in trained_on if name in names],
+        "for_training": for_training,
         **summarise(scores, model.threshold, min_contrast),
         "froc": froc(scores, min_contrast, sorted({*THRESHOLDS, model.threshold})),
         "films": [_case_entry(case) for case in at_threshold],
+        "model_labelled": summarise(apart, model.threshold, min_contrast) if apart else None,
+        "against": None,
     }
+    others = (
+        [score.at(against.model.threshold) for score in compress(against.scores, checked)] if against else []
+    )
+    if against:
+        results["against"] = {
+            "model": model_entry(against.model),
+            "trained_on": [name for name in against.trained_on if name in names],
+            **compare([Pair(*map(Tally.of, pair)) for pair in zip(others, at_threshold, strict=True)]),
+        }
     out.mkdir(parents=True, exist_ok=True)
     (out / FIGURES).write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-    gallery = make_gallery(cases, scores, model.threshold)
+    gallery = make_gallery(cases, scores, model.threshold, others)
     (out / REPORT).write_text(render_report(results, gallery), encoding="utf-8")
     return results
 

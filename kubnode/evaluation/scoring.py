@@ -163,6 +163,7 @@ def score_film(case: Case, film: Film | None, analysis: Analysis) -> CaseScore:
             )
             for one in marks
         ),
+        outlined=bool(stones) or case.label is not Label.STONE,
     )
 
 
@@ -186,14 +187,14 @@ def score_slice(case: SliceCase, candidates: list[Candidate]) -> CaseScore:
         references,
         tuple(marks),
         CaseUnit.SLICE,
-        case.outlined,
+        case.located,
     )
 
 
 def score_series(case: SeriesCase, model: CtModel) -> CaseScore:
     """A classifier outlines nothing, so it is scored on whole series alone."""
     examination = examine_series(case.sources(), model)
-    analysis, outlined = examination.analysis, case.outlined and model.slices is not None
+    analysis, outlined = examination.analysis, case.located and model.slices is not None
     volume = examination.volume or (case.volume() if case.outlines else None)
     stones = case.stones(volume) if volume and outlined else ()
     marks = sorted(analysis.ct_stones, key=lambda mark: -mark.score)
@@ -226,8 +227,7 @@ def _reference_2d(stone: LabelledStone, film: Film | None, spacing_mm: Spacing |
 def _mark_2d(
     mask: Mask, score: float, site: Site | None, long_axis_mm: float | None, stones: Sequence[LabelledStone]
 ) -> Mark:
-    found = match(_as_voxels(mask), [_as_voxels(stone.mask) for stone in stones])
-    return Mark(score, site, long_axis_mm, mask.area, outline(mask), *found)
+    return Mark(score, site, long_axis_mm, mask.area, outline(mask), *match_2d(mask, stones))
 
 
 def _reference_3d(stone: LabelledCtStone, volume: Volume) -> ReferenceStone:
@@ -266,6 +266,10 @@ def match(mark: VoxelMask, stones: Sequence[VoxelMask]) -> tuple[dict[int, int],
         return shared, ()
     first, *others = sorted(shared, key=lambda number: -shared[number])
     return shared, (first, *(n for n in others if shared[n] >= MIN_COVERED * stones[n].voxels.sum()))
+
+
+def match_2d(mark: Mask, stones: Sequence[LabelledStone]) -> tuple[dict[int, int], tuple[int, ...]]:
+    return match(_as_voxels(mark), [_as_voxels(stone.mask) for stone in stones])
 
 
 def _as_voxels(mask: Mask) -> VoxelMask:

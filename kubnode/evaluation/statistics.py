@@ -146,6 +146,42 @@ def more_cases_needed(estimate: Estimate, cases: int, half_width: float) -> int 
     return max(0, math.ceil(cases * ((high - low) / 2 / half_width) ** 2) - cases)
 
 
+def paired_difference(changes: Sequence[tuple[str, int]], *, of_shares: bool) -> Estimate:
+    """The mean of after minus before. Each change comes with its patient."""
+    estimate = ratio((patient, change, 1) for patient, change in changes)
+    if estimate["low"] is not None and estimate["high"] is not None:
+        # A bootstrap of few changes is too narrow, and one of none has no width. Bonett and Price's
+        # interval adds one change each way.
+        padded = np.array([-1, 1, *(change for _, change in changes)])
+        reach = NormalDist().inv_cdf(1 - _TAIL) * padded.std() / len(padded) ** 0.5
+        limit = 1.0 if of_shares else math.inf
+        estimate["low"] = max(-limit, min(estimate["low"], float(padded.mean() - reach)))
+        estimate["high"] = min(limit, max(estimate["high"], float(padded.mean() + reach)))
+    return estimate
+
+
+def paired_ratio_difference(
+    before: Sequence[tuple[str, bool]], after: Sequence[tuple[str, bool]]
+) -> Estimate:
+    """After minus before, for two shares of the same patients that rest on different trials."""
+    if not (before and after):
+        return _estimate(None, None, 0)
+    patients, patient_of = np.unique([patient for patient, _ in (*before, *after)], return_inverse=True)
+    counts = np.zeros((len(patients), 2, 2))  # by side: trials that hold, and all trials
+    for number, (patient, (_, holds)) in enumerate(zip(patient_of, (*before, *after), strict=True)):
+        counts[patient, int(number >= len(before))] += holds, 1
+
+    def differences(weights: NDArray[np.float64]) -> NDArray[Any]:
+        sums = np.tensordot(weights, counts, 1)
+        sums = sums[(sums[..., 1] > 0).all(axis=1)]
+        return np.diff(sums[..., 0] / sums[..., 1])[:, 0]
+
+    bounds = _bounds([differences(weights) for weights in _weights(len(patients))])
+    # If every resample gives the same difference, that is no interval.
+    value = differences(np.ones((1, len(patients))))[0]
+    return _estimate(value, None if bounds[0] == bounds[1] else bounds, len(after))
+
+
 def median(measurements: Iterable[tuple[str, float]]) -> Estimate:
     ordered = sorted(measurements, key=lambda measurement: measurement[1])
     if not ordered:

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from kubnode.cli import app
 from kubnode.ct.anatomy import find_anatomy
-from kubnode.findings import Site, Volume
+from kubnode.findings import Volume
 from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.phantom.ct import make_ct_phantom
 from kubnode.pipeline.models import load_ct_model
@@ -86,7 +86,7 @@ def test_a_patient_is_scored_without_its_own_foci_or_what_was_cut_from_it(shared
     assert figures["false marks"]["of"] == 2 * len(mimics) > 0
 
 
-def test_a_stone_free_series_lowers_the_score_of_its_mark_without_tensorflow(tmp_path):
+def test_a_stone_free_series_is_enough_to_refit_with_and_too_little_to_judge_by(tmp_path):
     volume = make_ct_phantom(slice_mm=4, pixel_mm=1.6, span_mm=(-120, 150)).volume
     (tmp_path / "site/normal").mkdir(parents=True)
     affine = np.diag([-1.6, -1.6, -4, 1])
@@ -99,11 +99,11 @@ def test_a_stone_free_series_lowers_the_score_of_its_mark_without_tensorflow(tmp
     parent, tuned = open_bundle(shipped_folder("ct")), open_bundle(tmp_path / "ct").manifest
     assert (tuned.name, tuned.training.parent) == ("ct-site", parent.digest)
     assert tuned.networks == parent.manifest.networks
-    before, after = (
-        next(one.score for one in load_ct_model(folder).analyze(volume).stones if one.site is Site.URETER)
-        for folder in (parent.folder, tmp_path / "ct")
-    )
-    assert after < before
+    marks = len(load_ct_model().analyze(volume).stones)
+    [row] = (line for line in run.stdout.splitlines() if "False positives per series" in line)
+    assert f"{marks}.00 ({marks}/1)" in row
+    assert row.endswith("too few labels to tell")
+    assert len(tuned.training.films) == len(parent.manifest.training.films) + 1
 
 
 @pytest.mark.parametrize(

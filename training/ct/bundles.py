@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from pathlib import Path
 from kubnode.ct.networks import SliceNetwork
 from kubnode.datasets import series_fingerprint
 from kubnode.findings import ComparisonLimits, Volume
-from kubnode.inference.bundle import Bundle, BundleError, update_manifest
+from kubnode.inference.bundle import Bundle, BundleError
 from kubnode.inference.ct_parameters import CtCandidates, CtGate, CtSpacing
 from kubnode.pipeline.models import load_ct_model
 
+from ..common.bundles import with_scoring
 from . import pelvises
 from .examples import Focus
 from .scorers import fit_alternatives, fit_scoring, unfitted
@@ -29,16 +29,6 @@ def slice_network(bundle: Bundle) -> SliceNetwork:
     if (network := load_ct_model(bundle.folder).slices) is None:
         raise BundleError(f"{bundle.folder} classifies whole slices, and has no scorers")
     return network
-
-
-def with_scoring(source: Bundle, out: Path, **changes: object) -> Bundle:
-    """A bundle in `out` with the networks of `source`, and these changes to its manifest."""
-    bundle = Bundle(out, source.manifest)
-    out.mkdir(parents=True, exist_ok=True)
-    for network in source.manifest.networks if out.resolve() != source.folder.resolve() else ():
-        shutil.copyfile(source.onnx_path(network), bundle.onnx_path(network))
-        shutil.copyfile(source.weights_path(network), bundle.weights_path(network))
-    return update_manifest(bundle, **changes)
 
 
 def fit_public(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,12 +13,12 @@ from kubnode.cli.common import fail, grouped
 from kubnode.cli.dataset_options import PatientPattern, StoneClasses, load_ct_cases
 
 from ..common.options import Seed, Work, check_identity, work_folder
+from ..refit.command import SHIPPED, refit
 from .settings import CtRecipeSettings
 
 if TYPE_CHECKING:
     from kubnode.inference.bundle import Bundle
 
-SHIPPED = "shipped"
 PUBLIC_COPIES, SITE_COPIES = 15, 3
 
 Public = Annotated[
@@ -64,11 +65,9 @@ def train_ct(
     stone_class: StoneClasses = None,
 ) -> None:
     """Train the default CT model, or fine-tune it on your own series. Run it again to resume."""
-    from kubnode.datasets.ct.case import SeriesCase
-
     from .bundles import fit_public
     from .corpus import public_slices
-    from .fine_tune import fine_tune
+    from .fine_tune import embedded_cases
 
     name = name or ("ct-site" if base else "ct")
     check_identity(name, version)
@@ -79,13 +78,8 @@ def train_ct(
         if out is None or out.resolve() == parent.folder.resolve():
             fail("with --from, give --out a new folder for the fine-tuned bundle")
         cases = load_ct_cases(data, None, patient_pattern, stone_class)
-        if not (series := [case for case in cases if isinstance(case, SeriesCase)]):
-            fail(f"{data} holds single slices; --from needs whole series")
-        out.mkdir(parents=True, exist_ok=True)
-        fine_tune(
-            series, parent, out, name=name, version=version, copies=copies or SITE_COPIES, seed=settings.seed
-        )
-        typer.echo(f"The bundle is in {out}. Evaluate it on other patients before you serve it.")
+        embed = partial(embedded_cases, parent, copies=copies or SITE_COPIES, seed=settings.seed)
+        refit(parent, cases, out, name=name, version=version, embed=embed)
         return
     if networks:
         trained = _bundle(networks)

@@ -18,7 +18,6 @@ from kubnode.geometry import VoxelMask
 from .embedding import Donor, EmbeddedFocus, Places, embed
 
 DOUBTFUL = "doubtful"
-MIMIC = "mimic"  # of any kind: what a site did not mark as a stone
 OTHER = "other"  # in a public series, what was too faint to label: noise, or contrast in a vessel
 
 
@@ -36,13 +35,12 @@ def own_examples(
     anatomy: CtAnatomy,
     labels: Sequence[tuple[VoxelMask, str]],
     network: SliceNetwork,
-    unlabelled: str = OTHER,
 ) -> list[Focus]:
     course = find_course(anatomy)
     return [
         Focus(
             patient,
-            next((kind for mask, kind in labels if _overlap(mask, one.mask)), unlabelled),
+            next((kind for mask, kind in labels if _overlap(mask, one.mask)), OTHER),
             one.mask,
             extract_features(one, anatomy, course, network),
         )

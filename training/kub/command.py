@@ -12,9 +12,8 @@ from kubnode.cli.common import fail
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
 
 from ..common.options import Seed, Work, check_identity, work_folder
+from ..refit.command import SHIPPED
 from .settings import CONTINUING, FINE_TUNING, KubRecipeSettings
-
-SHIPPED = "shipped"
 
 Public = Annotated[Path, typer.Option("--data", help="The public data: the folder that holds radiographs/.")]
 Labels = Annotated[

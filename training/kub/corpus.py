@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.datasets import Case, Label, fingerprint
+from kubnode.datasets import Case, Label, fingerprint, without_tests
 from kubnode.datasets.wrap import wrap_image
 from kubnode.dicom.read.film import read_film
 from kubnode.filters import Image, as_image
@@ -134,11 +134,17 @@ def trained_on(films: Iterable[PublicFilm]) -> list[PublicFilm]:
 
 def declared(cases: Sequence[Case]) -> list[Case]:
     """A site's unread film may show a stone, and training on it would teach the model to miss that."""
-    kept = [case for case in cases if case.label in (Label.STONE, Label.NORMAL)]
+    kept = [
+        case for case in without_tests(cases) if case.located and case.label in (Label.STONE, Label.NORMAL)
+    ]
     if not kept:
-        raise TrainingError("no film has outlined stones or is declared normal, so there is none to train on")
+        raise TrainingError("no film for training has marked stones or is declared normal")
     if len(kept) < len(cases):
-        print(f"{len(cases) - len(kept)} films are left out: they are unread, or not KUBs", flush=True)
+        print(
+            f"{len(cases) - len(kept)} films are not trained on: they are unread, not KUBs, for testing, "
+            "or labelled stone without saying where",
+            flush=True,
+        )
     return kept
 
 

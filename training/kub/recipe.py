@@ -25,6 +25,7 @@ from kubnode.pipeline.models import load_kub_model
 from ..common.errors import TrainingError
 from ..common.export import Copied, Trained, load_network, write_bundle
 from ..data import kub
+from ..refit.bundles import refit_fine_tuned
 from . import anatomy_samples, corpus, networks, stages, test_set
 from .corpus import PublicFilm, TrainingFilm
 from .hard_negatives import first_pass, with_hard_negatives
@@ -121,8 +122,7 @@ def fine_tune(
 ) -> Bundle:
     """The stone network learns the site's films, and the scorer is fitted anew. The rest is the parent's."""
     detector, inherited = _detector_of(parent), parent.manifest.training
-    cases = corpus.declared(cases)
-    training, validation = split_by_patient(cases, VALIDATION_SHARE, settings.seed)
+    training, validation = split_by_patient(corpus.declared(cases), VALIDATION_SHARE, settings.seed)
     split = "patient" if any(case.patient for case in cases) else "film, since no film names its patient"
     print(
         f"{len(training)} films to train on and {len(validation)} to validate on, split by {split}",
@@ -164,7 +164,7 @@ def fine_tune(
         probable_threshold=parent.manifest.probable_threshold,
     )
     print("fitting the scorer and the thresholds on the validation films", flush=True)
-    return calibrate(bundle, validation, work / "validation")
+    return refit_fine_tuned(bundle, parent, cases, training, work / "validation")
 
 
 def calibrate(bundle: Bundle, cases: Sequence[Case], report: Path, about: str | None = None) -> Bundle:

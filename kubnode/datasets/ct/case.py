@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from kubnode.datasets.case import Case, Label, patient_group
+from kubnode.datasets.case import Case, Label, Use, patient_group
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.nifti import is_nifti, read_volume
 from kubnode.datasets.pictures import read_grey
@@ -30,8 +30,7 @@ _MOST_APART = 100  # times, between a stated volume and its mask's
 class SliceCase(Case):
     @property
     def outlined(self) -> bool:
-        """It is known where its stones are, if it has any."""
-        return bool(self.outlines) or self.label is Label.NORMAL
+        return self.located
 
     def pixels(self) -> NDArray[np.uint8]:
         if (grey := read_grey(self.path)).dtype != np.uint8:
@@ -82,6 +81,8 @@ class SeriesCase:
     outlines: tuple[SeriesOutlines, ...] = ()
     notes: tuple[ValueNote, ...] = ()
     fingerprint: str | None = None  # None for a series that is skipped: volume() raises OutOfScope
+    use: Use | None = None
+    model_labelled: bool = False  # no person has checked the label
 
     @property
     def path(self) -> Path:
@@ -92,7 +93,7 @@ class SeriesCase:
         return patient_group(self.patient, self.name)
 
     @property
-    def outlined(self) -> bool:
+    def located(self) -> bool:
         """It is known where its stones are, if it has any."""
         return bool(self.outlines) or self.label is Label.NORMAL
 
@@ -126,7 +127,7 @@ class SeriesCase:
         return tuple(sorted(stones, key=lambda stone: stone.mask.corner))
 
     def mask(self, volume: Volume) -> NDArray[np.bool_] | None:
-        if not self.outlined:
+        if not self.located:
             return None
         drawn = np.zeros(volume.hu.shape, bool)
         for stone in self.stones(volume):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from kubnode.datasets import layout
 from kubnode.datasets.case import Label
 from kubnode.datasets.ct.case import SeriesCase, SeriesOutlines, SliceCase, ValueNote
 from kubnode.datasets.ct.outlines import SeriesSeg
@@ -58,9 +57,7 @@ def read_ct_dataset(root: Path, options: DatasetOptions = DatasetOptions()) -> C
         )
     sites = folder_sites(sources)
     listed = [
-        (source, _with_folder_label(source, entry, scan), sites.get(path))
-        for path, source in sources.items()
-        if (entry := entries[path])
+        (source, entry, sites.get(path)) for path, source in sources.items() if (entry := entries[path])
     ]
     cases = (_slices if pictures else _series)(root, scan, listed, options, problems)
     with problems.gathering():
@@ -99,9 +96,7 @@ def _slices(
     notes, pending = notes_of(root, scan, problems, read_notes), []
     for source, entry, site in listed:
         with problems.gathering():
-            unchecked = image_case(
-                source, entry, scan, options, site, notes.get(source.path, []), needs_no_mask=True
-            )
+            unchecked = image_case(source, entry, scan, options, site, notes.get(source.path, []))
             pending.append(UncheckedCase(SliceCase(**vars(unchecked.case)), unchecked.declared))
     return check_all(pending, _check_slice, problems, "slice")
 
@@ -136,7 +131,7 @@ def _series_case(
 ) -> UncheckedCase[SeriesCase]:
     found: list[SeriesOutlines] = [*scan.series_outlines(source, entry.mask), *([points] if points else [])]
     outlines = tuple(each for each in found if not (isinstance(each, SeriesSeg) and each.unedited))
-    label = declared(source, entry, scan, options, found, outlines, needs_no_mask=True)
+    label = declared(source, entry, scan, options, found, outlines)
     check_outlines(source, outlines)
     case = SeriesCase(
         source.name,
@@ -146,16 +141,10 @@ def _series_case(
         site=entry.site or site,
         outlines=outlines,
         notes=tuple(notes),
+        use=entry.use,
+        model_labelled=entry.model_labelled,
     )
     return UncheckedCase(case, label)
-
-
-def _with_folder_label(source: SourceFile, entry: IndexEntry, scan: CtFolderScan) -> IndexEntry:
-    """With no outlines, a folder named stone is a label."""
-    outlined = entry.mask or scan.outlines_of(source.path) or scan.series_outlines(source, None)
-    if entry.label or outlined or not layout.in_stone_folder(scan.name(source.path)):
-        return entry
-    return replace(entry, label=Label.STONE)
 
 
 def _check_series(unchecked: UncheckedCase[SeriesCase]) -> CheckedCase[SeriesCase]:

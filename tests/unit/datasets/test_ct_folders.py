@@ -84,7 +84,7 @@ def test_a_label_alone_will_do_but_silence_is_no_label(tmp_path):
     for name in ("Stone/1", "Stone/2", "Normal/3", "Normal/4"):
         write_nifti(tmp_path / f"stones/{name}.nii", scan(name))
     cases = read(tmp_path / "stones", patient_pattern=r"\d")
-    assert [(case.label, case.outlined) for case in cases.values()][1:3] == [
+    assert [(case.label, case.located) for case in cases.values()][1:3] == [
         ("normal", True),
         ("stone", False),
     ]

@@ -74,7 +74,6 @@ def test_patients_stay_apart_in_a_legacy_encoding(folder):
         ("unread", "maybe", "line 4: label is 'maybe'; it must be one of stone, normal, unread, not_kub"),
         ("films/b.png", "films/a.png", "line 3: films/a.png is listed twice"),
         (",normal", ",", "films/b.png: has no mask"),
-        (",normal", ",stone", "films/b.png: has no mask"),
         (",stone", ",unread", "films/a.png: is declared unread, but its mask shows a stone"),
         ("films/d.png,,,0.2,not_kub", "", "films/d.png: is not in index.csv"),
         (",normal", ',"normal', "has a quotation mark that is never closed"),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kubnode.ct import preprocess as soft_tissue
 from kubnode.ct.classifier import flanks, views, windowed
-from kubnode.datasets import KnownFilms, Label
+from kubnode.datasets import KnownFilms, Label, without_tests
 from kubnode.datasets.ct.case import SeriesCase, SliceCase
 from kubnode.datasets.ct.read import CtCases
 from kubnode.filters import Image, as_image
@@ -86,8 +86,8 @@ class _CaseViews:
 
 def build_dataset(cases: CtCases, size_px: int, work: Path) -> SliceDataset:
     if series := [case for case in cases if isinstance(case, SeriesCase)]:
-        return of_series(series, load_ct_model(device="cpu").slices_to_classify, size_px, work)
-    return of_slices([case for case in cases if isinstance(case, SliceCase)], size_px, work)
+        return of_series(without_tests(series), load_ct_model(device="cpu").slices_to_classify, size_px, work)
+    return of_slices(without_tests([case for case in cases if isinstance(case, SliceCase)]), size_px, work)
 
 
 def of_series(cases: Sequence[SeriesCase], choose: SliceSelector, size_px: int, work: Path) -> SliceDataset:

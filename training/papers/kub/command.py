@@ -13,7 +13,7 @@ from kubnode.cli.common import fail, grouped
 from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
 
 from ...common.options import Panel, Pretraining, Seed, Work, work_folder
-from ...kub.command import SHIPPED
+from ...refit.command import SHIPPED
 from .settings import (
     ClassifierBackbone,
     ClassifierTraining,
