@@ -14,13 +14,24 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from kubnode.console import api, login, monitoring
-from kubnode.console.pages import backfills, callers, jobs, patients, peers, replaced, status, trial, users
+from kubnode.console.pages import (
+    backfills,
+    callers,
+    figures,
+    jobs,
+    patients,
+    peers,
+    replaced,
+    status,
+    trial,
+    users,
+)
 from kubnode.console.render import render
 from kubnode.console.user import AppState, LoginNeeded, logged_in
 from kubnode.service.logs import locate
 from kubnode.store.database import describe
 
-PAGES = (status, jobs, patients, peers, callers, replaced, trial, backfills, users)
+PAGES = (status, jobs, patients, peers, callers, replaced, trial, backfills, figures, users)
 LARGEST_FORM_BYTES = 2**16
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "

@@ -19,6 +19,7 @@ FOR_READERS = {
     ("GET", "/jobs/1"),
     ("GET", "/jobs/1/1.png"),
     ("GET", "/jobs/1/patient"),
+    ("GET", "/figures"),
     ("GET", "/trial"),
     ("POST", "/trial/reviews/1"),
 }
