@@ -17,7 +17,7 @@ def show(user: LoggedIn, model: str | None = None) -> Response:
     chosen = next((each for each in models if model in (None, each.in_url)), None)
     if model and not chosen:
         raise HTTPException(404, "The random sample has no reviewed case of this model.")
-    counts = queue_counts(user.store, user.config.review)
+    counts = queue_counts(user.store, user.config)
     return user.show(
         "figures.html",
         models=models,
