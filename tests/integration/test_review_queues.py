@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import update
 
-from kubnode.admin.reviews.cases import find_case, reviewed_cases, sampled_cases
+from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.ct_checks import ct_check, model_labelled
 from kubnode.admin.reviews.queues import RESERVED_S, QueueCount, next_cases, queue_counts, release
 from kubnode.admin.reviews.records import Queue
 from kubnode.config import Config, ReviewSettings
 from kubnode.queue.jobs import JobOptions
 from kubnode.store.tables import reservations
-from tests.support.cases import INSTRUCTIVE, SAMPLE, add_result, review, square
+from tests.support.cases import INSTRUCTIVE, SAMPLE, add_result, review, reviewed_cases, sampled_cases, square
 
 CONFIG = Config()
 SETTINGS = CONFIG.review
@@ -92,7 +92,7 @@ def test_an_image_with_no_patient_id_can_be_reviewed_but_is_in_neither_queue(sto
 
     assert ids(reviewed_cases(store)) == ids([case])
     assert not sampled_cases(store)
-    assert not reviewed_cases(store, Queue.INSTRUCTIVE)
+    assert case.queue is None
 
 
 def test_a_case_that_was_picked_by_hand_counts_only_once_the_random_order_reaches_it(store):

@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from kubnode.admin.audit import trail
 from kubnode.admin.jobs import delete
-from kubnode.admin.reviews.cases import find_case, reviewed_cases, sampled_cases
+from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.images import case_images
 from kubnode.admin.reviews.queues import next_cases
 from kubnode.admin.reviews.records import Queue
@@ -16,7 +16,7 @@ from kubnode.queue.jobs import JobOptions
 from kubnode.store.case_retention import LATE_S
 from kubnode.store.retention import Retention, purge
 from kubnode.store.tables import cases, reservations, reviews
-from tests.support.cases import add_result, review
+from tests.support.cases import add_result, review, reviewed_cases, sampled_cases
 from tests.support.jobs import STUDY_UID, bytes_under, rows
 
 SILENT = JobOptions(silent=True)

@@ -5,7 +5,8 @@ from uuid import uuid4
 import numpy as np
 from sqlalchemy import update
 
-from kubnode.admin.reviews.cases import find_case
+from kubnode.admin.reviews.cases import find_case, read_cases
+from kubnode.admin.reviews.figures import figures_by_model
 from kubnode.admin.reviews.records import Conclusion, Review, Verdict
 from kubnode.admin.reviews.saving import save_review
 from kubnode.geometry import Mask, outline_to_json
@@ -13,7 +14,7 @@ from kubnode.queue.attempts import claim_job, commit_job
 from kubnode.queue.jobs import PatientStudy
 from kubnode.service.worker import earlier_results
 from kubnode.store.audit import digest
-from kubnode.store.tables import jobs
+from kubnode.store.tables import cases, jobs
 from tests.support.jobs import queue
 
 SHAPE = (1, 400, 300)
@@ -72,6 +73,18 @@ def add_result(
     }
     commit_job(store, attempt, result, sample_share=share)
     return find_case(store, job_id).case
+
+
+def reviewed_cases(store, *where):
+    with store.reading() as connection:
+        return read_cases(connection, cases.c.readings > 0, *where)
+
+
+def sampled_cases(store):
+    """Those that the figures count."""
+    found = reviewed_cases(store, cases.c.is_sampled, ~cases.c.is_corrected)
+    assert len(found) == sum(len(each.cases) for each in figures_by_model(store).values())
+    return found
 
 
 def review(store, case, reader, *verdicts, missed=(), conclusion=None, note=""):

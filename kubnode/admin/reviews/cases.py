@@ -7,13 +7,12 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, Connection, select
 
 from kubnode.admin.filters import bounded
-from kubnode.admin.reviews.records import Case, Queue, ReviewedCase, SavedReview
+from kubnode.admin.reviews.records import Case, ReviewedCase, SavedReview
 from kubnode.store.cases import exact_id, pseudonym_key
 from kubnode.store.database import Store
 from kubnode.store.tables import cases, reviews
 
 CASES = select(*(column for column in cases.c if column.name != "source"))
-_HAS_REVIEW = cases.c.job_id.in_(select(reviews.c.job_id))
 
 
 def find_case(store: Store, job_id: int) -> ReviewedCase | None:
@@ -22,28 +21,10 @@ def find_case(store: Store, job_id: int) -> ReviewedCase | None:
         return next(iter(read_cases(connection, cases.c.job_id == bounded(job_id))), None)
 
 
-def reviewed_cases(store: Store, queue: Queue | None = None) -> list[ReviewedCase]:
-    """However they came to be reviewed, so never for a figure. Corrected images are left out."""
-    in_queue = [cases.c.queue + "" == queue] if queue else []
-    with store.reading() as connection:
-        return read_cases(connection, _HAS_REVIEW, ~cases.c.is_corrected, *in_queue)
-
-
-def sampled_cases(store: Store) -> list[ReviewedCase]:
-    """The reviewed cases of the random sample, with each image once for each model."""
-    with store.reading() as connection:
-        found = read_cases(connection, _HAS_REVIEW, cases.c.is_sampled, ~cases.c.is_corrected)
-    once: dict[object, ReviewedCase] = {}
-    for each in found:
-        case = each.case
-        once.setdefault((case.image, case.patient, case.model_digest, case.threshold), each)
-    return list(once.values())
-
-
 def disagreements(store: Store) -> list[ReviewedCase]:
     """The newest first. One ends when a reader corrects their review."""
     with store.reading() as connection:
-        found = read_cases(connection, _HAS_REVIEW, cases.c.readings > 1, ~cases.c.is_corrected)
+        found = read_cases(connection, cases.c.readings > 1, ~cases.c.is_corrected)
     return [each for each in reversed(found) if each.is_disputed]
 
 
@@ -57,7 +38,7 @@ def purged_cases_of(store: Store, patient_id: str) -> list[int]:
 def read_cases(connection: Connection, *where: ColumnElement[bool]) -> list[ReviewedCase]:
     """Oldest first."""
     # The cases first: on Postgres each query sees a later moment, and a reviewed case needs its review.
-    rows = connection.execute(CASES.where(*where).order_by(cases.c.job_id)).mappings().all()
+    rows = connection.execute(CASES.where(*where).order_by(cases.c.job_id + 0)).mappings().all()
     theirs = select(reviews).where(reviews.c.job_id.in_(select(cases.c.job_id).where(*where)))
     saved = defaultdict(list)
     for row in connection.execute(theirs.order_by(reviews.c.id)).mappings():

@@ -9,7 +9,7 @@ from itertools import combinations, product
 from typing import Any
 
 from kubnode.geometry import Mask, Orientation, Outline, outline_from_json
-from kubnode.store.tables import ReviewQueue
+from kubnode.store.tables import ReviewQueue, cases
 
 Queue = ReviewQueue
 
@@ -78,6 +78,7 @@ class Case:
     is_sampled: bool
     is_replaced: bool
     is_corrected: bool  # it has been replaced by another image, or was filed under the wrong patient
+    has_old_verdict: bool  # its job's `review` is from 0.2.0
     ct_job_id: int | None  # the nearest CT, however far; `ct_check` keeps to the setting
     ct_days: int | None
     purged_at: float | None  # from then on, a note is not kept
@@ -88,7 +89,7 @@ class Case:
 
     @staticmethod
     def of(row: Mapping[Any, Any]) -> Case:
-        values = {each.name: row[each.name] for each in fields(Case) if each.name in row}
+        values = {name: row[name] for name in _CASE_COLUMNS}
         found = row["findings"]
         marks = (
             Mark(**{name: mark[name] for name in mark if name != "outline"}, _outline=mark["outline"])
@@ -102,6 +103,9 @@ class Case:
             "orientation": Orientation(*found["orientation"]) if "orientation" in found else None,
         }
         return Case(**values)
+
+
+_CASE_COLUMNS = [each.name for each in fields(Case) if each.name in cases.c]
 
 
 @dataclass(frozen=True)

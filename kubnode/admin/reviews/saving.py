@@ -38,7 +38,7 @@ def save_review(store: Store, job_id: int, reader: str, review: Review, result_k
             raise ReviewError(f"The review is of another result than job {job_id} has. Open the job again.")
         if fault := why_invalid(case, review):
             raise ReviewError(fault)
-        values = {
+        values: dict[str, object] = {
             "conclusion": review.conclusion.value,
             "verdicts": {str(number): verdict.value for number, verdict in review.verdicts.items()},
             "missed": list(map(outline_to_json, review.missed)),
@@ -47,13 +47,14 @@ def save_review(store: Store, job_id: int, reader: str, review: Review, result_k
         connection.execute(delete(reservations).filter_by(job_id=job_id, reader=reader))
         if not (action := _write(connection, job_id, reader, values)):
             return
+        word = _in_one_word(case, review)
         first = select(reviews.c.reader).filter_by(job_id=job_id).order_by(reviews.c.id).limit(1)
-        if not row["has_old_verdict"] and connection.scalar(first) == reader:
-            summary = {"review": review.in_one_word, "review_note": values["note"]}
+        if not case.has_old_verdict and connection.scalar(first) == reader:
+            summary = {"review": word, "review_note": values["note"]}
             connection.execute(update(jobs).where(jobs.c.id == job_id).values(summary))
         if case.modality == "CT":
             ct_pairs.pair_again(connection, [job_id])
-        audit.record(connection, action, reader, job_id=job_id, detail=review.in_one_word)
+        audit.record(connection, action, reader, job_id=job_id, detail=word)
 
 
 def why_invalid(case: Case, review: Review) -> str | None:
@@ -126,6 +127,13 @@ def _write(connection: Connection, job_id: int, reader: str, values: dict[str, o
         return None
     connection.execute(update(reviews).filter_by(id=before["id"]).values(saved_at=Now(), **values))
     return "review corrected"
+
+
+def _in_one_word(case: Case, review: Review) -> str:
+    is_classifiers_positive = case.outcome == "stones" and not case.marks
+    if is_classifiers_positive and review.conclusion is not Conclusion.CANNOT_TELL:
+        return "agree" if review.missed else "false_mark"
+    return review.in_one_word
 
 
 def _listed(numbers: Iterable[int]) -> str:
