@@ -1,19 +1,17 @@
-"""The silent trial: starting and ending it, reviewing its results, and exporting them."""
+"""The silent trial: starting and ending it, and exporting its results."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import StrEnum
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select
 
 from kubnode.admin.audit import audited
 from kubnode.admin.export import SHEETS
 from kubnode.admin.filters import COUNTED, IN_A_TRIAL, Filters, Trial
 from kubnode.admin.jobs import ActionError, resend, sent_by_another_job
-from kubnode.admin.records import Job
 from kubnode.admin.search import every_match
 from kubnode.admin.status import unsent
 from kubnode.admin.wording import counted
@@ -21,21 +19,12 @@ from kubnode.config import Config
 from kubnode.config.edit import set_silent
 from kubnode.store import audit, tables, trials
 from kubnode.store.database import Store
-from kubnode.store.tables import DeliveryState, JobState, Now, deliveries, jobs
+from kubnode.store.tables import DeliveryState, Now, deliveries, jobs
 
 EXPORTED = "trial exported"  # in the audit trail
 CANCELLED = "A silent trial began."  # the reason of a delivery
 
-
-class Review(StrEnum):
-    AGREE = "agree"
-    FALSE_MARK = "false_mark"
-    MISSED_STONE = "missed_stone"
-    BOTH = "false_mark_and_missed_stone"
-    UNSURE = "unsure"
-
-
-_REVIEWABLE = IN_A_TRIAL & COUNTED & jobs.c.purged_at.is_(None)
+_KEPT = IN_A_TRIAL & COUNTED & jobs.c.purged_at.is_(None)
 
 
 def list_trials(connection: Connection) -> list[Trial]:
@@ -121,40 +110,10 @@ def _about_cancelled(store: Store) -> list[str]:
     return [f"{cancelled} Once no trial runs, you can send them from the trial's page."] if count else []
 
 
-def can_review(job: Job) -> bool:
-    return job.in_a_trial and job.state is JobState.DONE and job.replaced_by is None and job.purged_at is None
-
-
-def count_reviews(connection: Connection, trial: Trial) -> Counter[tuple[str, str | None]]:
-    """The trial's results, by outcome and review."""
-    groups = (jobs.c.outcome, jobs.c.review)
-    rows = connection.execute(
-        select(*groups, func.count()).where(trial.condition(), COUNTED).group_by(*groups)
-    )
-    return Counter({(outcome, review): count for outcome, review, count in rows})
-
-
-def next_to_review(connection: Connection, trial: Trial, after: int = 0) -> int | None:
-    """The oldest first, since retention takes those first."""
-    waiting = select(jobs.c.id).where(_REVIEWABLE, trial.condition(), jobs.c.review.is_(None))
-    number: int | None = connection.scalar(waiting.where(jobs.c.id > after).order_by(jobs.c.id).limit(1))
-    return number
-
-
-def trial_of(connection: Connection, job: Job) -> Trial:
-    made = job.finished_at or float("inf")
-    return next(each for each in list_trials(connection) if each.next_at is None or made < each.next_at)
-
-
-def save_review(store: Store, job_id: int, review: Review, note: str, actor: str) -> bool:
-    """False if the job takes no review. A note may name the patient, so a purged job takes none."""
-    chosen = update(jobs).where(jobs.c.id == job_id, _REVIEWABLE)
-    note = note.replace("\0", "").strip()
-    with store.engine.begin() as connection:
-        saved = connection.execute(chosen.values(review=review, review_note=note or None)).rowcount > 0
-        if saved:
-            audit.record(connection, "reviewed", actor, job_id=job_id, detail=review)
-    return saved
+def count_results(connection: Connection, trial: Trial) -> Counter[str]:
+    """By outcome."""
+    counts = select(jobs.c.outcome, func.count()).where(trial.condition(), COUNTED).group_by(jobs.c.outcome)
+    return Counter(dict(iter(connection.execute(counts))))
 
 
 def export(store: Store, trial: Trial, sheet: str, actor: str, *, every_job: bool = False) -> Iterator[bytes]:
@@ -172,7 +131,7 @@ def export(store: Store, trial: Trial, sheet: str, actor: str, *, every_job: boo
 def oldest_unexported(connection: Connection) -> float | None:
     """When the first result was made that is still kept, and is in no complete export."""
     trail = tables.audit.c
-    oldest = select(jobs.c.finished_at).where(_REVIEWABLE).order_by(jobs.c.id).limit(1)
+    oldest = select(jobs.c.finished_at).where(_KEPT).order_by(jobs.c.id).limit(1)
     for trial in list_trials(connection):
         # In 0.2.0 "results.csv" had all trials.
         complete = trail.action == EXPORTED, trail.detail.in_((_complete(trial), "results.csv"))

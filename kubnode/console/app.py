@@ -17,11 +17,13 @@ from kubnode.console import api, login, monitoring
 from kubnode.console.pages import (
     backfills,
     callers,
+    case,
     figures,
     jobs,
     patients,
     peers,
     replaced,
+    reviews,
     status,
     trial,
     users,
@@ -29,10 +31,12 @@ from kubnode.console.pages import (
 from kubnode.console.render import render
 from kubnode.console.user import AppState, LoginNeeded, logged_in
 from kubnode.service.logs import locate
+from kubnode.service.viewing_process import NotShown
 from kubnode.store.database import describe
 
-PAGES = (status, jobs, patients, peers, callers, replaced, trial, backfills, figures, users)
+PAGES = (status, case, jobs, reviews, figures, patients, peers, callers, replaced, trial, backfills, users)
 LARGEST_FORM_BYTES = 2**16
+LARGEST_REVIEW_BYTES = 2**20  # it holds outlines
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -56,17 +60,23 @@ def create_app(state: AppState, *, pages: bool) -> FastAPI:
             app.include_router(page.router, dependencies=[Depends(logged_in)])
         app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
         app.middleware("http")(_guard)
-        for kind in (LoginNeeded, HTTPException, RequestValidationError, SQLAlchemyError, Exception):
+        for kind in (
+            LoginNeeded,
+            NotShown,
+            HTTPException,
+            RequestValidationError,
+            SQLAlchemyError,
+            Exception,
+        ):
             app.add_exception_handler(kind, _handle_error)
     return app
 
 
 async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
     headers = request.headers
-    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > LARGEST_FORM_BYTES:
-        return _error(
-            request, 413, f"A request must state its length, of {LARGEST_FORM_BYTES} bytes at most."
-        )
+    largest = LARGEST_REVIEW_BYTES if request.url.path.endswith("/review") else LARGEST_FORM_BYTES
+    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > largest:
+        return _error(request, 413, f"A request must state its length, of {largest} bytes at most.")
     # This covers the login form too, which has no session to take a token from.
     if request.method == "POST" and headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         return _error(request, 403, "This form came from another site.")
@@ -81,6 +91,8 @@ def _handle_error(request: Request, error: Exception) -> Response:
             wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
             returns = request.method == "GET" and wanted != "/"
             return RedirectResponse(f"/login?{urlencode({'then': wanted})}" if returns else "/login", 303)
+        case NotShown():
+            return _error(request, 422, str(error))
         case HTTPException():
             return _error(request, error.status_code, error.detail, error.headers)
         case RequestValidationError():
@@ -94,7 +106,7 @@ def _handle_error(request: Request, error: Exception) -> Response:
 
 
 def _error(request: Request, code: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    if request.url.path.startswith("/api/"):
+    if request.url.path.startswith("/api/") or request.headers.get("accept") == "application/json":
         response: Response = JSONResponse({"error": message}, code)
     else:
         title = HTTPStatus(code).phrase

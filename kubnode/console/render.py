@@ -14,17 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from kubnode import __version__
 from kubnode.admin import wording
 from kubnode.admin.records import Job
-from kubnode.admin.trial import Review
 from kubnode.report.wording import count_stones, is_possible, place_name
 
 OUTCOMES = {"stones": "Stones", "no_stone_detected": "No stone detected"}
-REVIEWS = {
-    Review.AGREE: "Agree",
-    Review.FALSE_MARK: "False mark",
-    Review.MISSED_STONE: "Missed stone",
-    Review.BOTH: "False mark and missed stone",
-    Review.UNSURE: "Cannot tell",
-}
 TONES = {
     **dict.fromkeys(("done", "sent", "answering"), "good"),
     **dict.fromkeys(("queued", "running", "pending", "sending", "arriving"), "busy"),
@@ -93,9 +85,7 @@ _templates = Environment(
     auto_reload=False,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals.update(
-    version=__version__, wording=wording, OUTCOMES=OUTCOMES, REVIEWS=REVIEWS, TONES=TONES
-)
+_templates.globals.update(version=__version__, wording=wording, OUTCOMES=OUTCOMES, TONES=TONES)
 _templates.globals.update(
     link=link, person=person, headline=headline, delivery_counts=delivery_counts, labelled=labelled
 )

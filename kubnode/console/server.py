@@ -25,6 +25,7 @@ from kubnode.console.user import AppState
 from kubnode.dicom.net.sockets import listen, why_not_listening
 from kubnode.dicom.net.tls import CIPHERS
 from kubnode.service.loop import surviving
+from kubnode.service.viewing_process import ViewingProcess
 from kubnode.store.database import Store
 
 GRACE_S = 2  # at shutdown, for the requests that are under way
@@ -42,8 +43,9 @@ def serving(
     """Yields the address. Without `pages` there is only health and metrics. Raises ConfigError."""
     settings = config().console
     certificate, key = _certificate_files(settings, config().node.data_dir) if pages else (None, None)
+    viewing = ViewingProcess()
     options = uvicorn.Config(
-        create_app(AppState(config, store, faults), pages=pages),
+        create_app(AppState(config, store, faults, viewing), pages=pages),
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ssl_keyfile_password="-",  # or OpenSSL would stop and prompt for that of an encrypted key
@@ -75,6 +77,7 @@ def serving(
             yield url
         finally:
             server.should_exit = True
+            viewing.close()
             thread.join(GRACE_S + 1)
 
 

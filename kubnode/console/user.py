@@ -17,6 +17,7 @@ from kubnode.admin.users import Account, UserRole, find_user, user_of_session
 from kubnode.config import Config, ConfigError, why_read_only
 from kubnode.console.rate_limit import RateLimit
 from kubnode.console.render import render
+from kubnode.service.viewing_process import ViewingProcess
 from kubnode.store import audit
 from kubnode.store.database import Store
 
@@ -36,6 +37,7 @@ class AppState:
     config: Callable[[], Config]  # the current settings
     store: Store
     faults: Callable[[], list[str]]  # why this process is not ready
+    viewing: ViewingProcess
     login_limit: RateLimit = field(default_factory=RateLimit)
     token_limit: RateLimit = field(default_factory=RateLimit)
 

@@ -21,7 +21,7 @@ _SIZE_BASES = {
     "detector": "Sizes are at the detector, not corrected for magnification.",
     None: "No sizes: the image has no usable pixel spacing.",
 }
-_SIDE_BASES = {
+SIDE_CAUTIONS = {
     "assumed": "Side assumed: check the marker.",
     "unknown": "No side is given: the image may be mirrored.",
 }
@@ -72,8 +72,8 @@ def limits(entry: Entry) -> list[str]:
         lines.append(ONLY_POSSIBLE)
     if entry["not_assessed"]:
         lines.append(f"Not assessed: {', '.join(entry['not_assessed'])}.")
-    if entry["side_basis"] in _SIDE_BASES:
-        lines.append(_SIDE_BASES[entry["side_basis"]])
+    if entry["side_basis"] in SIDE_CAUTIONS:
+        lines.append(SIDE_CAUTIONS[entry["side_basis"]])
     if is_ct(entry):
         lines.append(NO_OBSTRUCTION)
     if entry.get("contrast_claimed"):

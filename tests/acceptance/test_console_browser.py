@@ -204,17 +204,15 @@ def test_silent_trial_is_reviewed_and_exported_and_ending_it_sends_nothing_old(p
     films = [study(PatientName="=1+1", PatientID="00123"), study("negative")]
     first, second = map(node.analysed, films)
 
-    page.reload()
-    press(page, "Review the next result")
-    expect(page.get_by_alt_text("Secondary Capture")).not_to_have_js_property("naturalWidth", 0)
-    page.wait_for_load_state()
-    page.keyboard.type("2phlebolith, 3 mm\n")
-    expect(page.get_by_role("heading", level=1)).to_contain_text(f"Job {second.id}")
-    page.wait_for_load_state()
-    page.keyboard.type("1\n")
-    expect(page.get_by_role("status")).to_contain_text("No result is left to review.")
-    expect(page.get_by_role("row").nth(1).get_by_role("cell")).to_have_text(list("1001000"))
+    for job, keys in ((first, "3tphlebolith, 3 mm\n\n"), (second, "n")):
+        page.goto(f"{node.url}/jobs/{job.id}")
+        press(page, "Review")
+        expect(page.locator("#review")).to_have_attribute("data-state", "ready")
+        page.keyboard.type(keys)
+        expect(page.locator("#next-step")).to_have_text("Saved.")
 
+    page.goto(f"{node.url}/trial")
+    expect(page.locator(".badge", has_text="Reviewed")).to_have_count(2)
     with page.expect_download() as download:
         press(page, "Export results as CSV")
     rows = list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
@@ -238,7 +236,17 @@ def test_every_page_names_its_controls_and_fits_a_narrow_window(page, node):
         .filter(e => !(e.ariaLabel || e.labels?.length || e.innerText.trim() || e.querySelector("img")?.alt))
         .map(e => e.outerHTML)"""
     page.set_viewport_size({"width": 400, "height": 700})
-    for path in ("", "jobs", f"jobs/{job.id}", "peers", "peers/new", "callers", "replaced", "trial"):
+    for path in (
+        "",
+        "jobs",
+        f"jobs/{job.id}",
+        "peers",
+        "peers/new",
+        "callers",
+        "replaced",
+        "trial",
+        "reviews",
+    ):
         page.goto(f"{node.url}/{path}")
         assert page.evaluate(unnamed) == [], path
         assert page.evaluate("document.documentElement.scrollWidth") <= 400, path

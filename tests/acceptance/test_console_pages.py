@@ -194,15 +194,11 @@ def test_days_count_whole_and_odd_input_gets_a_plain_answer(node):
         assert node.web.get(path).status_code == 404
 
 
-def test_trial_counts_a_resend_once_and_takes_no_review_of_a_sent_result(node):
+def test_trial_counts_a_resend_once(node):
     node.web.submit("/trial/start")
-    first, again = node.analysed(film := study()), node.analysed(film)
+    first, _ = node.analysed(film := study()), node.analysed(film)
     node.web.submit("/trial/end")
-    for number in (1, again.id):
-        assert "not saved" in words_of(node.web.submit(f"/trial/reviews/{number}", review="agree"))
-    assert "Stones 1 0 1 0" in words_of(
-        node.web.submit(f"/trial/reviews/{first.id}", review="agree", note="\0")
-    )
+    assert "Stones 1 No stone detected 0" in node.web.read("/trial")
     [stone] = csv.DictReader(io.StringIO(node.web.get("/trial/stones.csv").content.decode("utf-8-sig")))
     assert [stone[name] for name in ("job", "side", "long_axis_mm")] == [str(first.id), "left", "8.0"]
     [result] = csv.DictReader(io.StringIO(node.web.get("/trial/results.csv").content.decode("utf-8-sig")))

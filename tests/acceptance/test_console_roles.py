@@ -21,7 +21,10 @@ FOR_READERS = {
     ("GET", "/jobs/1/patient"),
     ("GET", "/figures"),
     ("GET", "/trial"),
-    ("POST", "/trial/reviews/1"),
+    *(("GET", f"/jobs/1/review{part}") for part in ("", "/case", "/pixels")),
+    *(("POST", f"/jobs/1/review{part}") for part in ("", "/image", "/outline")),
+    *(("GET", f"/reviews{part}") for part in ("", "/disagreements", "/queues/1")),
+    *(("POST", f"/reviews{part}") for part in ("/release", "/queues/1")),
 }
 PROXY = "127.0.0.2"
 HEADER = "X-Forwarded-User"
@@ -65,7 +68,9 @@ def test_reader_reaches_no_admin_page_or_action(node):
 
 def test_readers_pages_lead_to_nothing_that_is_for_admins(node):
     with new_user(node, "ravi") as web:
-        pages = "".join(web.get(path).raise_for_status().text for path in ("/jobs", "/jobs/1", "/trial"))
+        pages = "".join(
+            web.get(path).raise_for_status().text for path in ("/jobs", "/jobs/1", "/trial", "/reviews")
+        )
         for path in set(re.findall(r'(?:href|src)="(/[^"]*)"', pages)):
             assert web.get(path, follow_redirects=True).status_code == 200, path
     assert set(re.findall(r'method="post" action="([^"]*)"', pages)) == {"/logout"}

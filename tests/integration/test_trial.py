@@ -42,7 +42,7 @@ def trials(store):
 
 def counts(store):
     with store.reading() as connection:
-        return [trial.count_reviews(connection, each).total() for each in trial.list_trials(connection)]
+        return [trial.count_results(connection, each).total() for each in trial.list_trials(connection)]
 
 
 def exported(store, chosen, sheet="results", **options):
@@ -60,7 +60,6 @@ def test_the_export_has_what_the_page_counts_and_no_backfill(store):
     assert counts(store) == [1] and exported(store, only) == [2]
     assert exported(store, only, every_job=True) == [4, 3, 2, 1]
     assert matching_numbers(store, Filters(backfill=7)) == [5]
-    assert not trial.save_review(store, 5, trial.Review.AGREE, "", "Ada")
 
 
 def test_each_trial_is_counted_apart_however_it_was_started(store, config):

@@ -90,7 +90,7 @@ class Node:
         """Each keyword is a table of the settings, or else a peer."""
         settings = {
             name: tables.pop(name, None) or {}
-            for name in ("node", "model", "limits", "console", "tls", "dicomweb")
+            for name in ("node", "model", "limits", "console", "tls", "dicomweb", "review")
         }
         peers = tables
         self.folder, self.port = Path(folder), port or free_port()

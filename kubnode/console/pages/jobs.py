@@ -17,9 +17,10 @@ from kubnode.admin.patients import comparison_progress
 from kubnode.admin.progress import arriving_progress, job_progress
 from kubnode.admin.records import Job, JobHistory, timeline
 from kubnode.admin.reports import report_for
+from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.search import Filters, arriving, find_job, search, widen
-from kubnode.admin.trial import can_review
 from kubnode.admin.wording import Order, counted
+from kubnode.console.review_text import describe_reviews
 from kubnode.console.user import LoggedIn, for_readers
 from kubnode.queue.replacement import kind_of
 from kubnode.store.database import Store
@@ -122,6 +123,7 @@ def show(user: LoggedIn, history: FoundJob) -> Response:
     user.record_opened(job.id)
     report, films = report_for(user.store, job)
     comparison = comparison_progress(user.store, job)
+    reviewed = find_case(user.store, job.id)
     return user.show(
         "job.html",
         job=job,
@@ -135,7 +137,8 @@ def show(user: LoggedIn, history: FoundJob) -> Response:
         missing=jobs.missing_results(job, user.config),
         can_retry=user.is_admin and jobs.why_no_retry(job) is None,
         can_resend=user.is_admin and jobs.why_no_resend(job, user.config) is None,
-        can_review=can_review(job),
+        can_review=reviewed is not None,
+        reviews=describe_reviews(job, reviewed, user.name),
         under_way=not job.settled or (comparison is not None and comparison.tone == "busy"),
     )
 
@@ -146,6 +149,9 @@ def picture(user: LoggedIn, history: FoundJob, name: str) -> Response:
     """The same Secondary Capture that a peer is sent. It is uncompressed RGB."""
     if name not in _pictures(user.store, history.job):
         raise HTTPException(404, "The job has no such picture.")
+    if user.request.headers.get("sec-fetch-dest") == "document":  # a bare picture would outlast the logout
+        user.record_opened(history.job.id)
+        return user.show("picture.html", job=history.job, name=name)
     capture = dcmread(result_file(user.store.spool.attempts / str(history.job.folder), name))
     png = io.BytesIO()
     Image.frombytes("RGB", (capture.Columns, capture.Rows), capture.PixelData).save(

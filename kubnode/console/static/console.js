@@ -1,4 +1,4 @@
-// Every page works without this. It adds the keys "/" and 1 to 5, keeps the parts marked data-live up to date,
+// Only the review page needs a script. This one adds the key "/", keeps the parts marked data-live up to date,
 // makes a double-click one action, and leaves a page whose session has ended.
 "use strict";
 
@@ -6,14 +6,9 @@ document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("input:not([type=radio], [type=checkbox]), textarea, select");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const search = event.key === "/" && document.getElementById("search");
-  const review = document.getElementsByName("review")[Number(event.key) - 1];
-  if (search) {
-    search.focus();
-    search.select();
-  } else if (review) {
-    review.checked = true;
-    document.getElementById("note").focus();
-  } else return;
+  if (!search) return;
+  search.focus();
+  search.select();
   event.preventDefault();
 });
 
