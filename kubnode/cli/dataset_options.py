@@ -42,28 +42,44 @@ StoneClasses = Annotated[
     typer.Option(
         "--stone-class",
         metavar="NAME",
-        help="A SEG segment, COCO category or NIfTI value that is a stone, if names do not say. Repeatable.",
+        help="A class, SEG segment or NIfTI value that is a stone, if names do not say. Repeatable.",
+        rich_help_panel=_PANEL,
+    ),
+]
+UnmarkedIsNormal = Annotated[
+    bool,
+    typer.Option(
+        "--unmarked-is-normal",
+        help="An image that a COCO or CVAT file lists with nothing drawn on it is normal.",
         rich_help_panel=_PANEL,
     ),
 ]
 
 
 def load_kub_cases(
-    data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
+    data: Path,
+    mm_per_px: float | None,
+    patient_pattern: str | None,
+    stone_classes: list[str] | None,
+    unmarked_is_normal: bool = False,
 ) -> list[Case]:
     """The checked cases. With any problem, the command lists them all and ends."""
     from kubnode.datasets import read_dataset
 
-    return _load(read_dataset, data, mm_per_px, patient_pattern, stone_classes)
+    return _load(read_dataset, data, mm_per_px, patient_pattern, stone_classes, unmarked_is_normal)
 
 
 def load_ct_cases(
-    data: Path, mm_per_px: float | None, patient_pattern: str | None, stone_classes: list[str] | None
+    data: Path,
+    mm_per_px: float | None,
+    patient_pattern: str | None,
+    stone_classes: list[str] | None,
+    unmarked_is_normal: bool = False,
 ) -> CtCases:
     """As `load_kub_cases`, for CT series or slices."""
     from kubnode.datasets import read_ct_dataset
 
-    return _load(read_ct_dataset, data, mm_per_px, patient_pattern, stone_classes)
+    return _load(read_ct_dataset, data, mm_per_px, patient_pattern, stone_classes, unmarked_is_normal)
 
 
 def _load(
@@ -72,10 +88,14 @@ def _load(
     mm_per_px: float | None,
     patient_pattern: str | None,
     stone_classes: list[str] | None,
+    unmarked_is_normal: bool,
 ) -> Cases:
     from kubnode.datasets import DatasetError, DatasetOptions
 
     try:
-        return read(data, DatasetOptions(mm_per_px, patient_pattern, tuple(stone_classes or ())))
+        classes = tuple(stone_classes or ())
+        return read(
+            data, DatasetOptions(mm_per_px, patient_pattern, classes, unmarked_is_normal=unmarked_is_normal)
+        )
     except DatasetError as error:
         fail(str(error))

@@ -14,6 +14,7 @@ from kubnode.cli.dataset_options import (
     MmPerPx,
     PatientPattern,
     StoneClasses,
+    UnmarkedIsNormal,
     load_ct_cases,
     load_kub_cases,
 )
@@ -49,6 +50,7 @@ def evaluate(
     mm_per_px: MmPerPx = None,
     patient_pattern: PatientPattern = None,
     stone_class: StoneClasses = None,
+    unmarked_is_normal: UnmarkedIsNormal = False,
 ) -> None:
     """Score a model on labelled films or CT, through the pipeline that the node serves."""
     from kubnode.datasets import DatasetError, read_about
@@ -69,7 +71,9 @@ def evaluate(
             fail("one of --model and --against is a KUB model and the other a CT model; give two of one kind")
         if is_ct and min_contrast is not None:
             fail("--min-contrast is for films; leave it out for CT")
-        cases = (load_ct_cases if is_ct else load_kub_cases)(data, mm_per_px, patient_pattern, stone_class)
+        cases = (load_ct_cases if is_ct else load_kub_cases)(
+            data, mm_per_px, patient_pattern, stone_class, unmarked_is_normal
+        )
         results = run.evaluate(
             bundle.folder,
             cases,

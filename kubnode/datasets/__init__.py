@@ -1,6 +1,6 @@
 """Labelled folders as users have them, read as cases that training and evaluation share."""
 
-from kubnode.datasets.case import Case, Label, LabelledStone, Use
+from kubnode.datasets.case import Case, Extent, Label, LabelledStone, Use
 from kubnode.datasets.ct.case import SeriesCase, SliceCase
 from kubnode.datasets.ct.read import read_ct_dataset
 from kubnode.datasets.errors import DatasetError, Problem
@@ -13,6 +13,7 @@ __all__ = [
     "Case",
     "DatasetError",
     "DatasetOptions",
+    "Extent",
     "KnownFilms",
     "Label",
     "LabelledStone",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import cv2
 import numpy as np
@@ -24,6 +24,7 @@ from kubnode.geometry import Mask, Shape
 
 # A spreadsheet turns the patient 01007 into 1007, 1007.0 or 1,007.
 _REFORMATTED_NUMBER = re.compile(r"(\d{1,3}(?:[\s.,']\d{3})+|\d+)(?:[.,]0{1,2})?")
+_ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-f]{32}")  # one film's augmented copies differ only in this
 
 
 class Label(StrEnum):
@@ -33,6 +34,14 @@ class Label(StrEnum):
     NOT_KUB = "not_kub"  # ought to be skipped
 
 
+class Extent(StrEnum):
+    """How much a label says about where a stone is."""
+
+    OUTLINE = "outline"
+    BOX = "box"  # or an ellipse around it
+    POINT = "point"
+
+
 class Use(StrEnum):
     TRAINING = "training"  # chosen for being instructive, so it never enters a figure
     TEST = "test"  # its patient is never trained on
@@ -40,11 +49,12 @@ class Use(StrEnum):
 
 @dataclass(frozen=True)
 class LabelledStone:
-    mask: Mask  # one connected piece, on the source's own pixels
+    mask: Mask  # one connected piece, on the source's own pixels; a box's inside, or a small disc at a point
     site: Site | None = None
     long_axis_mm: float | None = None  # where the dataset states it; else measure the mask
     contrast: float | None = None  # likewise
     shape: str | None = None
+    extent: Extent = Extent.OUTLINE
 
 
 @dataclass(frozen=True)
@@ -61,13 +71,20 @@ class StoneNote:
 
 
 class Outlines(Protocol):
-    """A mask picture, a DICOM SEG, or a film's part of a COCO file."""
+    """A mask picture, a DICOM SEG, or a film's part of a labelling tool's export."""
 
     @property
     def path(self) -> Path: ...
 
     def draw(self, shape: Shape) -> NDArray[np.bool_]:
         """The stones' pixels on a film of this shape."""
+
+
+@runtime_checkable
+class Places(Protocol):
+    """Outlines that may also give stones as boxes or points."""
+
+    def unoutlined(self, shape: Shape, pixel_mm: float) -> list[LabelledStone]: ...
 
 
 class Labelled(Protocol):
@@ -115,6 +132,7 @@ class Case:
     fingerprint: str | None = None  # None for a film that is skipped: film() raises OutOfScope
     use: Use | None = None
     model_labelled: bool = False  # no person has checked the label
+    pixel_mm: float = 1.0  # by its spacing, or else estimated from its size
 
     @property
     def group(self) -> str:
@@ -138,13 +156,20 @@ class Case:
         return read_film(self.dataset())
 
     def stones(self) -> tuple[LabelledStone, ...]:
-        """Each connected piece of the outlines, from the top down."""
+        """Each connected piece of the outlines, from the top down; then boxes, and points outside both."""
         drawn = [outlines.draw(self.shape) for outlines in self.outlines]
         masks = pieces(np.logical_or.reduce(drawn)) if drawn else []
         stones = [LabelledStone(mask, self.site) for mask in masks]
+        placed = (each for each in self.outlines if isinstance(each, Places))
+        unoutlined = [stone for each in placed for stone in each.unoutlined(self.shape, self.pixel_mm)]
+        for stone in sorted(unoutlined, key=lambda stone: stone.extent is Extent.POINT):
+            row, column = map(round, stone.mask.centre)
+            if stone.extent is Extent.BOX or not any(covers(mask, row, column) for mask in masks):
+                masks.append(stone.mask)
+                stones.append(replace(stone, site=self.site))
         noted: dict[int, StoneNote] = {}
         for note in self.notes:
-            number = next((n for n, mask in enumerate(masks) if _covers(mask, note)), None)
+            number = next((n for n, mask in enumerate(masks) if covers(mask, note.row, note.column)), None)
             if number is None:
                 raise DatasetError.at(
                     note.where, f"row {note.row}, column {note.column} is in no stone of {self.name}"
@@ -152,7 +177,12 @@ class Case:
             if noted.setdefault(number, note) is not note:
                 raise DatasetError.at(note.where, f"is on the same stone as {noted[number].where}")
             stones[number] = LabelledStone(
-                masks[number], note.site or self.site, note.long_axis_mm, note.contrast, note.shape
+                masks[number],
+                note.site or self.site,
+                note.long_axis_mm,
+                note.contrast,
+                note.shape,
+                stones[number].extent,
             )
         return tuple(stones)
 
@@ -160,7 +190,7 @@ class Case:
 def patient_group(patient: str | None, name: str) -> str:
     """Equal for cases that must stay together in a split or a bootstrap."""
     if patient is None:
-        return f"film {name}"
+        return f"film {_ROBOFLOW_COPY.sub('', name)}"
     if number := _REFORMATTED_NUMBER.fullmatch(patient):
         return f"patient {''.join(filter(str.isdigit, number[1])).lstrip('0')}"
     return f"patient {patient.casefold()}"
@@ -187,6 +217,6 @@ def check_size(where: Path | str, found: Shape, film: Shape) -> None:
         )
 
 
-def _covers(mask: Mask, note: StoneNote) -> bool:
-    inside = mask.top <= note.row < mask.bottom and mask.left <= note.column < mask.right
-    return inside and bool(mask.pixels[note.row - mask.top, note.column - mask.left])
+def covers(mask: Mask, row: int, column: int) -> bool:
+    inside = mask.top <= row < mask.bottom and mask.left <= column < mask.right
+    return inside and bool(mask.pixels[row - mask.top, column - mask.left])

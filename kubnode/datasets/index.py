@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from kubnode.datasets.case import Label, StoneNote, Use
 from kubnode.datasets.ct.case import ValueNote
-from kubnode.datasets.errors import DatasetError, Problems, reading
+from kubnode.datasets.errors import DatasetError, Problems
 from kubnode.datasets.layout import SITES
-from kubnode.datasets.options import check_spacing
+from kubnode.datasets.options import LABELS, check_spacing, whole_image_label
 from kubnode.datasets.scan import FolderScan
+from kubnode.datasets.tables import FILE_HEADINGS, CsvRow, read_table
 from kubnode.findings import Site
-from kubnode.spreadsheet import BLANKS, TableError, decode, plain_words, read_lines
+from kubnode.spreadsheet import plain_words
 
-_FILE = (
-    "filename",
-    "file name",
-    "file path",
-    "filepath",
-    "path",
-    "image",
-    "image file",
-    "image path",
-    "film",
-)
 _INDEX_HEADINGS = {
-    "file": _FILE,
+    "file": FILE_HEADINGS,
     "mask": ("mask file", "mask path", "mask filename"),
     "patient": ("patient id", "patientid", "subject", "subject id"),
     "mm_per_px": (
@@ -44,12 +30,15 @@ _INDEX_HEADINGS = {
         "pixelspacing",
     ),
     "label": (),
+    "stone": (),
+    "has_stone": (),
+    "choice": (),
     "use": (),
     "labelled_by": ("labeled by",),
     "site": (),
 }
 _STONE_HEADINGS = {
-    "file": _FILE,
+    "file": FILE_HEADINGS,
     "row": ("y",),
     "column": ("col", "x"),
     "site": (),
@@ -58,24 +47,13 @@ _STONE_HEADINGS = {
     "shape": (),
 }
 _VALUE_HEADINGS = {
-    "file": _FILE,
+    "file": FILE_HEADINGS,
     "value": ("segment", "segment number"),
     "site": (),
     "long_axis_mm": ("longaxismm",),
     "volume_mm3": ("volumemm3",),
 }
-_LABELS = {
-    **dict.fromkeys(("stone", "stones", "positive", "yes", "true", "1"), Label.STONE),
-    **dict.fromkeys(("normal", "no stone", "negative", "no", "false", "0"), Label.NORMAL),
-    "unread": Label.UNREAD,
-    **dict.fromkeys(("not kub", "skip"), Label.NOT_KUB),
-}
 _USES = {"training": Use.TRAINING, "train": Use.TRAINING, "test": Use.TEST}
-
-Value = TypeVar("Value")
-
-_THOUSANDS = re.compile(r"([1-9])[\s.,'](\d{3})(?:[.,]0+)?")
-_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d\d?)?)\s*(?:mm(?:/px)?)?")
 
 
 @dataclass(frozen=True)
@@ -145,11 +123,17 @@ def _entry(row: CsvRow, scan: FolderScan) -> IndexEntry:
         mask=scan.find(mask, row.where, image=False) if mask else None,
         patient=row.text("patient"),
         spacing_mm=spacing_mm,
-        label=row.choice("label", _LABELS),
+        label=row.choice("label", LABELS) if "label" in row.cells else _answer(row),
         site=row.choice("site", SITES),
         use=row.choice("use", _USES),
         model_labelled=plain_words(row.text("labelled_by") or "") == "model",
     )
+
+
+def _answer(row: CsvRow) -> Label | None:
+    """Without a column of labels: Roboflow's column for the class, or Label Studio's for a choice."""
+    answers = (whole_image_label(row.text(column) or "") for column in ("stone", "has_stone", "choice"))
+    return next(filter(None, answers), None)
 
 
 def _note(row: CsvRow) -> StoneNote:
@@ -166,53 +150,3 @@ def _note(row: CsvRow) -> StoneNote:
         row.number("contrast"),
         shape and plain_words(shape),
     )
-
-
-@dataclass(frozen=True)
-class CsvRow:
-    where: str  # the file and line, for messages
-    cells: Mapping[str, str]
-
-    def text(self, column: str) -> str | None:
-        value = self.cells.get(column, "")
-        return None if value.casefold() in BLANKS else value
-
-    def number(self, column: str) -> float | None:
-        """With a decimal point or comma."""
-        if (value := self.text(column)) is None:
-            return None
-        if not (match := _NUMBER.fullmatch(unicodedata.normalize("NFKC", value).casefold())):
-            raise DatasetError.at(self.where, f"{column} is {value!r}, which is not a number")
-        return float(match[1].replace(",", "."))
-
-    def pixel(self, column: str) -> int | None:
-        """A row or column. 1,204 is taken as over a thousand: no stone lies in a film's first ten pixels."""
-        if thousands := _THOUSANDS.fullmatch(self.text(column) or ""):
-            return int(thousands[1] + thousands[2])
-        return None if (number := self.number(column)) is None else round(number)
-
-    def choice(self, column: str, choices: Mapping[str, Value]) -> Value | None:
-        if (value := self.text(column)) is None:
-            return None
-        if (words := plain_words(value)) not in choices:
-            allowed = ", ".join(dict.fromkeys(map(str, choices.values())))
-            raise DatasetError.at(self.where, f"{column} is {value!r}; it must be one of {allowed}")
-        return choices[words]
-
-
-def read_text(path: Path) -> str:
-    with reading(path):
-        return decode(path.read_bytes())
-
-
-def read_table(path: Path, headings: Mapping[str, tuple[str, ...]], problems: Problems) -> list[CsvRow]:
-    """The rows under the first line that has a `file` heading."""
-    try:
-        lines = read_lines(read_text(path), headings)
-    except TableError as error:
-        raise DatasetError.at(path, str(error)) from error
-    rows = [CsvRow(f"{path}, line {line.number}", line.cells) for line in lines]
-    for line, row in zip(lines, rows, strict=True):
-        if line.has_extra_cells:
-            problems.add(row.where, "has more cells than there are headings; put quotes round a comma")
-    return rows

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from kubnode.datasets.case import Label
+from kubnode.datasets.options import whole_image_label
 from kubnode.datasets.pictures import PICTURE_SUFFIXES
 from kubnode.findings import Site
 from kubnode.spreadsheet import plain_words
@@ -26,7 +27,7 @@ _IMAGE_AFFIX = re.compile(r"^(image|img)[_\- ]|[_\-. ](image|img)$")
 _CHANNEL = re.compile(r"_0000(?=\.nii)")  # as nnU-Net names a case's first image
 _NAMELESS_MASK = re.compile(r"((kidney )?stones? ?)?(mask|label|seg|segmentation|gt)?s?")
 _STONE_FOLDER = re.compile(r"(kidney )?stones?( (image|scan|case)s?)?")
-_DECLARING_FOLDER = re.compile(r"(normal|unread|not kub)s?( (image|film|scan|case)s?)?")
+_DECLARING_FOLDER = re.compile(r"(normal|non? stone|unread|not kub)s?( (image|film|scan|case)s?)?")
 
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"})
 
@@ -76,7 +77,7 @@ class ImagesByName:
 def declared_label(name: str) -> Label | None:
     """The label that the nearest folder named normal, unread or not_kub gives."""
     matches = (_DECLARING_FOLDER.fullmatch(folder) for folder in reversed(_folders(name)))
-    return next((Label(match[1].replace(" ", "_")) for match in matches if match), None)
+    return next((whole_image_label(match[1]) for match in matches if match), None)
 
 
 def in_stone_folder(name: str) -> bool:

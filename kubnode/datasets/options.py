@@ -5,14 +5,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from kubnode.datasets.case import Label
 from kubnode.datasets.errors import DatasetError
 from kubnode.spreadsheet import plain_words
 
 SPACING_RANGE_MM = (0.02, 3.0)
+LABELS = {
+    **dict.fromkeys(
+        ("stone", "stones", "kidney stone", "positive", "yes", "y", "true", "1", "1 0"), Label.STONE
+    ),
+    **dict.fromkeys(
+        ("normal", "no stone", "no stones", "non stone", "negative", "no", "n", "false", "0", "0 0"),
+        Label.NORMAL,
+    ),
+    "unread": Label.UNREAD,
+    **dict.fromkeys(("not kub", "skip"), Label.NOT_KUB),
+}
 
 _STONE = re.compile(r"stone|calcul|(uro|nephro|uretero|cysto)lith|staghorn")
 _NOT_A_STONE = re.compile(
-    r"phlebolith|gall ?stone|^(stent|clip|catheter|background)s?\b|\b(not a|no|non) stone"
+    r"phlebolith|gall ?stone|^(stent|clip|catheter|background)s?\b|\b(not a|no|non) stone|^(normal|negative)$"
 )
 _UNNAMED = re.compile(r"(segment(ation)?|object|label|mask|roi|lesion|foreground|class)?[ \d]*")
 
@@ -21,8 +33,9 @@ _UNNAMED = re.compile(r"(segment(ation)?|object|label|mask|roi|lesion|foreground
 class DatasetOptions:
     spacing_mm: float | None = None  # for films that have none, in the file or the index
     patient_pattern: str | None = None  # a regular expression; its first group is the patient
-    stone_classes: tuple[str, ...] = ()  # the SEG segments and COCO categories that are stones
+    stone_classes: tuple[str, ...] = ()  # the SEG segments and classes that are stones
     unlabelled: bool = False  # a film with no mask and no label is unread, and no error
+    unmarked_is_normal: bool = False  # an image that a COCO or CVAT file lists with nothing drawn on it
 
     def check(self) -> None:
         if self.spacing_mm is not None:
@@ -50,6 +63,10 @@ def check_spacing(where: str, spacing_mm: float) -> None:
         raise DatasetError.at(where, f"a spacing of {spacing_mm:g} is not {low:g} to {high:g} mm per pixel")
 
 
+def whole_image_label(word: str) -> Label | None:
+    return LABELS.get(plain_words(word))
+
+
 class StoneClasses:
     """A guess either way would make wrong labels, so a name that does not say is a problem."""
 
@@ -57,10 +74,17 @@ class StoneClasses:
         self._chosen = {plain_words(name): name for name in chosen}
         self._seen: set[str] = set()
 
+    @property
+    def any_chosen(self) -> bool:
+        return bool(self._chosen)
+
+    def is_chosen(self, name: str) -> bool:
+        self._seen.add(words := plain_words(name))
+        return words in self._chosen
+
     def is_stone(self, name: str, file: Path, coded_as: str = "") -> bool:
         words = plain_words(name)
-        self._seen.add(words)
-        if words in self._chosen:
+        if self.is_chosen(name):
             return True
         for text in (words, plain_words(coded_as)):
             if _NOT_A_STONE.search(text):

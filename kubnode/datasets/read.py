@@ -20,21 +20,28 @@ from kubnode.datasets.case import AnyCase, Case, Label, Outlines, StoneNote, Use
 from kubnode.datasets.ct.case import SeriesOutlines
 from kubnode.datasets.ct.outlines import SeriesSeg
 from kubnode.datasets.errors import DatasetError, Problems, reading
+from kubnode.datasets.exports.annotation import Annotation
 from kubnode.datasets.fingerprints import fingerprint
-from kubnode.datasets.index import IndexEntry, read_index, read_notes, read_text
+from kubnode.datasets.index import IndexEntry, read_index, read_notes
 from kubnode.datasets.options import DatasetOptions, StoneClasses
 from kubnode.datasets.outlines import MaskPicture, SegOutlines
 from kubnode.datasets.scan import FolderScan, SourceFile
+from kubnode.datasets.tables import read_text
 from kubnode.dicom import tags
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.film import read_film
 from kubnode.findings import Site
+from kubnode.kub.measure import FILM_LENGTH_MM
 
 Note = TypeVar("Note")
 
 _NO_MASK = (
-    "has no mask and no label; add its mask, "
+    "has no mask and no label; add its mask, boxes or points, "
     "or label it stone, normal or unread, in index.csv or by a folder of that name"
+)
+_UNMARKED = (
+    "is listed in {} with nothing drawn, so it may not have been read; "
+    "give it a label, or --unmarked-is-normal if all such images are normal"
 )
 _UNEDITED_RESULT = "is the model's own unedited result, which is no label; correct it, or outline it again"
 
@@ -147,8 +154,13 @@ def image_case(
     site: Site | None,
     notes: list[StoneNote],
 ) -> UncheckedCase[Case]:
-    found = [scan.outlines_in(entry.mask, source)] if entry.mask else scan.outlines_of(source.path)
+    found = [scan.outlines_in(entry.mask, source)] if entry.mask else []
+    found += [each for each in scan.outlines_of(source.path) if not entry.mask or _is_points(each)]
+    annotations = [each for each in found if isinstance(each, Annotation)]
+    found = [each for each in found if not isinstance(each, Annotation) or each.regions]
     outlines = tuple(each for each in found if not (isinstance(each, SegOutlines) and each.unedited))
+    if annotations:
+        entry = replace(entry, label=_annotated_label(source, entry, scan, options, annotations, outlines))
     label = declared(source, entry, scan, options, found, outlines)
     check_outlines(source, outlines)
     case = Case(
@@ -167,6 +179,36 @@ def image_case(
     return UncheckedCase(case, label)
 
 
+def _annotated_label(
+    source: SourceFile,
+    entry: IndexEntry,
+    scan: FolderScan,
+    options: DatasetOptions,
+    annotations: Sequence[Annotation],
+    outlines: Sequence[Outlines],
+) -> Label | None:
+    """The index and the folders decide, but stone and normal must not contradict each other."""
+    given = entry.label or _folder_label(source, scan, bool(outlines))
+    said = {each.label: each.path.name for each in annotations if each.label}
+    if {Label.STONE, Label.NORMAL} <= {given, *said}:
+        raise DatasetError.at(
+            source.path, f"is labelled both stone and normal; check it in {' and '.join(said.values())}"
+        )
+    if given or said or outlines or options.unlabelled:
+        return given or next(iter(said), None)
+    if not options.unmarked_is_normal:
+        raise DatasetError.at(source.path, _UNMARKED.format(annotations[0].path.name))
+    return Label.NORMAL
+
+
+def _folder_label(source: SourceFile, scan: FolderScan, has_outlines: bool) -> Label | None:
+    """A folder named stone may hold films with empty masks."""
+    name = scan.name(source.path)
+    if not has_outlines and scan.in_stone_folder(name):
+        return Label.STONE
+    return layout.declared_label(f"{scan.root.resolve().name}/{name}")
+
+
 def declared(
     source: SourceFile,
     entry: IndexEntry,
@@ -176,9 +218,7 @@ def declared(
     usable: Sequence[Outlines | SeriesOutlines],
 ) -> Label | None:
     """The label that the index or a folder gives."""
-    label = entry.label or layout.declared_label(f"{scan.root.resolve().name}/{scan.name(source.path)}")
-    if not (label or found) and layout.in_stone_folder(scan.name(source.path)):
-        label = Label.STONE
+    label = entry.label or _folder_label(source, scan, bool(found))
     if options.unlabelled and not usable:
         label = label or Label.UNREAD
     if not usable and label is None:
@@ -190,10 +230,15 @@ def declared(
     return label
 
 
+def _is_points(outlines: Outlines | SeriesOutlines) -> bool:
+    return isinstance(outlines, Annotation) and outlines.points_only
+
+
 def check_outlines(source: SourceFile, outlines: Sequence[Outlines | SeriesOutlines]) -> None:
-    """Several mask pictures are one for each stone; several files of other kinds conflict."""
-    if len(outlines) > 1 and not all(isinstance(each, MaskPicture) for each in outlines):
-        names = " and ".join(each.path.name for each in outlines)
+    """Several mask pictures are one for each stone; several files of other kinds conflict, except points."""
+    drawn = [each for each in outlines if not _is_points(each)]
+    if len(drawn) > 1 and not all(isinstance(each, MaskPicture) for each in drawn):
+        names = " and ".join(each.path.name for each in drawn)
         raise DatasetError.at(source.path, f"is outlined in {names}; keep one, or name it in index.csv")
     for each in outlines:
         if (
@@ -247,7 +292,7 @@ def check_all(
 def check_image(unchecked: UncheckedCase[ImageCase]) -> CheckedCase[ImageCase]:
     dataset = unchecked.case.dataset()
     shape = int(tags.number(dataset, "Rows") or 0), int(tags.number(dataset, "Columns") or 0)
-    case, digest = replace(unchecked.case, shape=shape), None
+    case, digest = replace(unchecked.case, shape=shape, pixel_mm=FILM_LENGTH_MM / max(*shape, 1)), None
     try:
         film = read_film(dataset)
     except Unreadable as error:
@@ -255,7 +300,7 @@ def check_image(unchecked: UncheckedCase[ImageCase]) -> CheckedCase[ImageCase]:
     except OutOfScope:
         pass
     else:
-        case = replace(case, fingerprint=fingerprint(film))
+        case = replace(case, fingerprint=fingerprint(film), pixel_mm=max(film.spacing_mm or [case.pixel_mm]))
         digest = hashlib.sha256(film.pixels[::2].tobytes()).digest()
     areas = [stone.mask.area for stone in case.stones()]
     return CheckedCase(replace(case, label=final_label(unchecked, areas)), digest, areas)

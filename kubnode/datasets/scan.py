@@ -13,10 +13,12 @@ import pydicom
 from kubnode.datasets import layout
 from kubnode.datasets.case import Outlines
 from kubnode.datasets.errors import DatasetError, Problems, reading
+from kubnode.datasets.exports import files as exports
+from kubnode.datasets.exports.annotation import Annotation
 from kubnode.datasets.layout import walk
 from kubnode.datasets.nifti import is_nifti
 from kubnode.datasets.options import StoneClasses
-from kubnode.datasets.outlines import SEGMENTATION_CLASSES, MaskPicture, read_coco, read_seg
+from kubnode.datasets.outlines import SEGMENTATION_CLASSES, MaskPicture, read_seg
 from kubnode.datasets.pictures import is_picture
 from kubnode.dicom import tags
 from kubnode.dicom.read.files import is_dicom
@@ -47,7 +49,8 @@ class FolderScan:
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         self._masks: list[Path] = []
         self._segs: list[Path] = []
-        self._json: list[Path] = []
+        self._exports: list[Path] = []
+        self._stone_folders_label = True
         for path in walk(root, self._note_unreadable):
             with self.unmatched.gathering():
                 self._classify(path)
@@ -58,16 +61,27 @@ class FolderScan:
         return os.fsencode(inside.as_posix()).decode(errors="backslashreplace")
 
     def find(self, written: str, where: str, *, image: bool) -> Path:
-        """The file that an index or a COCO file means: either slash, any case, or just the path's end."""
+        """The file that an index or an export means: either slash, any case, or just the path's end."""
         exact = self.root / written.replace("\\", "/")
         if os.path.isfile(exact):  # noqa: PTH113 - Path.is_file raises on a name that is too long
             return exact
-        found = self._by_ending.get(PurePosixPath(layout.folded(written)).as_posix(), [])
+        found = self._by_ending.get(PurePosixPath(layout.folded(written)).as_posix()) or self._at_address(
+            written
+        )
         found = [path for path in found if (path in self.sources) == image] or found
         if len(found) == 1:
             return found[0]
         names = " or ".join(map(self.name, found[:3]))
         raise DatasetError.at(where, f"{written} could be {names}" if found else f"{written} is not there")
+
+    def _at_address(self, written: str) -> list[Path]:
+        """A labelling tool names an image by its URL, or by its path on another machine."""
+        for tail in map(layout.folded, exports.as_paths(written)):
+            ending_so = self._by_ending.get(tail, [])
+            if found := [path for path in ending_so if "/" in tail or path.parent == self.root]:
+                return found
+        named = (self._by_ending.get(layout.folded(name)) for name in exports.as_names(written))
+        return next(filter(None, named), [])
 
     def source(self, path: Path) -> SourceFile:
         """An image that an index names, wherever it lies and whatever it is called."""
@@ -80,12 +94,16 @@ class FolderScan:
     def outlines_of(self, source: Path) -> list[Outlines]:
         return self._outlines.get(source, [])
 
+    def in_stone_folder(self, name: str) -> bool:
+        """Not where such folders hold outlines: there, a film with none has lost them, or has no stone."""
+        return self._stone_folders_label and layout.in_stone_folder(name)
+
     def ignored(self, labelled: Collection[Path]) -> set[Path]:
         """Those of `sources` that need no label and are left out. Only a CT study has any."""
         return set()
 
     def pair(self, sources: dict[Path, SourceFile], indexed_masks: set[Path]) -> None:
-        """Give each mask, SEG and COCO entry to its image, except the files that an index names."""
+        """Give each mask, SEG and annotation to its image, except the files that an index names."""
         by_name, by_uid = (
             layout.ImagesByName({source.name: path for path, source in sources.items()}),
             defaultdict(list),
@@ -100,9 +118,10 @@ class FolderScan:
                 for seg in () if path in indexed_masks else read_seg(path, self._classes):
                     if by_uid[seg.source_uid] or not seg.unedited:
                         self._attach(seg, by_uid[seg.source_uid], f"its film, {seg.source_uid}, is not there")
-        for path in self._json:
-            with self.problems.gathering():
-                self._pair_coco(path)
+        self._pair_exports(by_name)
+        self._stone_folders_label = not any(
+            layout.in_stone_folder(self.name(path)) for path in (*self._outlines, *indexed_masks)
+        )
 
     def outlines_in(self, path: Path, source: SourceFile) -> Outlines:
         """The outlines in the file that an index gives as this image's mask."""
@@ -117,14 +136,27 @@ class FolderScan:
             return seg
         raise DatasetError.at(path, f"lies on another film than {source.name}")
 
-    def _pair_coco(self, path: Path) -> None:
-        for entry in read_coco(path, self._classes):
-            beside = path.parent / entry.file_name
-            with self.unmatched.gathering():
-                source = (
-                    beside if beside in self.sources else self.find(entry.file_name, str(path), image=True)
-                )
-                self._outlines[source].append(entry)
+    def _pair_exports(self, by_name: layout.ImagesByName) -> None:
+        def images_of(text_file: Path) -> list[Path]:
+            name = f"{self.name(text_file)[:-4]}.png"
+            return by_name.fitting(name) or by_name.fitting(exports.without_upload_prefix(name))
+
+        for annotation in exports.read_exports(self._exports, self._classes, self.problems):
+            # One with nothing drawn may be of an image that was taken out.
+            with (self.unmatched if annotation.regions or annotation.label else Problems()).gathering():
+                self._outlines[self._image_of(annotation)].append(annotation)
+        with self.problems.gathering():
+            for annotation, images in exports.read_yolo_files(
+                self._exports, images_of, self._classes, self.problems
+            ):
+                self._attach(annotation, images, "has no film of its name")
+
+    def _image_of(self, annotation: Annotation) -> Path:
+        folder, name = annotation.path.parent, annotation.file_name
+        # CVAT writes annotations/instances_train.json for images/train/.
+        subset = folder.parent / "images" / annotation.path.stem.rpartition("_")[2]
+        near = (path for path in (folder / name, subset / name) if path in self.sources)
+        return next(near, None) or self.find(name, str(annotation.path), image=True)
 
     def _attach(self, outlines: Outlines, sources: list[Path], if_none: str) -> None:
         self._check_fit(outlines.path, sources, if_none)
@@ -153,8 +185,8 @@ class FolderScan:
                 self.sources[path] = SourceFile(name, path)
         elif is_nifti(path):
             self._classify_nifti(path)
-        elif path.suffix.lower() == ".json":
-            self._json.append(path)
+        elif exports.may_be_an_export(path):
+            self._exports.append(path)
         elif name.lower().endswith(_UNSUPPORTED_FORMATS):
             raise DatasetError.at(
                 path, "is in a format that is not read; save it as DICOM, PNG, JPEG or TIFF"

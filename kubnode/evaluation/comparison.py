@@ -84,7 +84,7 @@ def compare(pairs: Sequence[Pair]) -> dict[str, Any]:
         "figures": {
             "sensitivity": _paired(share, stones),
             "false_marks_per_film": _paired(rate, _of(read, lambda case: case.false_marks)),
-            "positive_predictive_value": _predictive_value(read),
+            "positive_predictive_value": _predictive_value(read if stones or not with_stones else []),
             "sensitivity_by_film": _paired(share, _of(with_stones, lambda case: case.flagged)),
             "specificity_by_film": _paired(share, _of(normal, lambda case: not case.flagged)),
         },

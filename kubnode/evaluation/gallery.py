@@ -180,7 +180,7 @@ def _misclassified(case: Case | SeriesCase, score: CaseScore, at_any_threshold: 
 def _poor_outlines(case: Case | SeriesCase, score: CaseScore, _: CaseScore) -> Iterator[Card]:
     for match in matches(score):
         split = [f"{len(match.marks)} marks"] if len(match.marks) > 1 else []
-        if split or match.dice < POOR_DICE:
+        if match.stone.outlined and (split or match.dice < POOR_DICE):
             facts = [*_facts(match.stone), f"Dice {match.dice:.2f}", *split]
             yield Card(case, score, facts, -match.dice, match.stone)
 

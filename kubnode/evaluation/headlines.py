@@ -182,10 +182,20 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
         )
     if results["patients"] == 1 and counts["films"] > 1:
         lines.append(f"Every {unit} has the same patient, so there are no intervals.")
-    if unsized := results["sensitivity"]["by_size"].get(NOT_GIVEN):
+    if placed := counts["boxes_and_points"]:
         lines.append(
-            f"No size is known for {unsized['of']} of the {counts['stones']} stones, since their "
-            f"{unit.plural} have no pixel spacing. They count in no figure that is in millimetres."
+            f"{placed} of the {counts['stones']} stones are boxes or points. "
+            "They count in no figure of outlines or pixels."
+        )
+    if unsized := results["sensitivity"]["by_size"].get(NOT_GIVEN):
+        why = (
+            "they have no outline or no pixel spacing"
+            if placed
+            else f"their {unit.plural} have no pixel spacing"
+        )
+        lines.append(
+            f"No size is known for {unsized['of']} of the {counts['stones']} stones, since {why}. "
+            "They count in no figure that is in millimetres."
         )
     if (without_outlines := counts["without_outlines"]) and not results["classifier"]:
         lines.append(

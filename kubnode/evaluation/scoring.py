@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubnode.ct.measure import mask_size
-from kubnode.datasets import Case, Label, LabelledStone, SeriesCase, SliceCase
+from kubnode.datasets import Case, Extent, Label, LabelledStone, SeriesCase, SliceCase
+from kubnode.datasets.case import covers
 from kubnode.datasets.ct.case import LabelledCtStone
 from kubnode.dicom.read.film import Spacing, read_spacing
 from kubnode.evaluation.statistics import Confusion
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 MIN_ON_STONE = 0.1  # of a mark, for it to be true
 MIN_COVERED = 0.5  # of a further stone, for the same mark to find that too
+MIN_IN_BOX = 0.5  # of a mark that does not cover the box's centre
 
 Outline = NDArray[np.int32]  # the column and row of each corner
 
@@ -68,6 +70,7 @@ class ReferenceStone:
     area: int
     outline: Outline
     in_series: InSeries | None = None
+    outlined: bool = True  # False for a box or a point, whose area and outline are not the stone's
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +125,10 @@ class CaseScore:
     def has_reference(self) -> bool:
         """Only then is a mark known to be a true or a false positive."""
         return self.outlined and self.label in (Label.STONE, Label.NORMAL)
+
+    @property
+    def fully_outlined(self) -> bool:
+        return self.has_reference and all(stone.outlined for stone in self.stones)
 
     def marks_on(self, stone: int) -> list[Mark]:
         return [mark for mark in self.marks if stone in mark.finds]
@@ -215,12 +222,19 @@ def score_series(case: SeriesCase, model: CtModel) -> CaseScore:
 
 def _reference_2d(stone: LabelledStone, film: Film | None, spacing_mm: Spacing | None) -> ReferenceStone:
     long_axis_mm, contrast = stone.long_axis_mm, stone.contrast
-    if long_axis_mm is None and spacing_mm:
+    outlined = stone.extent is Extent.OUTLINE
+    if long_axis_mm is None and spacing_mm and outlined:
         long_axis_mm = axes(stone.mask, spacing_mm)[0]
-    if contrast is None and film:
+    if contrast is None and film and outlined:
         contrast = contrast_to_noise(film, stone.mask)
     return ReferenceStone(
-        stone.site, long_axis_mm, contrast, stone.shape, stone.mask.area, outline(stone.mask)
+        stone.site,
+        long_axis_mm,
+        contrast,
+        stone.shape,
+        stone.mask.area,
+        outline(stone.mask),
+        outlined=outlined,
     )
 
 
@@ -241,6 +255,7 @@ def _reference_3d(stone: LabelledCtStone, volume: Volume) -> ReferenceStone:
         area=int(np.count_nonzero(mask.voxels)),
         outline=sections[mask.widest_slice],
         in_series=InSeries(stone.volume_mm3 or counted.volume_mm3, mask.widest_slice, sections),
+        outlined=stone.extent is Extent.OUTLINE,
     )
 
 
@@ -269,7 +284,19 @@ def match(mark: VoxelMask, stones: Sequence[VoxelMask]) -> tuple[dict[int, int],
 
 
 def match_2d(mark: Mask, stones: Sequence[LabelledStone]) -> tuple[dict[int, int], tuple[int, ...]]:
-    return match(_as_voxels(mark), [_as_voxels(stone.mask) for stone in stones])
+    """As `match`. A mark also finds a point or a box's centre that it covers, or else one that it is near."""
+    voxels, masks = _as_voxels(mark), [_as_voxels(stone.mask) for stone in stones]
+    outlined = [number for number, stone in enumerate(stones) if stone.extent is Extent.OUTLINE]
+    finds = [outlined[at] for at in match(voxels, [masks[number] for number in outlined])[1]]
+    shared = {number: count for number, mask in enumerate(masks) if (count := _shared(voxels, mask))}
+    for number in sorted(
+        shared.keys() - outlined, key=lambda number: -shared[number] / stones[number].mask.area
+    ):
+        stone = stones[number]
+        is_near = stone.extent is Extent.POINT or shared[number] >= MIN_IN_BOX * mark.area
+        if covers(mark, *map(round, stone.mask.centre)) or (is_near and not finds):
+            finds.append(number)
+    return shared, tuple(finds)
 
 
 def _as_voxels(mask: Mask) -> VoxelMask:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
+FEWEST_PAIRED = 6  # patients; if five all change one way, that is chance one time in 16
 FEWEST_TO_PROJECT = 10  # stones, marks or cases
 _AT_ONCE = 100  # resamples, which keeps the weights small
 _FEW_PATIENTS = 64  # up to here, drawing each patient is as quick
@@ -149,6 +150,8 @@ def more_cases_needed(estimate: Estimate, cases: int, half_width: float) -> int 
 def paired_difference(changes: Sequence[tuple[str, int]], *, of_shares: bool) -> Estimate:
     """The mean of after minus before. Each change comes with its patient."""
     estimate = ratio((patient, change, 1) for patient, change in changes)
+    if len({patient for patient, _ in changes}) < FEWEST_PAIRED:
+        estimate["low"] = estimate["high"] = None
     if estimate["low"] is not None and estimate["high"] is not None:
         # A bootstrap of few changes is too narrow, and one of none has no width. Bonett and Price's
         # interval adds one change each way.
@@ -179,7 +182,9 @@ def paired_ratio_difference(
     bounds = _bounds([differences(weights) for weights in _weights(len(patients))])
     # If every resample gives the same difference, that is no interval.
     value = differences(np.ones((1, len(patients))))[0]
-    return _estimate(value, None if bounds[0] == bounds[1] else bounds, len(after))
+    return _estimate(
+        value, None if bounds[0] == bounds[1] or len(patients) < FEWEST_PAIRED else bounds, len(after)
+    )
 
 
 def median(measurements: Iterable[tuple[str, float]]) -> Estimate:

@@ -53,7 +53,9 @@ def summarise(
         "staghorns_as_one_stone": _staghorns(cases),
         "by_film": _by_case(cases) | {"auc": _auc(scores)},
         "outlines": _outlines([match for case in cases for match in matches(case)]),
-        "pixels": _pixels([(case.group, case.pixels) for case in cases if case.has_reference]),
+        "pixels": _pixels(
+            [(case.group, case.pixels) for case in _judged(cases, lambda case: case.fully_outlined)]
+        ),
         "gate": _gate(cases),
     }
 
@@ -133,7 +135,7 @@ def targets(min_contrast: float | None) -> dict[str, Callable[[ReferenceStone], 
         if min_contrast is None:
             return False
         # Only a failed case leaves the contrast unknown, and a failure must not raise the sensitivity.
-        return large(stone) and (stone.contrast is None or stone.contrast >= min_contrast)
+        return large(stone) and (stone.outlined if stone.contrast is None else stone.contrast >= min_contrast)
 
     return {"all": lambda stone: True, "from_4_mm": large, "from_4_mm_and_min_contrast": large_and_visible}
 
@@ -180,6 +182,12 @@ def matches(case: CaseScore) -> list[Match]:
     ]
 
 
+def _judged(cases: list[CaseScore], says_enough: Callable[[CaseScore], bool]) -> list[CaseScore]:
+    """None if every stone case says too little, since the normal ones alone would give a precision of 0."""
+    with_stones = [case for case in cases if case.label is Label.STONE]
+    return list(filter(says_enough, cases)) if not with_stones or any(map(says_enough, with_stones)) else []
+
+
 def _counts(cases: list[CaseScore]) -> dict[str, Any]:
     labels = Counter(case.label for case in cases)
     return {
@@ -188,6 +196,7 @@ def _counts(cases: list[CaseScore]) -> dict[str, Any]:
         "stones": sum(len(case.stones) for case in cases),
         "possible_marks": sum(mark.certainty is Certainty.POSSIBLE for case in cases for mark in case.marks),
         "without_outlines": sum(case.label is Label.STONE and not case.outlined for case in cases),
+        "boxes_and_points": sum(not stone.outlined for case in cases for stone in case.stones),
         "skipped": sum(case.not_analysed is Outcome.SKIPPED for case in cases),
         "failed": sum(case.not_analysed is Outcome.FAILED for case in cases),
     }
@@ -230,14 +239,14 @@ def _staghorns(cases: list[CaseScore]) -> Estimate:
         )
         for case in cases
         for number, stone in enumerate(case.stones)
-        if stone.shape == "staghorn"
+        if stone.shape == "staghorn" and stone.outlined
     )
 
 
 def _positive_predictive_value(cases: list[CaseScore]) -> dict[str, Any]:
     trials = [
         (case.group, mark, bool(mark.finds))
-        for case in cases
+        for case in _judged(cases, lambda case: case.has_reference)
         for mark in case.true_positives + case.false_positives
     ]
     return {"all": share((group, true) for group, _, true in trials), **_by_size_and_site(trials)}
@@ -306,12 +315,13 @@ def _auc(scores: Sequence[CaseScore]) -> Estimate:
 
 
 def _outlines(found: list[Match]) -> dict[str, Estimate]:
-    errors = [(match.group, error) for match in found if (error := match.long_axis_error_mm) is not None]
-    volumes = [(match.group, error) for match in found if (error := match.volume_error) is not None]
+    drawn = [match for match in found if match.stone.outlined]
+    errors = [(match.group, error) for match in drawn if (error := match.long_axis_error_mm) is not None]
+    volumes = [(match.group, error) for match in drawn if (error := match.volume_error) is not None]
     sited = [match for match in found if match.stone.site and match.largest.site]
     return {
-        "mean_dice": ratio((match.group, match.dice, 1) for match in found),
-        "pooled_dice": ratio((match.group, 2 * match.shared, match.areas) for match in found),
+        "mean_dice": ratio((match.group, match.dice, 1) for match in drawn),
+        "pooled_dice": ratio((match.group, 2 * match.shared, match.areas) for match in drawn),
         "median_long_axis_error_mm": median((group, abs(error)) for group, error in errors),
         "median_long_axis_bias_mm": median(errors),
         "median_volume_error": median((group, abs(error)) for group, error in volumes),

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kubnode.datasets import Case, Label, LabelledStone
+from kubnode.datasets import Case, Extent, Label, LabelledStone
 from kubnode.evaluation.scoring import score_film
 from kubnode.findings import Analysis, Film, FilmStone, Outcome, Site
 from kubnode.geometry import Mask
 from tests.support.datasets import SHAPE, texture
-from tests.support.results import IDENTITY
+from tests.support.results import IDENTITY, disc
 
 FILM = Film(texture(0).astype(np.uint16), (1.0, 1.0))
 
@@ -29,6 +29,14 @@ def box(top, left, height=10, width=10):
 
 def stone(mask, site=Site.KIDNEY, mm=8.0, contrast=3.0, shape=None):
     return LabelledStone(mask, site, mm, contrast, shape)
+
+
+def boxed(mask):
+    return LabelledStone(mask, extent=Extent.BOX)
+
+
+def pointed(row, column):
+    return LabelledStone(disc(row - 2, column - 2, 5), extent=Extent.POINT)
 
 
 def mark(mask, score=0.9, site=Site.KIDNEY, mm=8.0):

@@ -83,10 +83,12 @@ def test_a_sites_masks_fine_tune_a_model_which_keeps_its_parents_values(tmp_path
     assert (tuned.manifest.gate, tuned.manifest.detector) == (parent.manifest.gate, detector)
     assert tuned.manifest.probable_threshold == parent.manifest.probable_threshold > 0
     assert tuned.manifest.training.parent == parent.digest
-    assert "9 outlined stones" in tuned.manifest.training.data
+    assert "9 labelled stones" in tuned.manifest.training.data
     assert tuned.manifest.networks["anatomy"] == parent.manifest.networks["anatomy"]
     assert tuned.manifest.networks["stones"] != parent.manifest.networks["stones"]
     report = json.loads((tmp_path / "site.work" / "validation" / "evaluation.json").read_text())
+    assert report["against"]["model"]["digest"] == parent.digest
+    assert "Before and after, on 1 films of held-out patients" in output
     assert report["model"]["threshold"] == tuned.manifest.threshold == parent.manifest.threshold
     analysis = examine_film(make_phantom().dataset(), load_kub_model(tuned.folder)).analysis
     assert len(analysis.stones) == 3

@@ -9,7 +9,14 @@ from typing import Annotated
 import typer
 
 from kubnode.cli.common import fail
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
+from kubnode.cli.dataset_options import (
+    Data,
+    MmPerPx,
+    PatientPattern,
+    StoneClasses,
+    UnmarkedIsNormal,
+    load_kub_cases,
+)
 
 from ..common.options import Seed, Work, check_identity, work_folder
 from ..refit.command import SHIPPED
@@ -64,6 +71,7 @@ def train_kub(
     mm_per_px: MmPerPx = None,
     patient_pattern: PatientPattern = None,
     stone_class: StoneClasses = None,
+    unmarked_is_normal: UnmarkedIsNormal = False,
 ) -> None:
     """Train the default KUB model, or fine-tune it on your own films. Run it again to resume."""
     from kubnode.inference.bundle import open_bundle, shipped_folder
@@ -98,7 +106,7 @@ def train_kub(
         )
     else:
         assert parent and out
-        cases = load_kub_cases(data, mm_per_px, patient_pattern, stone_class)
+        cases = load_kub_cases(data, mm_per_px, patient_pattern, stone_class, unmarked_is_normal)
         work = work_folder(out, work)
         from .recipe import fine_tune
 

@@ -27,6 +27,7 @@ from kubnode.kub.preprocess import WorkingFilm, exposed_field
 from ..common.errors import TrainingError
 from ..data import kub
 from ..data.kub.places import places_from_landmarks
+from .unoutlined import stones_and_doubt
 
 DOUBTFUL = 255  # in a film's marks; a stone's cover runs from 0 to STONE
 STONE = 200
@@ -171,7 +172,6 @@ def cache_cases(
         if reason := reason_to_skip(found, gate):
             print(f"{case.name} is left out. {reason}", flush=True)
             continue
-        masks = [stone.mask for stone in case.stones()]
         films.append(
             _store(
                 case.name,
@@ -180,8 +180,7 @@ def cache_cases(
                 found.anatomy.view,
                 found.anatomy.places,
                 found.width_mm,
-                masks,
-                [],
+                *stones_and_doubt(case),
                 cache,
             )
         )

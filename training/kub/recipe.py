@@ -150,7 +150,7 @@ def fine_tune(
             recipe=RECIPE,
             seed=settings.seed,
             data=f"{parent.manifest.name} {parent.manifest.version}, fine-tuned on {len(films)} films "
-            f"with {real_stones} outlined stones, and on simulated stones embedded in them.",
+            f"with {real_stones} labelled stones, and on simulated stones embedded in them.",
             terms=inherited.terms,
             films=tuple(sorted({*inherited.films, *(film.fingerprint for film in films)})),
             parent=parent.digest,

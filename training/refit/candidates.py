@@ -19,11 +19,11 @@ from kubnode.ct.gate import SkipReason
 from kubnode.ct.model import CtModel
 from kubnode.ct.networks import SliceNetwork
 from kubnode.ct.scoring import by_name, rank, score_candidate
-from kubnode.datasets import Case, Label, SeriesCase, Use
+from kubnode.datasets import Case, Extent, Label, SeriesCase, Use
 from kubnode.datasets.read import progress
 from kubnode.evaluation.comparison import Tally
 from kubnode.evaluation.scoring import match, match_2d
-from kubnode.geometry import VoxelMask
+from kubnode.geometry import Mask, VoxelMask
 from kubnode.inference.bundle import Bundle, BundleError
 from kubnode.kub.anatomy import find_anatomy
 from kubnode.kub.gate import reason_to_skip
@@ -32,6 +32,7 @@ from kubnode.parallel import map_shared
 from kubnode.pipeline.models import load_ct_model, load_kub_model
 
 MODEL_LABELLED_WEIGHT = 0.5
+BESIDE_MM = 15.0
 
 Floats = NDArray[np.float64]
 
@@ -41,6 +42,7 @@ class LabelledCandidate:
     features: Mapping[str, float]
     logit: float  # by the bundle's scorer
     finds: tuple[int, ...]  # the stones that it lies on, by their place in the case's list
+    doubtful: bool = False  # beside a box or a point, so it may be more of that stone
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,14 +128,19 @@ def _of_film(case: Case, model: KubModel) -> tuple[int, list[LabelledCandidate] 
     if reason_to_skip(film_anatomy, model.gate):
         return len(stones), None
     working = film_anatomy.working(model.detector.spacing_mm)
-    return len(stones), [
-        LabelledCandidate(
-            features,
-            model.scoring.scorer.logit(features),
-            match_2d(working.to_source(one.top, one.left, one.probability), stones)[1] if stones else (),
-        )
-        for one, features in model.candidates(working, film_anatomy.anatomy)
-    ]
+    unoutlined = [stone.mask for stone in stones if stone.extent is not Extent.OUTLINE]
+    candidates = []
+    for one, features in model.candidates(working, film_anatomy.anatomy):
+        mask = working.to_source(one.top, one.left, one.probability)
+        finds = match_2d(mask, stones)[1]
+        is_beside = any(_gap_px(mask, stone) * case.pixel_mm < BESIDE_MM for stone in unoutlined)
+        logit = model.scoring.scorer.logit(features)
+        candidates.append(LabelledCandidate(features, logit, finds, is_beside and not finds))
+    return len(stones), candidates
+
+
+def _gap_px(one: Mask, other: Mask) -> int:
+    return max(one.top - other.bottom, other.top - one.bottom, one.left - other.right, other.left - one.right)
 
 
 def _of_series(case: SeriesCase, model: CtModel) -> tuple[int, list[LabelledCandidate] | None]:

@@ -15,6 +15,7 @@ from kubnode.cli.dataset_options import (
     MmPerPx,
     PatientPattern,
     StoneClasses,
+    UnmarkedIsNormal,
     load_ct_cases,
     load_kub_cases,
 )
@@ -52,6 +53,7 @@ def train_scorer(
     mm_per_px: MmPerPx = None,
     patient_pattern: PatientPattern = None,
     stone_class: StoneClasses = None,
+    unmarked_is_normal: UnmarkedIsNormal = False,
 ) -> None:
     """Refit a KUB or CT model's scorer and thresholds to your own labels. It needs no TensorFlow."""
     from kubnode.datasets.ct.read import holds_only_ct
@@ -68,7 +70,9 @@ def train_scorer(
         fail(f"{parent.folder} is already {name} {version}; give another --name or --version")
     if out.exists() and any(out.iterdir()):  # it may be the bundle that the node serves
         fail(f"{out} is not empty; give --out a new folder")
-    cases = (load_ct_cases if kind == "ct" else load_kub_cases)(data, mm_per_px, patient_pattern, stone_class)
+    cases = (load_ct_cases if kind == "ct" else load_kub_cases)(
+        data, mm_per_px, patient_pattern, stone_class, unmarked_is_normal
+    )
     refit(parent, cases, out, name=name, version=version, include_test=include_test)
 
 

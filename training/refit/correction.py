@@ -32,7 +32,9 @@ SMALLEST_WEIGHT = 0.005
 
 def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
     """Logistic regression with the base's logit as an offset. `freedom` scales the priors' deviations."""
-    rows = [(one, case.weight) for case in cases if case.located for one in case.candidates]
+    rows = [
+        (one, case.weight) for case in cases if case.located for one in case.candidates if not one.doubtful
+    ]
     in_doubt = [one.features for one, _ in rows if one.finds or one.logit > IN_DOUBT_LOGIT]
     if not in_doubt:
         return NONE

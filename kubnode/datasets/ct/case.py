@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from kubnode.datasets.case import Case, Label, Use, patient_group
+from kubnode.datasets.case import Case, Extent, Label, Use, patient_group
 from kubnode.datasets.errors import DatasetError
 from kubnode.datasets.nifti import is_nifti, read_volume
 from kubnode.datasets.pictures import read_grey
@@ -28,18 +28,17 @@ _MOST_APART = 100  # times, between a stated volume and its mask's
 
 @dataclass(frozen=True)
 class SliceCase(Case):
-    @property
-    def outlined(self) -> bool:
-        return self.located
-
     def pixels(self) -> NDArray[np.uint8]:
         if (grey := read_grey(self.path)).dtype != np.uint8:
             raise DatasetError.at(self.path, "is not 8-bit; give a windowed slice, or the whole series")
         return np.asarray(grey, np.uint8)
 
     def mask(self) -> NDArray[np.bool_] | None:
-        drawn = [np.zeros(self.shape, bool), *(outlines.draw(self.shape) for outlines in self.outlines)]
-        return np.asarray(np.logical_or.reduce(drawn)) if self.outlined else None
+        """None unless every stone is outlined."""
+        stones, drawn = self.stones(), np.zeros(self.shape, bool)
+        for stone in stones:
+            drawn[stone.mask.box] |= stone.mask.pixels
+        return drawn if self.located and all(stone.extent is Extent.OUTLINE for stone in stones) else None
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class LabelledCtStone:
     site: Site | None = None
     long_axis_mm: float | None = None  # where the dataset states it; else measure the mask
     volume_mm3: float | None = None  # likewise
+    extent: Extent = Extent.OUTLINE  # a point's mask is made from the HU around it
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ class SeriesOutlines(Protocol):
 
     @property
     def path(self) -> Path: ...
+
+    @property
+    def extent(self) -> Extent: ...
 
     def place(self, volume: Volume) -> Iterator[tuple[int, Indices]]:
         """Each value or segment number that is a stone, with its voxels."""
@@ -106,19 +109,30 @@ class SeriesCase:
 
     def stones(self, volume: Volume) -> tuple[LabelledCtStone, ...]:
         """Each connected piece of each value. A value that has a note is one stone, whatever its pieces."""
-        stones, notes, seen = [], {note.value: note for note in self.notes}, set()
+        stones, notes, seen = list[LabelledCtStone](), {note.value: note for note in self.notes}, set()
         for outlines in self.outlines:
             for value, indices in outlines.place(volume):
+                if outlines is not self.outlines[0]:  # points beside a mask; the notes are the mask's
+                    mask = _mask_of(indices)
+                    if not any(_overlap(mask, stone.mask) for stone in stones):
+                        stones.append(LabelledCtStone(mask, self.site, extent=outlines.extent))
+                    continue
                 seen.add(value)
                 if note := notes.get(value):
                     found = [_mask_of(indices)]
                     _check_stated_volume(note, _about_mm3(found[0], volume))
                     stones.append(
-                        LabelledCtStone(found[0], note.site or self.site, note.long_axis_mm, note.volume_mm3)
+                        LabelledCtStone(
+                            found[0],
+                            note.site or self.site,
+                            note.long_axis_mm,
+                            note.volume_mm3,
+                            outlines.extent,
+                        )
                     )
                 else:
                     found = _pieces(_mask_of(indices))
-                    stones += [LabelledCtStone(mask, self.site) for mask in found]
+                    stones += [LabelledCtStone(mask, self.site, extent=outlines.extent) for mask in found]
                 _check_dense(outlines.path, value, found, volume)
         for note in self.notes:
             if note.value not in seen or notes[note.value] is not note:
@@ -133,6 +147,10 @@ class SeriesCase:
         for stone in self.stones(volume):
             drawn[stone.mask.box] |= stone.mask.voxels
         return drawn
+
+
+def _overlap(one: VoxelMask, other: VoxelMask) -> bool:
+    return not set(map(tuple, one.indices.tolist())).isdisjoint(map(tuple, other.indices.tolist()))
 
 
 def _about_mm3(mask: VoxelMask, volume: Volume) -> float:

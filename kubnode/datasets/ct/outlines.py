@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
+from kubnode.datasets.case import Extent
 from kubnode.datasets.ct.case import Indices
 from kubnode.datasets.errors import DatasetError, reading
 from kubnode.datasets.nifti import read_nifti
@@ -31,6 +32,8 @@ _OFF_GRID = "does not lie on the voxels of its series; save it on the series' ow
 class NiftiMask:
     path: Path
     stone_values: frozenset[int] = frozenset()  # without any, all but 0
+
+    extent = Extent.OUTLINE
 
     def place(self, volume: Volume) -> Iterator[tuple[int, Indices]]:
         mask = read_nifti(self.path)
@@ -58,6 +61,8 @@ class SeriesSeg:
     patient_id: str
     stone_segments: frozenset[int]
     unedited: bool  # the model's own output, which is no label
+
+    extent = Extent.OUTLINE
 
     def place(self, volume: Volume) -> Iterator[tuple[int, Indices]]:
         found = defaultdict(list)

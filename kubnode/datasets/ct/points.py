@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from kubnode.datasets.case import Extent
 from kubnode.datasets.ct.case import Indices
 from kubnode.datasets.errors import DatasetError, Problems
-from kubnode.datasets.index import read_table
 from kubnode.datasets.scan import FolderScan
+from kubnode.datasets.tables import read_table
 from kubnode.findings import Volume
-
-POINTS = "points.csv"
 
 _AXES = ("x_mm", "y_mm", "z_mm")
 _HEADINGS = {"file": ("filename", "file name", "path"), **dict.fromkeys(_AXES, ())}
@@ -25,6 +24,8 @@ _LEAST_HU, _TISSUE_HU, _HIGHEST_EDGE_HU = 100, 35, 600
 class SeriesPoints:
     path: Path
     places_mm: dict[str, tuple[float, ...]]  # DICOM's patient coordinates, by their line in the file
+
+    extent = Extent.POINT
 
     def place(self, volume: Volume) -> Iterator[tuple[int, Indices]]:
         for value, (where, place_mm) in enumerate(self.places_mm.items(), start=1):

@@ -10,9 +10,10 @@ import numpy as np
 from kubnode.datasets.case import Label
 from kubnode.datasets.ct.case import SeriesCase, SeriesOutlines, SliceCase, ValueNote
 from kubnode.datasets.ct.outlines import SeriesSeg
-from kubnode.datasets.ct.points import POINTS, SeriesPoints, read_points
+from kubnode.datasets.ct.points import SeriesPoints, read_points
 from kubnode.datasets.ct.scan import CtFolderScan
 from kubnode.datasets.errors import DatasetError, Problems
+from kubnode.datasets.exports.table import POINTS
 from kubnode.datasets.fingerprints import series_fingerprint
 from kubnode.datasets.index import IndexEntry, read_notes, read_value_notes
 from kubnode.datasets.layout import walk
@@ -129,10 +130,11 @@ def _series_case(
     notes: list[ValueNote],
     points: SeriesPoints | None,
 ) -> UncheckedCase[SeriesCase]:
-    found: list[SeriesOutlines] = [*scan.series_outlines(source, entry.mask), *([points] if points else [])]
-    outlines = tuple(each for each in found if not (isinstance(each, SeriesSeg) and each.unedited))
+    found = scan.series_outlines(source, entry.mask)
+    drawn = [each for each in found if not (isinstance(each, SeriesSeg) and each.unedited)]
+    check_outlines(source, drawn)
+    outlines: tuple[SeriesOutlines, ...] = (*drawn, points) if points else tuple(drawn)
     label = declared(source, entry, scan, options, found, outlines)
-    check_outlines(source, outlines)
     case = SeriesCase(
         source.name,
         scan.files.get(source.path, (source.path,)),

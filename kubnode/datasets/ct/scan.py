@@ -70,6 +70,10 @@ class CtFolderScan(FolderScan):
             )
         return SourceFile(self.name(path), path)
 
+    def in_stone_folder(self, name: str) -> bool:
+        """Often only some of a CT dataset's stone cases are outlined."""
+        return layout.in_stone_folder(name)
+
     def ignored(self, labelled: Collection[Path]) -> set[Path]:
         """Of each study, all series but the labelled ones, or else all but those that the node chooses."""
         wanted = {*labelled, *(path for path, outlines in self._series_outlines.items() if outlines)}
@@ -81,6 +85,8 @@ class CtFolderScan(FolderScan):
         }
 
     def pair(self, sources: dict[Path, SourceFile], indexed_masks: set[Path]) -> None:
+        if not any(map(is_picture, sources)):  # a series' points are in millimetres, and are read apart
+            self._exports.clear()
         super().pair(sources, indexed_masks)
         holders = self._holders | {path: [path] for path in sources if is_nifti(path)}
         by_name = layout.ImagesByName({self.name(path): path for path in holders})

@@ -55,8 +55,8 @@ def test_each_file_outlines_the_films_beside_it(tmp_path):
 @pytest.mark.parametrize(
     ("segmentations", "changes", "problem"),
     [
-        ({}, {}, "a.png: has no mask"),
-        ({"stone": []}, {}, "coco.json, a.png: a stone has a box and no outline"),
+        ({}, {}, "a.png: is listed in coco.json with nothing drawn"),
+        ({"stone": []}, {}, "coco.json, a.png: a stone has no outline, box or point"),
         ({"stone": [[0.2, 0.2, 0.3, 0.2, 0.3, 0.3]]}, {}, "a polygon covers no pixel"),
         ({"stone": [[1, 2, 3]]}, {}, "coco.json, a.png: cannot be read"),
         ({"stone": {"size": SHAPE, "counts": [10**12]}}, {}, "run lengths do not add up"),

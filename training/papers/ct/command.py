@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubnode.cli.common import fail, grouped
-from kubnode.cli.dataset_options import Data, PatientPattern, StoneClasses, load_ct_cases
+from kubnode.cli.dataset_options import Data, PatientPattern, StoneClasses, UnmarkedIsNormal, load_ct_cases
 
 from ...common.options import Pretraining, Work, work_folder
 from .settings import CtPaperSettings
@@ -26,6 +26,7 @@ class CtPaperOptions:
     work: Work = None
     patient_pattern: PatientPattern = None
     stone_class: StoneClasses = None
+    unmarked_is_normal: UnmarkedIsNormal = False
 
 
 @grouped
@@ -59,7 +60,9 @@ def _prepare(
     """Keras is imported last, so that a fault in the data shows quickly."""
     from .dataset import build_dataset, split
 
-    cases = load_ct_cases(options.data, None, options.patient_pattern, options.stone_class)
+    cases = load_ct_cases(
+        options.data, None, options.patient_pattern, options.stone_class, options.unmarked_is_normal
+    )
     work = work_folder(options.out, options.work)
     dataset = build_dataset(cases, plan.size_px, work)
     typer.echo(dataset.describe(dataset.samples))

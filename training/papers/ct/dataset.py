@@ -98,13 +98,13 @@ def of_series(cases: Sequence[SeriesCase], choose: SliceSelector, size_px: int, 
 
 
 def of_slices(cases: Sequence[SliceCase], size_px: int, work: Path) -> SliceDataset:
-    """Where every stone is outlined, the task is within patients: one flank against the other."""
+    """Where every stone is located, the task is within patients: one flank against the other."""
     if not any(case.patient for case in cases):
         raise TrainingError(
             "the slices name no patients, so neighbouring slices could be in both training and validation; "
             "give the patients in index.csv or with --patient-pattern"
         )
-    if all(case.outlined for case in cases if case.label is Label.STONE):
+    if all(case.located for case in cases if case.label is Label.STONE):
         settings = SliceClassifierSettings(size_px=size_px, window_hu=PICTURE_WINDOW_HU, field="flanks")
         inputs = (each for case in cases for each in _flank_views(case, settings))
         return _store(inputs, ScoreUnit.FLANK, settings, work)
@@ -132,8 +132,8 @@ def _series_views(
 
 def _flank_views(case: SliceCase, settings: SliceClassifierSettings) -> Iterator[_CaseViews]:
     """Only a slice with a stone in just one flank is labelled, so both classes have the same slices."""
-    image, mask = _picture(case), case.mask()
-    positive = [mask is not None and bool(mask[box].any()) for box in flanks(image)]
+    image, stones = _picture(case), [stone.mask.on(case.shape) for stone in case.stones()]
+    positive = [any(stone[box].any() for stone in stones) for box in flanks(image)]
     for side, view in enumerate(views(image, settings)):
         yield _CaseViews(case, view[None], positive[side] if sum(positive) == 1 else None, side=side)
 

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kubnode.cli.common import fail, grouped
-from kubnode.cli.dataset_options import Data, MmPerPx, PatientPattern, StoneClasses, load_kub_cases
+from kubnode.cli.dataset_options import (
+    Data,
+    MmPerPx,
+    PatientPattern,
+    StoneClasses,
+    UnmarkedIsNormal,
+    load_kub_cases,
+)
 
 from ...common.options import Panel, Pretraining, Seed, Work, work_folder
 from ...refit.command import SHIPPED
@@ -73,6 +80,7 @@ class KubPaperOptions:
     mm_per_px: MmPerPx = None
     patient_pattern: PatientPattern = None
     stone_class: StoneClasses = None
+    unmarked_is_normal: UnmarkedIsNormal = False
 
     def classifier(self, backbone: ClassifierBackbone) -> ClassifierTraining:
         schedule = self.classifier_epochs, self.classifier_steps, self.classifier_rate
@@ -98,7 +106,9 @@ class KubPaperOptions:
         if is_public(self.data):
             return public_sources(self.data, held_out)
         anatomy = self.anatomy()
-        cases = load_kub_cases(self.data, self.mm_per_px, self.patient_pattern, self.stone_class)
+        cases = load_kub_cases(
+            self.data, self.mm_per_px, self.patient_pattern, self.stone_class, self.unmarked_is_normal
+        )
         return case_sources(cases, anatomy, held_out, self.seed)
 
 

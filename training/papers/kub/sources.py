@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kubnode.datasets import Case, split_by_patient
+from kubnode.datasets import Case, Extent, split_by_patient
 from kubnode.datasets.case import Label, patient_group
 from kubnode.inference.bundle import Bundle, SlidingWindowSettings
 from kubnode.inference.runtime import load_network
@@ -97,7 +97,10 @@ def public_sources(data: Path, held_out: int) -> list[list[CropSource]]:
 def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: int) -> list[list[CropSource]]:
     """The training films, then `held_out` other sets."""
     network = load_network(anatomy, "anatomy", "cpu")
-    sets = [declared(cases)]
+    cases = declared(cases)
+    sets = [[case for case in cases if all(one.extent is Extent.OUTLINE for one in case.stones())]]
+    if len(sets[0]) < len(cases):
+        print(f"{len(sets[0])} films are used; the segmenter cannot learn from a box or a point", flush=True)
     for _ in range(held_out):
         sets[:1] = split_by_patient(sets[0], VALIDATION_SHARE, seed)
     return [

@@ -1,0 +1,1 @@
+"""What labelling tools export: COCO, YOLO, Label Studio's JSON, CVAT's XML, and tables of points or boxes."""
