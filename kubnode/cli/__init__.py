@@ -22,6 +22,7 @@ BUILT_IN = (
     "console",
     "analyze",
     "compare",
+    "labels",
     "evaluate",
     "models",
 )

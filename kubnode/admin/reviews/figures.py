@@ -63,7 +63,7 @@ class CaseCounts:
     is_disputed: bool
 
     @staticmethod
-    def of(row: Row[Any], is_disputed: bool) -> CaseCounts:
+    def of(row: Row[*tuple[Any, ...]], is_disputed: bool) -> CaseCounts:
         review = Review(
             Conclusion(row.conclusion), {int(mark): Verdict(said) for mark, said in row.verdicts.items()}
         )
