@@ -48,11 +48,10 @@ def describe_mark(stone: Mapping[str, Any]) -> str:
 def describe_reviews(job: Job, reviewed: ReviewedCase | None, reader: str) -> list[str]:
     """No answer is shown to a reader who has not given their own."""
     reviews = reviewed.reviews if reviewed else ()
-    if reviewed and reviews and not reviewed.review_by(reader):
-        readers = ", ".join(each.reader for each in reviews)
-        return [f"Reviewed by {readers}. The answers are shown once you have given your own."]
     lines = list(map(_describe, reviews))
-    if job.review and not (reviewed and reviews and reviewed.review.in_one_word == job.review):
+    if reviews and reader not in (readers := [each.reader for each in reviews]):
+        lines = [f"Reviewed by {', '.join(readers)}. The answers are shown once you have given your own."]
+    if job.review and (reviewed is None or reviewed.case.has_old_verdict):
         note = f" Note: {job.review_note}" if job.review_note else ""
         lines.append(f"Earlier verdict on the whole image: {_WHOLE_IMAGE_VERDICTS[job.review]}.{note}")
     return lines

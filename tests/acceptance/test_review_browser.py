@@ -278,6 +278,7 @@ def test_verdict_on_a_whole_image_from_0_2_0_stays_on_the_jobs_page(node):
         connection.execute(
             update(tables.jobs).filter_by(id=job).values(review="false_mark", review_note="A rib.")
         )
+        connection.execute(update(tables.cases).filter_by(job_id=job).values(has_old_verdict=True))
     assert "Earlier verdict on the whole image: false mark. Note: A rib." in node.web.read(f"/jobs/{job}")
 
 
@@ -430,6 +431,17 @@ def test_ct_goes_to_each_mark_scrolls_and_rejects_no_mark_unseen(node, reader):
     reader.press("Enter")
     reader.saved()
     assert reviews(node, job) == {reader.name: ("stones", {1: "cannot_tell", 2: "stone"}, "")}
+
+
+def test_possible_stone_has_a_dashed_ring(node, reader):
+    probable, possible = analysed(node, "stone", "stone")
+    summary = node.jobs()[possible - 1].summary
+    summary["stones"][0]["certainty"] = "possible"
+    with node.store.engine.begin() as connection:
+        connection.execute(update(tables.jobs).filter_by(id=possible).values(summary=summary))
+    for job, dashes in ((probable, "none"), (possible, "6px, 5px")):
+        reader.open(f"/jobs/{job}/review")
+        expect(reader.page.locator("#image circle")).to_have_css("stroke-dasharray", dashes)
 
 
 def test_logout_hides_the_review_and_the_full_size_overlay_in_other_tabs(node, reader):

@@ -1,9 +1,13 @@
 """The images of a review: fetched again, paired with a CT, outlined on a click, or not to be decoded."""
 
 import signal
+import subprocess
+import sys
 import threading
+from contextlib import closing
 from datetime import date
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -14,6 +18,7 @@ from kubnode.phantom.kub import make_phantom
 from kubnode.service.viewing_process import NotShown, Source, ViewingProcess
 from kubnode.store.retention import remove_fetched_images
 from tests.support.console import console, study
+from tests.support.films import radiograph, save
 from tests.support.programs import wait_until
 from tests.support.query_archive import QueryArchive, old_study
 from tests.support.reviewing import Reader, chromium
@@ -94,6 +99,22 @@ def test_image_that_cannot_be_read_says_why_and_takes_no_review(node, browser):
     assert not find_case(node.store, job).reviews
 
 
+def test_film_of_a_result_that_kept_no_orientation_is_turned_by_its_anatomy(tmp_path):
+    upright = make_phantom().pixels
+    file = save(radiograph(np.rot90(upright), PatientOrientation=None), tmp_path / "film.dcm")
+    with closing(ViewingProcess()) as viewing:
+        shown = viewing.pixels(Source((file,), (), False, None, None, None, None), slice(1))
+    assert np.corrcoef(np.frombuffer(shown, "<u2"), upright.ravel())[0, 1] > 0.99
+
+
+def test_console_imports_no_pixel_library():
+    program = "import sys, kubnode.console.server; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"cv2", "onnxruntime", "kubnode.pipeline"} & set(modules.split())
+
+
 class CrashesItsReader:
     def __reduce__(self):
         return signal.raise_signal, (signal.SIGSEGV,)
@@ -102,11 +123,8 @@ class CrashesItsReader:
 def test_crash_of_the_viewing_process_costs_one_image(node):
     job = node.analysed(study()).id
     case, images = find_case(node.store, job).case, case_images(node.store, node.running.config(), job)
-    viewing = ViewingProcess()
-    try:
+    with closing(ViewingProcess()) as viewing:
         with pytest.raises(NotShown, match="crashed"):
             viewing.layout(Source(images.files, CrashesItsReader(), False, None, None, None, None))
         source = Source(images.files, (), False, images.pixels_digest, case.orientation, None, None)
         assert viewing.layout(source)["rows"] == case.shape[1]
-    finally:
-        viewing.close()

@@ -8,6 +8,8 @@ import pytest
 from kubnode.dicom.read.ct.series import read_series
 from kubnode.dicom.read.film import read_film
 from kubnode.geometry import Orientation
+from kubnode.inference.bundle import SlidingWindowSettings
+from kubnode.kub.sliding_window import SlidingWindowDetector
 from kubnode.phantom.kub import make_phantom
 from kubnode.pipeline.clicks import outline_in_series, outline_on_film
 from kubnode.pipeline.models import load_models
@@ -34,6 +36,17 @@ def test_click_near_a_stones_middle_outlines_it_on_the_sources_pixels(models, ph
         [found] = outline_on_film(models.kub, film, row + 3, column - 3).values()
         shared = np.count_nonzero(found.on(film.shape) & true.on(film.shape))
         assert 2 * shared / (found.area + true.area) > 0.7
+
+
+def test_sliding_window_model_outlines_with_its_segmenter_in_a_window_around_the_click(models, phantom):
+    settings = SlidingWindowSettings(spacing_mm=0.4, clahe_limit=2, window_px=100, stride_px=50)
+    disc = np.hypot(*(np.indices((100, 100)) - 50)) < 10
+    detector = SlidingWindowDetector(settings, None, lambda windows: [np.float32(disc)[None, ..., None]])
+    [found] = outline_on_film(
+        replace(models.kub, detector=detector), read_film(phantom.dataset()), 300, 620
+    ).values()
+    assert found.centre == pytest.approx((300, 620), abs=1)
+    assert found.area == pytest.approx(disc.sum(), rel=0.1)
 
 
 def test_click_outside_the_exposed_field_has_no_outline(models, phantom):

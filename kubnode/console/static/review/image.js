@@ -1,5 +1,5 @@
 // A job's source image in the browser's memory: upright, at full resolution, with 16 bits to a pixel.
-import { ask } from "./requests.js";
+import { askBytes } from "./requests.js";
 
 const SLICES_AT_ONCE = 8;
 const SMALLEST_LEVEL_PX = 600;
@@ -33,8 +33,7 @@ export class SourceImage {
   }
 
   async #fetch(first) {
-    const response = await ask(`/jobs/${this.job}/review/pixels?first=${first}&count=${SLICES_AT_ONCE}`);
-    const values = new Uint16Array(await response.arrayBuffer());
+    const values = new Uint16Array(await askBytes(`/jobs/${this.job}/review/pixels?first=${first}&count=${SLICES_AT_ONCE}`));
     const { rows, columns } = this;
     for (let at = 0; at * rows * columns < values.length; at++) {
       const levels = [{ rows, columns, values: values.subarray(at * rows * columns, (at + 1) * rows * columns) }];

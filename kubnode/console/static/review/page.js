@@ -101,7 +101,7 @@ function describe(facts) {
 // Redraws all that depends on the answers.
 function update(message = "") {
   const { marks, answers, selected, image } = current;
-  const stones = answers.missed.map((stone, at) => ({ stone, shape: image.shapeOf(stone), name: `+${at + 1}`, classes: ["stone"] }));
+  const stones = answers.missed.map((stone, at) => ({ stone, shape: image.shapeOf(stone), name: `+${at + 1}`, classes: ["stone", "missed"] }));
   const tone = (verdict) => (verdict === "stone" || verdict === "cannot_tell" ? verdict : verdict && "rejected");
   const drawn = marks.map(({ shape, number, possible }, at) => {
     const classes = [possible && "possible", tone(answers.verdicts[number]), at === selected && "selected"];
@@ -266,7 +266,7 @@ const viewing = {
   window: () => [view, ctView].forEach((each) => each.image && each.useWindow(each.preset + 1)),
   invert: () => ((view.inverted = !view.inverted), view.draw()),
   reset: () => [view, ctView].forEach((each) => each.image && each.reset()),
-  lastMark: () => select(current.selected - 1),
+  previousMark: () => select(current.selected - 1),
   nextMark: () => select(current.selected + 1),
   up: () => stack().scrollTo(stack().slice - 1),
   down: () => stack().scrollTo(stack().slice + 1),
@@ -306,7 +306,8 @@ const buttons = [...page.querySelectorAll("button[aria-keyshortcuts]")];
 document.addEventListener("keydown", (event) => {
   if ($("note-dialog").open || event.ctrlKey || event.metaKey || event.altKey) return;
   if (["Enter", " "].includes(event.key) && event.target.matches("a, button")) return;
-  const key = /^Digit\d$/.test(event.code) ? event.code.at(-1) : event.key; // some layouts need Shift for digits
+  // On a keyboard with another script, a letter is known by its place.
+  const key = /^[^\0-~]$/.test(event.key) && /^Key/.test(event.code) ? event.code.at(-1) : event.key;
   const button = buttons.find((each) => each.ariaKeyShortcuts.toLowerCase().split(" ").includes(key.toLowerCase()));
   if (button || SCROLLING_KEYS.includes(event.key)) event.preventDefault();
   if (button) act(button.dataset, event);

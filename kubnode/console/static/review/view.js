@@ -22,11 +22,9 @@ export class View {
 
   show(image, slice = 0) {
     Object.assign(this, { image, slice, marks: [] });
-    if (image) {
-      image.onslices = () => this.image === image && this.drawSoon();
-      this.reset();
-    }
-    this.draw();
+    if (!image) return this.draw();
+    image.onslices = () => this.image === image && this.drawSoon();
+    this.reset();
   }
 
   reset() {
@@ -91,8 +89,8 @@ export class View {
   draw() {
     cancelAnimationFrame(this.frame);
     this.frame = null;
-    const { canvas, element, image } = this;
-    [canvas.width, canvas.height] = [element.clientWidth, element.clientHeight].map((px) => Math.round(px * devicePixelRatio));
+    const { canvas, image } = this;
+    clear(canvas);
     const isShown = Boolean(image?.slices[this.slice]) && canvas.width > 0;
     if (isShown) this.#paint(canvas, this.window, this.slice, this.x, this.y, this.scale.map((each) => each * devicePixelRatio));
     this.svg.replaceChildren(...(isShown ? this.marks.filter((mark) => this.shows(mark.shape)).map((mark) => this.#mark(mark)) : []));
@@ -102,7 +100,7 @@ export class View {
 
   // A shape's surroundings, enlarged, with nothing drawn on them.
   magnify(canvas, shape) {
-    [canvas.width, canvas.height] = [canvas.clientWidth, canvas.clientHeight].map((px) => Math.round(px * devicePixelRatio));
+    clear(canvas);
     const { slices, rows, pixel_size: [height, width], zero_hu } = this.image;
     const slice = this.shows(shape) ? this.slice : shape.slice;
     if (!slices[slice] || !canvas.height) return;
@@ -248,6 +246,13 @@ export class View {
     });
     this.onclick(event, this.image.toSource(this.slice, x, y), hit);
   }
+}
+
+// Gives it one pixel for each of the screen's.
+function clear(canvas) {
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((px) => Math.round(px * devicePixelRatio));
+  if (width !== canvas.width || height !== canvas.height) Object.assign(canvas, { width, height });
+  else canvas.getContext("2d").clearRect(0, 0, width, height);
 }
 
 function svgElement(name, attributes) {
