@@ -66,10 +66,7 @@ def refit_bundle(
         )
         print("\n".join(change_lines(compare(pairs), unit, "Before", "After")), end="\n\n")
     else:
-        print(
-            f"No {unit} may enter a figure, so there are too few labels to tell whether it is better. "
-            "Label a random sample of other patients."
-        )
+        print(f"No {unit} is for testing, so nothing shows whether it is better. Label a random sample too.")
     return bundle
 
 

@@ -21,7 +21,9 @@ FOLDS = 5
 FREEDOMS = (0.5, 1.0, 2.0)  # tried in turn; see `fit_correction`
 FEWEST_STONES = 5  # that are candidates; with fewer, nothing shows what a refit costs in sensitivity
 LOWEST_THRESHOLD = 0.1
-MARGIN = 0.1  # this share of the false marks that a refit removes is given back for a lower threshold
+# For other patients' sake, the threshold is lowered a little further: until it finds amply more stones than
+# the base, or gives back this share of the false marks that the refit removed.
+AMPLE_STONES, AMPLE_SHARE, MARGIN = 2.0, 0.04, 0.1
 NEAR_LOGIT = 0.7
 
 Logits = Mapping[CaseCandidates, Floats]
@@ -125,7 +127,9 @@ def _threshold(before: Logits, after: Logits, highest: float) -> float | None:
     if not kept.any():
         return None
     least = new.false[kept.argmax()]
-    return thresholds[int(np.count_nonzero(new.false <= least + MARGIN * max(0, old.false[0] - least))) - 1]
+    cheap = np.count_nonzero(new.false <= least + MARGIN * max(0, old.false[0] - least))
+    ample = kept & (new.likely_found >= old.likely_found + max(AMPLE_STONES, AMPLE_SHARE * old.found[0]))
+    return thresholds[min(int(cheap) - 1, int(ample.argmax()) if ample.any() else len(thresholds))]
 
 
 @dataclass(frozen=True)
