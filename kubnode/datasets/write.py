@@ -61,7 +61,7 @@ class DatasetWriter:
             else:
                 pixel = Mask(int(mask.centre[0] * down), int(mask.centre[1] * across), np.ones((1, 1), bool))
                 point = upright.apply_to_mask(pixel, (rows, columns))
-                self._points.append({"file": row["file"], "x": point.left + 0.5, "y": point.top + 0.5})
+                self._points.append({"file": row["file"], "x": point.left, "y": point.top})
         if drawn.any():
             row["mask"] = save(f"masks/{name}.png", drawn, cv2.INTER_NEAREST_EXACT)
         self.rows.append(row | {"mm_per_px": film.spacing_mm and side, "label": _label(stones), **cells})

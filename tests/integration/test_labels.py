@@ -130,7 +130,9 @@ def test_a_click_with_no_outline_is_a_point_beside_the_mask(tmp_path):
         review(store, on_ct, "ann", "stone", "bone", missed=[click])
         export(site, tmp_path / "labels")
     [case], [series] = read_dataset(tmp_path / "labels" / "kub"), read_ct_dataset(tmp_path / "labels" / "ct")
-    assert [stone.mask.centre for stone in case.stones()] == [(61.5, 159 - 111), (100, 159 - 20)]
+    outlined, clicked = case.stones()
+    assert outlined.mask.centre == (61.5, 159 - 111)
+    assert clicked.mask.centre == pytest.approx((100, 159 - 20), abs=0.5)  # a point is read as a small disc
     volume = series.volume()
     assert [volume.hu[stone.mask.box].max() for stone in series.stones(volume)] == list(STONES_MM)
 
