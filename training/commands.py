@@ -20,6 +20,7 @@ from .kub.command import kub_folds, kub_test_set, train_kub
 from .papers.ct.command import experiment_ct_paper, train_ct_paper
 from .papers.kub.command import experiment_kub_paper, train_kub_paper
 from .refit.command import train_scorer
+from .site.command import experiment_site
 
 EXTRA = ("keras", "tensorflow", "tf2onnx", "segmentation_models", "safetensors", "matplotlib", "sklearn")
 SCORERS = ("sklearn",)
@@ -71,6 +72,7 @@ train.command("kub-paper")(_guarded(train_kub_paper))
 train.command("ct")(_guarded(train_ct, scorers_only=("base", "networks")))
 train.command("ct-paper")(_guarded(train_ct_paper))
 experiment.command("pairs")(_guarded(experiment_pairs, needs=()))
+experiment.command("site")(_guarded(experiment_site, needs=()))
 experiment.command("kub-paper")(_guarded(experiment_kub_paper))
 experiment.command("kub-test-set")(_guarded(kub_test_set))
 experiment.command("kub-folds")(_guarded(kub_folds))

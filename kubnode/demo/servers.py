@@ -41,6 +41,7 @@ class DemoNode:
     settings: NodeSettings
     process: subprocess.Popen[bytes]
     log: Path
+    config_file: Path
     _reported: set[int] = field(default_factory=set)
 
     @property
@@ -80,7 +81,8 @@ class DemoNode:
 
 
 @contextmanager
-def running_node(pacs_port: int, log: Path, priors: bool = False) -> Iterator[DemoNode]:
+def running_node(pacs_port: int, log: Path, priors: bool = False, more: str = "") -> Iterator[DemoNode]:
+    """`more` is added to its settings file."""
     # A site's own KUBNODE_ settings would point the demo at its database and its peers.
     environment = {name: value for name, value in os.environ.items() if name[:8].upper() != "KUBNODE_"}
     with TemporaryDirectory(prefix="kubnode-demo-") as folder, log.open("wb") as output:
@@ -91,12 +93,12 @@ def running_node(pacs_port: int, log: Path, priors: bool = False) -> Iterator[De
             "[console]\nport = 0\nprint_password = false\n\n"
             f'[peers.pacs]\nae_title = "{AE_TITLE}"\nhost = "{HOST}"\nport = {pacs_port}\n'
             f"priors = {json.dumps(priors)}\n"
-            f"results = {json.dumps(list(KINDS.values()))}\n"
+            f"results = {json.dumps(list(KINDS.values()))}\n\n{more}"
         )
         command = [sys.executable, "-m", "kubnode", "serve", "--config", str(config)]
         with subprocess.Popen(command, stdout=output, stderr=output, env=environment, cwd=folder) as process:
             try:
-                node = DemoNode(settings, process, log)
+                node = DemoNode(settings, process, log, config)
                 node.wait_until(node.sender.echo, "answer a C-ECHO")
                 yield node
             finally:

@@ -1,0 +1,1 @@
+"""A simulated site, on which to measure what reviews gain."""
