@@ -117,8 +117,8 @@ def add_to_study(
 
     def add_rows(connection: Connection, row: Row) -> int:
         study_id = _renew(connection, key, names, timeouts)
-        add_instance(connection, row | {"study_id": study_id, "description": image.description})
         association = {"association": image.association, "study_id": study_id}
+        add_instance(connection, row | association | {"description": image.description})
         if connection.scalar(_IS_ON_ASSOCIATION, association) is None:  # the sender has called again
             connection.execute(insert(open_associations), association | {"process": image.process})
             connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))

@@ -142,6 +142,9 @@ studies = Table(
     Column("deadline_at", Double, nullable=False),  # when missing slices are waited for no longer
     Column("backfill_study_id", BigInteger, index=True),  # None for live work
     _flag("interrupted"),  # by an abort or a refusal, and the sender has not called again
+    _flag("in_parts"),  # an acquisition came over several associations
+    Column("worker", Text),  # the one that analyses it early
+    Column("worker_until", Double),
 )
 
 # The open associations that have carried an image of a study.
@@ -170,6 +173,7 @@ instances = Table(
     Column("uid_digest", Text, index=True),  # of the SOP Instance UID; it outlives retention
     Column("study_id", BigInteger, index=True),  # for CT
     Column("description", Text),  # for CT: all that choosing a series needs
+    Column("association", Text),  # for CT: the one that brought it
     Column("retrieval_id", BigInteger, index=True),  # the latest that brought it; None for live work
     Column("search_id", BigInteger, index=True),  # for a fetched prior, which is in no job
     Column("fetch_id", BigInteger, index=True),  # for an image that was fetched again, to be reviewed

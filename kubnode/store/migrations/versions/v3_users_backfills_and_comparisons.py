@@ -27,11 +27,18 @@ def upgrade() -> None:
     _add_comparisons()
     _add_feed()
     _add_reviews()
+    _add_early_analysis()
 
 
 def _add_job_inputs() -> None:
     _add_columns("jobs", *_optional(sa.Text, "skip_reason", "slice_digests"))
     _add_columns("jobs", *_optional(sa.JSON(none_as_null=True), "stacks"))
+
+
+def _add_early_analysis() -> None:
+    _add_columns("instances", *_optional(sa.Text, "association"))
+    _add_columns("studies", *_flags("in_parts"), *_optional(sa.Text, "worker"))
+    _add_columns("studies", *_optional(sa.Double, "worker_until"))
 
 
 def _add_peer_status() -> None:
