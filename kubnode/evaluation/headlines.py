@@ -175,6 +175,8 @@ def cautions(results: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"{unit.plural.capitalize()} left out, because they were chosen for training: {left_out}."
         )
+    if apart := results["model_labelled"]:
+        lines.append(f"Model-labelled {unit.plural}, which are counted apart: {apart['counts']['films']}.")
     if unknown := results["films_without_patient"]:
         lines.append(
             f"No patient is given for {unknown} of the {cases}. The intervals take each of those "

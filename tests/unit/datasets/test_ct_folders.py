@@ -208,3 +208,11 @@ def test_a_point_that_marks_no_stone_is_refused_by_its_line(tmp_path, point, mes
     write_nifti(tmp_path / "a.nii.gz", HU)
     write_points(tmp_path, ("a.nii.gz", *point))
     assert f"points.csv, line 2: {message}" in refusal(tmp_path)
+
+
+def test_points_add_stones_to_a_mask_unless_it_holds_them(tmp_path):
+    write_nifti(tmp_path / "a.nii.gz", HU)
+    write_nifti(tmp_path / "a_mask.nii.gz", numbered(LEFT_STONE))
+    write_points(tmp_path, ("a.nii.gz", 54, 32, -10), ("a.nii.gz", 10.5, 16.5, -31))
+    case = read(tmp_path)["a.nii.gz"]
+    assert sorted(stone.extent for stone in case.stones(case.volume())) == ["outline", "point"]

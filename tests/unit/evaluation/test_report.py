@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from kubnode.datasets import DatasetOptions, read_dataset
 from kubnode.evaluation.gallery import MOST_SHOWN
-from kubnode.evaluation.run import score_kub_cases, write_results
+from kubnode.evaluation.run import ModelRun, score_kub_cases, write_results
 from tests.support import films
 from tests.support.datasets import OTHER_STONE, STONE, texture, write_films, write_mask, write_picture
 from tests.support.programs import program
@@ -111,3 +111,33 @@ def test_memory_and_gallery_do_not_grow_with_the_films(tmp_path):
 
     film_bytes = 2 * 500 * 400
     assert peak_bytes(cases[:15]) + 5 * film_bytes > peak_bytes(cases)
+
+
+def test_report_against_another_model_lists_and_pictures_what_differs(folder):
+    other = Dictated((mark(OTHER_STONE, 0.9),))
+    run = ModelRun(replace(IDENTITY, name="old"), score_kub_cases(other, read_dataset(folder)), [])
+    results, page = evaluated(folder, against=run)
+    assert (results["against"]["stones_gained"], results["against"]["stones_lost"]) == (1, 1)
+    assert "1 stone now missed; 1 stone now found; false positives from 0 to 1" in page
+    for title in ("Against old", "only the other model finds", "only this model finds", "other model alone"):
+        assert title in page
+    assert MARKUP not in page
+
+
+@pytest.mark.parametrize(("labelled_by", "checked"), [("", 1), ("model", 0)])
+def test_model_labelled_films_are_counted_apart(tmp_path, labelled_by, checked):
+    write_films(tmp_path, "a.png", "b.png")
+    (tmp_path / "index.csv").write_text(f"file,label,labelled_by\na,normal,{labelled_by}\nb,normal,model")
+    results, page = evaluated(tmp_path)
+    assert results["marks"]["false_per_film"]["of"] == len(results["films"]) == checked
+    assert results["model_labelled"]["marks"]["false_per_film"]["of"] == 2 - checked
+    assert "Model-labelled films, which no person has checked" in page
+
+
+def test_report_of_boxes_has_sensitivity_and_no_dice(tmp_path):
+    write_films(tmp_path, "a.png", "normal/b.png")
+    (tmp_path / "boxes.csv").write_text("file,xmin,ymin,xmax,ymax\na,18,28,33,43")
+    results, page = evaluated(tmp_path, options={"spacing_mm": 0.8})
+    assert results["sensitivity"]["all"]["value"] == 1
+    assert "stones are boxes or points" in page
+    assert "Dice" not in page
