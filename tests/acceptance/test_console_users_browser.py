@@ -73,7 +73,7 @@ def test_added_reader_sees_only_results_until_removed(log_in):
 
     reader = log_in("/", "j.smith@example.org", password)
     expect(reader.get_by_role("navigation", name="Pages").get_by_role("link")).to_have_text(
-        ["Jobs", "Silent trial"]
+        ["Jobs", "Reviews", "Silent trial"]
     )
     reader.goto("/jobs/2")
     assert fits_the_screen(admin)
