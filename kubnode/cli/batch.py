@@ -97,7 +97,7 @@ def analyse_jobs(jobs: Sequence[InputJob], models: Models, out: Path, spacing_mm
 def _run_job(job: InputJob, models: Models, spacing_mm: float | None, out: Path) -> tuple[Result, list[str]]:
     """Its result and the names of its files. Where memory is short, as much as there is room for."""
     reason = f"The analysis {OUT_OF_MEMORY}."
-    for step in partial(_process, job, models, spacing_mm), partial(abandon, job.files, models, reason):
+    for step in partial(process_job, job, models, spacing_mm), partial(abandon, job.files, models, reason):
         try:
             return _save(step(), job, out)
         except Exception as error:
@@ -106,7 +106,7 @@ def _run_job(job: InputJob, models: Models, spacing_mm: float | None, out: Path)
     return reject(reason, models), []
 
 
-def _process(job: InputJob, models: Models, spacing_mm: float | None) -> Result:
+def process_job(job: InputJob, models: Models, spacing_mm: float | None) -> Result:
     path = job.files[0]
     try:
         if job.choice and job.choice.reason:

@@ -1,4 +1,4 @@
-"""`kubnode models`: what a model bundle is, and whether it is whole."""
+"""`kubnode models`: what a model bundle is, whether it is whole, and whether a GPU runs it correctly."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kubnode.cli.bundles import KINDS, open_named
-from kubnode.cli.common import ConfigOption, fail, load_settings, print_table
+from kubnode.cli.common import ConfigOption, fail, load_settings, print_table, printable
 
 if TYPE_CHECKING:
     from kubnode.config import ModelSettings
     from kubnode.inference.bundle import Bundle, Kind
+    from kubnode.pipeline.models import Models
 
 models = typer.Typer(help="List, show and verify model bundles.", no_args_is_help=True)
 
@@ -148,6 +149,53 @@ def _verify(bundle: Bundle, device: str) -> None:
     typer.echo(f"{name} in {bundle.folder}: every file matches its digest.")
     answer = " ".join(filter(None, (headline(analysis), analysis.reason)))
     typer.echo(f"It runs on {device}. Its answer on a phantom with {stones} stones: {answer}")
+
+
+@models.command("check-gpu")
+def check_gpu(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Files or folders. Default: a KUB and a CT phantom."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Analyse on the GPU and on the CPU, compare the findings, and time both. Nothing is written."""
+    from kubnode.cli import gpu_check
+    from kubnode.findings import was_analysed
+    from kubnode.report.text import headline
+
+    settings = load_settings(config).model
+    cpu, gpu = _load_on(settings, "cpu"), _load_on(settings, "cuda")
+    try:
+        inputs = gpu_check.file_inputs(paths) if paths else gpu_check.phantom_inputs()
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}")
+    checks = []
+    for check in gpu_check.check_inputs(inputs, cpu, gpu):
+        checks.append(check)
+        answer = check.on_cpu.reason or headline(check.on_cpu)
+        typer.echo(f"{printable(check.name)}: {answer} CPU {check.cpu_s:.2f} s, GPU {check.gpu_s:.2f} s.")
+        for difference in check.differences:
+            typer.echo(f"  Differs: {difference}")
+    if differing := sum(bool(check.differences) for check in checks):
+        fail(f"the GPU's findings differ from the CPU's on {differing} of {len(checks)} images or series")
+    if not (analysed := [check for check in checks if was_analysed(check.on_cpu)]):
+        fail("no KUB or CT was analysed, so nothing was checked")
+    cpu_s, gpu_s = sum(check.cpu_s for check in analysed), sum(check.gpu_s for check in analysed)
+    typer.echo(
+        f"The GPU's findings equal the CPU's. Images or series analysed: {len(analysed)}, "
+        f"in {cpu_s:.2f} s on the CPU and {gpu_s:.2f} s on the GPU."
+    )
+
+
+def _load_on(settings: ModelSettings, device: str) -> Models:
+    from kubnode.service.inference_process import NoModel, load_configured
+
+    try:
+        return load_configured(settings.model_copy(update={"device": device}))
+    except NoModel as error:
+        no_gpu = error.__cause__ and error.__cause__.__cause__ if device == "cuda" else None
+        fail(f"no GPU can be used, so nothing was checked: {no_gpu}" if no_gpu else str(error))
 
 
 def _in_use(settings: ModelSettings, kind: Kind) -> Path:

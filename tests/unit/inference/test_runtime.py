@@ -1,9 +1,12 @@
 """The choice of device. A stand-in plays ONNX Runtime's GPU build, so no kernel runs on a GPU here."""
 
+from functools import partial
+
 import pytest
 
 from kubnode.inference.bundle import BundleError, open_bundle, shipped_folder
-from kubnode.inference.runtime import CPU, CUDA, Network, errors, onnxruntime, unused_gpu
+from kubnode.inference.runtime import CUDA, Network, unused_gpu
+from tests.support.gpu import install_gpu_build
 
 
 @pytest.fixture(scope="module")
@@ -13,27 +16,7 @@ def path():
 
 @pytest.fixture
 def build(monkeypatch):
-    def install(fault):
-        class Session(onnxruntime.InferenceSession):
-            def __init__(self, path, options, providers, **rest):
-                self.on_gpu = providers[0] != CPU and fault != "libraries"
-                self.asked_for = providers
-                super().__init__(path, options, providers=[CPU], **rest)
-
-            def get_providers(self):
-                return [CUDA, CPU] if self.on_gpu else [CPU]
-
-            def run(self, *arguments):
-                if self.on_gpu and fault == "kernel":
-                    raise errors.Fail("no kernel image\nis available")
-                return super().run(*arguments)
-
-        monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-        monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-        providers = [CPU] if fault == "build" else [CUDA, CPU]
-        monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
-
-    return install
+    return partial(install_gpu_build, monkeypatch)
 
 
 def test_a_gpu_that_works_is_used_unless_the_cpu_is_asked_for(build, path):
