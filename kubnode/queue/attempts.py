@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from kubnode.config.tables import SAMPLE_SHARE
 from kubnode.queue.comparisons import end_search, follow_corrections
@@ -32,7 +32,6 @@ from kubnode.store.spool import remove
 from kubnode.store.tables import JobState, deliveries, instances, job_instances, jobs
 
 _HAS_ITS_TURN = has_its_turn()
-_ANY_DUE = JOBS.any_due()
 
 
 @dataclass(frozen=True)
@@ -71,13 +70,13 @@ class ResultValues(TypedDict, total=False):
     prior_key: str
 
 
-def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
+def claim_job(store: Store, *which: ColumnElement[bool], silent: bool = False) -> Attempt | None:
     """A job that is claimed during a `silent` trial is silent, whenever it arrived."""
     with store.reading() as connection:
-        if connection.scalar(_ANY_DUE) is None:
+        if connection.scalar(JOBS.any_due(*which)) is None:
             return None
     with store.engine.begin() as connection:
-        if (lease := JOBS.claim(connection, _HAS_ITS_TURN, silent=jobs.c.silent | silent)) is None:
+        if (lease := JOBS.claim(connection, _HAS_ITS_TURN, *which, silent=jobs.c.silent | silent)) is None:
             return None
         trials.note_setting(connection, silent=silent)
         (job,) = lease.rows
@@ -86,7 +85,8 @@ def claim_job(store: Store, *, silent: bool = False) -> Attempt | None:
         withdrawn = withdrawn_keys(connection, [row["id"] for row in history.all_jobs])
         names = job_files(connection, reads_for or job["id"])
         priors = prior_files(connection, store, job["id"]) if job["compares"] else ()
-    kinds = {"sc"}.union(*job["routes"].values())  # the console shows the capture
+    routes = {} if job["backfill_id"] and job["silent"] else job["routes"]
+    kinds = {"sc"}.union(*routes.values())  # the console shows the capture
     return Attempt(
         lease,
         job["id"],

@@ -26,7 +26,7 @@ from kubnode.store.tables import (
 )
 
 PRIORITY = 10  # of its jobs: after every live one
-MOST_ANALYSING = 3  # studies that are fetched ahead of the workers
+MOST_ANALYSING = 5  # studies that are being analysed, or are fetched ahead of the workers
 UNFETCHED = (StudyState.WAITING, StudyState.FETCHING)
 OPEN = (*UNFETCHED, StudyState.ANALYSING)
 

@@ -32,7 +32,7 @@ from kubnode.store.retention import BACKFILL_RESERVES
 from kubnode.store.tables import BackfillState, Now, StudyState
 
 IDLE_S = 1.0
-BUSY_S = 0.1  # while it waits for the workers
+BUSY_S = 0.2  # while it waits for the workers
 OUTAGE_WAIT_S = 5.0
 MAX_ATTEMPTS = 4  # to fetch one study
 RETRY = Backoff(first_s=3)

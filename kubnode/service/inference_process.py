@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -92,6 +93,10 @@ class InferenceProcess:
         self.fault: str | None = None  # why the last process could not load it
         self._lock = threading.Lock()  # `close` comes from another thread
 
+    def another(self, loading_by: Callable[[ModelLoader], Models]) -> InferenceProcess:
+        """One more, with the same models. In its process, `loading_by` is given the loader to call."""
+        return InferenceProcess(partial(loading_by, self._load), self._device_setting, self._deadline_s)
+
     def spawn(self) -> None:
         """Start loading the model, unless a process is running. Does not wait."""
         with self._lock:
@@ -135,6 +140,11 @@ class InferenceProcess:
         deadline_s = self._deadline_s + SLICE_S * task.slices
         deadline_s += sum(deadline_s + SLICE_S * len(prior.images) for prior in task.priors[:MOST_PRIORS])
         return cast("ResultValues", self._exchange(task, deadline_s))
+
+    def unload(self) -> None:
+        """End the idle process, to free its memory. The next task starts another."""
+        self._kill()
+        self.ready = None
 
     def close(self) -> None:
         self._closed = True

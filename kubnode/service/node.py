@@ -31,6 +31,7 @@ from kubnode.service.roles import Role
 from kubnode.service.studies import StudyScheduler
 from kubnode.service.withdrawal import Withdrawer
 from kubnode.service.worker import Worker
+from kubnode.service.workers import Workers
 from kubnode.store import processes
 from kubnode.store.database import DatabaseUnavailable, Store, open_store, unusable
 
@@ -103,10 +104,8 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     senders = DeliveryWorkers(config, store, IDLE_S if Role.WORKER in roles else POLL_S)
     idle_s = IDLE_S if Role.RECEIVER in roles else POLL_S
     clock = Clock(store, lambda: StudyTimeouts(config().node.quiet_s))
-    worker = inference and Loop(
-        "worker", Worker(config, store, inference, senders.wake, idle_s, clock.check).step
-    )
-    on_queued = worker.wake if worker else lambda: None
+    workers = inference and Workers(Worker(config, store, inference, senders.wake, idle_s, clock.check))
+    on_queued = workers.wake if workers else lambda: None
     association_log = AssociationLog(store)
     receiver, ingest = None, NodeIngest(config, store, association_log, node.process.id, on_queued)
     if Role.RECEIVER in roles:
@@ -134,9 +133,9 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(senders.drain, GRACE_S, PUT_BACK_S)
         senders.start()
         _keep_running(stack, Loop("withdrawal", Withdrawer(config, store, senders.wake).step))
-    if worker and inference:
-        stack.callback(_drain_worker, worker, inference)
-        worker.start()
+    if workers:
+        stack.callback(workers.drain, GRACE_S, PUT_BACK_S)
+        workers.start()
     if receiver:
         _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
         fetcher = BackfillFetcher(config, store, Retriever(config, store, ingest))
@@ -199,11 +198,3 @@ def _keep_running(stack: ExitStack, loop: Loop) -> None:
 def _surviving(task: str, action: Callable[[], object]) -> None:
     with surviving(task):
         action()
-
-
-def _drain_worker(worker: Loop, inference: InferenceProcess) -> None:
-    """The current job is finished. The rest of the queue waits for the next start."""
-    worker.stop()
-    worker.join(GRACE_S)
-    inference.close()
-    worker.join(PUT_BACK_S)

@@ -8,6 +8,7 @@ from datetime import datetime
 from time import monotonic
 
 import structlog
+from sqlalchemy import ColumnElement, true
 
 from kubnode.config import Config
 from kubnode.findings import EarlierResult, Outcome
@@ -40,6 +41,7 @@ class Worker:
     on_results: Callable[[], None]
     idle_s: float
     check_clock: Callable[[], None] = lambda: None
+    takes: Callable[[], ColumnElement[bool]] = true  # which jobs
 
     def step(self) -> float:
         """Do one job, if one is due. Returns the seconds until it is worth asking again."""
@@ -51,7 +53,7 @@ class Worker:
         except Outage:
             return OUTAGE_WAIT_S
         self.store.spool.check_mounted()
-        if (attempt := claim_job(self.store, silent=self.config().node.silent)) is None:
+        if (attempt := claim_job(self.store, self.takes(), silent=self.config().node.silent)) is None:
             return self.idle_s
         started = monotonic()
         try:
