@@ -1,6 +1,5 @@
 """What a radiologist sees in OHIF, read from screenshots. They stay in each test's temporary folder."""
 
-from contextlib import suppress
 from functools import partial
 
 import cv2
@@ -21,6 +20,10 @@ from tests.support.results import Dictated
 PANE = "[data-cy=viewport-pane]"
 THUMBNAIL = "[data-cy=study-browser-thumbnail]"
 NO_THUMBNAIL = "[data-cy=study-browser-thumbnail-no-image]"
+REDRAW_UNTIL_OUTLINED = f"""() => {{
+    cornerstone.getEnabledElements().forEach(element => element.viewport.render());
+    return document.querySelector("{PANE} svg.svg-layer")?.textContent;
+}}"""
 
 
 @pytest.fixture(scope="module")
@@ -38,26 +41,21 @@ class Viewport:
 
     def show(self, series, source, path, marks):
         """Open a series, and wait for `source` with colour where `marks` says. RGB, on `source`'s grid."""
+        self._wait_for(self.film, path, marks=[])  # as a reader would, before opening a result
+        self.page.locator(series).dblclick()
+        if "'SR'" in series:
+            # OHIF tells its drawing tool which outlines are the report's in a React effect, which asks for no
+            # new drawing. If the film was drawn first, they appear only with the next one, as after a zoom.
+            self.page.wait_for_function(REDRAW_UNTIL_OUTLINED, polling=1000)
+        return self._wait_for(source, path, marks)
 
-        def attempt(timeout):
-            self._wait_for(self.film, path, marks=[])  # as a reader would, before opening a result
-            self.page.locator(series).dblclick()
-            return self._wait_for(source, path, marks, timeout)
-
-        # Now and then OHIF never draws a report's outlines, though it does on other loads of such a report.
-        for _ in range(3):
-            with suppress(AssertionError):
-                return attempt(timeout=40)
-            self.page.reload()
-        return attempt(timeout=180)
-
-    def _wait_for(self, source, path, marks, timeout=180):
+    def _wait_for(self, source, path, marks):
         def shown():
             self.page.locator(PANE).screenshot(path=path)
             picture = register(cv2.imread(str(path))[..., ::-1], source)
             return [picture] if picture is not None and all(coloured(picture)[m].any() for m in marks) else []
 
-        return wait_until(shown, f"the picture and its marks; see {path}", timeout)[0]
+        return wait_until(shown, f"the picture and its marks; see {path}", 180)[0]
 
 
 class Study(Viewport):
