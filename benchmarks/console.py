@@ -2,50 +2,41 @@
 
     python -m benchmarks.console [--jobs 100000] [--database URL]
 
-The jobs span 30 days and none is purged. The older third are a silent trial; of the rest, 1% each have
-failed, been replaced or been refused, and the newest 1% wait for a peer that is down. Every job carries the
-findings of a real analysis. Pages are fetched over HTTP from `kubnode serve --role console`; commands are
-timed from the start of their process. A database that is given must be empty.
+`benchmarks.history` describes the jobs. Pages are fetched over HTTP from `kubnode serve --role console`;
+commands are timed from the start of their process. Each export is fetched once, the smallest first, and the
+console's peak memory is read after it. A database that is given must be empty.
 """
 
 import argparse
+import csv
 import io
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
 import time
 import urllib.request
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from urllib.parse import urlencode
 
-from sqlalchemy import Table, insert, text
-
 from benchmarks.environment import forget_site_settings
+from benchmarks.history import BACKFILLS, fill, uid
+from benchmarks.memory import peak_mb
 from kubnode.admin.users import restore_admin
 from kubnode.cli import app
 from kubnode.config import load_config
-from kubnode.phantom.kub import make_phantom
-from kubnode.pipeline import process_dataset
-from kubnode.pipeline.models import load_models
-from kubnode.store import audit, tables
-from kubnode.store.database import Store, open_store
-from kubnode.store.search_text import search_text
-from kubnode.store.spool import make_private_folder, result_file
+from kubnode.store.database import open_store
 
 TARGET_S = 0.3
+EXPORTS = ("/backfills/small", "/backfills/large", "/trial")
 TOKEN = "the-benchmark's-own-token"
-KINDS = ("sc", "seg", "sr")
-NAMES = ("Smith", "Müller", "O'Brien", "Nguyen", "García")
-DESCRIPTIONS = ("XR Abdomen KUB", "XR Abdomen supine", "CT Renal stone protocol")
 CONFIG = f"""
 [console]
 port = 0
@@ -56,66 +47,6 @@ vna = {{ ae_title = "VNA", host = "127.0.0.1", port = 4243 }}
 [node]
 log_format = "json"
 """
-
-
-def uid(number: int, part: int) -> str:
-    return f"2.25.{int(audit.digest(str(number), str(part)), 16)}"
-
-
-def rows_of(number: int, count: int, summary: dict[str, Any]) -> Iterator[tuple[Table, dict[str, Any]]]:
-    at = time.time() - 30 * 86_400 * (1 - number / count) - 5
-    silent, kind = number <= count // 3, number % 100
-    peer = "vna" if number % 10 == 0 else "pacs"
-    state = "failed" if kind == 1 else "skipped" if kind % 10 == 5 else "done"
-    replaced_by = number + 1 if kind == 2 else None
-    image = {"calling_ae": peer.upper(), "address": "127.0.0.1", "size_bytes": 30_000_000, "received_at": at}
-    image |= {"sop_class_uid": "1.2.840.10008.5.1.4.1.1.1", "sop_instance_uid": uid(number, 2)}
-    image |= {"series_uid": uid(number, 1), "uid_digest": audit.digest(uid(number, 2))}
-    both = {"id": number, "peer": peer, "study_uid": uid(number, 0)}
-    yield tables.instances, both | image
-    job: dict[str, Any] = {"state": state, "created_at": at, "finished_at": at + 1, "modality": "CR"}
-    name, description = f"{NAMES[number % 5]}{number % 997}^Film", DESCRIPTIONS[number % 3]
-    names = {"patient_name": name, "patient_id": f"P{number // 2}", "accession_number": f"A{number}"}
-    job |= names | {"search_text": search_text(*names.values())}
-    job |= {"study_description": description, "description_text": search_text(description)}
-    job |= {"study_date": time.strftime("%Y-%m-%d", time.localtime(at - number % 7 * 86_400))}
-    job |= {"outcome": "stones" if state == "done" else state, "summary": summary, "folder": "shared"}
-    job |= {"silent": silent, "review": "agree" if number <= count // 4 and state == "done" else None}
-    yield tables.jobs, both | job | {"routes": {peer: KINDS}, "replaced_by": replaced_by}
-    yield tables.job_instances, {"job_id": number, "instance_id": number}
-    for step in ("queued", "running", state):
-        yield tables.events, {"at": at, "job_id": number, "delivery_id": None, "state": step}
-    fate = "pending" if number > count * 0.99 else "refused" if kind == 3 else "sent"
-    for index, name in enumerate(() if silent else KINDS):
-        delivery: dict[str, Any] = {"id": 3 * number + index, "job_id": number, "peer": peer, "kind": name}
-        delivery |= {
-            "state": fate,
-            "created_at": at + 1,
-            "finished_at": None if fate == "pending" else at + 2,
-        }
-        delivery |= {"result_key": uid(number, 3), "sop_instance_uid": uid(number, 4 + index)}
-        yield tables.deliveries, delivery | {"replaced_by": replaced_by}
-        for step in ("pending", "sending", fate):
-            yield tables.events, {"at": at, "job_id": number, "delivery_id": delivery["id"], "state": step}
-
-
-def fill(store: Store, count: int) -> None:
-    result = process_dataset(make_phantom().dataset(), load_models(), ["sc"])
-    make_private_folder(folder := store.spool.attempts / "shared")
-    result.objects["sc"].save_as(result_file(folder, "sc"), enforce_file_format=True)
-    with store.engine.begin() as connection:
-        for start in range(1, count + 1, 5000):
-            batch = defaultdict(list)
-            for number in range(start, min(start + 5000, count + 1)):
-                for table, row in rows_of(number, count, result.summary()):
-                    batch[table].append(row)
-            for table in filter(batch.get, tables.metadata.sorted_tables):
-                connection.execute(insert(table), batch[table])
-        callers = [{"calling_ae": f"CR{number}", "called_ae": "KUBNODE"} for number in range(200)]
-        rejected = insert(tables.rejections).values(address="192.0.2.1", reason="No such peer.", count=1)
-        connection.execute(rejected, callers)
-        if connection.dialect.name == "postgresql":
-            connection.execute(text("ANALYZE"))  # as autovacuum would have, over those 30 days
 
 
 def pages(count: int) -> list[str]:
@@ -136,7 +67,21 @@ def pages(count: int) -> list[str]:
     searches += ["study_from=2020-01-01", "study_to=2020-01-01", "backfill=1"]
     others = ["/peers", "/peers/new", "/peers/pacs/edit", "/peers/pacs/remove", "/callers", "/replaced"]
     others += ["/trial", "/trial/start", "/metrics", "/readyz", f"/api/v1/studies/{uid(old, 0)}"]
-    job = [f"/jobs/{old}", f"/jobs/{old}/sc.png"]
+    others += [
+        "/users",
+        "/backfills",
+        "/replaced?marked=true",
+        "/reviews",
+        "/reviews/disagreements",
+        "/figures",
+    ]
+    others += [f"/backfills/{name}" for name in BACKFILLS.values()]
+    others += [f"/backfills/large?{query}" for query in ("state=failed", "state=waiting", f"after={old}")]
+    queries = f"accession_number=A{old}", f"patient_id=P{old // 2}", "q=muller996", "description=chest"
+    others += [f"/api/v1/studies?{query}" for query in (*queries, "study_to=2020-01-01")]
+    others += ["/api/v1/results", f"/api/v1/results?cursor={count // 4}&limit=500", f"/api/v1/jobs/{old}"]
+    job = [f"/jobs/{old}{page}" for page in ("", "/sc.png", "/patient", "/review")]
+    job += ["/jobs/7/patient", "/jobs/9/review/case"]  # the test patient, and a film with a CT
     return ["/", "/jobs", *(f"/jobs?{search}" for search in searches), *job, *others]
 
 
@@ -164,17 +109,33 @@ def time_pages(command: list[str], password: str, count: int, repeats: int) -> N
             )
             browser.addheaders = [("Authorization", f"Bearer {TOKEN}")]
 
-            def fetch(path: str, form: bytes | None = None) -> None:
+            def fetch(path: str, form: bytes | None = None) -> bytes:
                 with browser.open(said["url"] + path, form) as answer:
-                    answer.read()
                     if "/login" in answer.url:
                         raise SystemExit("The console did not take its password")
+                    return bytes(answer.read())
 
             fetch("/login", urlencode({"password": password, "then": "/healthz"}).encode())
-            slowest = max((measure(path, partial(fetch, path), repeats), path) for path in pages(count))
+            calls = {path: partial(fetch, path) for path in pages(count)}
+            (token,) = set(re.findall(r'name="csrf" value="(.+?)"', fetch("/users").decode()))
+            form = urlencode({"csrf": token, "exclude": "[]"}).encode()
+            for queue in ("sample", "instructive", "sample?double=true", "instructive?modality=CT"):
+                calls[f"POST /reviews/queues/{queue}"] = partial(fetch, f"/reviews/queues/{queue}", form)
+            slowest = max((measure(name, call, repeats), name) for name, call in calls.items())
             print("slowest page: {1}, {0:.3f} s".format(*slowest))
+            time_exports(fetch, node.pid)
         finally:
             node.terminate()
+
+
+def time_exports(fetch: Callable[[str], bytes], pid: int) -> None:
+    print(f"{'export':<52}{'rows':>8}{'s':>8}{'rows/s':>8}{'peak MB':>8}")
+    for path in (f"{page}/{sheet}.csv" for page in EXPORTS for sheet in ("results", "stones")):
+        started = time.perf_counter()
+        content = fetch(path)
+        seconds = time.perf_counter() - started
+        rows = sum(1 for _ in csv.reader(io.StringIO(content.decode()))) - 1
+        print(f"{path:<52}{rows:8}{seconds:8.2f}{rows / seconds:8.0f}{peak_mb(pid):8.0f}")
 
 
 def run_here(words: list[str]) -> None:
