@@ -79,6 +79,13 @@ def test_intervals_are_by_patient(store):
     assert only(store).positive_predictive_value["low"] < apart["low"] - 0.2
 
 
+def test_two_patients_with_one_false_mark_each_give_no_interval(store):
+    for _ in range(2):
+        review(store, sampled(store, "left"), "ann", "bone")
+    estimate = only(store).false_marks_per_image
+    assert (estimate["value"], estimate["low"], estimate["high"]) == (1, None, None)
+
+
 def test_a_classifiers_series_counts_as_one_mark_and_one_stone(store):
     positive, negative = sampled(store, ct=True), sampled(store, ct=True)
     with store.engine.begin() as connection:

@@ -6,12 +6,14 @@ A real node analyses the films. A script that knows where the stones are takes t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import typer
 from PIL import Image
+from sqlalchemy import select
 
 from kubnode.admin.reviews.labels import export_labels
 from kubnode.admin.reviews.queues import next_cases
@@ -27,7 +29,8 @@ from kubnode.geometry import Mask, Orientation, Outline
 from kubnode.kub.model import KubModel
 from kubnode.pipeline.clicks import outline_on_film
 from kubnode.pipeline.models import load_kub_model
-from kubnode.store.database import open_store
+from kubnode.store.database import Store, open_store
+from kubnode.store.tables import jobs
 
 from ..common.errors import TrainingError
 from ..kub.corpus import PublicFilm
@@ -78,16 +81,21 @@ def scripted_review(case: Case, film: SiteFilm, model: KubModel) -> Review:
 
 
 def _analyse(node: DemoNode, films: Sequence[SiteFilm]) -> None:
-    """One at a time, so that a film's place in the list gives its job."""
-    with TemporaryDirectory() as folder:
+    """They are sent in order, so a film's place in the list gives its job."""
+    with TemporaryDirectory() as folder, open_store(node.settings) as store:
         picture, file = Path(folder) / "film.png", Path(folder) / "film.dcm"
-        for film in films:
+        for job_id, film in enumerate(films, start=1):
             Image.fromarray(film.film.pixels).save(picture, compress_level=0)
             dataset = wrap_image(picture, SPACING_MM)
             dataset.PatientID = film.patient
             dataset.save_as(file, enforce_file_format=True)
             node.send([file])
-            node.settled_job()
+            node.wait_until(partial(_has_finished, store, job_id), "analyse a film")
+
+
+def _has_finished(store: Store, job_id: int) -> bool:
+    with store.reading() as connection:
+        return connection.scalar(select(jobs.c.finished_at).where(jobs.c.id == job_id)) is not None
 
 
 def _review_and_export(node: DemoNode, films: Sequence[SiteFilm], reviews: int, out: Path) -> None:

@@ -17,6 +17,7 @@ from kubnode.store.database import Store
 from kubnode.store.tables import JobState, cases, jobs, reviews
 
 PRECISIONS = (0.1, 0.05, 0.025)  # half of an interval's width
+FEWEST_PATIENTS = 10  # a bootstrap of fewer gives a rate too narrow an interval
 
 # The outlines are only counted, since reading thousands of them would take most of the page's time.
 _SAMPLE = (
@@ -114,7 +115,11 @@ class SampleFigures:
 
     @cached_property
     def false_marks_per_image(self) -> Estimate:
-        return rate((case.patient, case.false) for case in self.cases if case.is_judged)
+        counts = [(case.patient, case.false) for case in self.cases if case.is_judged]
+        estimate = rate(counts)
+        if estimate["count"] and len(dict(counts)) < FEWEST_PATIENTS:
+            estimate["low"] = estimate["high"] = None
+        return estimate
 
     @property
     def at_worst(self) -> tuple[float, float] | None:

@@ -20,6 +20,7 @@ def show(user: LoggedIn, model: str | None = None) -> Response:
     counts = queue_counts(user.store, user.config)
     return user.show(
         "figures.html",
+        section="reviews",
         models=models,
         chosen=chosen,
         precisions=PRECISIONS,
