@@ -46,6 +46,13 @@ def logits(x: Tensor, count: int, name: str, start: float = 0, doubled: bool = F
     )(x)
 
 
+def freeze_batch_norm(model: keras.Model) -> None:
+    """For a trained network. The statistics of a small batch are noisy, and take a fifth of a step's time."""
+    for layer in model.layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
+
+
 def optimiser(rate: float, steps: int, muon: bool = False) -> keras.Optimizer:
     """AdamW or Muon, with warm-up and cosine decay."""
     warm_up = min(200, steps // 10)

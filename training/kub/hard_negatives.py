@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from kubnode.filters import as_image
@@ -20,7 +21,8 @@ from .corpus import TrainingFilm
 
 MIN_SCORE = 0.05
 # Other body parts lend rib cartilage, lead markers and hardware.
-MAX_PER_FILM = {ViewClass.FRONTAL: 10, ViewClass.OTHER: 2}
+MAX_PER_FILM = {ViewClass.FRONTAL: 12, ViewClass.LATERAL: 8, ViewClass.OTHER: 5}
+BLANK = 0.02  # the deviation of the greys around a place in air or padding, which teaches nothing
 # It puts every pixel in a kidney, so that the whole film is searched.
 EVERYWHERE = AnatomyMap(ViewClass.OTHER, 0, as_image(np.full((2, 2, 2), np.mean(atlas.KIDNEY, axis=0))))
 
@@ -45,7 +47,9 @@ def _hard_negatives(film: TrainingFilm, detector: DenseDetector) -> tuple[tuple[
     false_positives = [
         found
         for found in detector.detect(working, EVERYWHERE if film.places is None else film.anatomy())
-        if found.score >= MIN_SCORE and (marks is None or not marks[found.mask.box].any())
+        if found.score >= MIN_SCORE
+        and (marks is None or not marks[found.mask.box].any())
+        and cv2.getRectSubPix(working.image, (48, 48), found.mask.centre[::-1]).std() > BLANK
     ]
     false_positives.sort(key=lambda found: -found.score)
     worst = false_positives[: MAX_PER_FILM[film.view]]

@@ -28,6 +28,7 @@ from .synthesis.stones import (
     natural_strength,
     plan_stone,
     strength_for,
+    unsharp_stone,
     with_ring,
 )
 
@@ -37,15 +38,22 @@ FAINTEST = 1.5  # contrast-to-noise; no reader could be sure of less
 DENSEST_STRENGTH = 0.75
 STONES_A_SCENE = 9  # at most
 DISPLACED = 0.12  # the chance that a stone whose place is outside the scene lands anywhere in it
-OTHER_BODY_PARTS = 0.05  # their share of the backgrounds
-AT_A_HARD_NEGATIVE = 0.35  # the share of scenes, once hard negatives are known
-AT_ANOTHER_PARTS_NEGATIVE = 0.07
+OTHER_BODY_PARTS = 0.04  # their share of the backgrounds
+AT_A_HARD_NEGATIVE = 0.25  # the share of scenes, once hard negatives are known
+AT_ANOTHER_PARTS_NEGATIVE = 0.05
 WITH_A_STENT, ENCRUSTED = 0.18, 0.5  # the share of scenes, and of those stents
 # Large stones are rare, and seldom find room among the others, so some scenes start with one.
 LARGE_FIRST = 0.35
-LARGE = {(Site.URETER, "long"): 4.0, (Site.KIDNEY, "staghorn"): 1.0, (Site.BLADDER, "oval"): 1.5}
+LARGE = {
+    (Site.URETER, "long"): 3.0,
+    (Site.KIDNEY, "staghorn"): 1.5,
+    (Site.BLADDER, "oval"): 1.0,
+    (Site.BLADDER, "long"): 1.0,
+}
 TOUCHING = 0.2  # the chance that a stone is followed by one that touches it
-SOFTENED = 0.15  # the share of scenes that are blurred, like a photograph of a film
+SOFTENED = 0.2  # the share of scenes that are blurred, like a photograph of a film
+UNSHARP = 0.45  # the share of stones with a soft edge; without them, the network calls real stones too soft
+FLATTENED = 0.4  # the share of scenes whose highlights are compressed, as a film's curve does
 AS_EXPOSED = 0.25  # the share of scenes with no change of exposure or processing
 
 
@@ -65,7 +73,7 @@ class StoneBatches:
 
     def __call__(self, rng: Rng) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
         frontal = [film for film in self.films if film.view is ViewClass.FRONTAL]
-        others = [film for film in self.films if film.view is ViewClass.OTHER]
+        others = [film for film in self.films if film.view in (ViewClass.OTHER, ViewClass.LATERAL)]
         with_stones = [film for film in frontal if film.stones]
         negatives = [(film, place) for film in frontal for place in film.hard_negatives]
         elsewhere = [(film, place) for film in others for place in film.hard_negatives]
@@ -80,7 +88,7 @@ class StoneBatches:
                 film, centre = one_of(rng, elsewhere)
             else:
                 film = one_of(rng, others if others and chance(rng, OTHER_BODY_PARTS) else frontal)
-            sample = draw_sample(rng, film, frontal, self.size_px, centre)
+            sample = draw_sample(rng, film, frontal, self.size_px, centre, others)
             inputs.append(stone_channels(sample.image, film.spacing_mm, self.clahe_limit))
             outline, score = targets(sample)
             outlines.append(outline)
@@ -94,13 +102,14 @@ def draw_sample(
     frontal: Sequence[TrainingFilm],
     size_px: int,
     around: tuple[float, float] | None = None,
+    others: Sequence[TrainingFilm] = (),
 ) -> Sample:
-    """A film of another body part uses the atlas places of one of `frontal`."""
+    """A film of another body part uses the atlas places of one of `frontal`. `others` are such films."""
     cut = _cut(rng, film, size_px, around)
     scene = cut.scene(film.spacing_mm, (one_of(rng, frontal) if film.places is None else film).anatomy())
     marks = film.marks()
     real = np.zeros(scene.shape, np.uint8) if marks is None else cut.warp(marks, cv2.INTER_NEAREST)
-    _clutter(rng, scene, frontal)
+    _clutter(rng, scene, frontal, others)
     count = rng.integers(3) if film.stones else rng.integers(2, STONES_A_SCENE + 1)
     stones = embed_stones(rng, scene, int(count), real > 0, DISPLACED)
     if chance(rng, AS_EXPOSED):
@@ -108,7 +117,9 @@ def draw_sample(
     else:
         image = equipment.vary(rng, scene.image, scene.spacing_mm, scene.gain)
     if chance(rng, SOFTENED):
-        image = blur(image, rng.uniform(0.4, 0.9) / scene.spacing_mm)
+        image = blur(image, rng.uniform(0.4, 1.1) / scene.spacing_mm)
+    if chance(rng, FLATTENED):
+        image = equipment.flatten_highlights(rng, image)
 
     unsure = real == DOUBTFUL
     cover = as_image(np.where(unsure, 0, real)) / np.float32(STONE)
@@ -135,6 +146,8 @@ def embed_stones(
     for plan, patch, neighbour in islice(_proposals(rng, scene, stones, displaced), 5 * count):
         if patch is None:
             continue
+        if chance(rng, UNSHARP):
+            patch = unsharp_stone(rng, scene, patch, plan.length_mm)
         stone = with_ring(scene, plan, patch)
         apart = grow(stone.inside, 1.5 / scene.spacing_mm)
         beside = np.zeros(scene.shape, dtype=bool)
@@ -145,9 +158,9 @@ def embed_stones(
             continue
         unit = strength_for(scene, patch, stone, 1.0)
         strength = (
-            natural_strength(rng, scene, min(plan.length_mm, 25 if plan.shape == "long" else np.inf))
-            if chance(rng, 0.5)
-            else unit * (log_uniform(rng, 1.8, 5) if chance(rng, 0.85) else log_uniform(rng, 5, 18))
+            natural_strength(rng, scene, min(plan.length_mm, 35 if plan.shape == "long" else np.inf))
+            if chance(rng, 0.4)
+            else unit * (log_uniform(rng, 2, 5) if chance(rng, 0.85) else log_uniform(rng, 5, 18))
         )
         scene.add(patch.box, patch.thickness, min(max(strength, FAINTEST * unit), DENSEST_STRENGTH))
         if neighbour:
@@ -168,6 +181,10 @@ def _proposals(
         yield plan_stone(rng, Site.URETER, "long"), lay_encrustation(rng, scene, stent), None
     elif displaced and chance(rng, LARGE_FIRST):
         plan = plan_stone(rng, *pick(rng, LARGE))
+        if plan.site is Site.BLADDER and plan.shape == "long":  # around a stent's curl, seen edge on
+            plan = replace(plan, length_mm=rng.uniform(18, 45))
+        elif plan.shape == "staghorn":
+            plan = replace(plan, length_mm=plan.length_mm * rng.uniform(1, 2))
         centre = scene.locate(plan.place)[0]
         if not scene.holds(centre):
             centre = rng.uniform(0.2, 0.8, 2) * scene.shape[::-1]
@@ -251,11 +268,11 @@ def _cut(rng: Rng, film: TrainingFilm, size_px: int, around: tuple[float, float]
     return SceneTransform.around(rng, film, centre, (size_px, size_px), zoom, tilt=0.12)
 
 
-def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm]) -> None:
-    if chance(rng, 0.4):
-        _superimpose(rng, scene, one_of(rng, frontal))
-    mimics.add_mimics(rng, scene, int(rng.integers(4)))
-    if chance(rng, 0.5):
+def _clutter(rng: Rng, scene: Scene, frontal: Sequence[TrainingFilm], others: Sequence[TrainingFilm]) -> None:
+    if chance(rng, 0.45):
+        _superimpose(rng, scene, one_of(rng, others if others and chance(rng, 0.15) else frontal))
+    mimics.add_mimics(rng, scene, int(rng.integers(5)), mimics.TRAINING_MIMICS)
+    if chance(rng, 0.35):
         mimics.phleboliths_by_the_ureter(rng, scene)
     if (donors := [film for film in frontal if film.mimics]) and chance(rng, 0.5):
         for _ in range(rng.integers(1, 4)):
@@ -282,7 +299,7 @@ def _transplant(rng: Rng, scene: Scene, donor: TrainingFilm) -> None:
 
 
 def _superimpose(rng: Rng, scene: Scene, other: TrainingFilm) -> None:
-    """Shadows add, so one patient's bowel and bones can be laid over another's."""
+    """Shadows add, so one patient's bowel, bones or hand can be laid over another's."""
     if other.marks() is not None:
         return
     centre = rng.uniform(0.3, 0.7, 2) * other.shape[::-1]

@@ -71,16 +71,20 @@ def train_stones(
     parent: str | None = None,
 ) -> Path:
     """`start` builds the network; `parent` is the digest of the bundle that its weights come from."""
-    build = partial(compile_stones, start, settings)
+    build = partial(compile_stones, start, settings, trained=parent is not None)
     batches = StoneBatches(films, settings.scene_px, settings.batch_size, clahe_limit)
     return _fit(build, batches, films, settings.stone_steps, settings, work / "stones", parent)
 
 
-def compile_stones(start: Callable[[], keras.Model], settings: KubRecipeSettings) -> keras.Model:
-    from ..common.layers import optimiser
+def compile_stones(
+    start: Callable[[], keras.Model], settings: KubRecipeSettings, *, trained: bool = False
+) -> keras.Model:
+    from ..common.layers import freeze_batch_norm, optimiser
     from .networks import outline_loss, score_loss
 
     model = start()
+    if trained:
+        freeze_batch_norm(model)
     model.compile(
         optimiser(settings.learning_rate, settings.stone_steps, muon=True),
         [outline_loss, score_loss],

@@ -124,6 +124,56 @@ def arrow(rng: Rng, scene: Scene) -> None:
         scene.image[:] += blur(as_image(drawn) / np.float32(255), rng.uniform(0.3, 1)) * (grey - scene.image)
 
 
+def lead(rng: Rng, scene: Scene) -> None:
+    """A wire or a faint catheter that ends in electrodes, marker bands or a weight."""
+    course = wander(rng, scene.anywhere(rng), rng.uniform(0, 7), rng.uniform(90, 260), 0.35)
+    along = np.concatenate([[0], np.cumsum(np.hypot(*np.diff(course, axis=0).T))])
+    width_mm, strength = log_uniform(rng, 0.7, 3), scene.gain * log_uniform(rng, 1.5, 9)
+    scene.stroke(course / scene.spacing_mm, width_mm, strength, wall=rng.uniform(0, 0.6))
+    length_mm, gap_mm = log_uniform(rng, 1.5, 7), rng.uniform(2, 9)
+    bead = width_mm + rng.uniform(0.3, 1.5), strength + scene.gain * log_uniform(rng, 4, 20)
+    for start in np.arange(1 if chance(rng, 0.4) else rng.integers(2, 7)) * (length_mm + gap_mm):
+        ends = np.column_stack([np.interp([start, start + length_mm], along, axis) for axis in course.T])
+        scene.stroke(ends / scene.spacing_mm, *bead)
+
+
+def folded_tube(rng: Rng, scene: Scene) -> None:
+    """Where a tube doubles back, or runs along the beam, its shadow is short and dense."""
+    fold, angle = scene.anywhere(rng), rng.uniform(0, 7)
+    width_mm, strength = log_uniform(rng, 1.6, 4), scene.gain * log_uniform(rng, 2.5, 12)
+    wall, apart = rng.uniform(0, 0.6), heading(angle + np.pi / 2) * width_mm * rng.uniform(0, 1.1)
+    back_mm = rng.uniform(4, 16) if chance(rng, 0.5) else rng.uniform(40, 120)
+    for start, length_mm in ((fold, rng.uniform(90, 220)), (fold + apart, back_mm)):
+        limb = wander(rng, start, angle + rng.normal(0, 0.15), length_mm, 0.3)
+        scene.stroke(limb / scene.spacing_mm, width_mm, strength, wall=wall)
+
+
+def staples(rng: Rng, scene: Scene) -> None:
+    """Staples, seeds, rivets or a zip's teeth: small, square-cut, and all alike."""
+    start, step = scene.anywhere(rng), heading(rng.uniform(0, 7))
+    length_mm, angle = rng.uniform(3, 8), rng.uniform(0, 7)
+    half = np.array([40, np.clip(40 * rng.uniform(0.9, 2.4) / length_mm, 5, 22)])
+    corners = turned(np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * half, angle) + CANVAS_PX // 2
+    body = as_image(cv2.fillPoly(np.zeros((CANVAS_PX, CANVAS_PX), np.uint8), [_whole(corners)], 1))
+    gap_mm, strength = rng.uniform(1.2, 3.5) * length_mm, scene.gain * log_uniform(rng, 5, 25)
+    for index in range(rng.integers(2, 7)):
+        centre = start + step * gap_mm * index + rng.normal(0, 0.5, 2)
+        scene.put(body, centre / scene.spacing_mm, length_mm, strength)
+
+
+def nail(rng: Rng, scene: Scene) -> None:
+    """A nail, a pin or a rod. Unlike a long stone, it is quite straight and of one width."""
+    width_mm, length_mm = log_uniform(rng, 1.5, 6), rng.uniform(25, 90)
+    width = 100 * width_mm / length_mm  # on the canvas, where it is 200 long
+    head, point = width * one_of(rng, (1, rng.uniform(1.4, 2.4))), width * one_of(rng, (0.1, 1))
+    neck = -100 + width * rng.uniform(0.8, 2)
+    half = np.array([(-100, head), (neck, head), (neck, width), (100 - 2 * width, width), (100, point)])
+    corners = turned(np.vstack([half, half[::-1] * (1, -1)]), rng.uniform(0, 7)) + 120
+    body = as_image(cv2.fillPoly(np.zeros((240, 240), np.uint8), [_whole(corners)], 1))
+    if patch := scene.lay(body, scene.anywhere(rng) / scene.spacing_mm, length_mm):
+        scene.add(patch.box, patch.thickness, min(scene.gain * log_uniform(rng, 6, 30), 0.8))
+
+
 DEVICES: dict[Callable[[Rng, Scene], object], float] = {
     stent: 1, tube: 1.6, clips: 1, lettering: 0.8, fastener: 0.5, screw: 0.3, metal: 0.9, arrow: 0.8,
 }  # fmt: skip

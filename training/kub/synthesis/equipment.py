@@ -55,6 +55,14 @@ def collimate(rng: Rng, image: Image, most: float) -> np.ndarray:
     return np.asarray(covered > 0.5)
 
 
+def flatten_highlights(rng: Rng, image: Image) -> Image:
+    """A large, dense stone sets the top of its film's greys, so it is flat and hardly brighter than bone."""
+    white = rng.uniform(0.8, 0.93)
+    knee = white - rng.uniform(0.1, 0.35)
+    over = np.maximum(image - knee, 0)
+    return as_image(image - over + (white - knee) * np.tanh(over / (white - knee)))
+
+
 def _tone(rng: Rng, image: Image) -> Image:
     """Gamma, an S-shaped curve like a film's, and over- or underexposure."""
     toned = as_image(cv2.pow(np.clip(image, 1e-4, 1.5), log_uniform(rng, 0.6, 1.9)))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import cv2
 import numpy as np
 
 from kubnode.filters import Image, as_image, blur
 
-from . import shapes
-from .devices import DEVICES
+from . import devices, shapes
 from .draws import Rng, chance, heading, log_uniform, pick, smooth, texture, wander
 from .scene import Scene
+
+Mimics = Mapping[Callable[[Rng, Scene], object], float]  # how often each is drawn
 
 
 def rib_cartilage(rng: Rng, scene: Scene) -> None:
@@ -95,15 +96,49 @@ def full_bladder(rng: Rng, scene: Scene) -> None:
         scene.put(gas, at, rng.uniform(25, 60), -scene.gain * rng.uniform(2, 6))
 
 
-MIMICS: dict[Callable[[Rng, Scene], object], float] = {
-    **DEVICES, rib_cartilage: 1.5, plaque: 1, bowel_content: 3, gallstones: 1, phleboliths: 2,
+def haustra(rng: Rng, scene: Scene) -> None:
+    """A loop of bowel full of gas. Its folds, seen edge on, are short bright lines and wedges."""
+    width_mm, gap_mm, angle = rng.uniform(22, 60), rng.uniform(5, 22), rng.uniform(0, 7)
+    gas, zoom = np.zeros((192, 192), np.uint8), 1.3  # pixels to a millimetre
+    cv2.ellipse(gas, ((96, 96), (rng.uniform(110, 185), width_mm * zoom), np.degrees(angle)), 255, -1)
+    for along in np.arange(-70, 70, gap_mm):
+        for side in (-1, 1):
+            root = 96 + zoom * (along * heading(angle) + side * width_mm / 2 * heading(angle + np.pi / 2))
+            inwards = angle - side * np.pi / 2 + rng.normal(0, 0.15)
+            fold = wander(rng, root, inwards, width_mm * zoom * rng.uniform(0.15, 0.6), 0.15, steps=2)
+            cv2.polylines(gas, [fold.astype(np.int32)], False, 0, int(rng.integers(1, 5)))
+    rounded = np.clip(2 * blur(as_image(gas) / 255, rng.uniform(0.8, 2.5)) - 0.8, 0, 1)
+    if rounded.any():
+        centre = scene.anywhere(rng) / scene.spacing_mm
+        scene.put(as_image(rounded), centre, rng.uniform(90, 140), -scene.gain * log_uniform(rng, 2.5, 10))
+
+
+def stool_in_gas(rng: Rng, scene: Scene) -> None:
+    """Lumps with gas all round them. They look bright, but are no denser than the tissue beyond the gas."""
+    gas = shapes.solid(rng, shapes.lump(rng, rng.uniform(1, 1.6), 0.1), rng.uniform(0, 3), shapes.LARGE_PX)
+    for _ in range(rng.integers(1, 5)):
+        size = int(rng.integers(16, 56))
+        top, left = rng.integers(16, shapes.LARGE_PX - 12 - size, 2)
+        lump = shapes.solid(rng, shapes.lump(rng, rng.uniform(1, 1.6), 0.08), rng.uniform(0, 3), size)
+        gas[top : top + size, left : left + size] *= 1 - rng.uniform(0.5, 1) * np.minimum(lump, 1)
+    centre = scene.anywhere(rng) / scene.spacing_mm
+    scene.put(gas, centre, rng.uniform(28, 80), -scene.gain * log_uniform(rng, 2.5, 10))
+
+
+# The frozen test set draws from these, so they must not change.
+MIMICS: Mimics = {
+    **devices.DEVICES, rib_cartilage: 1.5, plaque: 1, bowel_content: 3, gallstones: 1, phleboliths: 2,
     full_bladder: 1.5,
+}  # fmt: skip
+TRAINING_MIMICS: Mimics = {
+    **MIMICS, devices.lead: 1.5, devices.folded_tube: 1, devices.staples: 0.8, devices.nail: 0.8,
+    haustra: 1.2, stool_in_gas: 1.2,
 }  # fmt: skip
 
 
-def add_mimics(rng: Rng, scene: Scene, count: int) -> None:
+def add_mimics(rng: Rng, scene: Scene, count: int, kinds: Mimics = MIMICS) -> None:
     for _ in range(count):
-        pick(rng, MIMICS)(rng, scene)
+        pick(rng, kinds)(rng, scene)
 
 
 def _side(rng: Rng) -> int:

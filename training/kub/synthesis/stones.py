@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from kubnode.filters import Image, as_image
+from kubnode.filters import Image, as_image, blur
 from kubnode.findings import Site
 from kubnode.kub import atlas
 from kubnode.kub.measure import RING_MM, contrast_and_noise
@@ -105,6 +105,25 @@ def lay_stone(
         thickness = shapes.DRAWN[plan.shape](rng, angle)
     patch = scene.lay(shapes.mottled(rng, thickness), centre, plan.length_mm, log_uniform(rng, 0.7, 1.5))
     return patch if patch and np.count_nonzero(patch.cover >= 0.5) >= 3 else None
+
+
+def unsharp_stone(rng: Rng, scene: Scene, patch: Patch, length_mm: float) -> Patch:
+    """Many real stones thin out towards their edge, and breathing blurs them from head to foot."""
+    margin = 6
+    rows, columns = (
+        slice(max(0, part.start - margin), min(size, part.stop + margin))
+        for part, size in zip(patch.box, scene.shape, strict=True)
+    )
+    padding = [
+        (old.start - new.start, new.stop - old.stop)
+        for old, new in zip(patch.box, (rows, columns), strict=True)
+    ]
+    thickness, cover = np.pad(patch.thickness, padding), np.pad(patch.cover, padding)
+    sigma_px = min(length_mm / 10, 1.4) * rng.uniform(0.35, 1) / scene.spacing_mm
+    rounded = blur(thickness, min(length_mm / 8, 3) / scene.spacing_mm)
+    thickness = as_image(thickness * (rounded / rounded.max()) ** rng.uniform(0, 1))
+    soft = cv2.GaussianBlur(thickness, (0, 0), sigmaX=sigma_px, sigmaY=sigma_px * log_uniform(rng, 1, 1.5))
+    return Patch((rows, columns), as_image(soft), cover)
 
 
 def lay_encrustation(rng: Rng, scene: Scene, stent: Points) -> Patch | None:
