@@ -19,7 +19,7 @@ from kubnode.training.kub import anatomy_samples, corpus, folds, hard_negatives,
 from kubnode.training.kub.scenes import SceneTransform, whole_scene
 from kubnode.training.kub.synthesis import mimics, shapes
 from kubnode.training.kub.synthesis.mimics import phleboliths_by_the_ureter
-from kubnode.training.kub.synthesis.stones import plan_stone
+from kubnode.training.kub.synthesis.stones import lay_stone, plan_stone, unsharp_stone
 from tests.support.public_phantoms import write_public_phantoms
 
 
@@ -110,7 +110,7 @@ def test_a_stone_has_the_length_that_was_asked_for(films, shape):
     assert axes(Mask.of(patch.cover >= 0.5), (0.5, 0.5))[0] == pytest.approx(20, rel=0.12)
 
 
-@pytest.mark.parametrize("mimic", [*mimics.MIMICS, phleboliths_by_the_ureter])
+@pytest.mark.parametrize("mimic", [*mimics.TRAINING_MIMICS, phleboliths_by_the_ureter])
 def test_every_mimic_leaves_its_trace(films, mimic):
     scene = whole_scene(films[0])
     mimic(np.random.default_rng(3), scene)
@@ -169,3 +169,13 @@ def test_a_stones_weight_grows_far_less_than_its_area_and_doubt_weighs_nothing()
     assert not outline[8:24, 96:112, 1].any()
     assert not score[2:6, 24:28].any()
     assert score[28, 2, 1] == 1
+
+
+def test_an_unsharp_stone_keeps_its_outline_and_has_a_softer_edge(films):
+    scene, rng = whole_scene(films[0]), np.random.default_rng(0)
+    for _ in range(30):
+        plan = replace(plan_stone(rng), length_mm=14)
+        sharp = lay_stone(rng, scene, plan, np.array([200.0, 200.0]))
+        soft = unsharp_stone(rng, scene, sharp, plan.length_mm)
+        assert soft.cover.sum() == pytest.approx(sharp.cover.sum())
+        assert np.abs(np.diff(soft.thickness, axis=0)).max() < np.abs(np.diff(sharp.thickness, axis=0)).max()

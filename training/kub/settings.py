@@ -16,6 +16,6 @@ class KubRecipeSettings:
 
 
 # For a bundle that is trained further on the public films.
-CONTINUING = KubRecipeSettings(stone_steps=4500, scene_px=224, learning_rate=1.2e-3)
+CONTINUING = KubRecipeSettings(stone_steps=20000, scene_px=224, learning_rate=1.5e-3)
 # Low enough to keep what was learnt from the public films.
 FINE_TUNING = KubRecipeSettings(stone_steps=1000, learning_rate=3e-4)

@@ -120,7 +120,7 @@ def unsharp_stone(rng: Rng, scene: Scene, patch: Patch, length_mm: float) -> Pat
     ]
     thickness, cover = np.pad(patch.thickness, padding), np.pad(patch.cover, padding)
     sigma_px = min(length_mm / 10, 1.4) * rng.uniform(0.35, 1) / scene.spacing_mm
-    rounded = blur(thickness, min(length_mm / 8, 3) / scene.spacing_mm)
+    rounded = np.maximum(blur(thickness, min(length_mm / 8, 3) / scene.spacing_mm), 1e-6)
     thickness = as_image(thickness * (rounded / rounded.max()) ** rng.uniform(0, 1))
     soft = cv2.GaussianBlur(thickness, (0, 0), sigmaX=sigma_px, sigmaY=sigma_px * log_uniform(rng, 1, 1.5))
     return Patch((rows, columns), as_image(soft), cover)
