@@ -39,6 +39,12 @@ class KubScale(ManifestModel):
         return tuple(sorted(rows))
 
 
+class UreterContrast(ManifestModel):
+    min_contrast_to_noise: float = Field(gt=0)
+    min_length_mm: float
+    min_width_mm: float
+
+
 class KubGate(ManifestModel):
     min_upright_confidence: float = 0.4
     min_rotation_confidence: float = 0.65
@@ -53,6 +59,7 @@ class KubGate(ManifestModel):
     max_pixel_mm: float = 1.5
     max_field_mm: float = 1200.0
     scale: KubScale = KubScale()
+    ureter_contrast: UreterContrast | None = None
 
 
 class KubView(ManifestModel):

@@ -29,6 +29,7 @@ REASONS = {
     ViewClass.INFANT: "The image seems to show an infant, and the model was not made for infants.",
     ViewClass.INVERTED: "The image shows bone dark, although its header says otherwise.",
 }
+FILLED_URETER = "A ureter seems to hold contrast medium or a wide stent, which can hide a stone."
 
 
 def reason_to_skip(film_anatomy: FilmAnatomy, gate: KubGate) -> str | None:

@@ -13,11 +13,12 @@ from kubnode.inference.model import RunNetwork
 from kubnode.inference.runtime import Network
 from kubnode.kub.anatomy import AnatomyMap, ViewClass, find_anatomy
 from kubnode.kub.candidates import DenseDetector, Detector
-from kubnode.kub.gate import blank_places, not_assessed, reason_to_skip
+from kubnode.kub.gate import FILLED_URETER, blank_places, not_assessed, reason_to_skip
 from kubnode.kub.measure import measure_stones
 from kubnode.kub.preprocess import WorkingFilm
 from kubnode.kub.scoring import Features, extract_features, may_be_a_stone, score_of
 from kubnode.kub.sliding_window import SlidingWindowDetector
+from kubnode.kub.ureter_contrast import shows_contrast
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class KubModel:
             for candidate, features in self.candidates(working, anatomy)
         ]
         kept = [one for one in scored if one.score >= self.identity.threshold]
+        if not kept and shows_contrast(working.image, places, working.spacing_mm, self.gate.ureter_contrast):
+            return Analysis(Outcome.SKIPPED, self.identity, reason=FILLED_URETER, orientation=orientation)
         stones = measure_stones(kept, places, working, film_anatomy, self.identity)
         return Analysis(
             Outcome.STONES if stones else Outcome.NO_STONE_DETECTED,

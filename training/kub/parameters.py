@@ -10,9 +10,13 @@ from kubnode.inference.kub_parameters import (
     KubScoring,
     KubView,
     KubViews,
+    UreterContrast,
 )
 
-GATE = KubGate(min_median_grey=0.2)
+GATE = KubGate(
+    min_median_grey=0.2,
+    ureter_contrast=UreterContrast(min_contrast_to_noise=4.5, min_length_mm=80, min_width_mm=3.3),
+)
 COMPARISON = ComparisonLimits(second_look_threshold=0.02, repeatability_mm=2.5)
 VIEWS = (
     (-8, 1.0, True),
