@@ -22,18 +22,46 @@ def prepare(connection: socket.socket, timeout_s: float) -> None:
 
 def read(connection: socket.socket, nr_bytes: int) -> bytearray:
     """Fewer bytes mean a closed connection."""
+    _check_size(nr_bytes)
+    buffer = bytearray(nr_bytes)
+    count = _fill(connection, memoryview(buffer), nr_bytes)
+    return buffer if count == nr_bytes else buffer[:count]
+
+
+class Reader:
+    """As `read`, but it takes several PDUs with one system call, since each call may switch threads."""
+
+    def __init__(self) -> None:
+        self._buffer, self._start, self._end = memoryview(bytearray()), 0, 0  # the last two of what is unread
+
+    def read(self, connection: socket.socket, nr_bytes: int) -> memoryview:
+        if self._start + nr_bytes > len(self._buffer):
+            _check_size(nr_bytes)
+            unread = self._buffer[self._start : self._end]
+            size = max(len(self._buffer), min(8 * nr_bytes, nr_bytes + MAX_PDU_BYTES))
+            self._buffer, self._start, self._end = memoryview(bytearray(size)), 0, len(unread)
+            self._buffer[: self._end] = unread
+        if (lacking := self._start + nr_bytes - self._end) > 0:
+            self._end += _fill(connection, self._buffer[self._end :], lacking)
+        start, self._start = self._start, min(self._start + nr_bytes, self._end)
+        return self._buffer[start : self._start]
+
+
+def _check_size(nr_bytes: int) -> None:
     if nr_bytes > 2 * MAX_PDU_BYTES:  # some toolkits leave the headers out of their count
         raise OSError(f"A PDU of {nr_bytes} bytes is past the agreed size")
-    buffer = bytearray(nr_bytes)
-    rest = memoryview(buffer)
-    while rest:
+
+
+def _fill(connection: socket.socket, buffer: memoryview, at_least: int) -> int:
+    filled = 0
+    while filled < at_least:
         if hasattr(socket, "TCP_QUICKACK"):
             # A sender with Nagle's algorithm would wait 40 ms for a delayed ACK. Linux resets the flag.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        if not (count := connection.recv_into(rest)):
-            return buffer[: nr_bytes - len(rest)]
-        rest = rest[count:]
-    return buffer
+        if not (count := connection.recv_into(buffer[filled:])):
+            break
+        filled += count
+    return filled
 
 
 def disconnect(connection: socket.socket) -> None:

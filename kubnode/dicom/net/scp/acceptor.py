@@ -314,7 +314,6 @@ def _write(file: BinaryIO, pieces: Iterable[bytes | memoryview], ingest: Ingest,
             ingest.check_free_space()
             chunk_start = _start_writeback(file, chunk_start)
         file.write(piece)
-    _start_writeback(file, chunk_start)
 
 
 def _start_writeback(file: BinaryIO, start: int) -> int:

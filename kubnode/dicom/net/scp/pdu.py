@@ -14,7 +14,7 @@ from pydicom.uid import UID
 from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_RJ
 
 from kubnode import __version__
-from kubnode.dicom.net.sockets import disconnect, read
+from kubnode.dicom.net.sockets import Reader, disconnect
 from kubnode.dicom.read.structure import walk
 
 # How the node names its software to a peer and in a file: PS3.7 D.3.3.2. The UID never changes.
@@ -57,6 +57,7 @@ class PduStream:
     def __init__(self, connection: socket.socket, address: str) -> None:
         self.connection, self.address = connection, address
         self.disconnect_reason: str | None = None
+        self._reader = Reader()
 
     def peek(self) -> int | None:
         """The first byte, if the caller sends one."""
@@ -71,7 +72,7 @@ class PduStream:
         )
         self.connection.do_handshake()
 
-    def read_pdu(self) -> tuple[int, bytearray]:
+    def read_pdu(self) -> tuple[int, memoryview]:
         """Its type, and what follows its length."""
         kind, length = PDU_HEADER.unpack(self._read(PDU_HEADER.size))
         return kind, self._read(length)
@@ -121,9 +122,9 @@ class PduStream:
         self.disconnect_reason = reason
         disconnect(self.connection)
 
-    def _read(self, count: int) -> bytearray:
+    def _read(self, count: int) -> memoryview:
         try:
-            content = read(self.connection, count)
+            content = self._reader.read(self.connection, count)
         except OSError as error:
             raise ProtocolError(error.strerror or str(error)) from error
         if len(content) != count:
@@ -137,7 +138,7 @@ class PduStream:
                 return
             if kind != DATA_TF:
                 raise ProtocolError("The caller aborted")
-            yield from _values(memoryview(content))
+            yield from _values(content)
 
 
 def discard(request: Request) -> None:

@@ -78,7 +78,7 @@ def test_an_association_request_and_its_answer(content):
     theirs = read_by_pynetdicom(A_ASSOCIATE_RQ, content)
     proposed = {each.context_id: each for each in theirs.presentation_context_definition_list}
     kind, body = PduStream(Recording(content), "").read_pdu()
-    assert (kind, read_titles(body)) == (1, (theirs.calling_ae_title, theirs.called_ae_title))
+    assert (kind, read_titles(bytes(body))) == (1, (theirs.calling_ae_title, theirs.called_ae_title))
     negotiated = negotiate(bytes(body))
     for number, context in proposed.items():
         if ours := negotiated.contexts.get(number):
