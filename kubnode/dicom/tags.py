@@ -37,16 +37,18 @@ MALFORMED = (
 
 _tag = cache(Tag)  # a look-up by keyword is several times slower, above all of what is absent
 _PLAIN_VRS = {*STR_VR, "US"}
-_PLAIN_BYTES = re.compile(rb"[^\x1b\x80-\xff]{1,128}")  # these read the same in every character set
+_PLAIN_BYTES = re.compile(rb"[^\x1b\x80-\xff]+")  # these read the same in every character set
+_PLAIN_LENGTH = 128
 
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:
     try:
         if (raw := dataset.get_item(_tag(keyword))) is None:
             return []
-        if isinstance(raw, RawDataElement) and _is_plain(raw):
-            return _listed(_parsed(keyword, raw.VR, raw.value, raw.is_little_endian))
-        return _listed(dataset[raw.tag].value)
+        plain = None
+        if isinstance(raw, RawDataElement) and raw.value and len(raw.value) <= _PLAIN_LENGTH:
+            plain = _plain_values(keyword, raw.VR, raw.value, raw.is_little_endian)
+        return _listed(dataset[raw.tag].value) if plain is None else list(plain)
     except MALFORMED as error:
         raise_if_lack_of_memory(error)
         return []
@@ -54,7 +56,7 @@ def values(dataset: Dataset, keyword: str) -> list[Any]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """The whole value, with backslashes between its parts."""
-    return "\\".join(str(value) for value in values(dataset, keyword)).strip(" \0")
+    return "\\".join(map(str, values(dataset, keyword))).strip(" \0")
 
 
 def term(dataset: Dataset, keyword: str) -> str:
@@ -97,16 +99,13 @@ def day(dataset: Dataset, keyword: str) -> date | None:
         return None
 
 
-def _is_plain(raw: RawDataElement) -> bool:
-    """Its value depends on nothing else in the header."""
-    return (raw.VR or dictionary_VR(raw.tag)) in _PLAIN_VRS and bool(_PLAIN_BYTES.fullmatch(raw.value or b""))
-
-
 @lru_cache(maxsize=1024)
-def _parsed(keyword: str, vr: str | None, content: bytes, is_little_endian: bool) -> Any:
-    """The slices of a series share nearly all their values."""
+def _plain_values(keyword: str, vr: str | None, content: bytes, is_little_endian: bool) -> list[Any] | None:
+    """None if they depend on the rest of the header. The slices of a series share nearly all their values."""
+    if (vr or dictionary_VR(_tag(keyword))) not in _PLAIN_VRS or not _PLAIN_BYTES.fullmatch(content):
+        return None
     raw = RawDataElement(_tag(keyword), vr, len(content), content, 0, vr is None, is_little_endian)
-    return convert_raw_data_element(raw).value
+    return _listed(convert_raw_data_element(raw).value)
 
 
 def _listed(value: Any) -> list[Any]:

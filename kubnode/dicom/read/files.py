@@ -103,7 +103,7 @@ def _check_limits(content: Content, header_only: bool) -> bytes | None:
     """With `header_only`, returns the file up to its pixels, if they are found and that is short."""
     if len(content) > MAX_FILE_BYTES:
         raise Unreadable(f"The file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
-    start, syntax = _find_data_set(content)
+    start, syntax = find_data_set(content)
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         if header_only and (header := _deflated_header(content, start)):
             return header
@@ -122,7 +122,7 @@ def _deflated_header(content: Content, start: int) -> bytes | None:
     return content[:start] + zlib.compress(first[:end], 1, -zlib.MAX_WBITS) if end else None
 
 
-def _find_data_set(content: Content) -> tuple[int, str]:
+def find_data_set(content: Content) -> tuple[int, str]:
     """Where the file header ends, and the transfer syntax that it names."""
     end = _PREAMBLE_BYTES + 4 if content[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM" else 0
     syntax = ""

@@ -1,0 +1,118 @@
+"""Reads the headers of a series' slices many times faster than pydicom, as they differ in few values."""
+
+import struct
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_file_meta_info
+
+from kubnode.dicom import tags
+from kubnode.dicom.read.errors import MAX_TEXT_BYTES
+from kubnode.dicom.read.files import find_data_set, read_file
+from kubnode.dicom.read.structure import PIXEL_DATA, walk
+
+_LONGEST_BYTES = 2**16  # a longer header is always parsed
+_CHARACTER_SET, _SERIES_UID, _ITEM_MARK = 0x00080005, 0x0020000E, b"\xfe\xff\x00\xe0"
+
+
+class _Element(NamedTuple):
+    encoded: bytes
+    parsed: Any
+    length_field: slice | None  # in `encoded`; None where a change needs a full parse
+
+
+@dataclass
+class HeaderReader:
+    """As `read_file` with `header_only`, but a header may lack its `file_meta`. For one thread.
+
+    A file is parsed only if it differs from the last parsed one in more than the values of simple elements.
+    """
+
+    _syntax: str = ""
+    _elements: tuple[_Element, ...] = ()
+    _encoding: tuple[Any, ...] = ()
+
+    def read(self, path: Path) -> Dataset:
+        """Raises Unreadable."""
+        content = _start_of(path)
+        start, syntax = find_data_set(content)
+        if self._elements and syntax == self._syntax and (header := self._as_before(content, start)):
+            return header
+        header = read_file(path, header_only=True)
+        self._syntax, self._encoding = syntax, (*header.original_encoding, header.original_character_set)
+        is_usual = syntax and syntax not in (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+        self._elements = _elements(header, content, start) if is_usual else ()
+        return header
+
+    def _as_before(self, content: bytes, at: int) -> Dataset | None:
+        found = {}
+        for encoded, parsed, length_field in self._elements:
+            if content.startswith(encoded, at):
+                found[parsed.tag], at = parsed, at + len(encoded)
+                continue
+            if length_field is None or not content.startswith(encoded[: length_field.start], at):
+                return None
+            start = at + length_field.stop
+            length = int.from_bytes(content[at + length_field.start : start], "little")
+            value, at = content[start : start + length], start + length
+            if not 0 < length <= MAX_TEXT_BYTES or value.startswith(_ITEM_MARK):
+                return None
+            found[parsed.tag] = parsed._replace(length=length, value=value, value_tell=start)
+        if not content.startswith(_encoded_tag(PIXEL_DATA), at):
+            return None
+        header = Dataset(found)
+        header.set_original_encoding(*self._encoding)
+        return header
+
+
+def mentions_series(path: Path, series_uid: str) -> bool:
+    """Whether the file's start has this Series Instance UID, in little endian. It may be in a sequence."""
+    value = series_uid.encode() + b"\0" * (len(series_uid) % 2)
+    lengths = struct.pack("<2sH", b"UI", len(value)), struct.pack("<I", len(value))
+    content = _start_of(path)
+    return any(_encoded_tag(_SERIES_UID) + length + value in content for length in lengths)
+
+
+def stored_instance_uid(path: Path) -> str:
+    """From the file header that the node wrote, which is sound even if the data set is not."""
+    return tags.text(read_file_meta_info(path), "MediaStorageSOPInstanceUID")
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(_LONGEST_BYTES)
+    except OSError:
+        return b""  # `read_file` says why
+
+
+def _elements(header: Dataset, content: bytes, at: int) -> tuple[_Element, ...]:
+    """Empty unless the walk reaches the pixels, and finds the same elements as pydicom did."""
+    places = []  # of each element: its tag, its start, and its value's start
+    for tag, start, _, depth in walk(content, at):
+        if not depth:
+            places.append(
+                (tag, start - (8 if content.startswith(_encoded_tag(tag), start - 8) else 12), start)
+            )
+            if tag == PIXEL_DATA:
+                break
+    parsed = dict(header.items())
+    if [tag for tag, _, _ in places] != [*parsed, PIXEL_DATA]:
+        return ()
+    elements = []
+    for element, ((tag, first, start), (_, end, _)) in zip(parsed.values(), pairwise(places), strict=True):
+        length_field = None
+        is_raw = isinstance(element, RawDataElement) and element.length == end - start
+        if is_raw and element.VR != "SQ" and tag != _CHARACTER_SET:
+            width = 2 if element.VR and start - first == 8 else 4
+            length_field = slice(start - first - width, start - first)
+        elements.append(_Element(content[first:end], element, length_field))
+    return tuple(elements)
+
+
+def _encoded_tag(tag: int) -> bytes:
+    return struct.pack("<HH", *divmod(tag, 2**16))
