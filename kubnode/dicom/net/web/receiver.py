@@ -10,7 +10,6 @@ import socket
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from http import HTTPStatus
 from ipaddress import ip_address
@@ -21,7 +20,7 @@ import anyio
 import structlog
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
@@ -38,8 +37,9 @@ from kubnode.dicom.net.ingest import (
 )
 from kubnode.dicom.net.scp.acceptor import CLEANUP_S, OUT_OF_RESOURCES, failure_status, hand_over
 from kubnode.dicom.net.scp.negotiation import STORED_CLASSES, Rejected, covers
-from kubnode.dicom.net.sockets import SILENCE_S, listen, why_not_listening
+from kubnode.dicom.net.sockets import listen, why_not_listening
 from kubnode.dicom.net.tls import CIPHERS
+from kubnode.dicom.net.web.body import LargeReads, reading_ahead
 from kubnode.dicom.net.web.client import DICOM_JSON
 from kubnode.dicom.net.web.parts import (
     MULTIPART_DICOM,
@@ -79,6 +79,7 @@ class StowReceiver:
             server_header=False,
             lifespan="off",
             ws="none",
+            http=LargeReads,
         )
         try:
             options.load()
@@ -129,8 +130,10 @@ class StowReceiver:
             return PlainTextResponse("Too many of your requests are open.", 503, TRY_LATER)
         self._open[caller.peer] += 1
         try:
-            # With a thread of its own, so that one peer's slow requests hold up no other's.
-            return await anyio.to_thread.run_sync(transaction.run, boundary, limiter=anyio.CapacityLimiter(1))
+            with reading_ahead(request) as chunks:
+                # With a thread of its own, so that one peer's slow requests hold up no other's.
+                own = anyio.CapacityLimiter(1)
+                return await anyio.to_thread.run_sync(transaction.run, chunks, boundary, limiter=own)
         except asyncio.CancelledError:
             return PlainTextResponse("The node is stopping.", 503, TRY_LATER)
         finally:
@@ -159,16 +162,15 @@ class Transaction:
     ) -> None:
         self._config, self._ingest, self._request = config, ingest, request
         self._association = AssociationInfo(uuid4().hex, caller)
-        self._body = request.stream()
         self._stored: list[dict[str, object]] = []
         self._failed: list[dict[str, object]] = []
         self._must_resend = False
 
-    def run(self, boundary: str) -> Response:
+    def run(self, chunks: Iterator[bytes], boundary: str) -> Response:
         self._ingest.opened(self._association)
         end = AssociationEnd.ABORTED
         try:
-            for pieces in split_parts(self._chunks(), boundary):
+            for pieces in split_parts(chunks, boundary):
                 self._receive(pieces)
             end = AssociationEnd.RELEASED
         except BadMultipart as error:
@@ -180,16 +182,6 @@ class Transaction:
 
     def close(self, end: AssociationEnd) -> None:
         self._ingest.closed(self._association, end)
-
-    def _chunks(self) -> Iterator[bytes]:
-        async def next_chunk() -> bytes:
-            with anyio.fail_after(SILENCE_S):
-                return await anext(self._body, b"")
-
-        # The parser then finds that the body is not whole. The last two mean that the node is stopping.
-        with suppress(ClientDisconnect, TimeoutError, CancelledError, RuntimeError):
-            while chunk := anyio.from_thread.run(next_chunk):
-                yield chunk
 
     def _receive(self, pieces: Iterator[bytes]) -> None:
         item: dict[str, object] = {}
