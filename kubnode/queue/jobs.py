@@ -98,17 +98,19 @@ def store_instance(
 
     `add_rows` is given the image's own row. It may be called in another thread, and again after a rollback.
     """
-    row = vars(instance) | {
-        "file": file.name,
-        "size_bytes": file.stat().st_size,
-        "uid_digest": instance.uid_digest,
-    }
+    row = instance_row(file, instance)
     kept, write = store.spool.take_in(file), Write(lambda connection: add_rows(connection, row))
     try:
         return store.commits.run(write)
     finally:
-        if not write.may_be_committed:  # otherwise the sweep takes the file, if no row names it
+        # If it may be, the sweep takes a file that no row names. One that was there is a batch's.
+        if not write.may_be_committed and kept != file:
             kept.unlink(missing_ok=True)
+
+
+def instance_row(file: Path, instance: InstanceRecord) -> Row:
+    size_bytes = file.stat().st_size
+    return vars(instance) | {"file": file.name, "size_bytes": size_bytes, "uid_digest": instance.uid_digest}
 
 
 def add_instance(connection: Connection, row: Row) -> int:

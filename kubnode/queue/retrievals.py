@@ -209,6 +209,14 @@ def fetched_by(
     return Fetched(request.id, purpose, request.backfill_id, request.peer, request.send, unwanted)
 
 
+def is_being_moved(store: Store, series_uid: str) -> bool:
+    """Whether an image of the series could count as fetched, although it names no Move Originator."""
+    with store.reading() as connection:
+        return (
+            connection.execute(_BEING_MOVED, {"series": digest(series_uid), "image": ""}).first() is not None
+        )
+
+
 def add_fetched_slice(
     store: Store, image: ReceivedSlice, subject: PatientStudy, routes: Routes, options: JobOptions
 ) -> int:

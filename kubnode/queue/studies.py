@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
@@ -26,11 +29,13 @@ from kubnode.queue.jobs import (
     JobOptions,
     PatientStudy,
     Row,
-    add_instance,
+    instance_row,
     job_values,
     store_instance,
 )
 from kubnode.store import audit
+from kubnode.store.batches import associations_with_batches
+from kubnode.store.commits import Write
 from kubnode.store.database import Store, upsert
 from kubnode.store.processes import SILENCE_S
 from kubnode.store.tables import UNFINISHED, Now, instances, jobs, open_associations, processes, studies
@@ -45,6 +50,7 @@ _TIMES = {
     "deadline_at": Now() + bindparam("longest_s", type_=Double),
 }
 _RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_TIMES).returning(studies.c.id)
+_ADD_SLICES = insert(instances)
 _IS_ON_ASSOCIATION = select(open_associations.c.study_id).where(
     open_associations.c.association == bindparam("association"),
     open_associations.c.study_id == bindparam("study_id"),
@@ -101,6 +107,19 @@ class QuietStudy:
     images: tuple[StudyImage, ...]  # in order of arrival
 
 
+class StudySlice(NamedTuple):
+    """A slice, and what its study's jobs are made from."""
+
+    image: ReceivedSlice
+    subject: PatientStudy
+    routes: Routes
+    options: JobOptions
+
+    @property
+    def study(self) -> tuple[str | None, ...]:
+        return self.image.instance.peer, self.image.instance.study_uid, self.subject.filing, self.image.rule
+
+
 def add_to_study(
     store: Store,
     image: ReceivedSlice,
@@ -110,21 +129,37 @@ def add_to_study(
     timeouts: StudyTimeouts,
 ) -> int:
     """Returns the study's number, once the file and its row would survive a power cut."""
-    instance = image.instance
-    key = audit.digest(instance.peer, instance.study_uid, subject.filing)
+    slices = [StudySlice(image, subject, routes, options)]
+    return store_instance(
+        store, image.file, image.instance, lambda connection, row: _add(slices, [row], timeouts, connection)
+    )
+
+
+def index_slices(store: Store, slices: Iterable[StudySlice], timeouts: StudyTimeouts) -> None:
+    """As `add_to_study`, for slices whose files are already durable in the spool."""
+    for _, neighbours in groupby(slices, lambda each: each.study):
+        same = list(neighbours)
+        rows = [instance_row(each.image.file, each.image.instance) for each in same]
+        store.commits.run(Write(partial(_add, same, rows, timeouts)))
+
+
+def _add(slices: list[StudySlice], rows: list[Row], timeouts: StudyTimeouts, connection: Connection) -> int:
+    image, subject, routes, options = slices[-1]
+    key = audit.digest(image.instance.peer, image.instance.study_uid, subject.filing)
     key = audit.digest(key, image.rule) if image.rule else key
-    names = study_values(instance, subject, routes, options)
-
-    def add_rows(connection: Connection, row: Row) -> int:
-        study_id = _renew(connection, key, names, timeouts)
-        association = {"association": image.association, "study_id": study_id}
-        add_instance(connection, row | association | {"description": image.description})
+    study_id = _renew(connection, key, study_values(image.instance, subject, routes, options), timeouts)
+    of_study = [
+        row
+        | {"study_id": study_id, "association": each.image.association, "description": each.image.description}
+        for each, row in zip(slices, rows, strict=True)
+    ]
+    connection.execute(_ADD_SLICES, of_study)
+    for name, process in {each.image.association: each.image.process for each in slices}.items():
+        association = {"association": name, "study_id": study_id}
         if connection.scalar(_IS_ON_ASSOCIATION, association) is None:  # the sender has called again
-            connection.execute(insert(open_associations), association | {"process": image.process})
+            connection.execute(insert(open_associations), association | {"process": process})
             connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))
-        return study_id
-
-    return store_instance(store, image.file, instance, add_rows)
+    return study_id
 
 
 def study_values(instance: InstanceRecord, subject: PatientStudy, routes: Routes, options: JobOptions) -> Row:
@@ -193,10 +228,14 @@ def expect_more(connection: Connection, study_id: int, timeouts: StudyTimeouts) 
 
 
 def next_quiet_study(store: Store, timeouts: StudyTimeouts) -> QuietStudy | None:
-    # The association of a receiver that was killed counts as aborted when that was last seen.
-    alive = processes.c.seen_at > Now() - max(SILENCE_S, timeouts.after_trouble_s)
+    # The association of a receiver that was killed counts as aborted when that was last seen, but not before
+    # another has indexed its slices.
+    alive = select(processes.c.id).where(
+        processes.c.seen_at > Now() - max(SILENCE_S, timeouts.after_trouble_s)
+    )
+    unindexed = open_associations.c.association.in_(associations_with_batches(store.spool))
     being_sent = exists().where(
-        open_associations.c.study_id == studies.c.id, open_associations.c.process == processes.c.id, alive
+        open_associations.c.study_id == studies.c.id, open_associations.c.process.in_(alive) | unindexed
     )
     overdue = studies.c.deadline_at <= Now()
     quiet = select(studies.c.id, studies.c.due_at, overdue).where(

@@ -126,6 +126,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
     _keep_running(stack, Loop("report", node.report))
     scheduler = StudyScheduler(config, store, association_log, clock, on_queued)
     if receiver:  # before any work is judged or purged by a time that ran out while the node was down
+        _surviving("indexing", ingest.indexer.recover)
         _surviving("gathering", scheduler.catch_up)
     if set(roles) - {Role.CONSOLE}:
         stack.enter_context(housekeeping(config, store, clock))
@@ -137,7 +138,7 @@ def _serve(stack: ExitStack, node: Node, roles: Collection[Role]) -> None:
         stack.callback(workers.drain, GRACE_S, PUT_BACK_S)
         workers.start()
     if receiver:
-        _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], scheduler)
+        _receive(stack, [receiver, web_receiver] if web_receiver else [receiver], ingest, scheduler)
         fetcher = BackfillFetcher(config, store, Retriever(config, store, ingest))
         _fetch(stack, Loop("backfill", fetcher.step), fetcher.retriever)
         finder = PriorFinder(config, store, Retriever(config, store, ingest), on_queued)
@@ -153,9 +154,13 @@ def _fetch(stack: ExitStack, loop: Loop, retriever: Retriever) -> None:
     loop.start()
 
 
-def _receive(stack: ExitStack, receivers: list[Acceptor | StowReceiver], scheduler: StudyScheduler) -> None:
+def _receive(
+    stack: ExitStack, receivers: list[Acceptor | StowReceiver], ingest: NodeIngest, scheduler: StudyScheduler
+) -> None:
     loop = Loop("gathering", scheduler.step)
     stack.callback(_surviving, "gathering", scheduler.catch_up)
+    stack.callback(_surviving, "indexing", ingest.indexer.catch_up)
+    _keep_running(stack, ingest.indexing)
     for receiver in receivers:
         stack.callback(receiver.stop, GRACE_S)
     _keep_running(stack, loop)  # it ends first: a study is not quiet because the port has closed

@@ -31,7 +31,7 @@ from kubnode.queue.leases import Backoff, Lease, LeaseLost
 from kubnode.queue.priors import Prior
 from kubnode.queue.retrievals import Purpose
 from kubnode.queue.studies import QuietStudy, StudyImage, image_key
-from kubnode.service.ingest import patient_study_of, printable
+from kubnode.service.headers import patient_study_of, printable
 from kubnode.service.loop import IDLE_S, renewing
 from kubnode.service.retrieval import Retriever
 from kubnode.service.series_choice import choose_series

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, exists, select
 
 from kubnode import __version__
 from kubnode.config import ConfigError
@@ -62,6 +62,14 @@ def served_models(connection: Connection) -> set[tuple[str, float]]:
         if "worker" in process.roles
     ]
     return set.intersection(*loaded) if loaded else set()
+
+
+def has_other_receiver(store: Store, process_id: str) -> bool:
+    others = processes.c.address.is_not(None), processes.c.id != process_id
+    with store.reading() as connection:
+        return bool(
+            connection.scalar(select(exists().where(*others, processes.c.seen_at > Now() - SILENCE_S)))
+        )
 
 
 def leave(store: Store, process: Process) -> None:

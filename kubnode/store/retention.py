@@ -12,6 +12,7 @@ from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, 
 
 from kubnode.store import backfill_retention, case_retention
 from kubnode.store.audit import digest
+from kubnode.store.batches import batch_prefixes
 from kubnode.store.database import Store, upsert
 from kubnode.store.spool import remove
 from kubnode.store.tables import (
@@ -318,9 +319,10 @@ def sweep(store: Store) -> int:
 
 def _orphans(store: Store, folder: Path, names: Column[str]) -> list[Path]:
     old = _older(folder, ORPHAN_AGE_S)
+    unindexed = batch_prefixes(store.spool)  # before the rows are read, since a batch ends after its commit
     with store.reading() as connection:
         named = set(connection.scalars(select(names).where(names.is_not(None))))
-    return [path for path in old if path.name not in named]
+    return [path for path in old if path.name not in named and not path.name.startswith(unindexed)]
 
 
 def _older(folder: Path, age_s: float) -> list[Path]:

@@ -23,6 +23,10 @@ class Spool:
         return self.root / "images"
 
     @property
+    def batches(self) -> Path:
+        return self.root / "batches"
+
+    @property
     def attempts(self) -> Path:
         return self.root / "attempts"
 
@@ -32,7 +36,7 @@ class Spool:
         return self.root / "notes"
 
     def create(self) -> None:
-        for folder in (self.incoming, self.images, self.attempts):
+        for folder in (self.incoming, self.images, self.batches, self.attempts):
             make_private_folder(folder)
 
     def mark(self) -> str:
@@ -83,6 +87,18 @@ def make_durable(file: Path) -> None:
     """Put the file's bytes, and its name, on the disk."""
     _sync(file)
     _sync(file.parent)
+
+
+def move_durably(file: Path, target: Path) -> Path:
+    """Even after a power cut, a file under the new name is whole. After an OSError there is none."""
+    _sync(file)
+    file.rename(target)
+    try:
+        _sync(target.parent)
+    except OSError:
+        target.unlink(missing_ok=True)
+        raise
+    return target
 
 
 def remove(path: Path) -> None:

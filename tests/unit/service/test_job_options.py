@@ -5,7 +5,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from kubnode.config import NodeSettings
-from kubnode.service.ingest import job_options, patient_study_of
+from kubnode.service.headers import job_options, patient_study_of
 from tests.support.films import item
 
 TODAY = date(2026, 3, 31)
