@@ -10,7 +10,7 @@ from kubnode.dicom.read.ct.slices import Frame
 from kubnode.dicom.syntaxes import CAPTURE_CLASSES
 from kubnode.dicom.write.header import Header
 from kubnode.dicom.write.origin import DEVICE, IMAGE_TYPE_MARK, MANUFACTURER
-from kubnode.dicom.write.references import reference
+from kubnode.dicom.write.references import instance_reference, reference
 from kubnode.report import text
 
 
@@ -35,7 +35,8 @@ def encode_capture(
     capture.SecondaryCaptureDeviceManufacturer = MANUFACTURER
     capture.SecondaryCaptureDeviceManufacturerModelName = DEVICE
     capture.DerivationDescription = f"Drawn by the {DEVICE}. {text.RESEARCH_USE}"
-    capture.SourceImageSequence = [reference(shown)] if shown else hd.ReferencedImageSequence([source])
+    whole = instance_reference(source.SOPClassUID, source.SOPInstanceUID)
+    capture.SourceImageSequence = [reference(shown) if shown else whole]
     capture.ImageComments = header.comments()
     if "LossyImageCompression" in source:
         capture.LossyImageCompression = source.LossyImageCompression
