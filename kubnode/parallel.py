@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -22,7 +22,12 @@ _TRIED_FIRST = 8
 _ITEMS_AT_ONCE = 8
 
 
-def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
+def worker_count() -> int:
+    """Of processes or threads, for one piece of work."""
+    return min(os.cpu_count() or 1, MOST_WORKERS)
+
+
+def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Generator[Made]:
     """As `map`. If the first few items prove slow, other processes take the rest, which must then pickle."""
     costs_s = []
     for item in items[:_TRIED_FIRST]:
@@ -30,7 +35,7 @@ def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Itera
         made = function(item)
         costs_s.append(time.thread_time() - started)
         yield made
-    done, workers = len(costs_s), min(os.cpu_count() or 1, MOST_WORKERS)
+    done, workers = len(costs_s), worker_count()
     typical_s = sorted(costs_s)[done // 2] if done else 0
     if workers > 1 and typical_s * (len(items) - done) > WORTH_SHARING_S:
         # Where processes cannot start, or one dies or lacks memory, the rest is done here.

@@ -6,14 +6,15 @@ in whatever is missing.
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, uid
-from pydicom.encaps import generate_frames
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 
@@ -21,6 +22,7 @@ from kubnode.dicom import tags
 from kubnode.dicom.memory import raise_if_lack_of_memory, require_memory
 from kubnode.dicom.read.errors import MAX_PIXELS, Unreadable
 from kubnode.dicom.syntaxes import decodable_syntaxes
+from kubnode.parallel import map_shared
 
 Stored = NDArray[np.integer[Any]]
 
@@ -37,6 +39,7 @@ _CODEC_SPARE_BYTES = 2**23
 _TINT = 16  # levels of 255 between a pixel's channels, above JPEG's colour noise
 _TINTED_SHARE = 0.02  # a coloured marker or arrow does not make a colour image
 
+_IMAGE_GROUP = 0x0028
 _END = b"\xff\xd9"
 _JPEG_START = b"\xff\xd8"
 _JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
@@ -59,7 +62,7 @@ def decode_frames(dataset: Dataset, count: int) -> Iterator[Stored]:
     """The first `count` frames, one at a time."""
     syntax = transfer_syntax(dataset)
     _check_syntax(dataset, syntax)
-    try:
+    with _as_unreadable():
         _check_size(dataset, syntax, count)
         for frame in _frames(dataset, syntax, count):
             if tags.term(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
@@ -67,6 +70,33 @@ def decode_frames(dataset: Dataset, count: int) -> Iterator[Stored]:
             if frame.ndim == 3 and frame.itemsize == 2:
                 frame = (frame >> max(int(frame.max()).bit_length() - 8, 0)).astype(np.uint8)
             yield frame
+
+
+def decode_shared(dataset: Dataset, count: int) -> Iterator[Stored]:
+    """As `decode_frames`. Other processes help with frames that are slow to decompress."""
+    syntax = transfer_syntax(dataset)
+    _check_syntax(dataset, syntax)
+    if count == 1 or not syntax.is_compressed:
+        return decode_frames(dataset, count)
+    with _as_unreadable():
+        _check_size(dataset, syntax, count)
+        frames = generate_frames(dataset.PixelData, number_of_frames=tags.frame_count(dataset))
+        return map_shared(decode, [_with_one_frame(dataset, frame) for frame in islice(frames, count)])
+
+
+def _with_one_frame(dataset: Dataset, frame: bytes) -> Dataset:
+    single = Dataset({tag: element for tag, element in dataset.items() if tag >> 16 == _IMAGE_GROUP})
+    single.pop("NumberOfFrames", None)
+    single.file_meta = FileMetaDataset()
+    single.file_meta.TransferSyntaxUID = transfer_syntax(dataset)
+    single.add_new("PixelData", "OB", encapsulate([frame]))
+    return single
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
     except tags.MALFORMED as error:
         raise_if_lack_of_memory(error)
         detail = " ".join(str(error).split()).rpartition("plugins: ")[2][:120].rstrip(".")

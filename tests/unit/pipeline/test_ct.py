@@ -178,6 +178,17 @@ def test_slices_that_other_processes_decode_give_the_same_volume_or_the_same_fai
         read_series(save_series(slices, tmp_path))
 
 
+@pytest.mark.parametrize("syntax", [uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless])
+def test_the_frames_of_an_enhanced_file_are_decoded_by_several_processes(
+    slices, syntax, tmp_path, monkeypatch
+):
+    whole = enhanced(slices)
+    volume = read_series([whole]).volume
+    whole.compress(syntax, generate_instance_uid=False)
+    monkeypatch.setattr(workers, "WORTH_SHARING_S", -1)
+    assert np.array_equal(read_series(save_series([whole], tmp_path)).volume.hu, volume.hu)
+
+
 def test_signed_scaled_and_padded_values_all_come_out_in_hounsfield_units(slices):
     expected = read_series(SLICES).volume.hu.copy()
     stored = (expected[5] // 2).astype(np.int16), (expected[6] + 1024).astype(np.uint16)

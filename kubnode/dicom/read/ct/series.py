@@ -22,7 +22,7 @@ from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.files import PixelLocation, read_file, read_lazily
 from kubnode.dicom.read.greys import padding_range
 from kubnode.dicom.read.identity import owner
-from kubnode.dicom.read.pixels import Stored, decode_frames
+from kubnode.dicom.read.pixels import Stored, decode_shared
 from kubnode.findings import Volume
 from kubnode.geometry import Mask, Orientation, VoxelMask
 from kubnode.parallel import map_shared
@@ -169,7 +169,7 @@ def _only_slice(file: InstanceFile) -> tuple[Hu, bool]:
 def _fill(dataset: Dataset, targets: dict[int, Hu]) -> bool:
     """Decode the numbered frames of one instance into their places. True if it was compressed with loss."""
     filled = 0
-    decoded = zip(decode_frames(dataset, max(targets)), frame_headers(dataset), strict=False)
+    decoded = zip(decode_shared(dataset, max(targets)), frame_headers(dataset), strict=False)
     for number, (stored, header) in enumerate(decoded, 1):
         if number in targets and stored.shape == targets[number].shape:
             targets[number][:] = _to_hu(stored, header)
