@@ -15,6 +15,7 @@ from kubnode.ct.preprocess import CELL_PX, FRAME_SPACING_MM, LEVEL_UNIT_MM, Map,
 from kubnode.filters import Image, as_image
 from kubnode.findings import Level, Side, Volume
 from kubnode.inference.model import RunNetwork
+from kubnode.interruption import checkpoint
 
 Floats = NDArray[np.float64]
 Cells = NDArray[np.bool_]
@@ -145,6 +146,7 @@ def find_anatomy(volume: Volume, network: RunNetwork) -> CtAnatomy:
     per_slab = max(1, round(SLAB_MM / step_mm))
     images, cells = [], []
     for start in range(0, len(volume.hu), per_slab):
+        checkpoint()
         slab = volume.hu[start : start + per_slab].mean(axis=0, dtype=np.float32)
         images.append(rescale(window(slab), volume.spacing_mm).clip(0, 1))
         rows = len(images[-1])

@@ -16,6 +16,7 @@ from kubnode.ct.preprocess import Map, voxel_mm
 from kubnode.findings import Side, Volume
 from kubnode.geometry import VoxelMask
 from kubnode.inference.ct_parameters import CtCandidates
+from kubnode.interruption import checkpoint
 
 Box = tuple[slice, ...]
 Hu = NDArray[np.int16]
@@ -81,10 +82,12 @@ def find_dense_regions(anatomy: CtAnatomy, course: Course, limits: CtCandidates)
         for side, size in zip(cells, anatomy.voxels_per_cell, strict=True)
     )
     hu, noise_hu = _denoise(anatomy, box, zone, limits)
+    checkpoint()
     pieces, _ = ndimage.label(hu >= max(limits.min_hu, TISSUE_HU + limits.noise_margin * noise_hu), TOUCHING)
     voxel_ml = np.prod(voxel_mm(volume)) / 1000
     regions = []
     for number, part in enumerate(ndimage.find_objects(pieces), start=1):
+        checkpoint()
         voxels = pieces[part] == number
         if np.count_nonzero(voxels) * voxel_ml > limits.max_ml:
             continue

@@ -19,6 +19,7 @@ from kubnode.ct.skin import skin_to_stone_mm
 from kubnode.ct.subsite import find_subsite
 from kubnode.findings import CtStone, Level, Side, Site, Volume
 from kubnode.geometry import VoxelMask
+from kubnode.interruption import checkpoint
 
 LARGEST_FITTED_MM = ((0.8, 3.0), (10.0, 16.0))  # at these sizes of voxel, these diameters
 WORST_FIT = 0.1  # what an ellipsoid leaves unexplained beyond the noise, over the stone's contrast
@@ -124,6 +125,7 @@ def _fit(mask: VoxelMask, volume: Volume, counted: Size) -> StoneSize | None:
     observed, error = np.maximum(hu, FLOOR_HU)[used], np.hypot(min(noise, 60), 0.025 * contrast)
 
     def residuals(values: Floats) -> Floats:
+        checkpoint()
         density, blur_mm = np.exp(values[9:])
         made = ground + density * scanner.scan(values[:3], _shape(values), blur_mm)
         logs = np.log(np.linalg.eigvalsh(_shape(values))) / -2

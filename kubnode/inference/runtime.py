@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from kubnode.inference.bundle import Bundle, BundleError
+from kubnode.interruption import checkpoint
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 CUDA_OPTIONS = {
@@ -50,6 +51,7 @@ class Network:
             ) from error
 
     def __call__(self, batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        checkpoint()
         feed = {self._session.get_inputs()[0].name: np.ascontiguousarray(batch, dtype=np.float32)}
         return list(self._session.run(None, feed))
 

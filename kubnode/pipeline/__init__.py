@@ -26,6 +26,7 @@ from kubnode.dicom.write.encode import encode_results
 from kubnode.dicom.write.header import KINDS, Header
 from kubnode.dicom.write.key import film_key, pixels_digest, series_key
 from kubnode.findings import EarlierResult, Outcome
+from kubnode.interruption import checkpoint
 from kubnode.pipeline import ct, film
 from kubnode.pipeline.ct import examine_series
 from kubnode.pipeline.film import examine_film
@@ -45,14 +46,10 @@ def process(
     models: Models,
     kinds: Collection[str] = KINDS,
     replaces: Sequence[EarlierResult] = (),
-    chosen: Sequence[StackRecord] = (),
 ) -> Result:
-    """The result of one job. It names the results that it `replaces`, which change none of its UIDs.
-
-    For CT, `chosen` has the stacks that were chosen when the study was made into jobs.
-    """
-    if chosen or len(paths) > 1:
-        return process_series(paths, models, kinds, replaces, chosen)
+    """The result of one job. It names the results that it `replaces`, which change none of its UIDs."""
+    if len(paths) > 1:
+        return process_series(paths, models, kinds, replaces)
     try:
         dataset = read_file(paths[0])
     except Unreadable as error:
@@ -75,6 +72,7 @@ def process_series(
     replaces: Sequence[EarlierResult] = (),
     chosen: Sequence[StackRecord] = (),
 ) -> Result:
+    """`chosen` has the stacks that were chosen when the study was made into jobs."""
     return _write(examine_series(sources, models.ct, chosen), kinds, replaces)
 
 
@@ -91,7 +89,9 @@ def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierRes
     )
     if not analysis.abdominal:
         return result
+    checkpoint()
     overlay = draw_overview(series, analysis) if series else draw_overlay(image, analysis, planes)
+    checkpoint()
     objects = encode_results(
         Header(source, analysis, result.key, series, planes), result.radiograph, overlay, kinds
     )

@@ -9,6 +9,7 @@ from typing import Any, Required, TypedDict
 
 from sqlalchemy import ColumnElement, Connection, select, update
 
+from kubnode.config import Routes
 from kubnode.config.tables import SAMPLE_SHARE
 from kubnode.queue.comparisons import end_search, follow_corrections
 from kubnode.queue.deliveries import with_hl7_message
@@ -85,8 +86,7 @@ def claim_job(store: Store, *which: ColumnElement[bool], silent: bool = False) -
         withdrawn = withdrawn_keys(connection, [row["id"] for row in history.all_jobs])
         names = job_files(connection, reads_for or job["id"])
         priors = prior_files(connection, store, job["id"]) if job["compares"] else ()
-    routes = {} if job["backfill_id"] and job["silent"] else job["routes"]
-    kinds = {"sc"}.union(*routes.values())  # the console shows the capture
+    kinds = kinds_for({} if job["backfill_id"] and job["silent"] else job["routes"])
     return Attempt(
         lease,
         job["id"],
@@ -103,6 +103,16 @@ def claim_job(store: Store, *which: ColumnElement[bool], silent: bool = False) -
         withdrawn,
         priors,
     )
+
+
+def kinds_for(routes: Routes) -> frozenset[str]:
+    return frozenset({"sc"}.union(*routes.values()))  # the console shows the capture
+
+
+def is_job_due(store: Store, *which: ColumnElement[bool], not_of_study: int) -> bool:
+    due = JOBS.any_due(_HAS_ITS_TURN, jobs.c.study_id.is_distinct_from(not_of_study), *which)
+    with store.reading() as connection:
+        return connection.scalar(due) is not None
 
 
 def commit_job(

@@ -30,6 +30,8 @@ class ChosenSeries:
     reason: str | None = None  # for skipping it
     announce: bool = False  # it is skipped, and the study is to say so
     stacks: Sequence[Any] = ()  # the record of each stack to analyse, which the queue only stores
+    in_parts: bool = False  # after one of its associations, it could have been taken for finished too soon
+    finished: bool = False  # by its headers, neither more slices nor a better reconstruction will follow
 
     @property
     def needs_a_worker(self) -> bool:
@@ -75,6 +77,8 @@ def close_study(
         if gaps
         else unchanged.values(due_at=None, interrupted=False)
     )
+    if any(series.in_parts for series in chosen):
+        closing = closing.values(in_parts=True)
     added = []
     with store.engine.begin() as connection:
         if (request := connection.scalar(closing.returning(studies.c.request))) is None:

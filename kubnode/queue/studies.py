@@ -60,6 +60,10 @@ _IS_UNFINISHED = _IS_COLLECTING | studies.c.id.in_(
     select(jobs.c.study_id).where(jobs.c.state.in_(UNFINISHED))
 )
 _IS_RECENT = studies.c.deadline_at > Now()
+IS_BEING_SENT = exists().where(open_associations.c.study_id == studies.c.id)
+_IN_QUIET_TIME = select(studies.c.id).where(
+    studies.c.due_at.between(Now() - 1, Now() + bindparam("quiet_s", type_=Double)), ~IS_BEING_SENT
+)
 _HELD_S = 5.0  # far longer than a receiver takes to look at the disk again
 
 
@@ -72,6 +76,11 @@ class StudyTimeouts:
     def after_trouble_s(self) -> float:
         """A sender that was cut off or turned away pauses before it tries again."""
         return 6 * self.quiet_s
+
+    @property
+    def settle_s(self) -> float:
+        """The quiet time after a series that seems finished. A sender of chunks has called again by then."""
+        return self.quiet_s / 6
 
     @property
     def partial_s(self) -> float:
@@ -97,6 +106,7 @@ class StudyImage:
     caller: str
     key: ImageKey
     description: str
+    association: str | None = None
 
 
 @dataclass(frozen=True)
@@ -244,14 +254,28 @@ def next_quiet_study(store: Store, timeouts: StudyTimeouts) -> QuietStudy | None
     with store.reading() as connection:
         if (study := connection.execute(quiet.order_by(studies.c.due_at).limit(1)).first()) is None:
             return None
-        rows = connection.execute(
-            select(instances).where(instances.c.study_id == study.id).order_by(instances.c.id)
+    return QuietStudy(study.id, study.due_at, bool(study[2]), study_images(store, study.id))
+
+
+def study_images(store: Store, study_id: int) -> tuple[StudyImage, ...]:
+    """In order of arrival."""
+    theirs = select(instances).where(instances.c.study_id == study_id).order_by(instances.c.id)
+    with store.reading() as connection:
+        return tuple(
+            StudyImage(
+                row.id,
+                audit.party(row.calling_ae, row.address),
+                image_key(row),
+                row.description,
+                row.association,
+            )
+            for row in connection.execute(theirs)
         )
-        images = [
-            StudyImage(row.id, audit.party(row.calling_ae, row.address), image_key(row), row.description)
-            for row in rows
-        ]
-    return QuietStudy(study.id, study.due_at, bool(study[2]), tuple(images))
+
+
+def is_any_in_quiet_time(store: Store, timeouts: StudyTimeouts) -> bool:
+    with store.reading() as connection:
+        return connection.scalar(_IN_QUIET_TIME, {"quiet_s": timeouts.quiet_s}) is not None
 
 
 def image_key(instance: DatabaseRow[Any]) -> ImageKey:

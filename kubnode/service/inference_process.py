@@ -16,30 +16,34 @@ from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, cast
 
 import structlog
 
 from kubnode.config import ModelSettings
 from kubnode.dicom.memory import OUT_OF_MEMORY, is_lack_of_memory
+from kubnode.interruption import Interrupted, interruptible
 from kubnode.parallel import silence_libraries
 from kubnode.service.loading import loading
 from kubnode.service.logs import locate
-from kubnode.store.spool import make_durable, make_private_folder, result_file
+from kubnode.service.result_files import ResultFiles
 
 if TYPE_CHECKING:
     from kubnode.dicom.read.ct.stacks import StackRecord
     from kubnode.findings import EarlierResult, ModelIdentity
-    from kubnode.pipeline import Result
     from kubnode.pipeline.models import Models
     from kubnode.queue.attempts import ResultValues
     from kubnode.queue.priors import PriorFiles
+    from kubnode.service.early_cache import EarlyCache
 
 ModelLoader = Callable[[], "Models"]  # picklable
 
 DEADLINE_S = 60.0  # for one attempt
 SLICE_S = 0.1  # more for each slice of a CT
 LOAD_DEADLINE_S = 300.0
+ASK_EVERY_S = 0.03  # whether early work must stop
+STOP_DEADLINE_S = 3.0  # for it to stop, before its process is replaced
 MOST_PRIORS = 4  # films or CT acquisitions of one earlier study
 
 log = structlog.get_logger()
@@ -56,6 +60,18 @@ class Task:
     stacks: Sequence[StackRecord] = ()  # of a CT; none in a job that an earlier release queued
     abandon: str | None = None  # with a reason here, only the header is read, to say "Not analysed"
     priors: tuple[PriorFiles, ...] = ()  # with any, the images are compared with one of them
+
+
+@dataclass(frozen=True)
+class EarlyTask:
+    """For a CT study that has no job yet. With `stacks` the images are analysed; without, only read."""
+
+    kept: tuple[int, ...]  # the studies whose early work is still wanted
+    study_id: int | None = None
+    images: tuple[Path, ...] = ()
+    slices: int = 0
+    kinds: frozenset[str] = frozenset()
+    stacks: Sequence[StackRecord] = ()
 
 
 @dataclass(frozen=True)
@@ -141,6 +157,11 @@ class InferenceProcess:
         deadline_s += sum(deadline_s + SLICE_S * len(prior.images) for prior in task.priors[:MOST_PRIORS])
         return cast("ResultValues", self._exchange(task, deadline_s))
 
+    def run_early(self, task: EarlyTask, must_stop: Callable[[], bool]) -> bool | None:
+        """Whether the images show the whole urinary tract, or None if it was stopped. Raises as `run`."""
+        deadline_s = self._deadline_s + SLICE_S * task.slices
+        return cast("bool | None", self._exchange(task, deadline_s, must_stop))
+
     def unload(self) -> None:
         """End the idle process, to free its memory. The next task starts another."""
         self._kill()
@@ -150,12 +171,16 @@ class InferenceProcess:
         self._closed = True
         self._kill()
 
-    def _exchange(self, task: Task | None, deadline_s: float) -> object:
+    def _exchange(
+        self, task: Task | EarlyTask | None, deadline_s: float, must_stop: Callable[[], bool] | None = None
+    ) -> object:
         assert self._pipe is not None
         try:
             if task is not None:
                 self._pipe.send((task, deadline_s))
-            on_time = self._pipe.poll(deadline_s)
+            on_time = (
+                _wait_or_stop(self._pipe, deadline_s, must_stop) if must_stop else self._pipe.poll(deadline_s)
+            )
             reply = self._pipe.recv() if on_time else Crash(f"took longer than {deadline_s:g} s")
         except (EOFError, OSError):
             reply = _crash_for(self._kill())
@@ -176,6 +201,16 @@ class InferenceProcess:
             return self._process.exitcode or 0
 
 
+def _wait_or_stop(pipe: Connection, deadline_s: float, must_stop: Callable[[], bool]) -> bool:
+    """Returns whether a reply has come."""
+    deadline = monotonic() + deadline_s
+    while not pipe.poll(ASK_EVERY_S) and monotonic() < deadline and not must_stop():
+        pass
+    if not pipe.poll():
+        pipe.send(None)
+    return pipe.poll(STOP_DEADLINE_S)
+
+
 def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
     # Ctrl-C and systemd signal the whole group, and the parent wants the current job finished.
     for stop in (signal.SIGINT, signal.SIGTERM):
@@ -187,6 +222,7 @@ def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
                 models = load()
                 from kubnode.inference.runtime import unused_gpu
                 from kubnode.pipeline import warm_up
+                from kubnode.service.early_cache import EarlyCache
 
                 warm_up()
         except Exception as error:
@@ -199,11 +235,24 @@ def main(parent: Connection, load: ModelLoader, device_setting: str) -> None:
             return
         names = {"kub": _named(models.kub.identity), "ct": _named(models.ct.identity)}
         parent.send(Ready(names, models.kub.device, unused_gpu(models.kub.device, device_setting)))
+        cache = EarlyCache(models)
         while True:
-            task, deadline_s = parent.recv()
+            if (message := parent.recv()) is None:  # the request to stop early work, which has ended
+                continue
+            task, deadline_s = message
             # The parent enforces the deadline. This ends a hang that has outlived the parent.
             faulthandler.dump_traceback_later(deadline_s + 10, exit=True)
-            reply = _attempt(task, models)
+            reply: object
+            try:
+                reply = (
+                    _early(task, cache, parent)
+                    if isinstance(task, EarlyTask)
+                    else _attempt(task, models, cache)
+                )
+            except Exception as error:  # noqa: BLE001 - the edge of the process
+                reply = Crash(
+                    OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error)
+                )
             faulthandler.cancel_dump_traceback_later()
             parent.send(reply)
 
@@ -223,28 +272,40 @@ def load_configured(settings: ModelSettings) -> Models:
     return Models(lambda: kub, lambda: ct)
 
 
-def _attempt(task: Task, models: Models) -> ResultValues | Crash | Outage:
+def _early(task: EarlyTask, cache: EarlyCache, parent: Connection) -> bool | None:
+    cache.keep_only(task.kept)
+    try:
+        with interruptible(parent.poll):
+            if task.study_id and task.stacks:
+                return cache.analyse(task.study_id, task.images, task.kinds, task.stacks)
+            if task.study_id:
+                cache.read(task.study_id, task.images)
+    except Interrupted:
+        return None
+    return False
+
+
+def _attempt(task: Task, models: Models, cache: EarlyCache) -> ResultValues | Outage:
     from kubnode import pipeline
 
-    try:
-        if task.priors:
-            return _compare(task, models)
-        if not task.kinds:
-            digest = (
-                None
-                if task.abandon or task.skip
-                else pipeline.read_pixels_digest(task.images, models, task.stacks)
-            )
-            return {"outcome": "skipped", "pixels_digest": digest}
-        if task.abandon:
-            result = pipeline.abandon(task.images, models, task.abandon, task.kinds)
-        elif task.skip:
-            result = pipeline.skip(task.images, models, task.skip, task.kinds, task.earlier)
-        else:
-            result = pipeline.process(task.images, models, task.kinds, task.earlier, task.stacks)
-        return _save(result, task.folder)
-    except Exception as error:  # noqa: BLE001 - the edge of the process
-        return Crash(OUT_OF_MEMORY if is_lack_of_memory(error) else "met an internal error", locate(error))
+    if task.priors:
+        return _compare(task, models)
+    if not task.kinds:
+        unread = task.abandon or task.skip
+        digest = None if unread else pipeline.read_pixels_digest(task.images, models, task.stacks)
+        return {"outcome": "skipped", "pixels_digest": digest}
+    if task.abandon:
+        result = pipeline.abandon(task.images, models, task.abandon, task.kinds)
+    elif task.skip:
+        result = pipeline.skip(task.images, models, task.skip, task.kinds, task.earlier)
+    elif not task.stacks:
+        result = pipeline.process(task.images, models, task.kinds, task.earlier)
+    elif not task.earlier and (ready := cache.take_result(task.images, task.kinds, task.stacks)):
+        return _save(ready, task.folder)
+    else:
+        sources = cache.sources(task.images)
+        result = pipeline.process_series(sources, models, task.kinds, task.earlier, task.stacks)
+    return _save(ResultFiles.of(result), task.folder)
 
 
 def _compare(task: Task, models: Models) -> ResultValues | Outage:
@@ -265,42 +326,21 @@ def _compare(task: Task, models: Models) -> ResultValues | Outage:
     if not made:
         return {"outcome": "skipped", "reason": reason}
     _, number, pixels, key, result = min(made)
-    if isinstance(values := _save(result, task.folder), Outage):
+    if isinstance(values := _save(ResultFiles.of(result), task.folder), Outage):
         return values
     values["pixels_digest"] = values["slice_digests"] = None  # or it would count as a copy of the image
     values["prior"], values["prior_pixels"], values["prior_key"] = number, pixels, key
     return values
 
 
-def _save(result: Result, folder: Path) -> ResultValues | Outage:
+def _save(files: ResultFiles, folder: Path) -> ResultValues | Outage:
     try:
-        for name, dataset in result.objects.items():
-            make_private_folder(folder)
-            dataset.save_as(result_file(folder, name), enforce_file_format=True)
-            make_durable(result_file(folder, name))
+        files.write(folder)
     except OSError as error:
-        # pydicom raises a new error around one that struck in the middle of an element.
-        if (fault := _system_fault(error)) is None or is_lack_of_memory(error):
+        if is_lack_of_memory(error):
             raise
-        return Outage(f"The results could not be written: {fault}.")
-    return {
-        "outcome": str(result.analysis.outcome),
-        "reason": result.analysis.reason,
-        "key": result.key,
-        "objects": {name: str(dataset.SOPInstanceUID) for name, dataset in result.objects.items()},
-        "summary": result.summary(),
-        "geometry": result.geometry(),
-        "pixels_digest": result.pixels_digest,
-        "slice_digests": result.slice_digests(),
-        "replaces": frozenset(earlier.key for earlier in result.analysis.replaces),
-        "partial": result.analysis.partial,
-    }
-
-
-def _system_fault(error: BaseException | None) -> str | None:
-    while error is not None and not getattr(error, "errno", None):
-        error = error.__cause__
-    return error.strerror if isinstance(error, OSError) else None
+        return Outage(f"The results could not be written: {error.strerror}.")
+    return files.values
 
 
 def _crash_for(status: int) -> Crash:

@@ -8,17 +8,25 @@ from dataclasses import dataclass
 import structlog
 
 from kubnode.config import Config
-from kubnode.dicom.read.ct.choose import choose
+from kubnode.dicom.read.ct.choose import Choice, choose, is_first_rate
 from kubnode.dicom.read.ct.slices import CtInstance
 from kubnode.queue.clock import Clock
 from kubnode.queue.series import ChosenSeries, close_study
-from kubnode.queue.studies import QuietStudy, StudyTimeouts, hold_interrupted, next_quiet_study, resume
+from kubnode.queue.studies import (
+    QuietStudy,
+    StudyTimeouts,
+    hold_interrupted,
+    is_any_in_quiet_time,
+    next_quiet_study,
+    resume,
+)
 from kubnode.service.association_log import AssociationLog
 from kubnode.service.ingest import low_disk_reason
 from kubnode.service.logs import locate
 from kubnode.store.database import Store
 
 TICK_S = 0.25
+SHORT_TICK_S = 0.04  # while a study's quiet time runs, which a worker may end
 
 log = structlog.get_logger()
 
@@ -52,7 +60,7 @@ class StudyScheduler:
             self.clock.check()  # if the clock has jumped, this changes the study, which then stays open
             self._close(study)
         self._up_to_date = True
-        return 0 if study else TICK_S
+        return 0 if study else SHORT_TICK_S if is_any_in_quiet_time(self.store, timeouts) else TICK_S
 
     def _close(self, study: QuietStudy) -> None:
         try:
@@ -74,7 +82,15 @@ def plan(study: QuietStudy) -> tuple[list[ChosenSeries], bool]:
     """The series that can be chosen or skipped now, and whether a series is still waiting for slices."""
     described = [CtInstance.from_json(image.description) for image in study.images]
     images = {instance.key: image for instance, image in zip(described, study.images, strict=True)}
-    frames = {instance.key: len(instance.frames) for instance in described}
+    frames = {instance.key: instance.frames for instance in described}
+
+    def in_parts(choice: Choice) -> bool:
+        keys = [key for key in choice.related_keys if is_first_rate(frames[key])]
+        return (
+            bool(choice.stacks)
+            and len({images[key].association for key in (*keys, *choice.stacks[0].keys)}) > 1
+        )
+
     choices = choose(described, still_coming=not study.overdue)
     gaps = not study.overdue and any(choice.has_gaps for choice in choices)
     if gaps:  # why the others are skipped may depend on how that one ends
@@ -82,11 +98,13 @@ def plan(study: QuietStudy) -> tuple[list[ChosenSeries], bool]:
     return [
         ChosenSeries(
             tuple(images[key] for key in choice.keys),
-            sum(frames[key] for key in choice.keys),
+            sum(len(frames[key]) for key in choice.keys),
             frozenset(images[key].key for key in choice.related_keys),
             choice.reason,
             choice.announce,
             [stack.to_record() for stack in choice.stacks],
+            in_parts(choice),
+            choice.seems_finished and not in_parts(choice),
         )
         for choice in choices
     ], gaps

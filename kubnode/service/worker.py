@@ -12,14 +12,16 @@ from sqlalchemy import ColumnElement, true
 
 from kubnode.config import Config
 from kubnode.findings import EarlierResult, Outcome
-from kubnode.queue.attempts import Attempt, ResultValues, claim_job, commit_job, put_job_back
+from kubnode.queue.attempts import Attempt, ResultValues, claim_job, commit_job, is_job_due, put_job_back
+from kubnode.queue.early import is_free_for
 from kubnode.queue.leases import Backoff
 from kubnode.queue.priors import NOT_KEPT
 from kubnode.queue.replacement import WAITING, kind_of
 from kubnode.queue.series import is_split, wait_for_the_rest
 from kubnode.queue.studies import StudyTimeouts
+from kubnode.service.early import EarlyAnalysis
 from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel, Outage, Task
-from kubnode.service.loop import renewing
+from kubnode.service.loop import POLL_S, renewing
 from kubnode.service.priors import archive_with_priors
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
@@ -42,6 +44,7 @@ class Worker:
     idle_s: float
     check_clock: Callable[[], None] = lambda: None
     takes: Callable[[], ColumnElement[bool]] = true  # which jobs
+    early: EarlyAnalysis | None = None
 
     def step(self) -> float:
         """Do one job, if one is due. Returns the seconds until it is worth asking again."""
@@ -53,8 +56,8 @@ class Worker:
         except Outage:
             return OUTAGE_WAIT_S
         self.store.spool.check_mounted()
-        if (attempt := claim_job(self.store, self.takes(), silent=self.config().node.silent)) is None:
-            return self.idle_s
+        if (attempt := claim_job(self.store, *self._jobs(), silent=self.config().node.silent)) is None:
+            return self._work_ahead()
         started = monotonic()
         try:
             with renewing(attempt.lease, self.store.engine):
@@ -87,6 +90,19 @@ class Worker:
         seconds = round(monotonic() - started, 2)
         say(f"job {state}", job=attempt.job_id, outcome=result["outcome"], reason=why, seconds=seconds)
         return 0
+
+    def _jobs(self) -> list[ColumnElement[bool]]:
+        return [self.takes(), is_free_for(self.early.worker)] if self.early else [self.takes()]
+
+    def _work_ahead(self) -> float:
+        if self.early is None:
+            return self.idle_s
+        try:
+            if self.early.step(lambda study: is_job_due(self.store, *self._jobs(), not_of_study=study)):
+                return 0
+        except Outage:
+            return OUTAGE_WAIT_S
+        return POLL_S if self.early.has_studies else self.idle_s
 
     def _waits(self, attempt: Attempt, result: ResultValues) -> bool:
         """Only the pixels show that a CT is partial. A job that had a result before does not wait again.

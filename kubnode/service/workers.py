@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import ColumnElement, true
 
 from kubnode.queue.leases import JOBS
+from kubnode.service.early import EarlyAnalysis
 from kubnode.service.inference_process import ModelLoader
 from kubnode.service.loop import Loop
 from kubnode.service.worker import Worker
@@ -33,7 +34,8 @@ _ANY_BACKGROUND = JOBS.any_due(_IS_BACKGROUND)
 class Workers:
     def __init__(self, worker: Worker) -> None:
         second_process = worker.inference.another(_load_at_low_priority)
-        self._first = replace(worker, takes=self._jobs_of_first)
+        early = EarlyAnalysis(worker.config, worker.store, worker.inference)
+        self._first = replace(worker, takes=self._jobs_of_first, early=early)
         self._second = Worker(
             worker.config,
             worker.store,

@@ -11,12 +11,20 @@ from dataclasses import dataclass, replace
 from statistics import mean
 
 from kubnode.dicom.read.ct import image_type
-from kubnode.dicom.read.ct.slices import NOT_CT, CtInstance, InstanceKey
-from kubnode.dicom.read.ct.stacks import DUPLICATES, MIN_SLICES, SAME_FIELD_MM, Stack, find_stacks
+from kubnode.dicom.read.ct.slices import NOT_CT, CtInstance, Frame, InstanceKey
+from kubnode.dicom.read.ct.stacks import (
+    DUPLICATES,
+    MIN_SLICES,
+    SAME_FIELD_MM,
+    WHOLE_BODY_MM,
+    Stack,
+    find_stacks,
+)
 from kubnode.dicom.read.errors import MAX_SLICES, MAX_VOXELS
 
 TOO_FEW = f"Too few slices for a volume; {MIN_SLICES} is the least."
 
+_THIN_MM = 1.5
 _SAME_TIME_S = 2
 _LOWER_MM = 30  # a stack that both starts and ends this much lower is of another region
 _TRACT_MM = 330  # a stack this long may hold the whole urinary tract; only its pixels can tell
@@ -54,6 +62,24 @@ class Choice:
     @property
     def has_gaps(self) -> bool:
         return any(stack.gaps for stack in self.stacks[:1])
+
+    @property
+    def seems_finished(self) -> bool:
+        """Its best stack is as good as any that may follow, and its images are numbered from the first on."""
+        if not self.stacks or self.has_gaps:
+            return False
+        best = self.stacks[0]
+        numbers = sorted({frame.uid: frame.instance_number for frame in best.frames}.values())
+        in_full = numbers in (list(range(first, first + len(numbers))) for first in (0, 1))
+        return in_full and is_first_rate(best.frames) and best.field_mm >= WHOLE_BODY_MM - SAME_FIELD_MM
+
+
+def is_first_rate(frames: Sequence[Frame]) -> bool:
+    """Thin, original, and of a soft kernel."""
+    return all(
+        0 < (frame.thickness_mm or 0) <= _THIN_MM and not (frame.derived or frame.reformat or frame.sharp)
+        for frame in frames
+    )
 
 
 def choose(instances: Iterable[CtInstance], *, still_coming: bool = False) -> list[Choice]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from kubnode.dicom.read.identity import owner
 from kubnode.dicom.read.pixels import Stored, decode_shared
 from kubnode.findings import Volume
 from kubnode.geometry import Mask, Orientation, VoxelMask
+from kubnode.interruption import checkpoint
 from kubnode.parallel import map_shared
 
 Hu = NDArray[np.int16]
@@ -65,6 +67,7 @@ class InstanceFile:
     instance: CtInstance
     owner: tuple[str, ...]
     pixel_location: PixelLocation | None
+    decoded: tuple[Hu, bool] | None = None  # its only slice, and whether that was compressed with loss
 
     @classmethod
     def of(cls, source: Source) -> InstanceFile:
@@ -74,6 +77,18 @@ class InstanceFile:
 
     def with_pixels(self) -> Dataset:
         return self.pixel_location.open() if self.pixel_location else _open(self.source)
+
+    def decompressed(self, most_bytes: int) -> InstanceFile:
+        """With its slice decoded, if it has one, and that is compressed and fits. Raises `Unreadable`."""
+        frames, location = self.instance.frames, self.pixel_location
+        if len(frames) != 1 or location is None or not location.syntax.is_compressed:
+            return self
+        rows, columns = frames[0].grid.shape
+        return replace(self, decoded=_only_slice(self)) if 2 * rows * columns <= most_bytes else self
+
+    @property
+    def decoded_bytes(self) -> int:
+        return self.decoded[0].nbytes if self.decoded else 0
 
 
 class SeriesFiles:
@@ -86,6 +101,7 @@ class SeriesFiles:
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
         for source in sources:
+            checkpoint()
             try:
                 file = source if isinstance(source, InstanceFile) else InstanceFile.of(source)
             except Unreadable as error:
@@ -155,9 +171,12 @@ def _decode(files: dict[str, InstanceFile], frames: Sequence[Frame], targets: Se
         each = [_fill(files[uid].with_pixels(), wanted) for uid, wanted in places.items()]
         return any(each)
     lossy = False
-    slices = map_shared(_only_slice, [files[frame.uid] for frame in frames])
-    for target, (hu, with_loss) in zip(targets, slices, strict=True):
-        target[:], lossy = hu, lossy or with_loss
+    in_order = [files[frame.uid] for frame in frames]
+    with closing(map_shared(_only_slice, [file for file in in_order if not file.decoded])) as others:
+        for target, file in zip(targets, in_order, strict=True):
+            checkpoint()
+            hu, with_loss = file.decoded or next(others)
+            target[:], lossy = hu, lossy or with_loss
     return lossy
 
 

@@ -17,6 +17,7 @@ from kubnode.dicom import tags
 from kubnode.dicom.read.ct import image_type
 from kubnode.dicom.read.errors import MAX_SLICES
 from kubnode.dicom.read.scope import ct_meant_for_abdomen, ct_says_abdominal, is_ct
+from kubnode.interruption import checkpoint
 
 NOT_CT = "Not a CT image, such as a dose report."
 NOT_AXIAL = "The slices are not axial."
@@ -248,6 +249,7 @@ def frame_headers(dataset: Dataset) -> Iterator[Dataset]:
         return
     shared = _flatten(dataset, *tags.items(dataset, "SharedFunctionalGroupsSequence"))
     for groups in per_frame[: tags.frame_count(dataset)]:
+        checkpoint()
         yield _flatten(shared, groups)
 
 

@@ -14,6 +14,7 @@ from kubnode.dicom.read.ct.slices import CtInstance, Frame, Grid, InstanceKey, d
 
 MIN_SLICES = 8
 SAME_FIELD_MM = 50
+WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 DUPLICATES = "These slices repeat positions that others of the series hold."
 
 _SAME_PLACE_MM = 0.05
@@ -24,7 +25,6 @@ _MOST_OVERLAP_MM = 10  # of the runs of one stack
 _LONG_RUN_MM = 100
 _DAY_S = 86400
 _SAME_REACH_MM = 10
-_WHOLE_BODY_MM = 300  # a field of view this wide holds both kidneys
 
 # A stack as a job stores it: its series' UID, its frame of reference, and each frame's UID and number.
 StackRecord = tuple[str, str, Sequence[tuple[str, int]]]
@@ -103,7 +103,7 @@ class Stack:
         """The width of its field of view, as far as that matters."""
         grid = self.frames[0].grid
         return min(
-            max(size * mm for size, mm in zip(grid.shape, grid.spacing_mm, strict=True)), _WHOLE_BODY_MM
+            max(size * mm for size, mm in zip(grid.shape, grid.spacing_mm, strict=True)), WHOLE_BODY_MM
         )
 
     def reaches_past(self, other: Stack) -> bool:
