@@ -1,78 +1,34 @@
 """From a film's last byte in to its last result stored, through `kubnode serve` on loopback.
 
-    python -m benchmarks.latency [--films 20] [--compressed 3]
+    python -m benchmarks.latency [--films 10] [--compressed 3] [--baseline PATH/kubnode]
 
-Each film is another phantom with three stones, and gets all four result types. An uncompressed film's
-baseline sends the same film and then the same results straight to the PACS, and is timed from the same byte.
-A compressed film's baseline is its decoder alone. Needs DCMTK.
+Each film is another phantom with three stones, and gets all four result types. With KUBNODE_TEST_DATA, real
+films are timed too, enlarged to the same height. The baseline is another release, which gets the same films
+in turn. A film of ten times the pixels is past the limit, and is timed to its "Not analysed". Needs DCMTK.
 """
 
 import argparse
+import os
 import subprocess
-import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cv2
 import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import JPEG2000Lossless
-from pynetdicom import AE, evt
-from pynetdicom.pdu import P_DATA_TF
 
-from benchmarks.pacs import TimingPacs
+from benchmarks.pacs import TimingPacs, default_node, send
+from benchmarks.real_films import real_films
 from benchmarks.report import report
-from kubnode.demo.servers import AE_TITLE, HOST, KINDS, running_node
-from kubnode.dicom.net.scu import StorageScu, StoreOutcome
-from kubnode.dicom.net.sockets import tune
-from kubnode.dicom.read.pixels import decode
+from kubnode.dicom.read.errors import MAX_PIXELS
 from kubnode.phantom.kub import make_phantom
 
 LARGE_MM, SMALL_MM = 0.1, 0.4
-
-
-def send(film: Dataset, called_ae: str, port: int) -> float:
-    """Returns the time at which the last byte went out."""
-    times: list[float] = []
-
-    def note(event: evt.Event) -> None:
-        if isinstance(event.pdu, P_DATA_TF):
-            times.append(time.perf_counter())
-
-    entity = AE(AE_TITLE)
-    entity.add_requested_context(film.SOPClassUID, film.file_meta.TransferSyntaxUID)
-    handlers: list[evt.EventHandlerType] = [(evt.EVT_PDU_SENT, note), (evt.EVT_CONN_OPEN, tune)]
-    association = entity.associate(HOST, port, ae_title=called_ae, evt_handlers=handlers)
-    if association.send_c_store(film).get("Status") != 0:
-        raise SystemExit(f"{called_ae} did not store the film")
-    association.release()
-    return times[-1]
-
-
-def through_the_node(film: Dataset, port: int, pacs: TimingPacs) -> float:
-    pacs.files.clear()
-    pacs.released.clear()
-    last_byte = send(film, "KUBNODE", port)
-    if not pacs.released.wait(120) or len(pacs.files) < len(KINDS):
-        raise SystemExit("Not all results came back")
-    return pacs.last_stored - last_byte
-
-
-def plain_store(pacs: TimingPacs, film: Dataset) -> float:
-    results = list(pacs.files.values())
-    last_byte = send(film, AE_TITLE, pacs.port)
-    answers = StorageScu(calling_ae="KUBNODE", called_ae=AE_TITLE, host=HOST, port=pacs.port).store(results)
-    if any(answer.outcome is not StoreOutcome.STORED for answer in answers):
-        raise SystemExit("The PACS did not store the results")
-    return pacs.last_stored - last_byte
-
-
-def decoder_alone(film: Dataset) -> float:
-    started = time.perf_counter()
-    decode(film)
-    return time.perf_counter() - started
 
 
 def by_dcmtk(program: str, film: Dataset) -> Dataset:
@@ -87,41 +43,65 @@ def as_jpeg_2000(film: Dataset) -> Dataset:
     return film
 
 
+def enlarged(times: float, film: Dataset) -> Dataset:
+    """With so many times the pixels."""
+    pixels = cv2.resize(film.pixel_array, None, fx=times**0.5, fy=times**0.5)
+    film.set_pixel_data(pixels, film.PhotometricInterpretation, film.BitsStored)
+    for keyword in ("PixelSpacing", "ImagerPixelSpacing"):
+        if keyword in film:
+            film[keyword].value = [round(mm / times**0.5, 5) for mm in film[keyword].value]
+    return film
+
+
 def films(count: int, spacing_mm: float = LARGE_MM) -> Iterable[Dataset]:
     return (make_phantom(seed, spacing_mm=spacing_mm).dataset() for seed in range(count))
 
 
-def measure(
-    films: Iterable[Dataset], baseline: Callable[[Dataset], float], port: int, pacs: TimingPacs
-) -> list[str]:
-    node_s, baseline_s = [], []
+def through_the_node(film: Dataset, port: int, pacs: TimingPacs) -> float:
+    pacs.expect_results()
+    last_byte = send([film], "KUBNODE", port)
+    return pacs.last_result(analysed=film.Rows * film.Columns <= MAX_PIXELS) - last_byte
+
+
+def measure(films: Iterable[Dataset], ports: Sequence[int], pacs: TimingPacs) -> list[object]:
+    """The first port is that of this version."""
+    seconds: list[list[float]] = [[] for _ in ports]
     for film in films:
-        node_s.append(through_the_node(film, port, pacs))
-        baseline_s.append(baseline(film))
-    seconds = *np.percentile(node_s, [50, 95]), max(node_s), np.median(baseline_s)
-    return [f"{film.Rows} x {film.Columns}", str(len(node_s)), *(f"{figure:.2f}" for figure in seconds)]
+        for port, times in zip(ports, seconds, strict=True):
+            times.append(through_the_node(film, port, pacs))
+    own, *baseline = seconds
+    figures = np.median(own), max(own), *map(np.median, baseline)
+    return [f"{film.Rows} x {film.Columns}", len(own), *(f"{figure:.2f}" for figure in figures)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--films", type=int, default=20)
+    parser.add_argument("--films", type=int, default=10)
     parser.add_argument("--compressed", type=int, default=3, help="films in each compressed syntax")
+    parser.add_argument("--baseline", help="the kubnode program of another release")
     options = parser.parse_args()
-    with (
-        TemporaryDirectory() as folder,
-        closing(TimingPacs(Path(folder))) as pacs,
-        running_node(pacs.port, Path(folder) / "node.log") as node,
-    ):
-        plain, few = partial(plain_store, pacs), partial(films, options.compressed)
-        cases: list[tuple[str, Iterable[Dataset], Callable[[Dataset], float]]] = [
-            ("Uncompressed", films(options.films), plain),
-            ("Uncompressed", films(options.films, SMALL_MM), plain),
-            ("JPEG lossless", map(partial(by_dcmtk, "dcmcjpeg"), few()), decoder_alone),
-            ("JPEG-LS", map(partial(by_dcmtk, "dcmcjpls"), few()), decoder_alone),
-            ("JPEG 2000", map(as_jpeg_2000, few()), decoder_alone),
+    few = partial(films, options.compressed)
+    cases = [
+        ("Phantom", films(options.films)),
+        ("Phantom", films(options.compressed, SMALL_MM)),
+        ("Phantom, JPEG lossless", map(partial(by_dcmtk, "dcmcjpeg"), few())),
+        ("Phantom, JPEG-LS", map(partial(by_dcmtk, "dcmcjpls"), few())),
+        ("Phantom, JPEG 2000", map(as_jpeg_2000, few())),
+        ("Phantom, 6 times the pixels", map(partial(enlarged, 6), films(1))),
+        ("Phantom, 10 times: refused", map(partial(enlarged, 10), films(1))),
+    ]
+    if "KUBNODE_TEST_DATA" in os.environ:
+        real = real_films(LARGE_MM)
+        cases += [
+            ("Real", islice(real, options.films)),
+            ("Real, JPEG 2000", map(as_jpeg_2000, islice(real, options.compressed))),
         ]
-        rows = [[name, *measure(sent, baseline, node.settings.port, pacs)] for name, sent, baseline in cases]
-    header = ["Syntax", "Pixels", "Films", "Median", "95th percentile", "Slowest", "Baseline's median"]
+    programs = [None, options.baseline] if options.baseline else [None]
+    with ExitStack() as stack:
+        pacs = stack.enter_context(closing(TimingPacs(Path(stack.enter_context(TemporaryDirectory())))))
+        ports = [stack.enter_context(default_node(pacs, program))[0] for program in programs]
+        rows = [[name, *measure(films, ports, pacs)] for name, films in cases]
+    header = ["Film", "Pixels", "Films", "Median", "Slowest", "Baseline's median"][: 4 + len(programs)]
     report("Seconds from the last byte in to the last result stored", header, rows)
 
 
