@@ -34,6 +34,10 @@ def blur(image: Image, sigma_px: float) -> Image:
     return as_image(cv2.blur(cv2.blur(image, (width, width)), (width, width)))
 
 
+def distance_to(mask: NDArray[np.bool_]) -> Image:
+    """In pixels, approximately."""
+    return as_image(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3))
+
+
 def grow(mask: NDArray[np.bool_], radius_px: float) -> NDArray[np.bool_]:
-    distance = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3)
-    return np.asarray(distance <= radius_px)
+    return distance_to(mask) <= radius_px

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from kubnode.filters import Image, grow, resize
+from kubnode.filters import Image, distance_to, resize
 from kubnode.findings import Film, FilmStone, ModelIdentity, SideBasis, Site, in_report_order
 from kubnode.geometry import Mask
 from kubnode.inference.components import Candidate
@@ -95,10 +95,11 @@ def contrast_to_noise(film: Film, mask: Mask) -> float:
 
 def contrast_and_noise(image: Image, inside: NDArray[np.bool_], spacing_mm: float) -> tuple[float, float]:
     """The mean rise above a plane fitted to a ring around the stone, and the ring's deviation from it."""
-    ring = grow(inside, RING_MM[1] / spacing_mm) & ~grow(inside, RING_MM[0] / spacing_mm)
-    if np.count_nonzero(ring) < 4:
+    distance = distance_to(inside)
+    ring = (distance <= RING_MM[1] / spacing_mm) & (distance > RING_MM[0] / spacing_mm)
+    if len(around := image[ring]) < 4:
         return 0.0, 1.0
-    design = np.column_stack([np.argwhere(ring), np.ones(np.count_nonzero(ring))])
-    plane = np.linalg.lstsq(design.T @ design, design.T @ image[ring], rcond=None)[0]
+    design = np.column_stack([np.argwhere(ring), np.ones(len(around))])
+    plane = np.linalg.lstsq(design.T @ design, design.T @ around, rcond=None)[0]
     background = float(np.argwhere(inside).mean(axis=0) @ plane[:2] + plane[2])
-    return float(image[inside].mean()) - background, max(float(np.std(image[ring] - design @ plane)), 1e-6)
+    return float(image[inside].mean()) - background, max(float(np.std(around - design @ plane)), 1e-6)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 import cv2
@@ -30,8 +32,8 @@ def one_of(rng: Rng, options: Sequence[Option]) -> Option:
 
 
 def pick(rng: Rng, weights: Mapping[Option, float]) -> Option:
-    bounds = np.cumsum(list(weights.values()))
-    return list(weights)[int(np.searchsorted(bounds, rng.random() * bounds[-1], side="right"))]
+    bounds = list(accumulate(weights.values()))
+    return list(weights)[bisect(bounds, rng.random() * bounds[-1])]
 
 
 def texture(rng: Rng, shape: Shape, grain_px: float) -> Image:
@@ -45,14 +47,16 @@ def heading(angle: float) -> Points:
 
 
 def turned(points: Points, angle: float) -> Points:
-    return np.asarray(points @ np.array([heading(angle), heading(angle + np.pi / 2)]))
+    across = angle + np.pi / 2
+    return np.asarray(points @ np.array([[np.cos(angle), np.sin(angle)], [np.cos(across), np.sin(across)]]))
 
 
 def smooth(points: ArrayLike) -> Points:
     """A polyline with its corners cut until it is a curve."""
     curve = np.asarray(points, dtype=np.float64)
     for _ in range(3):
-        cuts = np.stack([0.75 * curve[:-1] + 0.25 * curve[1:], 0.25 * curve[:-1] + 0.75 * curve[1:]], axis=1)
+        near, far = 0.75 * curve, 0.25 * curve
+        cuts = np.concatenate([near[:-1] + far[1:], far[:-1] + near[1:]], axis=1)
         curve = np.concatenate([curve[:1], cuts.reshape(-1, 2), curve[-1:]])
     return curve
 

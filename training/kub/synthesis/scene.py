@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from kubnode.filters import Image, as_image, blur, resize
 
 from .draws import Points, Rng
 
 Box = tuple[slice, slice]
+
+
+def padded(image: NDArray[Any], margins: Sequence[tuple[int, int]]) -> Image:
+    """With zeros, as `np.pad`, which takes ten times as long on a small image."""
+    (top, bottom), (left, right) = margins
+    return as_image(cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +56,12 @@ class Scene:
         """The pixel (x, y) of each place. It may lie outside the scene."""
         wanted = np.atleast_2d(np.asarray(places, dtype=np.float64))
         known, pixels, slope = self._inverse
-        nearest = np.argmin(((wanted[:, None] - known) ** 2).sum(axis=2), axis=1)
+        nearest = ((wanted[:, :1] - known[:, 0]) ** 2 + (wanted[:, 1:] - known[:, 1]) ** 2).argmin(axis=1)
         return np.asarray(pixels[nearest] + (wanted - known[nearest]) @ slope)
 
     def holds(self, point: Points, margin_px: float = 0) -> bool:
-        return bool(np.all(point >= margin_px) and np.all(point < np.array(self.shape[::-1]) - margin_px))
+        (x, y), (rows, columns) = point, self.shape
+        return bool(margin_px <= x < columns - margin_px and margin_px <= y < rows - margin_px)
 
     def anywhere(self, rng: Rng) -> Points:
         """In millimetres from the scene's corner."""
@@ -74,8 +83,8 @@ class Scene:
             return None
         shift = centre - zoom * np.array(middle) - (box[1].start, box[0].start)
         size = box[1].stop - box[1].start, box[0].stop - box[0].start
-        layers = np.pad(np.dstack([thickness, as_image(inside)]), ((8, 8), (8, 8), (0, 0)))
-        matrix = np.column_stack([zoom * np.eye(2), shift - 8 * zoom])
+        layers = padded(cv2.merge([thickness, as_image(inside)]), [(8, 8), (8, 8)])
+        matrix = np.array([[zoom, 0, shift[0] - 8 * zoom], [0, zoom, shift[1] - 8 * zoom]])
         laid = as_image(cv2.warpAffine(blur(layers, 0.3 / zoom), matrix, size))
         return Patch(box, blur(np.ascontiguousarray(laid[..., 0]), sigma_px), laid[..., 1])
 

@@ -13,14 +13,15 @@ from .draws import Points, Rng, chance, heading, log_uniform, texture, turned, w
 
 SMALL_PX, LARGE_PX = 56, 112
 _ANGLES = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+_CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_WAVES = np.arange(2, 9)[:, None]
 
 
 def lump(rng: Rng, elongation: float, roughness: float) -> Points:
     """A lobed ellipse along x, about 2 long."""
-    waves = np.arange(2, 9)[:, None]
-    heights = rng.normal(0, roughness, (7, 1)) * (2 / waves) ** 1.2
-    radius = np.exp((heights * np.cos(waves * _ANGLES + rng.uniform(0, 2 * np.pi, (7, 1)))).sum(axis=0))
-    return np.column_stack([radius * np.cos(_ANGLES), radius * np.sin(_ANGLES) / elongation])
+    heights = rng.normal(0, roughness, (7, 1)) * (2 / _WAVES) ** 1.2
+    radius = np.exp((heights * np.cos(_WAVES * _ANGLES + rng.uniform(0, 2 * np.pi, (7, 1)))).sum(axis=0))
+    return np.asarray(radius[:, None] * _CIRCLE / (1, elongation))
 
 
 def solid(rng: Rng, outline: Points, angle: float, size_px: int = SMALL_PX) -> Image:

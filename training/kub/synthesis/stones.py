@@ -15,7 +15,7 @@ from kubnode.kub.measure import RING_MM, contrast_and_noise
 from ...data.kub.outlines import traced_outlines
 from . import shapes
 from .draws import Points, Rng, chance, log_uniform, one_of, pick, turned, wander
-from .scene import Box, Patch, Scene
+from .scene import Box, Patch, Scene, padded
 
 SITES = {Site.KIDNEY: 0.55, Site.URETER: 0.35, Site.BLADDER: 0.1}
 SHAPES: dict[Site, dict[str, float]] = {
@@ -60,8 +60,8 @@ def plan_stone(rng: Rng, site: Site | None = None, shape: str | None = None) -> 
     site = site or pick(rng, SITES)
     shape = shape or pick(rng, SHAPES[site])
     median, spread, shortest, longest = LENGTHS_BY_SHAPE.get(shape, LENGTHS[site])
-    length_mm = float(np.clip(median * np.exp(rng.normal(0, spread)), shortest, longest))
-    side = rng.choice([-1, 1])
+    length_mm = float(min(max(median * np.exp(rng.normal(0, spread)), shortest), longest))
+    side = one_of(rng, (-1, 1))
     if site is Site.KIDNEY:
         place = kidney_centre(rng, side) + turned(rng.uniform(-1, 1, 2) * (17, 42), -0.25) * (
             1 - length_mm / 80
@@ -77,7 +77,7 @@ def plan_stone(rng: Rng, site: Site | None = None, shape: str | None = None) -> 
 
 def kidney_centre(rng: Rng, side: int) -> Points:
     """In the atlas's left half. The liver pushes the right kidney down."""
-    spread = np.clip(rng.normal(size=2), -2, 2)
+    spread = rng.normal(size=2).clip(-2, 2)
     return np.asarray(np.array([75, -137 if side > 0 else -124]) + spread * (10, 21))
 
 
@@ -85,7 +85,7 @@ def ureter_course(rng: Rng) -> Points:
     """In the atlas's left half, from the renal pelvis to the bladder."""
     course = np.array(atlas.URETER, dtype=np.float64)
     course[:, 0] += np.interp(
-        np.arange(len(course)), [0, 3, 6, 9], np.clip(rng.normal(0, 6, 4), -12, 12) * (1, 1, 0.8, 0.3)
+        np.arange(len(course)), [0, 3, 6, 9], rng.normal(0, 6, 4).clip(-12, 12) * (1, 1, 0.8, 0.3)
     )
     course[:, 1] += rng.normal(0, 3)
     return course
@@ -118,7 +118,7 @@ def unsharp_stone(rng: Rng, scene: Scene, patch: Patch, length_mm: float) -> Pat
         (old.start - new.start, new.stop - old.stop)
         for old, new in zip(patch.box, (rows, columns), strict=True)
     ]
-    thickness, cover = np.pad(patch.thickness, padding), np.pad(patch.cover, padding)
+    thickness, cover = padded(patch.thickness, padding), padded(patch.cover, padding)
     sigma_px = min(length_mm / 10, 1.4) * rng.uniform(0.35, 1) / scene.spacing_mm
     rounded = np.maximum(blur(thickness, min(length_mm / 8, 3) / scene.spacing_mm), 1e-6)
     thickness = as_image(thickness * (rounded / rounded.max()) ** rng.uniform(0, 1))
@@ -147,7 +147,7 @@ def with_ring(scene: Scene, plan: EmbeddingPlan, patch: Patch) -> Embedded:
         slice(part.start - before, part.stop + after)
         for part, (before, after) in zip(patch.box, margins, strict=True)
     )
-    return Embedded(plan, (rows, columns), np.pad(patch.cover, margins))
+    return Embedded(plan, (rows, columns), padded(patch.cover, margins))
 
 
 def strength_for(scene: Scene, patch: Patch, stone: Embedded, contrast_to_noise: float) -> float:
