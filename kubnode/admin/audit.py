@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -68,13 +68,14 @@ def audited(store: Store, action: str, actor: str, *, peer: str | None = None) -
         record(connection, action, actor, peer=peer)
 
 
-def record_opened(store: Store, job_id: int, actor: str) -> None:
-    """Someone has opened the page of a patient's job."""
-    theirs = select(audit.c.id).where(audit.c.job_id == job_id, audit.c.party == actor)
+def record_opened(store: Store, job_ids: Collection[int], actor: str) -> None:
+    """Someone has opened a page that shows these jobs of a patient."""
+    theirs = select(audit.c.job_id).where(audit.c.job_id.in_(job_ids), audit.c.party == actor)
     # As expressions these have no index, which leaves the planner only the job's few rows to read.
     recent = theirs.where(audit.c.action + "" == OPENED, audit.c.at + OPENED_AGAIN_S > Now())
     with store.reading() as connection:
-        if connection.scalar(recent.limit(1)):
-            return
-    with store.engine.begin() as connection:
-        record(connection, OPENED, actor, job_id=job_id)
+        new = set(job_ids).difference(connection.scalars(recent))
+    if new:
+        with store.engine.begin() as connection:
+            for job_id in sorted(new):
+                record(connection, OPENED, actor, job_id=job_id)

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Select, Table, and_, exists, false, or_, select, union
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Select,
+    Table,
+    and_,
+    false,
+    or_,
+    select,
+    union,
+    union_all,
+)
 
 from kubnode.store import audit
 from kubnode.store.search_text import search_text, words
@@ -204,7 +215,8 @@ def _involves(peer: str | None, state: DeliveryState | None, since: float | None
     name = None if peer is None else _storable(peer).lower()
     theirs = [] if name is None else [deliveries.c.peer == name]
     if state is None:
-        return or_(jobs.c.peer == name, exists().where(deliveries.c.job_id == jobs.c.id, *theirs))
+        sent_by = select(jobs.c.id).where(jobs.c.peer == name).correlate(None)
+        return jobs.c.id.in_(union_all(sent_by, select(deliveries.c.job_id).where(*theirs)))
     theirs.append(deliveries.c.state.in_(UNSENT if state == DeliveryState.PENDING else [state]))
     if since is not None:
         theirs.append(deliveries.c.finished_at + 0 >= since)  # + 0 keeps the planner on the index of states

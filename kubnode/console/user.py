@@ -84,9 +84,9 @@ class User:
         """An open page reloads when this changes."""
         return audit.digest("session", self.csrf, self.account.role)
 
-    def record_opened(self, job_id: int) -> None:
+    def record_opened(self, *job_ids: int) -> None:
         """Call it for each page that shows one patient."""
-        record_opened(self.store, job_id, self.actor)
+        record_opened(self.store, job_ids, self.actor)
 
     def show(self, template: str, status: int = 200, **context: Any) -> Response:
         tone, _, message = unquote(self.request.cookies.get(NOTICE, "")).partition(":")

@@ -15,6 +15,5 @@ def show(user: LoggedIn, history: FoundJob) -> Response:
     if (record := find_patient(user.store, history.job.id)) is None:
         raise HTTPException(404, "The job has no patient ID, or has been purged.")
     shown = {job.id for study in record.studies for job in (*study.jobs, *study.comparisons)}
-    for number in sorted(shown | {history.job.id}):
-        user.record_opened(number)
+    user.record_opened(history.job.id, *shown)
     return user.show("patient.html", job=history.job, record=record, comparison_line=comparison_line)
