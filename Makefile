@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
 OHIF_VERSION = 3.12.10
-BENCHMARKS ?= analysis latency intake burst ct start evaluate feed console claim review
+BENCHMARKS ?= analysis latency intake burst ct backfill compare start evaluate feed console claim review
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -28,7 +28,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-## Time every feature against its baseline. BENCHMARKS picks some. Needs DCMTK, Orthanc, Postgres and Chromium.
+## Time every feature against its baseline. BENCHMARKS picks some. Needs DCMTK, Orthanc, Postgres, Chromium,
+## and the real images in KUBNODE_TEST_DATA.
 bench: $(VENV)/.dev
 	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 

@@ -36,7 +36,7 @@ def burst(files: list[Path], count: int, folder: Path) -> list[object]:
         sent = [files[number % len(files)] for number in range(count)]
         started = time.perf_counter()
         subprocess.run([program("storescu"), *NEW_STUDY_EACH, *address, *sent], check=True)
-        for done in range(1, count + 1):  # one wait for all might run out of patience
+        for done in range(1, count + 1):  # one wait for all could time out
             node.wait_until(partial(has_stored, pacs, done), "send its results")
         seconds = pacs.last_stored - started
         return [count, f"{seconds:.0f}", f"{60 * count / seconds:.0f}", f"{peak_mb(node.process.pid):.0f}"]

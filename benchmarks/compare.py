@@ -16,11 +16,12 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import generate_uid
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from benchmarks.environment import forget_site_settings
 from benchmarks.latency import LARGE_MM, films, through_the_node
@@ -74,11 +75,11 @@ def compare(
     own = jobs.c.patient_id == patient
     comparison = own & jobs.c.compares.is_not(None)
 
-    def value(*columns: object, where: Sequence[object]) -> object:
+    def value(column: ColumnElement[Any], where: Sequence[ColumnElement[bool]]) -> Any:
         with node.store.reading() as connection:
-            return connection.scalar(select(*columns).where(*where))
+            return connection.scalar(select(column).where(*where))
 
-    def wait_for(condition: Callable[[], object]) -> object:
+    def wait_for(condition: Callable[[], object]) -> Any:
         return wait_until(condition, "the node", 300)
 
     if wait_for(lambda: value(jobs.c.outcome, where=[own])) in ("skipped", "failed"):
@@ -90,7 +91,7 @@ def compare(
     if meanwhile:
         meanwhile()
     sent = [comparison, deliveries.c.job_id == jobs.c.id, deliveries.c.state == "sent"]
-    return wait_for(lambda: value(func.max(deliveries.c.finished_at), where=sent)) - arrived
+    return float(wait_for(lambda: value(func.max(deliveries.c.finished_at), where=sent)) - arrived)
 
 
 def main() -> None:
@@ -134,7 +135,8 @@ def main() -> None:
         wait_until(lambda: node.log().count("model loaded") == 2, "both inference processes")
         timed = {load: [compare(node, orthanc, pair) for pair in pairs] for load, pairs in loads.items()}
         live = timed["A live film during a CT comparison"] = []
-        compare(node, orthanc, *ct_phantoms(3), lambda: live.append(through_the_node(live_film, port, pacs)))
+        pair = next(ct_phantoms(3))
+        compare(node, orthanc, pair, lambda: live.append(through_the_node(live_film, port, pacs)))
     known = {load: list(filter(None, seconds)) for load, seconds in timed.items()}
     rows = [
         [load, len(each), f"{median(each):.2f}", f"{max(each):.2f}"] for load, each in known.items() if each

@@ -4,7 +4,8 @@
 
 `benchmarks.history` describes the jobs. Pages are fetched over HTTP from `kubnode serve --role console`;
 commands are timed from the start of their process. Each export is fetched once, the smallest first, and the
-console's peak memory is read after it. A database that is given must be empty.
+console's peak memory is read after it. `kubnode labels export` writes phantoms of 1060 x 870 pixels.
+A database that is given must be empty.
 """
 
 import argparse
@@ -26,13 +27,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 
+from sqlalchemy import update
+
+from benchmarks.command import run_kubnode
 from benchmarks.environment import forget_site_settings
 from benchmarks.history import BACKFILLS, fill, uid
 from benchmarks.memory import peak_mb
 from kubnode.admin.users import restore_admin
 from kubnode.cli import app
 from kubnode.config import load_config
-from kubnode.store.database import open_store
+from kubnode.store.database import Store, open_store
+from kubnode.store.tables import cases
 
 TARGET_S = 0.3
 EXPORTS = ("/backfills/small", "/backfills/large", "/trial")
@@ -135,7 +140,22 @@ def time_exports(fetch: Callable[[str], bytes], pid: int) -> None:
         content = fetch(path)
         seconds = time.perf_counter() - started
         rows = sum(1 for _ in csv.reader(io.StringIO(content.decode()))) - 1
-        print(f"{path:<52}{rows:8}{seconds:8.2f}{rows / seconds:8.0f}{peak_mb(pid):8.0f}")
+        print_export(path, rows, seconds, peak_mb(pid))
+
+
+def time_label_exports(store: Store, folder: Path, count: int) -> None:
+    """Of a quarter of the reviews, and then of a tenth of those. It removes the others from the database."""
+    for last in (count // 4, count // 40):
+        with store.engine.begin() as connection:
+            connection.execute(update(cases).where(cases.c.job_id > last).values(readings=0))
+        seconds, memory_mb = run_kubnode(["labels", "export", "--out", f"labels{last}"], folder)
+        print_export(
+            "kubnode labels export", len(list(folder.glob(f"labels{last}/kub/images/*"))), seconds, memory_mb
+        )
+
+
+def print_export(name: str, rows: int, seconds: float, memory_mb: float) -> None:
+    print(f"{name:<52}{rows:8}{seconds:8.2f}{rows / seconds:8.0f}{memory_mb:8.0f}")
 
 
 def run_here(words: list[str]) -> None:
@@ -161,6 +181,8 @@ def main() -> None:
         print(f"{'seconds':<52}{'median':>8}{'first':>8}{'worst':>8}")
         kubnode, config = [sys.executable, "-m", "kubnode"], ["--config", str(file)]
         time_pages([*kubnode, "serve", "--role", "console", *config], password, asked.jobs, asked.repeats)
+        with open_store(load_config(file).node) as store:
+            time_label_exports(store, Path(folder), asked.jobs)
         for words in ("jobs list", f"jobs list A{asked.jobs // 2}", "jobs list --state failed --json"):
             command = [*kubnode, *words.split(), *config]
             run = partial(subprocess.run, command, check=True, capture_output=True)

@@ -16,7 +16,7 @@ from typing import Any
 from sqlalchemy import Table, insert, text
 
 from kubnode.phantom.kub import make_phantom
-from kubnode.pipeline import process_dataset
+from kubnode.pipeline import process
 from kubnode.pipeline.models import load_models
 from kubnode.store import audit, tables
 from kubnode.store.cases import MARK_KEYS
@@ -29,6 +29,7 @@ NAMES = ("Smith", "Müller", "O'Brien", "Nguyen", "García")
 DESCRIPTIONS = ("XR Abdomen KUB", "XR Abdomen supine", "CT Renal stone protocol")
 BACKFILLS = {1: "small", 2: "large", 3: "waiting"}
 READERS = 50
+FILM = "shared.dcm"  # of every job
 
 Rows = Iterator[tuple[Table, dict[str, Any]]]
 
@@ -46,7 +47,7 @@ def rows_of(number: int, count: int, summary: dict[str, Any], findings: dict[str
     replaced_by = number + 1 if kind == 2 else None
     image = {"calling_ae": peer.upper(), "address": "127.0.0.1", "size_bytes": 30_000_000, "received_at": at}
     image |= {"sop_class_uid": "1.2.840.10008.5.1.4.1.1.1", "sop_instance_uid": uid(number, 2)}
-    image |= {"series_uid": uid(number, 1), "uid_digest": audit.digest(uid(number, 2))}
+    image |= {"series_uid": uid(number, 1), "uid_digest": audit.digest(uid(number, 2)), "file": FILM}
     both = {"id": number, "peer": peer, "study_uid": uid(number, 0)}
     yield tables.instances, both | image
     job: dict[str, Any] = {"state": state, "created_at": at, "finished_at": at + 1, "modality": "CR"}
@@ -110,7 +111,8 @@ def case_rows(number: int, findings: dict[str, Any]) -> Rows:
 
 
 def fill(store: Store, count: int) -> None:
-    result = process_dataset(make_phantom().dataset(), load_models(), ["sc"])
+    make_phantom().dataset().save_as(store.spool.images / FILM, enforce_file_format=True)
+    result = process([store.spool.images / FILM], load_models(), ["sc"])
     make_private_folder(folder := store.spool.attempts / "shared")
     result.objects["sc"].save_as(result_file(folder, "sc"), enforce_file_format=True)
     summary, geometry = result.summary(), result.geometry() or {}

@@ -28,4 +28,5 @@ def _film(file: Path, number: int, spacing_mm: float) -> Dataset:
     scale = HEIGHT_MM / spacing_mm / len(grey)
     noisy = grey + np.random.default_rng(number).random(grey.shape, np.float32)
     pixels = cv2.resize(noisy, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-    return radiograph(pixels, spacing_mm, PatientID=f"P{number}", AccessionNumber=f"A{number}")
+    film: Dataset = radiograph(pixels, spacing_mm, PatientID=f"P{number}", AccessionNumber=f"A{number}")
+    return film
