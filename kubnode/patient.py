@@ -8,6 +8,11 @@ from dataclasses import dataclass
 from itertools import combinations
 
 
+def comparable_name(name: str) -> str:
+    """A Person Name without its case, and without the empty components that a system may add or drop."""
+    return re.sub(r"[\^ ]+(?==)", "", name).rstrip("^= ").casefold()
+
+
 @dataclass(frozen=True)
 class Patient:
     id: str
@@ -42,7 +47,7 @@ class Patient:
 
     @property
     def _name(self) -> str:
-        return re.sub(r"[\^ ]+(?==)", "", self.name).rstrip("^= ").casefold()
+        return comparable_name(self.name)
 
     @property
     def _details(self) -> tuple[str, str]:

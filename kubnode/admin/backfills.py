@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from fnmatch import fnmatchcase
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -19,6 +18,7 @@ from kubnode.admin.wording import counted
 from kubnode.config import Config
 from kubnode.dicom.net.archives import archive_for
 from kubnode.dicom.net.query import Archive, ArchiveError, Study, StudyQuery, find_studies
+from kubnode.dicom.read.rules import matches_pattern
 from kubnode.queue import backfills as queue
 from kubnode.queue.backfills import STUDIES, UNFETCHED, Hours
 from kubnode.queue.jobs import skip_jobs
@@ -266,8 +266,7 @@ def _by_accession_number(archive: Archive, plan: Plan) -> Iterator[Row]:
 
 def _is_described(study: Study, pattern: str) -> bool:
     """A pattern with no wildcard may be any part of the description."""
-    pattern = pattern if set(pattern) & set("*?") else f"*{pattern}*"
-    return fnmatchcase(study.description.casefold(), pattern.casefold().replace("[", "[[]"))
+    return matches_pattern(study.description, pattern if set(pattern) & set("*?") else f"*{pattern}*")
 
 
 def _row(study: Study | None, state: StudyState = StudyState.WAITING, reason: str | None = None) -> Row:

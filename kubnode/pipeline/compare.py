@@ -54,20 +54,6 @@ class WithFaintMarks(Generic[Input_contra]):
         return second_look(lowered.analyze(image), identity.threshold)
 
 
-def compare_studies(
-    earlier: Sequence[Path],
-    later: Sequence[Path],
-    models: Models,
-    kinds: Collection[str] = KINDS,
-    replaces: Sequence[EarlierResult] = (),
-    earlier_chosen: Sequence[StackRecord] = (),
-    later_chosen: Sequence[StackRecord] = (),
-) -> Result:
-    """Each study is one film, or the files of one CT job. A bad input gives a result with no objects."""
-    examined = examine_study(earlier, models, earlier_chosen), examine_study(later, models, later_chosen)
-    return compare_examined(*examined, kinds, replaces)
-
-
 @no_dicom_warnings()
 def examine_study(paths: Sequence[Path], models: Models, chosen: Sequence[StackRecord] = ()) -> Result:
     """The findings and the key of the study's own result, with the faint marks too."""

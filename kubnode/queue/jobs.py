@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -133,13 +133,17 @@ def add_job(connection: Connection, images: dict[int, str], *, skip: str | None,
     values["search_text"] = search_text(*map(values.get, ("patient_name", "patient_id", "accession_number")))
     values["description_text"] = search_text(values.get("study_description"))
     job_id = JOBS.add(connection, **values, skip_reason=skip if is_compared else None)
-    connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
+    give_images(connection, job_id, images)
     for caller, count in Counter(images.values()).items():
         detail = "1 image" if count == 1 else f"{count} images"
         audit.record(connection, "received", caller, peer=values["peer"], job_id=job_id, detail=detail)
     if skip and not is_compared:
         skip_jobs(connection, [job_id], skip)
     return job_id
+
+
+def give_images(connection: Connection, job_id: int, images: Iterable[int]) -> None:
+    connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
 
 
 def _may_correct(connection: Connection, job: Row) -> bool:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-from sqlalchemy import Connection, RowMapping, delete, exists, func, insert, select
+from sqlalchemy import Connection, RowMapping, delete, exists, func, select
 
 from kubnode.queue.backfills import OPEN, PRIORITY, StudyQueue
+from kubnode.queue.jobs import give_images
 from kubnode.queue.leases import JOBS, Lease
 from kubnode.queue.replacement import IS_APART, are_related
 from kubnode.queue.withdrawal import REFILED
@@ -157,7 +158,7 @@ def queue_comparison(
         related=replaced[-1:],
     )
     images = connection.scalars(select(job_instances.c.instance_id).filter_by(job_id=later["id"])).all()
-    connection.execute(insert(job_instances), [{"job_id": job_id, "instance_id": each} for each in images])
+    give_images(connection, job_id, images)
     values = {"comparison_id": job_id, "priors": priors, "tried": tried, "reason": remark}
     lease.finish(connection, search["id"], StudyState.ANALYSING, **values)
     return job_id

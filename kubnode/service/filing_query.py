@@ -16,7 +16,7 @@ from sqlalchemy import Connection, RowMapping, select
 from kubnode.dicom.net.query import Archive, Series, StudyQuery, patients_of_instance
 from kubnode.dicom.read.identity import owner
 from kubnode.dicom.write.series_uid import series_uid_of
-from kubnode.patient import Patient
+from kubnode.patient import Patient, comparable_name
 from kubnode.queue.withdrawal import SentResult
 from kubnode.store.audit import digest
 from kubnode.store.tables import DeliveryState, deliveries, instances, job_instances, jobs
@@ -128,4 +128,4 @@ def _holds_any(archive: Archive, candidates: list[Instance]) -> bool:
 
 
 def _comparable(patient_id: str | None, name: str | None) -> tuple[str, str]:
-    return patient_id or "", (name or "").rstrip("^= ").casefold()
+    return patient_id or "", comparable_name(name or "")

@@ -15,7 +15,7 @@ from kubnode.phantom.ct import make_ct_phantom
 from kubnode.phantom.kub import make_phantom
 from kubnode.phantom.stones import StonePlan
 from kubnode.pipeline import process
-from kubnode.pipeline.compare import compare_studies
+from kubnode.pipeline.compare import compare_examined, examine_study
 from kubnode.pipeline.models import load_models
 from tests.support.films import changed, save
 from tests.support.results import assert_valid
@@ -121,11 +121,8 @@ def test_two_films_with_no_stone_and_no_spacing_are_compared(tmp_path):
 def test_the_objects_join_the_later_study_and_track_each_stone_across_both(studies):
     models, paths = load_models(), ([studies / "before.dcm"], [studies / "after.dcm"])
     earlier, later = (pydicom.dcmread(path) for [path] in paths)
-    result, again, own = (
-        compare_studies(*paths, models),
-        compare_studies(*paths, models),
-        process(paths[1], models),
-    )
+    result, again = (compare_examined(*(examine_study(each, models) for each in paths)) for _ in range(2))
+    own = process(paths[1], models)
 
     assert result.analysis.stones and result.summary()["stones"] == own.summary()["stones"]
     for kind, dataset in result.objects.items():

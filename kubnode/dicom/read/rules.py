@@ -34,10 +34,13 @@ def excluding_rule(header: Dataset, name: str, peer: Peer, *, is_complete: bool 
     return None
 
 
-def _first_match(header: Dataset, key: str, patterns: Iterable[str]) -> str | None:
+def matches_pattern(text: str, pattern: str) -> bool:
     """Case does not count. As in a DICOM query, only * and ? are wildcards."""
+    return fnmatchcase(text.casefold(), pattern.casefold().replace("[", "[[]"))
+
+
+def _first_match(header: Dataset, key: str, patterns: Iterable[str]) -> str | None:
     for pattern in patterns:
-        wildcards = pattern.casefold().replace("[", "[[]")
-        if any(fnmatchcase(tags.text(header, each).casefold(), wildcards) for each in KEYWORDS[key]):
+        if any(matches_pattern(tags.text(header, each), pattern) for each in KEYWORDS[key]):
             return pattern
     return None
