@@ -1,4 +1,4 @@
-"""Stones, and the their dense mimics, drawn on the anatomy network's frame."""
+"""Stones, and their dense mimics, drawn on the anatomy network's frame."""
 
 from __future__ import annotations
 
