@@ -9,7 +9,7 @@ import pytest
 from fastapi import APIRouter
 from typer.testing import CliRunner
 
-from kubnode.admin.audit import trail
+from kubnode.admin.audit import record_opened, trail
 from kubnode.cli import app
 from kubnode.console import app as console_app
 from tests.support.console import ROUTES, Client, console, echoing_archive, study, words_of
@@ -118,6 +118,12 @@ def test_audit_trail_names_who_opened_a_patients_page_once_for_each_look(node):
             web.read("/jobs/1")
     entries = [(each.action, each.job_id) for each in trail(node.store) if each.party.startswith("olga ")]
     assert entries == [("logged in", None), ("opened", 1)]
+
+
+def test_a_page_of_several_jobs_records_those_that_are_newly_opened(node):
+    record_opened(node.store, [2], "ines")
+    record_opened(node.store, [3, 2, 1, 3], "ines")
+    assert [each.job_id for each in trail(node.store) if each.party == "ines"] == [2, 1, 3]
 
 
 def test_proxy_names_the_user_and_nobody_else_can(node):
