@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import NormalDist
 from typing import Any, TypedDict
 
@@ -122,11 +123,11 @@ def ratio(parts: Iterable[tuple[str, float, float]]) -> Estimate:
     listed = [part for part in parts if part[2]]
     if not listed:
         return _estimate(None, None, 0)
-    values, bounds = ratios([(patient, [top], bottom) for patient, top, bottom in listed])
+    values, bounds = ratios(listed)
     return _estimate(values[0], None if bounds is None else bounds[:, 0], len(listed))
 
 
-def ratios(parts: list[tuple[str, ArrayLike, float]]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+def ratios(parts: Sequence[tuple[str, ArrayLike, float]]) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Several ratios with one denominator, and their lows and highs if there is more than one patient."""
     patients, patient_of = np.unique([patient for patient, _, _ in parts], return_inverse=True)
     tops = np.zeros((len(patients), np.size(parts[0][1])))
@@ -227,8 +228,12 @@ def area_under_roc(trials: Iterable[tuple[str, bool, float]]) -> Estimate:
 
 
 def _counted(counts: Sequence[tuple[str, int]]) -> Estimate:
-    estimate = ratio((patient, count, 1) for patient, count in counts)
-    estimate["count"] = sum(count for _, count in counts)
+    trials = Counter(map(itemgetter(0), counts))
+    totals = dict.fromkeys(trials, 0)
+    for patient, count in counts:
+        totals[patient] += count
+    estimate = ratio(zip(trials, totals.values(), trials.values(), strict=True))
+    estimate["count"], estimate["of"] = sum(totals.values()), len(counts)
     return estimate
 
 
