@@ -113,6 +113,6 @@ def _tablet(rng: Rng) -> Image:
     size, angle = shapes.SMALL_PX, rng.uniform(0, np.pi)
     length, width = size - 8, round((size - 8) * TABLET_MM[1] / TABLET_MM[0])
     reach = (length - width) / 2 * np.array([np.cos(angle), np.sin(angle)])
-    ends = np.round(size / 2 + np.array([-reach, reach])).astype(int).tolist()
-    inside = as_image(cv2.line(np.zeros((size, size), np.uint8), *ends, 1, width))
+    start, end = np.round(size / 2 + np.array([-reach, reach])).astype(int).tolist()
+    inside = as_image(cv2.line(np.zeros((size, size), np.uint8), start, end, 1, width))
     return as_image(inside * blur(inside, 2.0))

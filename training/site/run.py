@@ -99,7 +99,8 @@ def _has_finished(store: Store, job_id: int) -> bool:
 
 
 def _review_and_export(node: DemoNode, films: Sequence[SiteFilm], reviews: int, out: Path) -> None:
-    config, model, done = load_config(node.config_file), load_kub_model(), []
+    config, model = load_config(node.config_file), load_kub_model()
+    done: list[Review] = []
     with open_store(node.settings) as store:
         while len(done) < reviews and (cases := next_cases(store, config, READER, Queue.INSTRUCTIVE, 1)):
             done.append(scripted_review(cases[0], films[cases[0].job_id - 1], model))

@@ -144,7 +144,8 @@ class LabelExport:
         else:
             film, _ = read_film(images.files[0], images.pixels_digest)  # overlay planes may hold a name
             upright = film.orientation or Orientation()
-            dataset.add_film(case.image, film, upright, stones and [stone[0] for stone in stones], **cells)
+            masks = None if stones is None else [stone[0] for stone in stones]
+            dataset.add_film(case.image, film, upright, masks, **cells)
         with self.store.engine.begin() as connection:
             audit.record(connection, EXPORTED, self.actor, job_id=case.job_id, detail=cells["use"])
 

@@ -107,7 +107,7 @@ def haustra(rng: Rng, scene: Scene) -> None:
             inwards = angle - side * np.pi / 2 + rng.normal(0, 0.15)
             fold = wander(rng, root, inwards, width_mm * zoom * rng.uniform(0.15, 0.6), 0.15, steps=2)
             cv2.polylines(gas, [fold.astype(np.int32)], False, 0, int(rng.integers(1, 5)))
-    rounded = np.clip(2 * blur(as_image(gas) / 255, rng.uniform(0.8, 2.5)) - 0.8, 0, 1)
+    rounded = np.clip(2 * blur(as_image(gas / 255), rng.uniform(0.8, 2.5)) - 0.8, 0, 1)
     if rounded.any():
         centre = scene.anywhere(rng) / scene.spacing_mm
         scene.put(as_image(rounded), centre, rng.uniform(90, 140), -scene.gain * log_uniform(rng, 2.5, 10))
