@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 WORTH_SHARING_S = 2.5  # a process takes about half a second to start
-MOST_WORKERS = 4
+MAX_WORKERS = 4
 
 _TRIED_FIRST = 8
 _ITEMS_AT_ONCE = 8
@@ -24,7 +24,7 @@ _ITEMS_AT_ONCE = 8
 
 def worker_count() -> int:
     """Of processes or threads, for one piece of work."""
-    return min(os.cpu_count() or 1, MOST_WORKERS)
+    return min(os.cpu_count() or 1, MAX_WORKERS)
 
 
 def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Generator[Made]:

@@ -12,7 +12,7 @@ from kubnode.config import ResultKind
 from kubnode.dicom.net.scu import RESULT_CLASSES
 
 KINDS: tuple[ResultKind, ...] = ("sc", "seg", "sr")
-FEWEST_SAMPLES = 20  # to speak of a trend
+MIN_SAMPLES = 20  # to speak of a trend
 MEMORY_GROWTH, MORE_FILES = 1.10, 5  # the most that still counts as flat
 
 
@@ -64,7 +64,7 @@ class Tally:
             f"old studies: {len(self.old_studies)}",
         ]
         for name, samples in self.usage.items():
-            if len(samples) >= FEWEST_SAMPLES:
+            if len(samples) >= MIN_SAMPLES:
                 early, late = _early_and_late(samples)
                 lines.append(
                     f"{name}, second quarter to last: {early.memory_mib:.0f} to {late.memory_mib:.0f} MiB, "
@@ -90,7 +90,7 @@ def _typical(samples: Sequence[Usage]) -> Usage:
 
 
 def _grew(samples: Sequence[Usage]) -> bool:
-    if len(samples) < FEWEST_SAMPLES:
+    if len(samples) < MIN_SAMPLES:
         return False
     early, late = _early_and_late(samples)
     return (

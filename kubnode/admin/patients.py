@@ -14,7 +14,7 @@ from kubnode.queue.priors import PATIENT_COLUMNS, is_at
 from kubnode.store.database import Store
 from kubnode.store.tables import JobState, StudyState, jobs, prior_searches
 
-MOST_JOBS = 500  # the latest under one patient ID
+MAX_JOBS = 500  # the latest under one patient ID
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def find_patient(store: Store, job_id: int) -> PatientRecord | None:
         if not own["patient_id"]:
             return None
         same_id = columns.where(jobs.c.patient_id == own["patient_id"]).order_by(jobs.c.id.desc())
-        rows = {row["id"]: row for row in (*connection.execute(same_id.limit(MOST_JOBS)).mappings(), own)}
+        rows = {row["id"]: row for row in (*connection.execute(same_id.limit(MAX_JOBS)).mappings(), own)}
         near = [row for row in rows.values() if is_at(row, own["peer"]) or is_at(own, row["peer"])]
         same = _patient_of(own).among(map(_patient_of, near))
         ids = [row["id"] for row in near if _patient_of(row) in same or _is_same_study(row, own)]

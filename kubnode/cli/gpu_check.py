@@ -20,7 +20,7 @@ from kubnode.pipeline.models import Models
 # The two devices add up in another order, which changes the last digits and may move an outline's edge.
 SCORE_TOLERANCE = 0.01
 SIZE_TOLERANCE_MM = 0.5
-LEAST_DICE = 0.9
+MIN_DICE = 0.9
 
 _OF_IMAGE = ("outcome", "reason", "not_assessed", "orientation", "side_basis", "size_basis", "extent")
 _OF_STONE = ("side", "site", "level", "certainty", "subsite", "alternative")
@@ -74,7 +74,7 @@ def differences(cpu: Analysis, gpu: Analysis) -> Iterator[str]:
             yield f"stone {stone.number} is found only on the CPU"
             continue
         unpaired = [each for each in unpaired if each is not other]
-        if dice < LEAST_DICE:
+        if dice < MIN_DICE:
             yield f"stone {stone.number}: its two outlines have a Dice overlap of {dice:.2f}"
         tolerances = {"score": SCORE_TOLERANCE, "long_axis_mm": SIZE_TOLERANCE_MM}
         yield from (f"stone {stone.number}: {each}" for each in _unequal(stone, other, _OF_STONE, tolerances))

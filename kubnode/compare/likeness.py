@@ -18,14 +18,14 @@ SEARCH_MM, KIDNEY_SEARCH_MM = 12.0, 22.0
 # How much around the mark is matched, and the least correlation: a bone stays with its surroundings, and a
 # stone slides over them.
 MATCHES = ((14.0, 0.5), (5.0, 0.45))
-LEAST_CONTRAST_SHARE = 0.45
-LEAST_FAINT_SHARE = 0.3
+MIN_CONTRAST_SHARE = 0.45
+MIN_FAINT_SHARE = 0.3
 
 
 def shows_the_same(marked: AlignedStudy, stone: FilmStone, other: AlignedStudy) -> bool:
     for around_mm, least in MATCHES:
         correlation, contrast_share = _likeness(marked, stone, other, around_mm)
-        if correlation >= least and contrast_share >= LEAST_CONTRAST_SHARE:
+        if correlation >= least and contrast_share >= MIN_CONTRAST_SHARE:
             return True
     return False
 
@@ -35,7 +35,7 @@ def is_dense_enough(marked: AlignedStudy, stone: FilmStone, other: AlignedStudy,
     own, others = (
         _contrast(*_around(study, one, MATCHES[0][0])) for study, one in ((marked, stone), (other, faint))
     )
-    return others >= LEAST_FAINT_SHARE * own
+    return others >= MIN_FAINT_SHARE * own
 
 
 def _likeness(

@@ -19,7 +19,7 @@ from pydantic import (
 SHORTEST_TOKEN = 16
 
 SAMPLE_SHARE = 0.5
-MOST_CT_DAYS = 365
+MAX_CT_DAYS = 365
 
 
 def as_network(source: str) -> IPv4Network | IPv6Network | None:
@@ -154,7 +154,7 @@ class ModelSettings(Table):
 
 class ReviewSettings(Table):
     sample_share: float = Field(default=SAMPLE_SHARE, ge=0, le=1)  # of new patients
-    ct_within_days: int = Field(default=14, ge=0, le=MOST_CT_DAYS)  # between a film and the CT that checks it
+    ct_within_days: int = Field(default=14, ge=0, le=MAX_CT_DAYS)  # between a film and the CT that checks it
     keep_days: float = Field(default=365, ge=0)  # a reviewed case's UIDs, after its job is purged
 
 

@@ -17,7 +17,7 @@ from kubnode.console.user import CurrentState, address_of
 from kubnode.queue.feed import last_number, read_feed
 from kubnode.store.database import Store
 
-MOST_JOBS = 500  # in one answer
+MAX_JOBS = 500  # in one answer
 NAMES = ("study_uid", "accession_number", "patient_id", "peer")  # together they tell one study from another
 JOB_KEYS = (
     *("id", "state", "reason", "modality", "finished_at", "purged_at", "silent", "replaced_by"),
@@ -94,7 +94,7 @@ def one_job(state: CurrentState, number: int) -> Json:
 def new_results(
     state: CurrentState,
     cursor: Annotated[int, Query(ge=0)] = 0,
-    limit: Annotated[int, Query(ge=1, le=MOST_JOBS)] = 100,
+    limit: Annotated[int, Query(ge=1, le=MAX_JOBS)] = 100,
 ) -> Json:
     with state.store.reading() as connection:
         if cursor > last_number(connection):
@@ -116,9 +116,9 @@ def _studies(store: Store, filters: Filters, order: Order = "-job") -> list[Json
     """Two patients who share a UID, or two archives that do, are never put together."""
     # In this order, a study that becomes a job in between is seen twice, and never missed.
     incomplete = {tuple(getattr(study, name) for name in NAMES): study for study in arriving(store, filters)}
-    page = search(store, filters, MOST_JOBS, order=order)
+    page = search(store, filters, MAX_JOBS, order=order)
     if page.older is not None:
-        raise HTTPException(400, f"More than {MOST_JOBS} jobs match. Narrow the search.")
+        raise HTTPException(400, f"More than {MAX_JOBS} jobs match. Narrow the search.")
     studies: dict[tuple[str | None, ...], list[Job]] = defaultdict(list, {names: [] for names in incomplete})
     for job in page.jobs:
         if job.purged_at is None:

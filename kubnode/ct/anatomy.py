@@ -29,7 +29,7 @@ PELVIS_FROM_MM, PELVIS_TO_MM = -30.0, 155.0
 URETER_LEVELS_MM = {Level.UPPER: (-105.0, 0.0), Level.MIDDLE: (0.0, 58.0), Level.LOWER: (58.0, 115.0)}
 BLADDER_LEVELS_MM = (75.0, 128.0)
 LEVEL_SPREAD_MM = 14.0
-LEAST_ORGAN_ML = 3.0
+MIN_ORGAN_ML = 3.0
 TRUNK_WIDTH_MM = 185.0  # wider than any head or limb
 
 
@@ -125,7 +125,7 @@ class CtAnatomy:
         """The piece with the most cells that the network is sure of, if there are enough."""
         pieces, count = ndimage.label(probability > 0.5)
         sure = np.bincount(pieces[probability > 0.75], minlength=count + 1)
-        return np.asarray((pieces == sure.argmax()) & (sure.max() * self.cell_ml >= LEAST_ORGAN_ML))
+        return np.asarray((pieces == sure.argmax()) & (sure.max() * self.cell_ml >= MIN_ORGAN_ML))
 
     def cells_of(self, voxels: ArrayLike) -> Floats:
         """From slice, row and column of the volume to slab, row and column of the cells, as fractions."""

@@ -22,7 +22,7 @@ JUNCTION_ACROSS_MM = (14.0, 25.0)  # from the middle of an empty bladder, and of
 USUAL_JUNCTION_LEVEL_MM = 108.0
 TURN_MM = 50.0  # above the junction, where the ureter starts to leave the pelvic wall
 SMOOTHING_MM = 9.0
-LEAST_PROBABILITY = 0.1
+MIN_PROBABILITY = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ def _ureter(anatomy: CtAnatomy, side: Side, junction_mm: float) -> Floats:
     sign = 1 if side is Side.LEFT else -1
     maps = anatomy.probabilities[..., Map.URETER] * (anatomy.across_mm * sign > 0)
     peaks = maps.max(axis=(1, 2))
-    seen = np.flatnonzero(peaks > LEAST_PROBABILITY)
+    seen = np.flatnonzero(peaks > MIN_PROBABILITY)
     if not len(seen):
         return np.empty((0, 3))
     tops = np.maximum(maps[seen] - 0.7 * peaks[seen, None, None], 0)

@@ -37,7 +37,7 @@ from kubnode.inference.model import RunNetwork
 from kubnode.inference.runtime import Network
 
 CLASSIFY_EVERY_MM = 2.5
-MOST_KEY_SLICES, KEY_SLICES_APART_MM = 3, 15.0
+MAX_KEY_SLICES, KEY_SLICES_APART_MM = 3, 15.0
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class CtModel:
             apart = all(
                 abs(depths_mm[slices[best]] - depths_mm[key.index]) >= KEY_SLICES_APART_MM for key in keys
             )
-            if apart and scores[best] >= self.identity.threshold and len(keys) < MOST_KEY_SLICES:
+            if apart and scores[best] >= self.identity.threshold and len(keys) < MAX_KEY_SLICES:
                 keys.append(KeySlice(slices[best], float(scores[best])))
         excluded = classifier.not_assessed
         gaps = [gap for gap in coverage_gaps(anatomy, self.gate) if not gap.name.endswith(excluded)]

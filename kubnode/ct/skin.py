@@ -18,7 +18,7 @@ STEP_MM = 0.5
 GRID_MM = 1.5  # of the body's outline; the skin is then found on the slice's own pixels
 THINNEST_MM = 8.0  # a blanket, a lead or the table's shell is thinner
 ARM_RADIUS_MM = 60.0  # a disc of this radius fits in the trunk and in no arm
-MOST_APART_MM = 20.0
+MAX_APART_MM = 20.0
 
 Pixels = NDArray[np.uint8]
 
@@ -42,7 +42,7 @@ def skin_to_stone_mm(mask: VoxelMask, volume: Volume, side: Side) -> float | Non
         )
         # The outlines differ where an arm lies against the flank, or the field of view cuts through gas.
         if (
-            hull - trunk > MOST_APART_MM
+            hull - trunk > MAX_APART_MM
             or (skin := _skin_mm(_sample(hu, line, np.nan), along_mm, body)) is None
         ):
             return None

@@ -24,7 +24,7 @@ BLOOD_ABOVE_HU = 22.0
 GAS_BELOW_HU = -250.0
 BONE_ABOVE_HU = 150.0
 FOLLOW_MM = (4.0, 8.0, 12.0, 16.0, 20.0, 24.0)
-MOST_BREAKS, STEP_ASIDE_MM = 1, 6.0
+MAX_BREAKS, STEP_ASIDE_MM = 1, 6.0
 DILATED_RADIUS_MM = (2.6, 11.0)
 WATER_FOR_MM, WATER_HU, GRID_MM = 21.0, (-12.0, 0.0, 24.0, 34.0), 1.25
 
@@ -141,7 +141,7 @@ def _dilated_above(mask: VoxelMask, volume: Volume) -> float:
     followed = 0
     for step, height_mm in enumerate(FOLLOW_MM):
         at = mask.corner[0] - max(1, round(height_mm / sizes_mm[0]))
-        if at < 0 or step - followed > MOST_BREAKS:
+        if at < 0 or step - followed > MAX_BREAKS:
             break
         slab = volume.hu[at : at + max(1, round(2.5 / sizes_mm[0])), *box].mean(axis=0)
         if (pool := _pool_near(place, slab, sizes_mm[1:])) is not None:

@@ -12,7 +12,7 @@ from kubnode.findings import Film, Volume
 _GRID = 64
 _FREQUENCIES = np.arange(8, 24)  # coarser ones are alike in all abdomens; finer ones are lost to JPEG
 _BITS = len(_FREQUENCIES) ** 2
-_MOST_DIFFERENT_BITS = 56  # unrelated abdomens differ in about 128, with a standard deviation of 10
+_MAX_DIFFERENT_BITS = 56  # unrelated abdomens differ in about 128, with a standard deviation of 10
 
 
 def fingerprint(film: Film) -> str:
@@ -45,7 +45,7 @@ class KnownFilms:
     def __contains__(self, fingerprint: str) -> bool:
         bits = int(fingerprint, 16)
         distances = ((bits ^ known).bit_count() for known in self._known)
-        return any(min(distance, _BITS - distance) <= _MOST_DIFFERENT_BITS for distance in distances)
+        return any(min(distance, _BITS - distance) <= _MAX_DIFFERENT_BITS for distance in distances)
 
 
 def _cells(length: int) -> tuple[list[int], list[int]]:

@@ -14,7 +14,7 @@ from kubnode.findings import Volume
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
 _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
-_LEAST_RANGE_HU = 100  # fat and muscle alone differ by more
+_MIN_RANGE_HU = 100  # fat and muscle alone differ by more
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ def read_volume(path: Path) -> Volume:
     hu = np.empty(nifti.stored.shape, np.int16)
     for index in range(len(hu)):
         hu[index] = np.nan_to_num(nifti.values(index), nan=-1024).clip(-1024, 32767).round()
-    if (low := int(hu.min())) >= 0 or int(hu.max()) - low < _LEAST_RANGE_HU:
+    if (low := int(hu.min())) >= 0 or int(hu.max()) - low < _MIN_RANGE_HU:
         raise DatasetError.at(
             path, f"is not a CT in Hounsfield units: its values run from {low} to {hu.max()}"
         )

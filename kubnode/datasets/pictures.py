@@ -14,7 +14,7 @@ from PIL.ExifTags import Base as Tag
 from kubnode.datasets.errors import DatasetError, reading
 
 PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
-MOST_PIXELS = 80_000_000  # under the size at which Pillow warns
+MAX_PIXELS = 80_000_000  # under the size at which Pillow warns
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _WHITE_IS_ZERO = 0
@@ -58,9 +58,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             image = Image.open(file, formats=_FORMATS)
         except UnidentifiedImageError:
             raise DatasetError.at(path, "cannot be read: it is damaged, or no PNG, JPEG or TIFF") from None
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise DatasetError.at(
-                path, f"has {image.width} x {image.height} pixels; the most is {MOST_PIXELS:,}"
+                path, f"has {image.width} x {image.height} pixels; the most is {MAX_PIXELS:,}"
             )
         if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
             raise DatasetError.at(path, "has several pages; save each as a file of its own")

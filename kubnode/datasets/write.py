@@ -20,7 +20,7 @@ Row = dict[str, object]
 
 COLUMNS = ("file", "mask", "patient", "mm_per_px", "label", "use", "labelled_by")
 
-_MOST_UNEVEN = 0.25  # of the distance between slices
+_MAX_UNEVEN = 0.25  # of the distance between slices
 _DENSE_HU = 100
 
 
@@ -120,7 +120,7 @@ def _affine(volume: Volume) -> NDArray[np.float64]:
     """From a voxel's column, row and slice to NIfTI's coordinates, which point to the right and the front."""
     corners = volume.corners_mm
     even = np.linspace(corners[0], corners[-1], len(corners))
-    if np.linalg.norm(corners - even, axis=1).max() > _MOST_UNEVEN * np.linalg.norm(even[1] - even[0]):
+    if np.linalg.norm(corners - even, axis=1).max() > _MAX_UNEVEN * np.linalg.norm(even[1] - even[0]):
         raise UnevenSlices("Its slices are unevenly spaced, which NIfTI cannot hold.")
     steps = np.column_stack([volume.column_step_mm, volume.row_step_mm, even[1] - even[0], corners[0]])
     return np.vstack([steps * np.array([[-1], [-1], [1]]), [0, 0, 0, 1]])

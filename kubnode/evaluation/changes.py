@@ -10,7 +10,7 @@ from kubnode.evaluation.statistics import Estimate
 
 TOO_FEW = "too few labels to tell"
 NARROW = 0.1  # an interval within this of 0 rules out a difference that matters
-MOST_LISTED = 10
+MAX_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -100,5 +100,5 @@ def change_lines(compared: Mapping[str, Any], unit: CaseUnit, before: str, after
     lines.append(f"{unit.plural.capitalize()} that differ: {len(cases)}.")
     if compared["figures"]["sensitivity"]["after"]["of"]:
         lines[-1] += f" Stones now found: {compared['stones_gained']}. Now missed: {compared['stones_lost']}."
-    lines += [f"  {case['file']}: {case_change(case)}" for case in cases[:MOST_LISTED]]
-    return lines + [f"  and {len(cases) - MOST_LISTED} more"] * (len(cases) > MOST_LISTED)
+    lines += [f"  {case['file']}: {case_change(case)}" for case in cases[:MAX_LISTED]]
+    return lines + [f"  and {len(cases) - MAX_LISTED} more"] * (len(cases) > MAX_LISTED)

@@ -22,7 +22,7 @@ _CLOSE_UP_PX = 240
 _THUMBNAIL_PX = 96
 _WINDOW_HU = (-200, 500)
 
-MOST_SHOWN = 30  # of each kind
+MAX_SHOWN = 30  # of each kind
 POOR_DICE = 0.7
 
 
@@ -95,7 +95,7 @@ def make_gallery(
         cards = [card for case, score in pairs for card in find(case, score.at(threshold), score)]
         if cards:
             cards.sort(key=lambda card: -card.rank)
-            sections.append(GallerySection(title, order, len(cards), cards[:MOST_SHOWN]))
+            sections.append(GallerySection(title, order, len(cards), cards[:MAX_SHOWN]))
     by_case = defaultdict(list)
     for section in sections:
         for card in section.cards:

@@ -21,7 +21,7 @@ WIDTH, HEIGHT = 400, 260  # of the plotting area
 
 Point = Mapping[str, float | None]
 
-_FEWEST_MARKS, _MOST_MARKS = 0.5, 4  # per case, at the axis's end, unless the threshold in use makes more
+_MIN_MARKS, _MAX_MARKS = 0.5, 4  # per case, at the axis's end, unless the threshold in use makes more
 
 
 def render_report(results: Mapping[str, Any], gallery: Sequence[GallerySection]) -> str:
@@ -91,7 +91,7 @@ class Chart:
 def froc_chart(points: Sequence[Point], x_key: str, y_keys: Sequence[str], threshold: float) -> Chart:
     """`points` run from the lowest threshold up, and one of them is at `threshold`."""
     operating = next(point for point in points if point["threshold"] == threshold)
-    furthest = max(min(points[0][x_key] or 0, _MOST_MARKS), operating[x_key] or 0, _FEWEST_MARKS)
+    furthest = max(min(points[0][x_key] or 0, _MAX_MARKS), operating[x_key] or 0, _MIN_MARKS)
     reach = 2.0 ** math.ceil(math.log2(furthest))
 
     def place(point: Point, y_key: str) -> tuple[float, float]:

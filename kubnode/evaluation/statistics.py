@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 2000
-FEWEST_PAIRED = 6  # patients; if five all change one way, that is chance one time in 16
-FEWEST_TO_PROJECT = 10  # stones, marks or cases
+MIN_PAIRED = 6  # patients; if five all change one way, that is chance one time in 16
+MIN_TO_PROJECT = 10  # stones, marks or cases
 _AT_ONCE = 100  # resamples, which keeps the weights small
 _FEW_PATIENTS = 64  # up to here, drawing each patient is as quick
 _TAIL = 0.025
@@ -143,7 +143,7 @@ def ratios(parts: Sequence[tuple[str, ArrayLike, float]]) -> tuple[NDArray[Any],
 def more_cases_needed(estimate: Estimate, cases: int, half_width: float) -> int | None:
     """For the interval to narrow to this, if new cases are like these. None if these are too few to say."""
     low, high = estimate["low"], estimate["high"]
-    if low is None or high is None or estimate["of"] < FEWEST_TO_PROJECT:
+    if low is None or high is None or estimate["of"] < MIN_TO_PROJECT:
         return None
     return max(0, math.ceil(cases * ((high - low) / 2 / half_width) ** 2) - cases)
 
@@ -151,7 +151,7 @@ def more_cases_needed(estimate: Estimate, cases: int, half_width: float) -> int 
 def paired_difference(changes: Sequence[tuple[str, int]], *, of_shares: bool) -> Estimate:
     """The mean of after minus before. Each change comes with its patient."""
     estimate = ratio((patient, change, 1) for patient, change in changes)
-    if len({patient for patient, _ in changes}) < FEWEST_PAIRED:
+    if len({patient for patient, _ in changes}) < MIN_PAIRED:
         estimate["low"] = estimate["high"] = None
     if estimate["low"] is not None and estimate["high"] is not None:
         # A bootstrap of few changes is too narrow, and one of none has no width. Bonett and Price's
@@ -184,7 +184,7 @@ def paired_ratio_difference(
     # If every resample gives the same difference, that is no interval.
     value = differences(np.ones((1, len(patients))))[0]
     return _estimate(
-        value, None if bounds[0] == bounds[1] or len(patients) < FEWEST_PAIRED else bounds, len(after)
+        value, None if bounds[0] == bounds[1] or len(patients) < MIN_PAIRED else bounds, len(after)
     )
 
 

@@ -26,7 +26,7 @@ from kubnode.store.tables import (
 )
 
 PRIORITY = 10  # of its jobs: after every live one
-MOST_ANALYSING = 5  # studies that are being analysed, or are fetched ahead of the workers
+MAX_ANALYSING = 5  # studies that are being analysed, or are fetched ahead of the workers
 UNFETCHED = (StudyState.WAITING, StudyState.FETCHING)
 OPEN = (*UNFETCHED, StudyState.ANALYSING)
 
@@ -89,7 +89,7 @@ def claim_study(store: Store, backfill_id: int) -> Lease | None:
     own = backfill_studies.c.backfill_id == backfill_id
     analysing = select(func.count()).where(own, backfill_studies.c.state == StudyState.ANALYSING)
     with store.reading() as connection:
-        if connection.scalar(_LIVE_WORK) or connection.execute(analysing).scalar_one() >= MOST_ANALYSING:
+        if connection.scalar(_LIVE_WORK) or connection.execute(analysing).scalar_one() >= MAX_ANALYSING:
             return None
         if connection.scalar(STUDIES.any_due(own)) is None:
             return None

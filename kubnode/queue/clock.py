@@ -16,7 +16,7 @@ from kubnode.store.database import Store
 from kubnode.store.processes import SILENCE_S
 from kubnode.store.tables import Now, processes
 
-LEAST_STEP_S = 2.0
+MIN_STEP_S = 2.0
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ class Clock:
             if self._offset_s is None:  # it may have been set back while no node ran
                 with self._store.engine.begin() as connection:
                     _bring_forward(connection)
-            elif least - self._offset_s[1] > LEAST_STEP_S or self._offset_s[0] - most > LEAST_STEP_S:
+            elif least - self._offset_s[1] > MIN_STEP_S or self._offset_s[0] - most > MIN_STEP_S:
                 self._restart_timers(most - self._offset_s[0])
             self._offset_s = least, most
 

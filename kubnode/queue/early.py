@@ -13,7 +13,7 @@ from kubnode.store.database import Store
 from kubnode.store.tables import JobState, Now, instances, jobs, studies
 
 HOLD_S = 3.0  # if the worker dies or is busy, others leave the study and its jobs alone this long
-MOST_STUDIES = 4  # of one worker
+MAX_STUDIES = 4  # of one worker
 REMEMBERED_STUDIES = 20  # of a peer, to know whether it sends an acquisition in parts
 
 
@@ -37,7 +37,7 @@ def hold_studies(store: Store, worker: str) -> list[HeldStudy]:
             .where(studies.c.backfill_study_id.is_(None), studies.c.key.is_not(None))
             .where(studies.c.due_at.is_not(None) | (studies.c.worker == worker))
             .order_by(studies.c.last_image_at.desc())
-            .limit(MOST_STUDIES)
+            .limit(MAX_STUDIES)
         ).all()
     return [
         HeldStudy(row.id, row.due_at, row.request, bool(row.being_sent), row.now - row.last_image_at)

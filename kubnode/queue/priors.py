@@ -33,7 +33,7 @@ from kubnode.store.tables import (
 )
 
 LOWER_PRIORITY = 4  # so that a comparison comes after every live first result
-MOST_ANALYSING = 3  # priors that are fetched ahead of the workers
+MAX_ANALYSING = 3  # priors that are fetched ahead of the workers
 RESULTS = ("stones", "no_stone_detected")  # the outcomes that can be compared
 TOO_OLD = "A prior:"  # how the reason starts when a job is skipped for its study's age
 CORRECTED = "The image has been corrected, or has a later result."
@@ -86,7 +86,7 @@ def claim_search(store: Store) -> Lease | None:
     with store.reading() as connection:
         if connection.scalar(SEARCHES.any_due()) is None:
             return None
-        if connection.execute(analysing).scalar_one() >= MOST_ANALYSING:
+        if connection.execute(analysing).scalar_one() >= MAX_ANALYSING:
             return None
     with store.engine.begin() as connection:
         return SEARCHES.claim(connection)

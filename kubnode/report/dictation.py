@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kubnode.report import wording
 from kubnode.report.wording import Entry, StoneEntry, count_stones, is_possible, place_name
 
-MOST_DESCRIBED = 4  # of one organ's stones, largest first; the tables list the rest
+MAX_DESCRIBED = 4  # of one organ's stones, largest first; the tables list the rest
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,9 @@ def _list(stones: Sequence[StoneEntry], is_ct: bool, under: str | None = None) -
         _without_organ(_stone(stone), under)
         + (_figures(stone) if is_ct and (at == 0 or stone["site"] == "ureter") else "")
         + _alternative(stone).replace(";", ", which")
-        for at, stone in enumerate(stones[:MOST_DESCRIBED])
+        for at, stone in enumerate(stones[:MAX_DESCRIBED])
     ]
-    if rest := stones[MOST_DESCRIBED:]:
+    if rest := stones[MAX_DESCRIBED:]:
         size = whole_size(max(rest, key=lambda stone: stone["long_axis_mm"] or 0))
         said.append(f"{len(rest)} more{f', the largest {size}' if size else ''}")
     return "; ".join(said)

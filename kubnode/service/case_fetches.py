@@ -20,7 +20,7 @@ from kubnode.store.database import Store
 from kubnode.store.retention import BACKFILL_RESERVES
 from kubnode.store.tables import Now, StudyState
 
-MOST_ATTEMPTS = 2  # a reader is waiting; only a second request shows that the rest are objects of no use
+MAX_ATTEMPTS = 2  # a reader is waiting; only a second request shows that the rest are objects of no use
 
 log = structlog.get_logger()
 
@@ -42,7 +42,7 @@ class CaseFetcher:
             except (ArchiveUnavailable, ConfigError) as error:
                 reason, tries_again = f"{fetch['peer']} could not be asked. {error}", False
             except ArchiveError as error:
-                reason, tries_again = str(error), fetch["failures"] + 1 < MOST_ATTEMPTS
+                reason, tries_again = str(error), fetch["failures"] + 1 < MAX_ATTEMPTS
             with self.store.engine.begin() as connection:
                 if reason and (tries_again or self.retriever.is_stopping):
                     lease.put_back(connection, fetch["id"], reason, 0, tries_again)

@@ -20,9 +20,9 @@ from kubnode.interruption import checkpoint
 from kubnode.pipeline.models import Models
 from kubnode.service.result_files import ResultFiles
 
-MOST_DECODED_BYTES = 400 * 2**20  # 800 slices of 512 x 512
-MOST_HEADERS = 2 * MAX_SLICES
-MOST_RESULTS = 4  # of one study
+MAX_DECODED_BYTES = 400 * 2**20  # 800 slices of 512 x 512
+MAX_HEADERS = 2 * MAX_SLICES
+MAX_RESULTS = 4  # of one study
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class EarlyCache:
         """A file that is not read here, for a fault or for lack of room, is read when it is analysed."""
         files = self._studies[study_id].files
         everything = [file for study in self._studies.values() for file in study.files.values()]
-        room = MOST_DECODED_BYTES - sum(file.decoded_bytes for file in everything)
-        for path in [path for path in images if path not in files][: MOST_HEADERS - len(everything)]:
+        room = MAX_DECODED_BYTES - sum(file.decoded_bytes for file in everything)
+        for path in [path for path in images if path not in files][: MAX_HEADERS - len(everything)]:
             checkpoint()
             with suppress(Unreadable):
                 files[path] = InstanceFile.of(path)
@@ -67,7 +67,7 @@ class EarlyCache:
             if result.analysis.outcome is Outcome.FAILED:  # the cause may pass
                 return False
             results[key] = _EarlyResult(ResultFiles.of(result), _covers_the_tract(result, stacks[0]))
-            if len(results) > MOST_RESULTS:
+            if len(results) > MAX_RESULTS:
                 del results[next(iter(results))]
         return results[key].covers_the_tract
 

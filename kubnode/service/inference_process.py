@@ -44,7 +44,7 @@ SLICE_S = 0.1  # more for each slice of a CT
 LOAD_DEADLINE_S = 300.0
 ASK_EVERY_S = 0.03  # whether early work must stop
 STOP_DEADLINE_S = 3.0  # for it to stop, before its process is replaced
-MOST_PRIORS = 4  # films or CT acquisitions of one earlier study
+MAX_PRIORS = 4  # films or CT acquisitions of one earlier study
 
 log = structlog.get_logger()
 
@@ -154,7 +154,7 @@ class InferenceProcess:
         except NoModel as error:
             raise Outage(f"The model cannot be loaded: {error}") from error
         deadline_s = self._deadline_s + SLICE_S * task.slices
-        deadline_s += sum(deadline_s + SLICE_S * len(prior.images) for prior in task.priors[:MOST_PRIORS])
+        deadline_s += sum(deadline_s + SLICE_S * len(prior.images) for prior in task.priors[:MAX_PRIORS])
         return cast("ResultValues", self._exchange(task, deadline_s))
 
     def run_early(self, task: EarlyTask, must_stop: Callable[[], bool]) -> bool | None:
@@ -313,7 +313,7 @@ def _compare(task: Task, models: Models) -> ResultValues | Outage:
     from kubnode.pipeline.compare import compare_examined, examine_study
 
     later, made, reason = examine_study(task.images, models, task.stacks), [], None
-    for prior in task.priors[:MOST_PRIORS]:
+    for prior in task.priors[:MAX_PRIORS]:
         earlier = examine_study(prior.images, models, prior.stacks)
         result = compare_examined(earlier, later, task.kinds, task.earlier)
         if result.comparison is None:

@@ -40,8 +40,8 @@ from kubnode.store.audit import digest
 from kubnode.store.database import Store
 from kubnode.store.tables import StudyState, jobs
 
-MOST_STUDIES = 5  # that the model is tried on, for one job
-MOST_ATTEMPTS = 12  # at an archive that fails, which takes about an hour
+MAX_STUDIES = 5  # that the model is tried on, for one job
+MAX_ATTEMPTS = 12  # at an archive that fails, which takes about an hour
 RETRY = Backoff(first_s=5, longest_s=600)
 UNAVAILABLE_S = 30.0  # for which an archive that did not answer is not asked, so that it holds up no search
 FILMS = ("CR", "DX")
@@ -96,7 +96,7 @@ class PriorFinder:
         same = later.patient.among(each.patient for each in earlier)
         own = {each.uid: each for each in earlier if each.patient in same}
         for study in sorted(own.values(), key=lambda each: (each.day, each.time, each.uid), reverse=True):
-            if digest(study.uid) in tried or len(tried) >= MOST_STUDIES:
+            if digest(study.uid) in tried or len(tried) >= MAX_STUDIES:
                 continue
             rows = [row for row in held if row["study_uid"] == study.uid and _study_of(row).patient in same]
             if (found := self._held(rows) or self._fetch(search, job, study)) is None:
@@ -200,7 +200,7 @@ class PriorFinder:
             f"{search['peer']} could not be asked for earlier studies. {error}",
             search["failures"] + 1,
         )
-        if failed and attempts >= MOST_ATTEMPTS:
+        if failed and attempts >= MAX_ATTEMPTS:
             self._end(lease, StudyState.FAILED, reason)
             return
         with self.store.engine.begin() as connection:

@@ -17,7 +17,7 @@ PSEUDONYM_KEY = "pseudonym key"  # in `secrets`
 RESULTS = ("stones", "no_stone_detected")
 MARK_KEYS = ("number", "row", "column", "side", "site", "certainty", "score", "long_axis_mm")
 TWINS = ("image", "patient", "model_digest", "threshold")  # cases that agree in these are reviewed once
-MOST_MARKS = 4  # more make an image no more instructive
+MAX_MARKS = 4  # more make an image no more instructive
 
 Row = Mapping[Any, Any]
 
@@ -174,7 +174,7 @@ def _old_place(summary: Row, stone: Row) -> dict[str, Any]:
 def _instructiveness(marks: Sequence[Row]) -> float:
     """Each mark gives a label, and one that the model is unsure of gives more."""
     worth = sorted((2 - abs(2 * mark["score"] - 1) for mark in marks), reverse=True)
-    return float(sum(worth[:MOST_MARKS]))
+    return float(sum(worth[:MAX_MARKS]))
 
 
 def _keyed_hash(key: str, purpose: str, text: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, select, update
 
-from kubnode.config.tables import MOST_CT_DAYS
+from kubnode.config.tables import MAX_CT_DAYS
 from kubnode.patient import Patient
 from kubnode.store.tables import cases, jobs, reviews
 
-MOST_NEIGHBOURS = 50  # under one patient ID; a test patient may have thousands
+MAX_NEIGHBOURS = 50  # under one patient ID; a test patient may have thousands
 
 Row = Mapping[Any, Any]
 
@@ -103,8 +103,8 @@ def _pair_films(connection: Connection, films: Select[*tuple[Any, ...]]) -> None
 def _near(case: Row, modality: str) -> Select[*tuple[Any, ...]]:
     days: ColumnElement[int] = func.abs(cases.c.day - case["day"])
     theirs = _CURRENT.where(cases.c.patient == case["patient"], cases.c.modality == modality)
-    near = theirs.where(cases.c.day.between(case["day"] - MOST_CT_DAYS, case["day"] + MOST_CT_DAYS))
-    return near.order_by(days, cases.c.job_id.desc()).limit(MOST_NEIGHBOURS)
+    near = theirs.where(cases.c.day.between(case["day"] - MAX_CT_DAYS, case["day"] + MAX_CT_DAYS))
+    return near.order_by(days, cases.c.job_id.desc()).limit(MAX_NEIGHBOURS)
 
 
 def _patient_of(row: RowMapping) -> Patient:

@@ -142,7 +142,7 @@ def test_a_single_segment_is_drawn_on_a_full_size_inverted_film(viewer, tmp_path
 
 
 def test_stones_that_share_a_segment_are_all_drawn(viewer, tmp_path, monkeypatch):
-    monkeypatch.setattr(segmentation, "MOST_PIXEL_BYTES", 0)
+    monkeypatch.setattr(segmentation, "MAX_PIXEL_BYTES", 0)
     phantom = make_phantom(shape=(1061, 871))
     study = Study(viewer, phantom, phantom.dataset())
     assert len(study.result.objects["seg"].SegmentSequence) == 1

@@ -346,7 +346,7 @@ def test_decoded_slices_are_bounded_and_dropped_and_change_no_result(tmp_path, m
     for dataset, path in zip(datasets, paths, strict=True):
         dataset.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
         dataset.save_as(path, enforce_file_format=True)
-    monkeypatch.setattr(early_cache, "MOST_DECODED_BYTES", 10 * datasets[0].pixel_array.nbytes)
+    monkeypatch.setattr(early_cache, "MAX_DECODED_BYTES", 10 * datasets[0].pixel_array.nbytes)
     cache = early_cache.EarlyCache(Thresholder())
     cache.keep_only([1])
     cache.read(1, paths[:5])

@@ -9,7 +9,7 @@ import keras
 from keras import KerasTensor as Tensor
 from keras import ops
 
-LEAST_TRACTABLE_LENGTH = 4.0  # up to this, RAdam does not trust the variance, and takes momentum steps
+MIN_TRACTABLE_LENGTH = 4.0  # up to this, RAdam does not trust the variance, and takes momentum steps
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 5
@@ -56,7 +56,7 @@ class Ranger(keras.optimizers.Optimizer):  # type: ignore[misc]
         )
         longest = 2 / (1 - self.beta_2) - 1
         length = longest - 2 * step * (1 - correction_2) / correction_2
-        adaptive = length > LEAST_TRACTABLE_LENGTH
+        adaptive = length > MIN_TRACTABLE_LENGTH
         rectifier_squared = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
         self._gain.assign(ops.sqrt(ops.where(adaptive, rectifier_squared * correction_2, 1.0)) / correction_1)
         self._adaptive.assign(ops.cast(adaptive, "float32"))

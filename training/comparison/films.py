@@ -23,11 +23,11 @@ from ..kub.synthesis.draws import Points, Rng, chance, pick, texture
 from ..kub.synthesis.scene import Patch, Scene
 from ..kub.synthesis.stones import EmbeddingPlan, lay_stone, plan_stone, strength_for, with_ring
 from ..kub.test_set import REAL_CONTRAST
-from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
+from .pairs import FATES, FOLLOW_UPS, MIN_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
 
 SPACING_MM = 0.5
 CASES_A_FILM = 2
-MOST_STONES = 3
+MAX_STONES = 3
 LENGTHS_MM = (4.0, 20.0)
 APART_MM = 30.0
 TILT_DEGREES, ZOOM, SHIFT_MM, BEND_MM = 4.0, 0.04, 15.0, 2.0
@@ -64,7 +64,7 @@ def film_cases(films: Sequence[PublicFilm], seed: int, *, for_test: bool) -> Ite
                 np.random.default_rng([zlib.crc32(public.name.encode()), case, seed]),
                 list[_FilmEmbedding](),
             )
-            for _ in range(rng.integers(1, MOST_STONES + 1)):
+            for _ in range(rng.integers(1, MAX_STONES + 1)):
                 stones += filter(None, [_new_stone(rng, scene, stones, for_test)])
             follow_ups = [_follow_up(rng, scene, stones, at % 2 == 1, for_test) for at in range(FOLLOW_UPS)]
             yield PairedCase(public.patient, _film(_embed(scene, stones, for_test).image), follow_ups)
@@ -138,7 +138,7 @@ def _moved(
         target = plan_stone(rng, Site.URETER)
         place = np.array([np.copysign(target.place[0], start[0]), target.place[1]])
         moved = replace(stone, plan=replace(stone.plan, site=Site.URETER, place=place, angle=target.angle))
-        if place[1] - start[1] >= LEAST_MOVE_MM and _has_room(scene, moved, taken):
+        if place[1] - start[1] >= MIN_MOVE_MM and _has_room(scene, moved, taken):
             return moved
     return None
 

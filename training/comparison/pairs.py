@@ -13,8 +13,8 @@ from kubnode.findings import Film, Volume
 
 FATES = {Change.UNCHANGED: 0.3, Change.MOVED: 0.3, Change.LARGER: 0.2, Change.NOT_SEEN: 0.2}
 GROWTH = (1.5, 2.0)  # of the long axis
-LEAST_GROWTH_MM = 3.0
-LEAST_MOVE_MM = 35.0
+MIN_GROWTH_MM = 3.0
+MIN_MOVE_MM = 35.0
 FOLLOW_UPS = 4  # of each earlier image; every second has no change
 
 
@@ -41,4 +41,4 @@ class PairedCase:
 
 
 def grown_mm(rng: np.random.Generator, length_mm: float) -> float:
-    return max(length_mm * rng.uniform(*GROWTH), length_mm + LEAST_GROWTH_MM)
+    return max(length_mm * rng.uniform(*GROWTH), length_mm + MIN_GROWTH_MM)

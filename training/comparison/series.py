@@ -18,10 +18,10 @@ from kubnode.phantom.stones import StonePlan
 from ..ct.corpus import public_series
 from ..ct.test_set import Places, _marked
 from ..kub.synthesis.draws import Points, Rng, pick
-from .pairs import FATES, FOLLOW_UPS, LEAST_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
+from .pairs import FATES, FOLLOW_UPS, MIN_MOVE_MM, FollowUp, PairedCase, TrueStone, grown_mm
 
 CASES = 2
-TILT_DEGREES, SHIFT_MM, MOST_SLICES_LOST, MOST_NOISE_HU = 5.0, 15.0, 3, 25.0
+TILT_DEGREES, SHIFT_MM, MAX_SLICES_LOST, MAX_NOISE_HU = 5.0, 15.0, 3, 25.0
 BUBBLES = 6
 
 
@@ -54,7 +54,7 @@ def _follow_up(
             )
         elif change is Change.MOVED:
             ureter = places[Site.URETER, stone.plan.side]
-            below = ureter[(ureter[:, 0] - stone.centre[0]) * volume.slabs_mm[0] >= LEAST_MOVE_MM]
+            below = ureter[(ureter[:, 0] - stone.centre[0]) * volume.slabs_mm[0] >= MIN_MOVE_MM]
             change, later = (
                 (change, replace(stone, centre=rng.choice(below)))
                 if len(below)
@@ -64,7 +64,7 @@ def _follow_up(
     if changed and all(change is Change.UNCHANGED for change, _, _ in fates):
         fates.append((Change.NEW, None, _new_stone(rng, places, (Site.URETER, stones[0].plan.side))))
 
-    size, lost = volume.hu.shape[:0:-1], int(rng.integers(MOST_SLICES_LOST + 1))
+    size, lost = volume.hu.shape[:0:-1], int(rng.integers(MAX_SLICES_LOST + 1))
     matrix = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), rng.uniform(-TILT_DEGREES, TILT_DEGREES), 1)
     matrix = np.asarray(matrix, dtype=np.float64)
     matrix[:, 2] += rng.uniform(-SHIFT_MM, SHIFT_MM, 2) / volume.spacing_mm[0]
@@ -85,7 +85,7 @@ def _follow_up(
         for at, centre in enumerate(rng.choice(in_front, BUBBLES))
     ]
     _embed(posed, [*gas, *(later for _, _, later in fates if later)])
-    add_noise(hu, rng.uniform(5, MOST_NOISE_HU), volume.spacing_mm[0], rng)
+    add_noise(hu, rng.uniform(5, MAX_NOISE_HU), volume.spacing_mm[0], rng)
     truths = [TrueStone(change, *(one.centre if one else None for one in both)) for change, *both in fates]
     return FollowUp(posed, truths)
 

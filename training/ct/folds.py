@@ -14,7 +14,7 @@ from .embedding import STONE, EmbeddedFocus
 from .examples import DOUBTFUL, Focus
 from .scorers import ALTERNATIVES, fit_alternatives, fit_scoring
 
-LEAST_MM = 4.0
+MIN_MM = 4.0
 URETERIC: dict[str, Callable[[EmbeddedFocus], bool]] = {
     "all": lambda stone: True,
     "with a wider ureter": lambda stone: stone.wider_ureter,
@@ -83,7 +83,7 @@ def figures(scored: Sequence[ScoredFocus], threshold: float, probable_threshold:
         return marked(some) | {"marked at its site": marked(at_site)["marked"]}
 
     def large(chosen: Callable[[EmbeddedFocus], bool]) -> Callable[[EmbeddedFocus], bool]:
-        return lambda stone: stone.long_axis_mm >= LEAST_MM and chosen(stone)
+        return lambda stone: stone.long_axis_mm >= MIN_MM and chosen(stone)
 
     real = [one for one in scored if not one.example.embedded]
     mimics = [
@@ -111,7 +111,7 @@ def figures(scored: Sequence[ScoredFocus], threshold: float, probable_threshold:
             name: stones(Site.URETER, large(is_)) for name, is_ in URETERIC.items()
         },
         "the same by patient": {each: stones(Site.URETER, large(URETERIC["all"]), each) for each in patients},
-        "ureteric stones under 4 mm": stones(Site.URETER, lambda stone: stone.long_axis_mm < LEAST_MM),
+        "ureteric stones under 4 mm": stones(Site.URETER, lambda stone: stone.long_axis_mm < MIN_MM),
         "renal stones": stones(Site.KIDNEY, URETERIC["all"]),
         "bladder stones": stones(Site.BLADDER, URETERIC["all"]),
         "embedded mimics": {

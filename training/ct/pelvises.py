@@ -30,7 +30,7 @@ NIFTI = {
         *("colonography-0518", "tcga-lihc-a10w", "tcga-sarc-a8vf"),
     )
 } | {"stones-3mm": "ct-series/stones-3mm/ct.nii.gz"}
-LEAST_DONOR_HU = 500
+MIN_DONOR_HU = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def all_examples(pelvises: list[Pelvis], network: SliceNetwork, copies: int, see
 def donors(pelvis: Pelvis) -> Iterator[Donor]:
     volume = pelvis.volume
     for one in pelvis.examples:
-        if one.kind in (STONE, PHLEBOLITH) and one.features and one.features.max_hu > LEAST_DONOR_HU:
+        if one.kind in (STONE, PHLEBOLITH) and one.features and one.features.max_hu > MIN_DONOR_HU:
             box = box_around(one.mask, volume, 4)
             near = ndimage.binary_dilation(within(one.mask, box), np.ones((3, 3, 3)))
             excess = np.maximum(volume.hu[box] - TISSUE_HU, 0) * near

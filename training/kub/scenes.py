@@ -17,7 +17,7 @@ from .synthesis.scene import Scene
 
 PLACES_GRID = 32
 UNSHARPNESS = 0.42  # a film's blur as a share of its pixel, after sampling and enlarging
-LEAST_BLUR_MM = 0.16
+MIN_BLUR_MM = 0.16
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +71,11 @@ class SceneTransform:
     def scene(self, spacing_mm: float, anatomy: AnatomyMap, border: int = cv2.BORDER_REFLECT_101) -> Scene:
         """The scene is declared to have `spacing_mm`, so a zoom makes a larger or a smaller patient."""
         source_px = self.film.source_spacing_mm / self.film.spacing_mm / self.zoom
-        blur_mm = max(LEAST_BLUR_MM, UNSHARPNESS * source_px * spacing_mm)
+        blur_mm = max(MIN_BLUR_MM, UNSHARPNESS * source_px * spacing_mm)
         return Scene(self.image(border), spacing_mm, self.places(anatomy), blur_mm)
 
 
 def whole_scene(film: TrainingFilm) -> Scene:
     """The film as it is."""
-    blur_mm = max(LEAST_BLUR_MM, UNSHARPNESS * film.source_spacing_mm)
+    blur_mm = max(MIN_BLUR_MM, UNSHARPNESS * film.source_spacing_mm)
     return Scene(as_image(film.pixels()) / np.float32(65535), film.spacing_mm, film.anatomy().places, blur_mm)

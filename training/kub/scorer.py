@@ -35,8 +35,8 @@ TERMS = (
 )
 PENALTY = 10.0
 FOLDS = 5
-FEWEST_FILMS = 20  # fewer give unreliable thresholds
-FEWEST_CANDIDATES = 30  # of stones, and of others; fewer give an unreliable scorer
+MIN_FILMS = 20  # fewer give unreliable thresholds
+MIN_CANDIDATES = 30  # of stones, and of others; fewer give an unreliable scorer
 MARKS_PER_FILM, PROBABLE_MARKS_PER_FILM = 0.2, 0.05  # false ones, that the two thresholds allow
 # So that a few clean films cannot lower them to where marks are mostly false.
 LOWEST, LOWEST_PROBABLE = 0.2, 0.5
@@ -80,10 +80,8 @@ def refit(bundle: Bundle, films: Sequence[FilmCandidates]) -> Bundle:
     """Rewrites the manifest. What the films are too few for stays as it was, and a line says so."""
     detector = bundle.manifest.detector
     assert isinstance(detector, DenseSettings)
-    if len(films) < FEWEST_FILMS:
-        print(
-            f"fewer than {FEWEST_FILMS} films were analysed, so the scorer and thresholds stay as they were"
-        )
+    if len(films) < MIN_FILMS:
+        print(f"fewer than {MIN_FILMS} films were analysed, so the scorer and thresholds stay as they were")
         return bundle
     scorer = detector.scoring.scorer
     if scores := out_of_fold_scores(films):
@@ -115,7 +113,7 @@ def out_of_fold_scores(films: Sequence[FilmCandidates]) -> list[list[float]] | N
     for fitted, held_out in GroupKFold(FOLDS).split(groups, groups=groups):
         others = [films[index] for index in fitted]
         labels = [label for film in others for label in film.is_stone]
-        if min(labels.count(True), labels.count(False)) < FEWEST_CANDIDATES:
+        if min(labels.count(True), labels.count(False)) < MIN_CANDIDATES:
             return None
         scorer = _fit(others)
         for index in held_out:
@@ -128,7 +126,7 @@ def choose_thresholds(
 ) -> tuple[float, float]:
     """The lowest at which false marks stay rare: on the films without a stone, if there are enough."""
     counted = list(zip(films, scores, strict=True))
-    if len(stone_free := [pair for pair in counted if not pair[0].has_stones]) >= FEWEST_FILMS:
+    if len(stone_free := [pair for pair in counted if not pair[0].has_stones]) >= MIN_FILMS:
         counted = stone_free
     false = np.array(
         [score for film, own in counted for score, true in zip(own, film.is_stone, strict=True) if not true]

@@ -30,7 +30,7 @@ from ..kub.test_set import REAL_CONTRAST
 
 SPACING_MM = 0.5
 WITH_STONES, WITH_TABLETS = 0.6, 0.6  # the shares of films
-MOST_STONES, MOST_TABLETS = 3, 2
+MAX_STONES, MAX_TABLETS = 3, 2
 TABLET_MM = (16.0, 7.0)
 CONTRAST = (REAL_CONTRAST[0], 5.0)  # to noise, of both: a scorer must not learn that no stone is dense
 APART_MM = 6
@@ -75,8 +75,8 @@ def site_films(backgrounds: Sequence[PublicFilm], count: int, seed: int) -> Iter
             stones, tablets = (
                 _embed(rng, scene, taken, int(rng.integers(most) + 1) * chance(rng, share), tablet=tablet)
                 for tablet, share, most in (
-                    (False, WITH_STONES, MOST_STONES),
-                    (True, WITH_TABLETS, MOST_TABLETS),
+                    (False, WITH_STONES, MAX_STONES),
+                    (True, WITH_TABLETS, MAX_TABLETS),
                 )
             )
             # Quantum noise, so that no two films of a patient have the same pixels.

@@ -17,7 +17,7 @@ from kubnode.store.database import Store
 from kubnode.store.tables import Now, cases, jobs, reservations, reviews
 
 LONGEST_NOTE = 2000  # characters
-MOST_MISSED = 100  # stones on one image
+MAX_MISSED = 100  # stones on one image
 
 
 class ReviewError(ActionError):
@@ -82,8 +82,8 @@ def why_invalid(case: Case, review: Review) -> str | None:
 
 
 def _why_not_missed(case: Case, missed: tuple[Outline, ...]) -> str | None:
-    if len(missed) > MOST_MISSED:
-        return f"The review has {len(missed)} missed stones; the limit is {MOST_MISSED}."
+    if len(missed) > MAX_MISSED:
+        return f"The review has {len(missed)} missed stones; the limit is {MAX_MISSED}."
     for outline in missed:
         if not outline or not all(mask.area for mask in outline.values()):
             return "The outline of a missed stone is empty."

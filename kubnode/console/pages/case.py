@@ -21,7 +21,7 @@ from kubnode.geometry import Outline, outline_from_json, outline_to_json
 from kubnode.report.wording import NO_OUTLINE, SIDE_CAUTIONS, is_possible
 from kubnode.service.viewing_process import Source
 
-MOST_SLICES = 32  # in one answer
+MAX_SLICES = 32  # in one answer
 IN_FLIGHT_S = 60  # a review may be saved this long after its correction was made
 
 Index = Annotated[int, Form(ge=0, lt=2**16)]
@@ -141,7 +141,7 @@ def pixels(
     state: CurrentState,
     reviewed: FoundCase,
     first: Annotated[int, Query(ge=0)] = 0,
-    count: Annotated[int, Query(ge=1, le=MOST_SLICES)] = 1,
+    count: Annotated[int, Query(ge=1, le=MAX_SLICES)] = 1,
 ) -> Response:
     """Upright slices, with two bytes to a pixel, the lower one first."""
     user.record_opened(reviewed.case.job_id)

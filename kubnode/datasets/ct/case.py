@@ -23,7 +23,7 @@ from kubnode.geometry import VoxelMask
 Indices = NDArray[np.intp]  # the slice, row and column of some voxels
 
 _ORGAN_MM3, _ORGAN_HU = 2000, 100  # no stone is as large and as faint as this
-_MOST_APART = 100  # times, between a stated volume and its mask's
+_MAX_APART = 100  # times, between a stated volume and its mask's
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def _pieces(mask: VoxelMask) -> list[VoxelMask]:
 
 def _check_stated_volume(note: ValueNote, counted_mm3: float) -> None:
     """Millilitres, or 1,204 read as a decimal, are out by a thousand."""
-    if note.volume_mm3 and not 1 / _MOST_APART < note.volume_mm3 / counted_mm3 < _MOST_APART:
+    if note.volume_mm3 and not 1 / _MAX_APART < note.volume_mm3 / counted_mm3 < _MAX_APART:
         raise DatasetError.at(
             note.where,
             f"volume_mm3 is {note.volume_mm3:g}, and the mask holds {counted_mm3:.0f}; "

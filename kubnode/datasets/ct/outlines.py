@@ -24,7 +24,7 @@ from kubnode.findings import Volume
 Places = NDArray[np.float64]
 
 _TOLERANCE = 0.25  # of a voxel
-_MOST_VOXELS = 5_000_000  # 150 ml of stone, in the finest voxels
+_MAX_VOXELS = 5_000_000  # 150 ml of stone, in the finest voxels
 _OFF_GRID = "does not lie on the voxels of its series; save it on the series' own grid, with the same affine"
 
 
@@ -44,7 +44,7 @@ class NiftiMask:
         for index in range(len(mask.stored)):
             values = np.round(np.nan_to_num(mask.values(index))).astype(int)
             stone = np.isin(values, list(self.stone_values)) if self.stone_values else values != 0
-            if (count := count + int(np.count_nonzero(stone))) > _MOST_VOXELS:
+            if (count := count + int(np.count_nonzero(stone))) > _MAX_VOXELS:
                 raise DatasetError.at(
                     self.path, "covers too much to show stones alone; name their values with --stone-class"
                 )

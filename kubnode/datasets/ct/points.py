@@ -17,7 +17,7 @@ from kubnode.findings import Volume
 _AXES = ("x_mm", "y_mm", "z_mm")
 _HEADINGS = {"file": ("filename", "file name", "path"), **dict.fromkeys(_AXES, ())}
 _MISS_MM, _REACH_MM = 3.0, 25.0  # how far a point may be from its stone, and the stone's edge from the point
-_LEAST_HU, _TISSUE_HU, _HIGHEST_EDGE_HU = 100, 35, 600
+_MIN_HU, _TISSUE_HU, _HIGHEST_EDGE_HU = 100, 35, 600
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _stone_at(place_mm: np.typing.NDArray[np.float64], volume: Volume, where: st
     hu = volume.hu[box]
     places_mm = volume.places_mm(np.moveaxis(np.indices(hu.shape), 0, -1) + first)
     near = np.where(np.linalg.norm(places_mm - place_mm, axis=-1) <= _MISS_MM + sizes_mm.max() / 2, hu, -1024)
-    if near.max() < _LEAST_HU:
+    if near.max() < _MIN_HU:
         raise DatasetError.at(
             where, "nothing dense is at this point; give millimetres towards the left, the back and the head"
         )

@@ -57,7 +57,7 @@ SERVICES = {
 }
 DESTINATION_UNKNOWN = 0xA801
 LOW_PRIORITY = 2
-MOST_CONTEXTS = 128
+MAX_CONTEXTS = 128
 RETRIEVAL_SILENCE_S = 600.0  # an archive need not answer until it has moved the whole series
 
 
@@ -220,7 +220,7 @@ def _storage_contexts(modality: str) -> list[PresentationContext]:
     classes = [*CT_CLASSES, SecondaryCaptureImageStorage] if modality == "CT" else list(RADIOGRAPH_CLASSES)
     if not modality:
         classes = [*CT_CLASSES, *classes]
-    pairs = list(product(decodable_syntaxes(), classes))[: MOST_CONTEXTS - 1]
+    pairs = list(product(decodable_syntaxes(), classes))[: MAX_CONTEXTS - 1]
     return [build_context(sop_class, syntax) for syntax, sop_class in pairs]
 
 

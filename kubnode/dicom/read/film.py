@@ -21,11 +21,11 @@ Spacing = tuple[float, float]  # between rows, between columns
 
 _FINEST_MM = 0.01
 _LONGEST_FILM_MM = 1500  # converters write 1\1 for "unknown", which would make a film metres long
-_MOST_UNEQUAL = 4
+_MAX_UNEQUAL = 4
 # With the tube at 1 m, 1.4 puts the kidneys 29 cm above the detector.
-_MOST_CALIBRATED = 1.4
-_MOST_UNDECLARED = 1.3  # without a calibration type. A converter's 0.1 mm on a 0.139 mm detector is more
-_MOST_MAGNIFIED = 1.5  # where the device states the factor itself
+_MAX_CALIBRATED = 1.4
+_MAX_UNDECLARED = 1.3  # without a calibration type. A converter's 0.1 mm on a 0.139 mm detector is more
+_MAX_MAGNIFIED = 1.5  # where the device states the factor itself
 _ROUNDING = 0.005
 _COARSE_ROUNDING = 0.04  # 0.125 written as 0.13
 _CONVERTER_DPI = (72, 96, 150, 300)
@@ -94,7 +94,7 @@ def read_spacing(dataset: Dataset) -> HeaderSpacing:
         detector = detector or _spacing(dataset, "NominalScannedPixelSpacing")
     declared = bool(tags.text(dataset, "PixelSpacingCalibrationType"))
     factor = tags.number(dataset, "EstimatedRadiographicMagnificationFactor") or 1
-    factor = factor if 1 < factor <= _MOST_MAGNIFIED else 1
+    factor = factor if 1 < factor <= _MAX_MAGNIFIED else 1
     if stated is None:
         return _corrected(detector, factor) if detector else HeaderSpacing()
     if detector is None:
@@ -107,7 +107,7 @@ def read_spacing(dataset: Dataset) -> HeaderSpacing:
         return _corrected(stated, factor)
     if not declared and _is_from_a_converter(stated):
         return _corrected(detector, factor)
-    limit = max(_MOST_CALIBRATED if declared else _MOST_UNDECLARED, factor)
+    limit = max(_MAX_CALIBRATED if declared else _MAX_UNDECLARED, factor)
     if least >= 1 - _ROUNDING and most <= limit + _ROUNDING and _is_one(most / least):
         return HeaderSpacing(stated, SizeBasis.CALIBRATED)
     # Pixel Spacing is no calibration. It is false, or the film was resized and it alone was kept true.
@@ -131,7 +131,7 @@ def _spacing(dataset: Dataset, keyword: str) -> Spacing | None:
 
 def _pair(dataset: Dataset, keyword: str) -> Spacing | None:
     found = tags.numbers(dataset, keyword)
-    if len(found) not in (1, 2) or min(found) <= 0 or max(found) > _MOST_UNEQUAL * min(found):
+    if len(found) not in (1, 2) or min(found) <= 0 or max(found) > _MAX_UNEQUAL * min(found):
         return None
     return found[0], found[-1]
 

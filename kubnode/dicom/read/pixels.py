@@ -33,7 +33,7 @@ _PLUGINS = {
     uid.JPEGBaseline8Bit: "pillow",
 }
 _LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
-_MOST_OVERSHOOT = 1 / 16  # of the range of Bits Stored
+_MAX_OVERSHOOT = 1 / 16  # of the range of Bits Stored
 _CODEC_BYTES_PER_SAMPLE = 16  # at most: OpenJPEG holds the stream, its blocks, and two copies in 32 bits
 _CODEC_SPARE_BYTES = 2**23
 _TINT = 16  # levels of 255 between a pixel's channels, above JPEG's colour noise
@@ -153,7 +153,7 @@ def _low_bits(frame: Stored, bits: int, lossy: bool) -> Stored:
     beyond = max(lowest - int(frame.min()), int(frame.max()) - highest)
     if beyond <= 0:
         return frame
-    if lossy and beyond <= _MOST_OVERSHOOT * 2**bits:  # ringing at an edge: masking would turn white to black
+    if lossy and beyond <= _MAX_OVERSHOOT * 2**bits:  # ringing at an edge: masking would turn white to black
         return np.clip(frame, lowest, highest)
     return frame << unused >> unused
 

@@ -22,7 +22,7 @@ from kubnode.report import text
 KINDS = ("sc", "seg", "sr", "gsps")  # in the order in which their series sort
 
 _SOURCE_UIDS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
-_MOST_NAMED = 20  # replaced results; Image Comments holds 10,240 characters
+_MAX_NAMED = 20  # replaced results; Image Comments holds 10,240 characters
 _FIRST_SERIES = 9000
 _LAST_SOURCE_SERIES = 200_000_000  # so that ours still fits an Integer String
 
@@ -84,7 +84,7 @@ class Header:
         """Every statement, and the UIDs by which to find what this result replaces."""
         replaced = [
             result_uid(earlier.key, f"{kind} series")
-            for earlier in self.analysis.replaces[-_MOST_NAMED:]
+            for earlier in self.analysis.replaces[-_MAX_NAMED:]
             for kind in KINDS
             if kind in earlier.kinds
         ]

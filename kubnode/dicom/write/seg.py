@@ -30,7 +30,7 @@ from kubnode.report import text
 
 COLOUR = hd.color.CIELabColor.from_rgb(255, 176, 0)
 POSSIBLE_COLOUR = hd.color.CIELabColor.from_rgb(110, 190, 255)  # a segment cannot be dashed
-MOST_PIXEL_BYTES = 32 * 2**20  # 18 frames of 4240 x 3480, or 1,024 of 512 x 512
+MAX_PIXEL_BYTES = 32 * 2**20  # 18 frames of 4240 x 3480, or 1,024 of 512 x 512
 
 Segment = Sequence[Stone]
 Masks = Mapping[int, Mapping[int, Mask]]  # by the stone's number, then by the slice's index
@@ -75,7 +75,7 @@ def _divide(stones: Sequence[Stone], masks: Masks, shape: Shape) -> tuple[list[S
             groups[grouping(stone)].append(stone)
         segments: list[Segment] = list(groups.values())
         sections = [one for at, segment in enumerate(segments, 1) for one in _sections(at, segment, masks)]
-        if len(sections) * shape[0] * shape[1] <= 8 * MOST_PIXEL_BYTES:
+        if len(sections) * shape[0] * shape[1] <= 8 * MAX_PIXEL_BYTES:
             break
     return segments, sections
 

@@ -24,7 +24,7 @@ BOX = (900, 760)  # rows and columns, for each study
 TITLE = 64
 HALF_WIDTH = BOX[1] + 2 * page.GUTTER
 WIDTH = 2 * HALF_WIDTH
-ACROSS, MOST_SHOWN = 4, 12  # pairs of close-ups
+ACROSS, MAX_SHOWN = 4, 12  # pairs of close-ups
 PAIR_GAP = 28
 CLOSE_UP_MM = 50.0
 STATEMENT, LEADING = 21, 27
@@ -125,8 +125,8 @@ def draw_comparison(
 
 def _opening(entry: Entry) -> list[panel.Line]:
     limits, count = words.limits(entry), len(entry["stones"])
-    if count > MOST_SHOWN:
-        limits.append(f"All {count} stones are outlined; only {MOST_SHOWN} have close-ups.")
+    if count > MAX_SHOWN:
+        limits.append(f"All {count} stones are outlined; only {MAX_SHOWN} have close-ups.")
     return [
         ("AI research result: comparison", 20, style.MUTED),
         (entry["headline"], 38, style.TEXT),
@@ -163,7 +163,7 @@ def _studies(halves: list[_Half], comparison: Comparison, entry: Entry, height: 
 def _close_ups(halves: list[_Half], comparison: Comparison, entry: Entry) -> list[Image.Image]:
     """A strip for each row of pairs. Where there are too many, those that changed are shown."""
     chosen = sorted(comparison.stones, key=lambda one: (one.change is Change.UNCHANGED, one.possible))
-    shown = sorted(chosen[:MOST_SHOWN], key=lambda stone: stone.number)
+    shown = sorted(chosen[:MAX_SHOWN], key=lambda stone: stone.number)
     width, strips = (WIDTH - 2 * MARGIN + PAIR_GAP) // ACROSS - PAIR_GAP, []
     side = (width - INSET_GAP) // 2
     for row in range(math.ceil(len(shown) / ACROSS)):

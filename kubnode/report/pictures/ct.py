@@ -47,7 +47,7 @@ def draw_overview(series: CtSeries, analysis: Analysis) -> NDArray[np.uint8]:
 
 def draw_key_images(series: CtSeries, analysis: Analysis) -> Iterator[tuple[Frame, NDArray[np.uint8]]]:
     """One for each listed stone, or for each of a classifier's key slices, with the slice that it shows."""
-    for stone in analysis.ct_stones[: panel.MOST_LISTED]:
+    for stone in analysis.ct_stones[: panel.MAX_LISTED]:
         index = stone.mask.widest_slice
         measures = {
             "Diameter": text.describe_size(stone),
@@ -63,7 +63,7 @@ def draw_key_images(series: CtSeries, analysis: Analysis) -> Iterator[tuple[Fram
             *(f"{name}: {value}." for name, value in measures.items() if value),
         ]
         yield series.frames[index], _draw(series, analysis, index, text.stone_name(stone), facts, stone)
-    for number, key in enumerate(analysis.key_slices[: panel.MOST_LISTED], 1):
+    for number, key in enumerate(analysis.key_slices[: panel.MAX_LISTED], 1):
         facts = [text.headline(analysis), f"Score of this slice: {text.describe_score(key)}."]
         yield series.frames[key.index], _draw(series, analysis, key.index, f"Key image {number}", facts, None)
 

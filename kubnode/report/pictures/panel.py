@@ -22,7 +22,7 @@ COLUMN = 700
 FIRST_CELL, CELL_GAP = 60, 24
 INSETS_HEIGHT = 260  # the least room for a column's insets
 STONES_PER_COLUMN = 15
-MOST_LISTED = 3 * STONES_PER_COLUMN  # a wider picture would be too small to read on a screen
+MAX_LISTED = 3 * STONES_PER_COLUMN  # a wider picture would be too small to read on a screen
 LONGEST_STATEMENT = 400  # characters
 INSET_GAP = 8
 CAPTION = 30
@@ -54,7 +54,7 @@ class StoneTable:
         """The x of each title, and the table's width. Spare room is shared out."""
         if not self.rows:
             return [COLUMN]
-        size, listed = self.type_and_pitch[0], self.rows[:MOST_LISTED]
+        size, listed = self.type_and_pitch[0], self.rows[:MAX_LISTED]
         widths = np.array(
             [
                 CELL_GAP
@@ -71,7 +71,7 @@ class StoneTable:
 
     @property
     def columns(self) -> list[Sequence[StoneRow]]:
-        listed = self.rows[:MOST_LISTED]
+        listed = self.rows[:MAX_LISTED]
         if not listed:
             return [()]
         length = math.ceil(len(listed) / math.ceil(len(listed) / STONES_PER_COLUMN))
@@ -157,8 +157,8 @@ def _totals(analysis: Analysis) -> list[Line]:
 
 def _opening(analysis: Analysis) -> list[Line]:
     limits, count = wording.limits(analysis), len(analysis.stones)
-    if count > MOST_LISTED:
-        limits.append(f"All {count} are outlined; only the first {MOST_LISTED} are listed here.")
+    if count > MAX_LISTED:
+        limits.append(f"All {count} are outlined; only the first {MAX_LISTED} are listed here.")
     return [
         ("AI research result: impression" if count else "AI research result", 20, style.MUTED),
         (headline(analysis), 40, style.TEXT if findings.was_analysed(analysis) else style.CAUTION),

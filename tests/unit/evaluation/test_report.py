@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from kubnode.datasets import DatasetOptions, read_dataset
-from kubnode.evaluation.gallery import MOST_SHOWN
+from kubnode.evaluation.gallery import MAX_SHOWN
 from kubnode.evaluation.run import ModelRun, score_kub_cases, write_results
 from tests.support import films
 from tests.support.datasets import OTHER_STONE, STONE, texture, write_films, write_mask, write_picture
@@ -106,7 +106,7 @@ def test_memory_and_gallery_do_not_grow_with_the_films(tmp_path):
         write_results(IDENTITY, some, score_kub_cases(MODEL, some), tmp_path)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert (tmp_path / "report.html").read_text("utf-8").count("<figure>") == MOST_SHOWN
+        assert (tmp_path / "report.html").read_text("utf-8").count("<figure>") == MAX_SHOWN
         return peak
 
     film_bytes = 2 * 500 * 400

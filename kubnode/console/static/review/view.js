@@ -1,6 +1,6 @@
 // One pane of the review page: an image with zoom, pan, window and slices, and the marks over it.
 
-const MOST_SCREEN_PX = 40; // to one pixel of the image
+const MAX_SCREEN_PX = 40; // to one pixel of the image
 const DRAG_PX = 4; // a shorter move is a click
 const RING_GAP_PX = 12; // so that the ring hides no part of the stone's edge
 const MAGNIFIED_SHARE = 0.12; // of the image's height
@@ -54,7 +54,7 @@ export class View {
 
   zoomBy(factor, left = this.element.clientWidth / 2, top = this.element.clientHeight / 2) {
     const before = this.toImage(left, top);
-    this.zoom = Math.max(1, this.zoom * Math.min(factor, MOST_SCREEN_PX / this.scale[0]));
+    this.zoom = Math.max(1, this.zoom * Math.min(factor, MAX_SCREEN_PX / this.scale[0]));
     const after = this.toImage(left, top);
     if (this.zoom === 1) this.#moveTo(this.image.columns / 2, this.image.rows / 2);
     else this.#moveTo(this.x + before[0] - after[0], this.y + before[1] - after[1]);

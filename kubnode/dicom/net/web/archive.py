@@ -44,7 +44,7 @@ from kubnode.dicom.net.web.parts import (
 from kubnode.dicom.net.web.sender import json_values
 
 PAGE = 200
-MOST_ANSWERS = 5000  # past this an answer counts as capped, and the search splits its query
+MAX_ANSWERS = 5000  # past this an answer counts as capped, and the search splits its query
 RESOURCES = {
     "STUDY": "studies",
     "SERIES": "studies/{StudyInstanceUID}/series",
@@ -75,7 +75,7 @@ class WebArchive:
         ]
         found: dict[str, object] = {}
         offset, has_more = 0, False
-        while offset < MOST_ANSWERS:
+        while offset < MAX_ANSWERS:
             parameters = urlencode(
                 [*query, ("limit", PAGE), ("offset", offset)], safe="/:*?", quote_via=quote
             )
@@ -87,7 +87,7 @@ class WebArchive:
                 break
             if not (has_more := says_more) and len(page) < SMALLEST_CAP:
                 break
-        return Matches([_dataset(each, keys) for each in found.values()], has_more or offset >= MOST_ANSWERS)
+        return Matches([_dataset(each, keys) for each in found.values()], has_more or offset >= MAX_ANSWERS)
 
     def fetch(self, series: Series, retrieval: Retrieval) -> None:
         """As the images are stored, if the node can decode that; otherwise uncompressed."""

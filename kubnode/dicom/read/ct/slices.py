@@ -24,7 +24,7 @@ NOT_AXIAL = "The slices are not axial."
 REFORMAT_NOT_AXIAL = "A reformat whose slices are not axial."
 NO_GEOMETRY = "The header does not say where the slices lie, or how large a pixel is."
 
-_MOST_TILTED = math.cos(math.radians(32))  # a gantry tilts by up to 30 degrees
+_MAX_TILTED = math.cos(math.radians(32))  # a gantry tilts by up to 30 degrees
 _PIXEL_MM = (0.05, 5)
 _THICKEST_MM = 20
 _FARTHEST_MM = 1e5
@@ -172,7 +172,7 @@ def _frame(
         return NO_GEOMETRY
     reformat = image_type.is_reformat(header)
     leftward = max(abs(grid.orientation[0]), abs(grid.orientation[3]))
-    if min(-grid.footward[2], leftward) < _MOST_TILTED:
+    if min(-grid.footward[2], leftward) < _MAX_TILTED:
         return REFORMAT_NOT_AXIAL if reformat else NOT_AXIAL
     thickness = tags.number(header, "SliceThickness") or 0
     if reformat and thickness > _THICKEST_MM:

@@ -21,7 +21,7 @@ _SAME_PLACE_MM = 0.05
 _WIDE_STEP = 1.5  # times the step that was to be expected
 _PAUSE_S = 5  # between the slices of one run
 _LONGEST_BREATH_S = 60  # between the runs of one stack
-_MOST_OVERLAP_MM = 10  # of the runs of one stack
+_MAX_OVERLAP_MM = 10  # of the runs of one stack
 _LONG_RUN_MM = 100
 _DAY_S = 86400
 _SAME_REACH_MM = 10
@@ -222,7 +222,7 @@ def _continues(stack: _Span, run: _Span) -> bool:
     )
     return (
         extends
-        and apart_mm >= -_MOST_OVERLAP_MM
+        and apart_mm >= -_MAX_OVERLAP_MM
         and not another_region
         and (last.kernel, last.contrast_claimed) == (first.kernel, first.contrast_claimed)
         and _seconds(last, first) <= _LONGEST_BREATH_S
