@@ -11,6 +11,8 @@ A time runs from the first sender's start until the last has every Success and h
 then synced every file. Orthanc has also indexed them. The node may index CT slices later, so a second time
 runs until each has its row. Orthanc and the senders have TCP_NODELAY=1 and their largest PDUs. Orthanc has a
 thread for each association, and computes no MD5. Each round has new receivers, warmed up with three slices.
+
+"Floor" is the same C-STOREs to DCMTK's `storescp --ignore`, which stores nothing: the sender's own cost.
 """
 
 import argparse
@@ -19,7 +21,7 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import cycle, islice
 from pathlib import Path
@@ -64,7 +66,14 @@ class Receiver(NamedTuple):
     web_port: int
 
 
-Times = dict[tuple[str, str], list[tuple[float, float, float]]]  # the node's two times, and Orthanc's
+class Seconds(NamedTuple):
+    ours: float
+    indexed: float
+    orthanc: float
+    floor: float
+
+
+Times = dict[tuple[str, str], list[Seconds]]
 
 
 def copies(datasets: Sequence[Dataset], count: int, *renewed: str) -> Iterator[Dataset]:
@@ -149,10 +158,22 @@ def wait_for_rows(database: Store, count: int) -> float:
     raise SystemExit("The node did not index every image")
 
 
+@contextmanager
+def discarding() -> Iterator[Receiver]:
+    port = free_port()
+    command = [program("storescp"), "--ignore", "--fork", "--max-pdu", str(PDU_BYTES), str(port)]
+    with subprocess.Popen(command) as process:
+        try:
+            yield Receiver("FLOOR", port, 0)
+        finally:
+            process.kill()
+
+
 def one_round(warm_up: Load, loads: Sequence[Load], way: str, times: Times) -> None:
     sender, web_port, count = peer("SENDER", 104, sender_token=TOKEN), free_port(), 0
     plugins = [DICOMWEB] if way == STOW else []
     with (
+        discarding() as nowhere,
         TemporaryDirectory() as folder,
         Node(Path(folder, "node"), dicomweb={"port": web_port}, sender=sender).process("receiver") as node,
         Orthanc(Path(folder, "orthanc"), settings=ORTHANC, plugins=plugins) as orthanc,
@@ -162,8 +183,9 @@ def one_round(warm_up: Load, loads: Sequence[Load], way: str, times: Times) -> N
             ours = send(load, way, Receiver("KUBNODE", node.port, web_port))
             indexed = ours + wait_for_rows(node.store, count)
             theirs = send(load, way, Receiver(orthanc.ae_title, orthanc.dicom_port, orthanc.http_port))
+            floor = 0.0 if way == STOW else send(load, way, nowhere)
             if load is not warm_up:
-                times[load.name, way].append((ours, indexed, theirs))
+                times[load.name, way].append(Seconds(ours, indexed, theirs, floor))
         held = len(list(node.store.spool.images.iterdir())), orthanc.get("/statistics")["CountInstances"]
         if set(held) != {count}:
             raise SystemExit("The node holds {} images and Orthanc {}".format(*held))
@@ -172,9 +194,11 @@ def one_round(warm_up: Load, loads: Sequence[Load], way: str, times: Times) -> N
 def print_times(title: str, times: Times) -> None:
     rows = []
     for (name, way), runs in sorted(times.items()):
-        ours, indexed, theirs = map(median, zip(*runs, strict=True))
-        rows.append((name, way, f"{ours:.2f}", f"{indexed:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"))
-    report(title, ("Images", "By", "kubnode, s", "Until indexed, s", "Orthanc, s", "Times as fast"), rows)
+        seconds = Seconds(*map(median, zip(*runs, strict=True)))
+        cells = [f"{each:.2f}" if each else "" for each in seconds]
+        rows.append((name, way, *cells, f"{seconds.orthanc / seconds.ours:.1f}"))
+    header = ("Images", "By", "kubnode, s", "Until indexed, s", "Orthanc, s", "Floor, s", "Times as fast")
+    report(title, header, rows)
 
 
 def main() -> None:
@@ -199,7 +223,7 @@ def main() -> None:
         print_times(f"Receiving, median of {options.runs} runs", times)
         if options.large:
             times, many = defaultdict(list), slices(LARGE * SLICES, folder)
-            for way in ASSOCIATIONS:
+            for way in ways:
                 one_round(warm_up, [many], way, times)
             one_round(warm_up, [films("films", film, LARGE * FILMS, folder)], EIGHT, times)
             print_times(f"Receiving {LARGE} times as many, one run", times)
