@@ -6,6 +6,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,23 +15,23 @@ from uuid import uuid4
 class Spool:
     root: Path
 
-    @property
+    @cached_property
     def incoming(self) -> Path:
         return self.root / "incoming"
 
-    @property
+    @cached_property
     def images(self) -> Path:
         return self.root / "images"
 
-    @property
+    @cached_property
     def batches(self) -> Path:
         return self.root / "batches"
 
-    @property
+    @cached_property
     def attempts(self) -> Path:
         return self.root / "attempts"
 
-    @property
+    @cached_property
     def notes(self) -> Path:
         """Rejection notes, while they wait to be sent. They may outlast the files of their job."""
         return self.root / "notes"

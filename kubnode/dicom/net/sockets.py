@@ -35,16 +35,21 @@ class Reader:
         self._buffer, self._start, self._end = memoryview(bytearray()), 0, 0  # the last two of what is unread
 
     def read(self, connection: socket.socket, nr_bytes: int) -> memoryview:
-        if self._start + nr_bytes > len(self._buffer):
-            _check_size(nr_bytes)
-            unread = self._buffer[self._start : self._end]
-            size = max(len(self._buffer), min(8 * nr_bytes, nr_bytes + MAX_PDU_BYTES))
-            self._buffer, self._start, self._end = memoryview(bytearray(size)), 0, len(unread)
-            self._buffer[: self._end] = unread
+        """The next call overwrites these bytes."""
         if (lacking := self._start + nr_bytes - self._end) > 0:
+            _check_size(nr_bytes)
+            if self._start == self._end or self._start + nr_bytes > len(self._buffer):
+                self._rewind(min(8 * nr_bytes, nr_bytes + MAX_PDU_BYTES))
             self._end += _fill(connection, self._buffer[self._end :], lacking)
         start, self._start = self._start, min(self._start + nr_bytes, self._end)
         return self._buffer[start : self._start]
+
+    def _rewind(self, size: int) -> None:
+        unread = self._buffer[self._start : self._end]
+        if len(self._buffer) < size:
+            self._buffer = memoryview(bytearray(size))
+        self._buffer[: len(unread)] = unread
+        self._start, self._end = 0, len(unread)
 
 
 def _check_size(nr_bytes: int) -> None:

@@ -7,7 +7,7 @@ from io import BytesIO
 from itertools import islice
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pydicom
 from pydicom import Dataset, FileDataset, FileMetaDataset, uid
@@ -19,7 +19,7 @@ from kubnode.dicom.read.structure import Content, check_structure, walk
 
 _PREAMBLE_BYTES = 128
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which a file without a preamble starts
-_META_GROUP, _TRANSFER_SYNTAX = 0x0002, 0x00020010
+_META_GROUP, _META_UIDS = 0x0002, (0x00020002, 0x00020003, 0x00020010)
 _MOST_META_ELEMENTS = 1000
 _BULK_BYTES = 2**26  # a larger value stays on disk until it is used, and so until its size has been checked
 _LAZY_BYTES = 2**12
@@ -84,7 +84,7 @@ def read_lazily(path: Path) -> tuple[Dataset, PixelLocation | None]:
 def is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(_PREAMBLE_BYTES + 4)
-    return start[_PREAMBLE_BYTES:] == b"DICM" or start.startswith(_FIRST_GROUPS)
+    return has_preamble(start) or start.startswith(_FIRST_GROUPS)
 
 
 def _mapped(file: BinaryIO, header_only: bool) -> mmap:
@@ -103,7 +103,7 @@ def _check_limits(content: Content, header_only: bool) -> bytes | None:
     """With `header_only`, returns the file up to its pixels, if they are found and that is short."""
     if len(content) > MAX_FILE_BYTES:
         raise Unreadable(f"The file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB.")
-    start, syntax = find_data_set(content)
+    start, _, _, syntax = read_file_header(content)
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         if header_only and (header := _deflated_header(content, start)):
             return header
@@ -122,17 +122,29 @@ def _deflated_header(content: Content, start: int) -> bytes | None:
     return content[:start] + zlib.compress(first[:end], 1, -zlib.MAX_WBITS) if end else None
 
 
-def find_data_set(content: Content) -> tuple[int, str]:
-    """Where the file header ends, and the transfer syntax that it names."""
-    end = _PREAMBLE_BYTES + 4 if content[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM" else 0
-    syntax = ""
+class FileHeader(NamedTuple):
+    """PS3.10 7.1. A UID that it lacks is empty."""
+
+    end: int
+    sop_class: str
+    sop_instance: str
+    syntax: str
+
+
+def read_file_header(content: Content) -> FileHeader:
+    end = _PREAMBLE_BYTES + 4 if has_preamble(content) else 0
+    uids = dict.fromkeys(_META_UIDS, "")
     for tag, start, length, _ in islice(walk(content, end), _MOST_META_ELEMENTS):
         if tag >> 16 != _META_GROUP:
             break
         end = start + length
-        if tag == _TRANSFER_SYNTAX:
-            syntax = content[start:end].decode("latin-1").strip(" \0")
-    return end, syntax
+        if tag in uids:
+            uids[tag] = content[start:end].decode("latin-1").strip(" \0")
+    return FileHeader(end, *uids.values())
+
+
+def has_preamble(content: Content) -> bool:
+    return content[_PREAMBLE_BYTES : _PREAMBLE_BYTES + 4] == b"DICM"
 
 
 def _inflate(content: Content, start: int) -> bytes:

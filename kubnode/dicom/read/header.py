@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_file_meta_info
 
-from kubnode.dicom import tags
 from kubnode.dicom.read.errors import MAX_TEXT_BYTES
-from kubnode.dicom.read.files import find_data_set, read_file
+from kubnode.dicom.read.files import read_file, read_file_header
 from kubnode.dicom.read.structure import PIXEL_DATA, walk
 
 _LONGEST_BYTES = 2**16  # a longer header is always parsed
@@ -39,7 +37,7 @@ class HeaderReader:
     def read(self, path: Path) -> Dataset:
         """Raises Unreadable."""
         content = _start_of(path)
-        start, syntax = find_data_set(content)
+        start, _, _, syntax = read_file_header(content)
         if self._elements and syntax == self._syntax and (header := self._as_before(content, start)):
             return header
         header = read_file(path, header_only=True)
@@ -79,7 +77,7 @@ def mentions_series(path: Path, series_uid: str) -> bool:
 
 def stored_instance_uid(path: Path) -> str:
     """From the file header that the node wrote, which is sound even if the data set is not."""
-    return tags.text(read_file_meta_info(path), "MediaStorageSOPInstanceUID")
+    return read_file_header(_start_of(path)).sop_instance
 
 
 def _start_of(path: Path) -> bytes:

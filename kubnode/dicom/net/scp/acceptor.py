@@ -106,7 +106,7 @@ class Acceptor(ThreadingTCPServer):
         with _logging_errors(), self._slots.connected(stream):
             prepare(request, REQUEST_TIMEOUT_S)
             Association(stream, self._config, self._ingest, self._slots).run()
-        stream.connection.close()
+        stream.close()
 
 
 class Association:

@@ -73,7 +73,7 @@ class PduStream:
         self.connection.do_handshake()
 
     def read_pdu(self) -> tuple[int, memoryview]:
-        """Its type, and what follows its length."""
+        """Its type, and what follows its length. The next call overwrites those bytes."""
         kind, length = PDU_HEADER.unpack(self._read(PDU_HEADER.size))
         return kind, self._read(length)
 
@@ -121,6 +121,11 @@ class PduStream:
     def disconnect(self, reason: str | None = None) -> None:
         self.disconnect_reason = reason
         disconnect(self.connection)
+
+    def close(self) -> None:
+        self.connection.close()
+        # A database error's traceback may refer to this stream until the next full garbage collection.
+        self._reader = Reader()
 
     def _read(self, count: int) -> memoryview:
         try:

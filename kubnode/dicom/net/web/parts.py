@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from email.message import Message
-from io import BytesIO
 from itertools import chain
 from pathlib import Path
 
 from pydicom.config import IGNORE
-from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_dataset, read_preamble
 from pydicom.uid import UID
 from python_multipart import MultipartParser
 
 from kubnode.config import LimitSettings
-from kubnode.dicom import tags
 from kubnode.dicom.net.ingest import BadObject, Ingest
 from kubnode.dicom.net.scp.acceptor import C_STORE, size_limit_mib, write_instance
 from kubnode.dicom.net.scp.negotiation import AcceptedContext
 from kubnode.dicom.net.scp.pdu import Command, Request
+from kubnode.dicom.read.files import has_preamble, read_file_header
 from kubnode.dicom.syntaxes import decodable_syntaxes
 
 MULTIPART_DICOM = 'multipart/related; type="application/dicom"'
@@ -88,31 +85,30 @@ class Part:
     sop_class: UID
     sop_instance: str
     syntax: UID
-    data_set: Iterator[bytes]
+    data_set: Iterator[memoryview]
 
     @staticmethod
     def read(pieces: Iterator[bytes]) -> Part:
         """Raises BadObject."""
-        start = bytearray()
-        while len(start) < MAX_META_BYTES and (piece := next(pieces, None)) is not None:
-            start += piece
-        file = BytesIO(start)
-        try:
-            read_preamble(file, force=False)
-            meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-        except (*tags.MALFORMED, InvalidDicomError) as error:
-            raise BadObject("The part is not a DICOM file") from error
-        keywords = ("MediaStorageSOPClassUID", "MediaStorageSOPInstanceUID", "TransferSyntaxUID")
-        sop_class, sop_instance, syntax = uids = [tags.text(meta, keyword) for keyword in keywords]
+        start, size = [], 0
+        while size < MAX_META_BYTES and (piece := next(pieces, None)) is not None:
+            start.append(piece)
+            size += len(piece)
+        content = b"".join(start)
+        end, *uids = read_file_header(content)
+        if not has_preamble(content):
+            raise BadObject("The part is not a DICOM file")
         if not all(0 < len(each) <= 64 and each.isascii() and each.isprintable() for each in uids):
             raise BadObject("The file's meta header lacks its SOP class, SOP instance or transfer syntax")
-        return Part(UID(sop_class, IGNORE), sop_instance, UID(syntax, IGNORE), chain([file.read()], pieces))
+        sop_class, sop_instance, syntax = uids
+        data_set = chain([memoryview(content)[end:]], map(memoryview, pieces))
+        return Part(UID(sop_class, IGNORE), sop_instance, UID(syntax, IGNORE), data_set)
 
     def write(self, ingest: Ingest, limits: LimitSettings) -> Path:
         """As a C-STORE's data set is written, and under the same limits. Raises OSError or BadObject."""
         if self.syntax not in decodable_syntaxes():
             raise UnsupportedSyntax(f"The node cannot decode {self.syntax.name}")
         command = Command(C_STORE, 0, self.sop_class, self.sop_instance, True)
-        request = Request(0, command, (memoryview(piece) for piece in self.data_set))
+        request = Request(0, command, self.data_set)
         limit_mib = size_limit_mib(limits, self.sop_class)
         return write_instance(request, AcceptedContext(self.sop_class, self.syntax), ingest, limit_mib)

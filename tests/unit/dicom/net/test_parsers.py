@@ -16,7 +16,7 @@ from pynetdicom.pdu_primitives import A_ASSOCIATE, P_DATA
 from benchmarks.fuzz import CountingIngest, Recording, find_fault, make_input, sessions
 from kubnode.dicom.net.scp.negotiation import negotiate, normalise_acceptance, read_titles
 from kubnode.dicom.net.scp.pdu import PduStream
-from kubnode.dicom.net.sockets import VERIFICATION
+from kubnode.dicom.net.sockets import VERIFICATION, Reader
 from tests.support.wire import RELEASE
 
 FIND = "1.2.840.10008.5.1.4.1.2.2.1"
@@ -105,7 +105,7 @@ def test_requests_and_their_responses(sent, status):
         for pdu in pdus:
             is_whole = theirs.decode_msg(read_by_pynetdicom(P_DATA_TF, pdu))
         assert is_whole and ours.context_id == theirs.context_id
-        assert b"".join(ours.data or ()) == theirs.data_set.getvalue()
+        assert b"".join(map(bytes, ours.data or ())) == theirs.data_set.getvalue()
         command = theirs.command_set
         assert vars(ours.command) == {
             "operation": command.CommandField,
@@ -124,3 +124,16 @@ def test_the_fuzzers_first_inputs_reach_the_spool_and_show_no_fault(tmp_path, re
     random, sources, ingest = Random(0), sessions(), CountingIngest(tmp_path / "object")
     assert {find_fault(make_input(*random.choice(sources), random), ingest) for _ in range(200)} == {None}
     assert ingest.counts["stored"] and ingest.counts["rejected"]
+
+
+@given(
+    content=st.binary(max_size=300), counts=st.lists(st.integers(0, 40), max_size=20), most=st.integers(1, 90)
+)
+def test_reads_give_the_stream_however_it_arrives(content, counts, most):
+    class Trickle(Recording):
+        def recv_into(self, buffer):
+            return super().recv_into(buffer[:most])
+
+    connection, reader, expected = Trickle(content), Reader(), BytesIO(content)
+    for count in counts:
+        assert reader.read(connection, count) == expected.read(count)
