@@ -17,7 +17,7 @@ from kubnode.inference.ct_parameters import CT_FEATURES
 from kubnode.inference.kub_parameters import KUB_FEATURES
 from kubnode.training.refit.bundles import refit_bundle
 from kubnode.training.refit.candidates import CaseCandidates, LabelledCandidate
-from kubnode.training.refit.correction import NONE, corrected
+from kubnode.training.refit.correction import NONE, corrected, fit_correction
 from kubnode.training.refit.fit import Refit, fit, held_out
 from tests.support.public_phantoms import SPACING_MM, write_site_phantoms
 
@@ -69,6 +69,21 @@ def test_a_hundred_cases_teach_a_look_alike_and_keep_sensitivity_on_other_patien
     found, false = np.sum([counted(fit(site(seed, 100), BASE), others) for seed in range(4)], axis=0)
     assert false[1] < false[0] / 2
     assert found[1] >= found[0]
+
+
+def test_a_rule_leaves_what_is_unlike_the_false_marks_that_it_was_learnt_from():
+    correction = fit_correction(site(0, 100), freedom=1)
+    typical = dict.fromkeys(KUB_FEATURES, 0) | {"network_logit": 2}
+    typical |= {"level_mm": 0.8, "midline_mm": 0.8, "elongation": -0.6}
+    assert correction.logit(typical) < -3
+    for name in ("level_mm", "midline_mm", "elongation"):
+        for step in (-1.2, 1.2):
+            assert abs(correction.logit(typical | {name: typical[name] + step})) < 0.5
+
+
+def test_false_marks_that_recur_in_few_patients_make_no_rule():
+    cases = [replace(case, group=f"{at % 4}") for at, case in enumerate(site(0, 100))]
+    assert not any(term.times for term in fit_correction(cases, freedom=1).terms)
 
 
 def test_a_site_with_nothing_to_teach_keeps_about_the_same_model():

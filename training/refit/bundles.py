@@ -23,7 +23,7 @@ from kubnode.inference.scorer import Scorer
 from ..common.bundles import with_scoring
 from .candidates import CaseCandidates, labelled_candidates
 from .correction import NONE
-from .fit import FEWEST_STONES, FOLDS, Refit, fit, has_enough_stones, held_out
+from .fit import FEWEST_STONES, Refit, fit, has_enough_stones, held_out
 
 TOO_FEW_STONES = (
     f"fewer than {FEWEST_STONES} labelled stones are among the model's candidates, "
@@ -62,7 +62,7 @@ def refit_bundle(
         folded = len(pairs) > sum(not case.model_labelled for case in tests)
         print(
             f"\nBefore and after, on {len(pairs)} {unit.plural} of held-out patients"
-            f"{f', by cross-validation in {FOLDS} folds' if folded else ''}. Intervals are 95%."
+            f"{', by cross-validation' if folded else ''}. Intervals are 95%."
         )
         print("\n".join(change_lines(compare(pairs), unit, "Before", "After")), end="\n\n")
     else:

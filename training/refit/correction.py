@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from kubnode.inference.scorer import Scorer, Term
@@ -21,9 +22,14 @@ NONE = Scorer(terms=())
 STONE_WEIGHT = 2.0  # a missed stone costs more than a false mark
 QUANTILES = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)  # where a feature's ramps start and end
 IN_DOUBT_LOGIT = -2.5  # a weaker false candidate says nothing about where ramps are needed
-BIAS_SD, RAMP_SD, RULE_SD = 0.3, 0.15, 3.0  # of the priors on the weights, in logits
+BIAS_SD, RAMP_SD, RULE_SD = 0.3, 0.075, 3.0  # of the priors on the weights, in logits
 MOST_RULES, MOST_RAMPS_IN_A_RULE = 4, 8
 LEAST_GAIN, LEAST_FURTHER_GAIN = 8.0, 1.0  # of a rule and of a further ramp in it, as chi-squared
+FEWEST_PATIENTS = 5  # in whom a rule corrects an error; one patient's films repeat the same errors
+LEAST_ERROR = 0.25  # of a candidate's weighted score
+# Where a rule starts to fade, and where it ends: in interquartile ranges beyond its errors' quartiles.
+FENCES = (2.0, 5.0)
+NARROW = 0.25  # the share of stones between those quartiles, up to which a feature sets the errors apart
 # Made-up stones stand for those that the site has yet to see, and ask that their scores stay as they are.
 PRIOR_STONES, PRIOR_WEIGHT, ANYWHERE = 400, 20.0, 0.25
 PRIOR_COST = 100.0  # of a rule that covers them all
@@ -32,9 +38,7 @@ SMALLEST_WEIGHT = 0.005
 
 def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
     """Logistic regression with the base's logit as an offset. `freedom` scales the priors' deviations."""
-    rows = [
-        (one, case.weight) for case in cases if case.located for one in case.candidates if not one.doubtful
-    ]
+    rows = [(one, case) for case in cases if case.located for one in case.candidates if not one.doubtful]
     in_doubt = [one.features for one, _ in rows if one.finds or one.logit > IN_DOUBT_LOGIT]
     if not in_doubt:
         return NONE
@@ -43,7 +47,7 @@ def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
     offsets = np.r_[[one.logit for one, _ in rows], np.zeros(PRIOR_STONES)]
     targets = np.r_[[bool(one.finds) for one, _ in rows], np.full(PRIOR_STONES, 0.5)]
     weights = np.r_[
-        [weight * (STONE_WEIGHT if one.finds else 1) for one, weight in rows],
+        [case.weight * (STONE_WEIGHT if one.finds else 1) for one, case in rows],
         np.full(PRIOR_STONES, PRIOR_WEIGHT / PRIOR_STONES),
     ]
 
@@ -64,15 +68,22 @@ def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
     either_way = [*ramps, *(Term(feature=one.feature, ramp=one.ramp and one.ramp[::-1]) for one in ramps)]
     values = np.array([_values(term, columns) for term in either_way])
     rules: list[Term] = []
-    while ramps and len(rules) < MOST_RULES:
-        residuals = weights * (targets - fit(rules)[1])
+    is_isolated = np.zeros(len(offsets), bool)  # errors of a kind that too few patients have
+    for _ in range(MOST_RULES if ramps else 0):
+        residuals = weights * (targets - fit(rules)[1]) * ~is_isolated
         # A candidate that is surely right costs little to move, but a rule should still keep clear of it.
         costs = np.abs(residuals) / 2 + weights / 50
         costs[-PRIOR_STONES:] = PRIOR_COST / PRIOR_STONES
         rule = _best_rule(either_way, values, residuals, costs)
         if rule is None:
             break
-        rules.append(rule)
+        covered = _values(rule, columns)
+        is_corrected = (covered > 0.5) & (residuals * np.sign(covered @ residuals) > LEAST_ERROR)
+        errors = np.flatnonzero(is_corrected[: len(rows)])
+        if len({rows[at][1].group for at in errors}) >= FEWEST_PATIENTS:
+            rules.append(_confined(rule, columns, errors))
+        else:
+            is_isolated[errors] = True
     return fit([*rules, *ramps])[0]
 
 
@@ -103,12 +114,16 @@ def _with_prior(columns: Mapping[str, Floats], is_stone: Sequence[bool]) -> dict
 
 
 def _ramps(candidates: Sequence[Mapping[str, float]]) -> list[Term]:
-    """Their ends are rounded, so that a manifest holds no patient's measurement."""
     return [
         Term(feature=name, ramp=ends)
         for name, values in _columns(candidates).items()
-        for ends in pairwise(sorted({float(f"{end:.3g}") for end in np.quantile(values, QUANTILES)}))
+        for ends in pairwise(sorted(set(map(_rounded, np.quantile(values, QUANTILES)))))
     ]
+
+
+def _rounded(end: float) -> float:
+    """So that a manifest holds no patient's measurement."""
+    return float(f"{end:.3g}")
 
 
 def _values(term: Term, columns: Mapping[str, Floats]) -> Floats:
@@ -138,6 +153,18 @@ def _best_rule(ramps: Sequence[Term], values: Floats, residuals: Floats, costs: 
     rule = None
     for at in chosen if gain >= LEAST_GAIN else ():
         rule = ramps[at].model_copy(update={"times": rule})
+    return rule
+
+
+def _confined(rule: Term, columns: Mapping[str, Floats], errors: NDArray[np.intp]) -> Term:
+    """The rule, only near the errors that it corrects. Else it takes in stones not yet seen."""
+    for name, values in columns.items():
+        low, high = np.quantile(values[errors], (0.25, 0.75))
+        stones = values[-PRIOR_STONES:]
+        if np.mean((low <= stones) & (stones <= high)) <= NARROW:
+            for quartile, outwards in ((low, low - high), (high, high - low)):
+                full, end = (_rounded(quartile + fence * outwards) for fence in FENCES)
+                rule = Term(feature=name, ramp=(end, full), times=rule) if end != full else rule
     return rule
 
 

@@ -23,7 +23,7 @@ FEWEST_STONES = 5  # that are candidates; with fewer, nothing shows what a refit
 LOWEST_THRESHOLD = 0.1
 # For other patients' sake, the threshold is lowered a little further: until it finds amply more stones than
 # the base, or gives back this share of the false marks that the refit removed.
-AMPLE_STONES, AMPLE_SHARE, MARGIN = 2.0, 0.04, 0.1
+AMPLE_STONES, AMPLE_SHARE, MARGIN = 2.0, 0.02, 0.2
 NEAR_LOGIT = 0.7
 
 Logits = Mapping[CaseCandidates, Floats]
