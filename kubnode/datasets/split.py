@@ -21,17 +21,20 @@ def without_tests(cases: Sequence[AnyCase]) -> list[AnyCase]:
 
 
 def split_by_patient(
-    cases: Sequence[AnyCase], validation_share: float, seed: int
+    cases: Sequence[AnyCase], validation_share: float, seed: int, *, for_figures: bool = False
 ) -> tuple[list[AnyCase], list[AnyCase]]:
     """Training and validation cases. The order in which they come makes no difference.
 
     Patients with stones and without are shared out apart, so that each side has both if it can.
     Cases with no patient stay in training; if no case has one, the split is by case.
     A patient also stays in training if a copy of one of their images is there, such as a JPEG export.
+    If the validation cases are `for_figures`, so does a patient who has a case whose use is training.
     """
     if not 0 <= validation_share < 1:
         raise ValueError(f"the validation share is {validation_share:g}; it must be from 0 to below 1")
     named = [case for case in cases if case.patient is not None] or cases
+    if for_figures:
+        named = _may_enter_figures(named)
     sizes = Counter(case.group for case in named)
     with_stones = {case.group for case in named if case.label is Label.STONE}
     strata = [_shuffled(groups, seed) for groups in (with_stones, set(sizes) - with_stones)]
@@ -55,6 +58,18 @@ def split_by_patient(
     return (
         [case for case in cases if case.group not in held_out],
         [case for case in cases if case.group in held_out],
+    )
+
+
+def _may_enter_figures(cases: Sequence[AnyCase]) -> list[AnyCase]:
+    """No case of a patient who has a case for training only. Raises DatasetError if that leaves none."""
+    only_training = {case.group for case in cases if case.use is Use.TRAINING}
+    if kept := [case for case in cases if case.group not in only_training]:
+        return kept
+    raise DatasetError.at(
+        "the dataset",
+        "has no patient to measure on, since a case whose use is training never enters a figure; "
+        "add patients with an empty use",
     )
 
 

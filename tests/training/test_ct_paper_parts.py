@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -131,3 +132,14 @@ def test_the_t_test_is_paired_and_two_sided():
     # The differences 1, 2 and 3 give t = 2 * sqrt(3); with two degrees of freedom, P has a closed form.
     assert paired_p([11, 52, 93], [10, 50, 90]) == pytest.approx(1 - (12 / 14) ** 0.5)
     assert paired_p([1, 1], [1, 1]) is None
+
+
+def test_a_patient_whose_use_is_training_is_in_no_fold_of_the_experiments_figures():
+    samples = [
+        replace(sample(patient, patient % 2 == 0), only_training=patient > 4) for patient in range(1, 9)
+    ]
+    folds = split(samples, 2, 0, for_figures=True)
+    assert sorted(one.group for fold in folds for one in fold.validation) == ["1", "2", "3", "4"]
+    assert all(len(fold.training) == 6 for fold in folds)
+    with pytest.raises(TrainingError, match="4 more have the use training"):
+        split(samples[4:], 2, 0, for_figures=True)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from pydicom import dcmread
 from typer.testing import CliRunner
 
 from kubnode.cli import app
-from kubnode.datasets import read_dataset
+from kubnode.datasets import DatasetError, Use, read_dataset
 from kubnode.findings import Side, Site
 from kubnode.inference.bundle import open_bundle, shipped_folder
 from kubnode.phantom.kub import make_phantom
@@ -159,6 +160,19 @@ def test_no_patient_is_in_two_sets(data):
     patients = [source.load.args[0][0].patient for each in sets for source in each]
     assert all(sets)
     assert sorted(patients) == sorted(case.patient for case in cases)
+
+
+def test_the_experiments_figures_are_of_no_film_whose_use_is_training(data):
+    cases, anatomy = read_dataset(data), open_bundle(shipped_folder("kub"))
+
+    def tested(use_of_one, use_of_others, one):
+        used = [replace(case, use=use_of_one if case.group == one else use_of_others) for case in cases]
+        return {source.group for source in case_sources(used, anatomy, held_out=2, seed=0)[2]}
+
+    for group in {case.group for case in cases}:
+        assert tested(None, Use.TRAINING, group) == tested(Use.TEST, Use.TRAINING, group) == {group}
+    with pytest.raises(DatasetError, match="no patient to measure on"):
+        tested(None, Use.TRAINING, None)
 
 
 @pytest.mark.parametrize("held_out", [1, 2])

@@ -47,7 +47,7 @@ def train_ct_paper(options: CtPaperOptions, plan: CtPaperSettings, pretraining: 
 @grouped
 def experiment_ct_paper(options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining) -> None:
     """Compare random, ImageNet and SimCLR initialisation on folds by patient. Run it again to resume."""
-    trainer, folds = _prepare(options, plan, pretraining)
+    trainer, folds = _prepare(options, plan, pretraining, for_figures=True)
     from .experiment import compare, write_report
 
     typer.echo(write_report(options.out, trainer, compare(trainer, folds)))
@@ -55,7 +55,7 @@ def experiment_ct_paper(options: CtPaperOptions, plan: CtPaperSettings, pretrain
 
 
 def _prepare(
-    options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining
+    options: CtPaperOptions, plan: CtPaperSettings, pretraining: Pretraining, *, for_figures: bool = False
 ) -> tuple[CtPaperTrainer, list[Fold]]:
     """Keras is imported last, so that a fault in the data shows quickly."""
     from .dataset import build_dataset, split
@@ -66,7 +66,7 @@ def _prepare(
     work = work_folder(options.out, options.work)
     dataset = build_dataset(cases, plan.size_px, work)
     typer.echo(dataset.describe(dataset.samples))
-    folds = split(dataset.samples, plan.folds, plan.seed)
+    folds = split(dataset.samples, plan.folds, plan.seed, for_figures=for_figures)
     from .trainer import CtPaperTrainer
 
     return CtPaperTrainer(dataset, plan, pretraining, work), folds

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kubnode.ct import preprocess as soft_tissue
 from kubnode.ct.classifier import flanks, views, windowed
-from kubnode.datasets import KnownFilms, Label, without_tests
+from kubnode.datasets import KnownFilms, Label, Use, without_tests
 from kubnode.datasets.ct.case import SeriesCase, SliceCase
 from kubnode.datasets.ct.read import CtCases
 from kubnode.filters import Image, as_image
@@ -52,6 +52,7 @@ class SliceSample:
     rows: range  # its views in the dataset
     positive: NDArray[np.bool_]  # which of those count as showing a stone
     side: int = 0  # of a flank
+    only_training: bool = False  # its patient enters no figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +167,15 @@ def _store(
             may_validate, fingerprint = by_name or case.patient is not None, case.fingerprint or ""
             samples.append(
                 SliceSample(
-                    name, case.group, may_validate, fingerprint, each.stone, rows, positive, each.side
+                    name,
+                    case.group,
+                    may_validate,
+                    fingerprint,
+                    each.stone,
+                    rows,
+                    positive,
+                    each.side,
+                    case.use is Use.TRAINING,
                 )
             )
             content = each.views.astype(np.float16).tobytes()
@@ -192,9 +201,12 @@ class Fold:
         return [sample for sample in self.pretraining if sample.stone is not None]
 
 
-def split(samples: Sequence[SliceSample], count: int, seed: int) -> list[Fold]:
+def split(samples: Sequence[SliceSample], count: int, seed: int, *, for_figures: bool = False) -> list[Fold]:
     """Folds by patient, stratified by whether the patient has a stone."""
-    labelled = [sample for sample in samples if sample.stone is not None and sample.may_validate]
+    barred = {sample.group for sample in samples if for_figures and sample.only_training}
+    labelled = [
+        one for one in samples if one.stone is not None and one.may_validate and one.group not in barred
+    ]
     with_stones = {sample.group for sample in labelled if sample.stone}
     without = {sample.group for sample in labelled} - with_stones
     rng = np.random.default_rng(seed)
@@ -207,6 +219,7 @@ def split(samples: Sequence[SliceSample], count: int, seed: int) -> list[Fold]:
             raise TrainingError(
                 f"{len(with_stones)} patients with stones and {len(without)} without do not give each of "
                 f"{count} folds both classes in training and validation; add patients, or lower --folds"
+                + (f". {len(barred)} more have the use training, so they enter no figure" if barred else "")
             )
     return folds
 

@@ -27,11 +27,9 @@ def train_bundle(trainer: CtPaperTrainer, fold: Fold, base: Bundle, out: Path) -
     threshold = (
         predictions if dataset.unit is ScoreUnit.SCAN else _as_scans(fold.validation, scores)
     ).best_threshold()
-    auc = predictions.measure(threshold)["AUC"]
-    print(
-        f"validation: {dataset.describe(fold.validation)}; AUC {auc:.3f}, threshold {threshold:.3f}",
-        flush=True,
-    )
+    is_fair = not any(sample.only_training for sample in fold.validation)
+    auc = f"AUC {predictions.measure(threshold)['AUC']:.3f}, " if is_fair else ""
+    print(f"validation: {dataset.describe(fold.validation)}; {auc}threshold {threshold:.3f}", flush=True)
     inherited, trained_on = base.manifest.training, dataset.describe(fold.pretraining)
     fingerprints = {sample.fingerprint for sample in (*fold.pretraining, *fold.validation)}
     bundle = write_bundle(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kubnode.datasets import Case, Extent, split_by_patient
+from kubnode.datasets import Case, Extent, Use, split_by_patient
 from kubnode.datasets.case import Label, patient_group
 from kubnode.inference.bundle import Bundle, SlidingWindowSettings
 from kubnode.inference.runtime import load_network
@@ -95,14 +95,20 @@ def public_sources(data: Path, held_out: int) -> list[list[CropSource]]:
 
 
 def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: int) -> list[list[CropSource]]:
-    """The training films, then `held_out` other sets."""
+    """The training and validation films. If `held_out` is 2, then the test films, which give the figures."""
     network = load_network(anatomy, "anatomy", "cpu")
-    cases = declared(cases)
-    sets = [[case for case in cases if all(one.extent is Extent.OUTLINE for one in case.stones())]]
-    if len(sets[0]) < len(cases):
+    located = declared(cases)
+    sets = [list(filter(_is_outlined, located))]
+    if len(sets[0]) < len(located):
         print(f"{len(sets[0])} films are used; the segmenter cannot learn from a box or a point", flush=True)
-    for _ in range(held_out):
-        sets[:1] = split_by_patient(sets[0], VALIDATION_SHARE, seed)
+    if held_out == 2:
+        tests = [case for case in cases if case.use is Use.TEST and _is_outlined(case)]
+        sets = (
+            [*sets, tests]
+            if tests
+            else [*split_by_patient(sets[0], VALIDATION_SHARE, seed, for_figures=True)]
+        )
+    sets[:1] = split_by_patient(sets[0], VALIDATION_SHARE, seed)
     return [
         [
             CropSource(partial(cache_cases, [case], network), case.label is Label.STONE, case.group)
@@ -110,6 +116,11 @@ def case_sources(cases: Sequence[Case], anatomy: Bundle, held_out: int, seed: in
         ]
         for each in sets
     ]
+
+
+def _is_outlined(case: Case) -> bool:
+    is_read = case.located and case.label in (Label.STONE, Label.NORMAL)
+    return is_read and all(one.extent is Extent.OUTLINE for one in case.stones())
 
 
 def cut_sets(sources: Sequence[Sequence[CropSource]], shared: SharedSettings) -> list[CropSet]:
