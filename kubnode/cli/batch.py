@@ -31,6 +31,7 @@ from kubnode.pipeline import Result, abandon, process, process_dataset, process_
 from kubnode.pipeline.models import Models
 from kubnode.pipeline.result import no_dicom_warnings
 from kubnode.report import text, wording
+from kubnode.report.dictation import conclusions
 from kubnode.service.logs import locate
 
 KEY_DIGITS = 12  # in the name of an output
@@ -143,8 +144,11 @@ def _print(job: InputJob, analysis: Analysis) -> None:
         size, score = text.describe_measures(stone), text.describe_score(stone)
         line = f"  {text.stone_name(stone)} {text.describe_site(stone)}: size {size}, score {score}"
         typer.echo(". ".join([line, *text.describe_alternative(stone)]))
-    for line in wording.describe_sides(text.as_entry(analysis)):
+    entry = text.as_entry(analysis)
+    for line in wording.describe_sides(entry):
         typer.echo(f"  {line}")
+    if impression := conclusions(entry):  # with no stone, the first line is the Impression
+        typer.echo(f"  Impression: {' '.join(impression)}")
 
 
 def _save(result: Result, job: InputJob, out: Path) -> tuple[Result, list[str]]:

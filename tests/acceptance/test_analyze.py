@@ -41,6 +41,7 @@ def test_film_gives_four_objects_a_picture_and_findings(phantom, tmp_path):
     run, [entry] = analyze(save(source, tmp_path / "film.dcm"), out=out)
     assert run.exit_code == 0
     assert "projects over the left kidney" in run.output
+    assert f"Impression: {entry['report'].split('IMPRESSION')[1].splitlines()[1]}" in run.output
     assert places(entry) == {(stone.side, stone.site) for stone in phantom.stones}
     assert sorted(path.name for path in out.iterdir()) == sorted([*entry["outputs"], "findings.json"])
     objects = {one.Modality: one for one in map(pydicom.dcmread, out.glob("*.dcm"))}
