@@ -51,6 +51,8 @@ def reading(file: object) -> Iterator[None]:
         yield
     except DatasetError:
         raise
+    except KeyError as error:
+        raise DatasetError.at(file, f"cannot be read: {error} is missing") from error
     except Exception as error:  # Pillow and pydicom raise a dozen kinds, with no common base.
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise DatasetError.at(file, f"cannot be read: {cause}") from error

@@ -68,3 +68,9 @@ def test_fault_is_named(tmp_path, segmentations, changes, problem):
     write_films(tmp_path, "a.png")
     write_coco(tmp_path / "coco.json", segmentations, **changes)
     assert problem in refusal(tmp_path)
+
+
+def test_missing_key_is_named(tmp_path):
+    write_films(tmp_path, "a.png")
+    (tmp_path / "coco.json").write_text('{"images": [{"id": 1}], "annotations": []}')
+    assert "coco.json: cannot be read: 'file_name' is missing" in refusal(tmp_path)
