@@ -7,6 +7,7 @@ import sys
 
 from kubnode.admin.users import restore_admin
 from kubnode.inference.bundle import open_bundle
+from kubnode.store.retention import remove_fetched_images
 from kubnode.training.kub.corpus import public_films
 from kubnode.training.site.films import SPACING_MM, site_films, split_patients
 from tests.support.films import radiograph
@@ -78,6 +79,7 @@ def test_backfill_review_export_adapt_compare_and_serve(tmp_path, shared_data):
             }
             url = re.search(r"http://[\d.:]+", node.log())[0]
             reader = Reader(browser, url, restore_admin(node.store, "the tests"))
+            remove_fetched_images(node.store, float("inf"))  # so Orthanc has to send each film again
             read_queue(reader, "instructive", unread)
             images = len(unread)
             accepted, rejected, missed = read_queue(reader, "sample", unread)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from typer.testing import CliRunner
 
 from kubnode.admin.audit import trail
 from kubnode.admin.reviews.cases import find_case
-from kubnode.admin.reviews.labels import EXPORTED, export_labels
+from kubnode.admin.reviews.labels import EXPORTED, CaseLabel, LabelExport, export_labels
 from kubnode.admin.reviews.queues import next_cases
 from kubnode.admin.reviews.records import Queue
 from kubnode.cli import app
@@ -103,6 +104,22 @@ def test_a_film_stored_on_its_side_with_oblong_pixels_comes_out_upright_and_squa
     assert (exported.shape, exported.spacing_mm) == ((320, 200), 1.0)
     expected = upright.apply(case.marks[0].outline[0].on((200, 160)).repeat(2, axis=1))
     assert np.array_equal(stone.mask.on(exported.shape), expected)
+
+
+def test_a_film_whose_header_gives_no_orientation_comes_out_as_its_reader_saw_it(tmp_path):
+    source, upright = (
+        film(1, PatientOrientation=None),
+        read_film(film(1, PatientOrientation=["F", "R"])).orientation,
+    )
+    with site_with(tmp_path / "node", [source]) as site:
+        [case] = backfilled(site)
+        run = LabelExport(site.node.store, load_config(site.node.file), tmp_path / "labels", "an admin")
+        run.add([CaseLabel(replace(case, orientation=upright), [case.marks[0].outline])])
+        run.finish()
+    [exported] = read_dataset(tmp_path / "labels" / "kub")
+    assert np.array_equal(exported.film().pixels, upright.apply(read_film(source).pixels))
+    expected = upright.apply(case.marks[0].outline[0].on((200, 160)))
+    assert np.array_equal(exported.stones()[0].mask.on(exported.shape), expected)
 
 
 @pytest.mark.parametrize("orientation", [AXIAL, turned(ORIENTATIONS[3], tilt_degrees=10)])

@@ -35,7 +35,8 @@ EXPORTED = "labels exported"  # in the audit trail
 LEFT_OUT = "left-out.csv"
 ABOUT = (
     "Images that a site's readers reviewed with the model's marks in view. "
-    "A stone's outline is the model's, where a reader accepted its mark or clicked it."
+    "A stone's outline is the model's, where a reader accepted its mark or clicked it. "
+    "So Dice and size errors say nothing about that model."
 )
 AT_ONCE = 20  # cases in memory, and fetches under way
 POLL_S = 0.2
@@ -143,7 +144,7 @@ class LabelExport:
             dataset.add_series(case.image, series.volume, turned, **cells)
         else:
             film, _ = read_film(images.files[0], images.pixels_digest)  # overlay planes may hold a name
-            upright = film.orientation or Orientation()
+            upright = film.orientation or case.orientation or Orientation()
             masks = None if stones is None else [stone[0] for stone in stones]
             dataset.add_film(case.image, film, upright, masks, **cells)
         with self.store.engine.begin() as connection:
