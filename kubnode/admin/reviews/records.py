@@ -195,7 +195,9 @@ def _shared(one: Mask, other: Mask) -> int:
 
 def _differences(one: SavedReview, other: SavedReview) -> list[str]:
     def says(first: str, second: str) -> str:
-        first, second = first.replace("_", " "), second.replace("_", " ")
+        first, second = (
+            "not a stone" if said is Verdict.OTHER else said.replace("_", " ") for said in (first, second)
+        )
         return f"{one.reader} says {first}, and {other.reader} says {second}."
 
     found, conclusions = [], (one.review.conclusion, other.review.conclusion)
