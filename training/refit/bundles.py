@@ -23,10 +23,10 @@ from kubnode.inference.scorer import Scorer
 from ..common.bundles import with_scoring
 from .candidates import CaseCandidates, labelled_candidates
 from .correction import NONE
-from .fit import FEWEST_STONES, Refit, fit, has_enough_stones, held_out
+from .fit import MIN_STONES, Refit, fit, has_enough_stones, held_out
 
 TOO_FEW_STONES = (
-    f"fewer than {FEWEST_STONES} labelled stones are among the model's candidates, "
+    f"fewer than {MIN_STONES} labelled stones are among the model's candidates, "
     "so there are too few labels to tell what a refit would cost in sensitivity"
 )
 

@@ -23,10 +23,10 @@ STONE_WEIGHT = 2.0  # a missed stone costs more than a false mark
 QUANTILES = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)  # where a feature's ramps start and end
 IN_DOUBT_LOGIT = -2.5  # a weaker false candidate says nothing about where ramps are needed
 BIAS_SD, RAMP_SD, RULE_SD = 0.3, 0.075, 3.0  # of the priors on the weights, in logits
-MOST_RULES, MOST_RAMPS_IN_A_RULE = 4, 8
-LEAST_GAIN, LEAST_FURTHER_GAIN = 8.0, 1.0  # of a rule and of a further ramp in it, as chi-squared
-FEWEST_PATIENTS = 5  # in whom a rule corrects an error; one patient's films repeat the same errors
-LEAST_ERROR = 0.25  # of a candidate's weighted score
+MAX_RULES, MAX_RAMPS_IN_A_RULE = 4, 8
+MIN_GAIN, MIN_FURTHER_GAIN = 8.0, 1.0  # of a rule and of a further ramp in it, as chi-squared
+MIN_PATIENTS = 5  # in whom a rule corrects an error; one patient's films repeat the same errors
+MIN_ERROR = 0.25  # of a candidate's weighted score
 # Where a rule starts to fade, and where it ends: in interquartile ranges beyond its errors' quartiles.
 FENCES = (2.0, 5.0)
 NARROW = 0.25  # the share of stones between those quartiles, up to which a feature sets the errors apart
@@ -69,7 +69,7 @@ def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
     values = np.array([_values(term, columns) for term in either_way])
     rules: list[Term] = []
     is_isolated = np.zeros(len(offsets), bool)  # errors of a kind that too few patients have
-    for _ in range(MOST_RULES if ramps else 0):
+    for _ in range(MAX_RULES if ramps else 0):
         residuals = weights * (targets - fit(rules)[1]) * ~is_isolated
         # A candidate that is surely right costs little to move, but a rule should still keep clear of it.
         costs = np.abs(residuals) / 2 + weights / 50
@@ -78,9 +78,9 @@ def fit_correction(cases: Sequence[CaseCandidates], freedom: float) -> Scorer:
         if rule is None:
             break
         covered = _values(rule, columns)
-        is_corrected = (covered > 0.5) & (residuals * np.sign(covered @ residuals) > LEAST_ERROR)
+        is_corrected = (covered > 0.5) & (residuals * np.sign(covered @ residuals) > MIN_ERROR)
         errors = np.flatnonzero(is_corrected[: len(rows)])
-        if len({rows[at][1].group for at in errors}) >= FEWEST_PATIENTS:
+        if len({rows[at][1].group for at in errors}) >= MIN_PATIENTS:
             rules.append(_confined(rule, columns, errors))
         else:
             is_isolated[errors] = True
@@ -144,14 +144,14 @@ def _best_rule(ramps: Sequence[Term], values: Floats, residuals: Floats, costs: 
     pairs = gains(values)
     chosen = [int(at) for at in np.unravel_index(pairs.argmax(), pairs.shape)]
     gain = pairs.max()
-    while len(chosen) < MOST_RAMPS_IN_A_RULE:
+    while len(chosen) < MAX_RAMPS_IN_A_RULE:
         further = gains(values[chosen].prod(axis=0))
-        if further.max() < gain + LEAST_FURTHER_GAIN:
+        if further.max() < gain + MIN_FURTHER_GAIN:
             break
         gain = further.max()
         chosen.append(int(further.argmax()))
     rule = None
-    for at in chosen if gain >= LEAST_GAIN else ():
+    for at in chosen if gain >= MIN_GAIN else ():
         rule = ramps[at].model_copy(update={"times": rule})
     return rule
 

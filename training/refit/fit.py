@@ -19,7 +19,7 @@ from .correction import NONE, corrected, fit_correction
 
 FOLDS = 5
 FREEDOMS = (0.5, 1.0, 2.0)  # tried in turn; see `fit_correction`
-FEWEST_STONES = 5  # that are candidates; with fewer, nothing shows what a refit costs in sensitivity
+MIN_STONES = 5  # that are candidates; with fewer, nothing shows what a refit costs in sensitivity
 LOWEST_THRESHOLD = 0.1
 # For other patients' sake, the threshold is lowered a little further: until it finds amply more stones than
 # the base, or gives back this share of the false marks that the refit removed.
@@ -38,7 +38,7 @@ class Refit:
 
 def has_enough_stones(cases: Sequence[CaseCandidates]) -> bool:
     on_stones = {(case, stone) for case in cases for one in case.candidates for stone in one.finds}
-    return len(on_stones) >= FEWEST_STONES
+    return len(on_stones) >= MIN_STONES
 
 
 def fit(cases: Sequence[CaseCandidates], base: Refit) -> Refit:
