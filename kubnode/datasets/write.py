@@ -48,12 +48,14 @@ class DatasetWriter:
         down, across = (size / side for size in film.pixel_size)
         rows, columns = round(film.shape[0] * down), round(film.shape[1] * across)
 
-        def save(path: str, pixels: NDArray[Any], interpolation: int) -> str:
+        def save(path: str, pixels: NDArray[Any], interpolation: int, *options: int) -> str:
             square = cv2.resize(pixels, (columns, rows), interpolation=interpolation)
-            self._new_file(path).write_bytes(cv2.imencode(".png", upright.apply(square))[1].data)
+            self._new_file(path).write_bytes(cv2.imencode(".png", upright.apply(square), options)[1].data)
             return path
 
-        row: Row = {"file": save(f"images/{name}.png", film.pixels, cv2.INTER_LINEAR)}
+        # A refit decodes each film twice, and a compressed one takes four times as long.
+        uncompressed = cv2.IMWRITE_PNG_COMPRESSION, 0
+        row: Row = {"file": save(f"images/{name}.png", film.pixels, cv2.INTER_LINEAR, *uncompressed)}
         drawn = np.zeros(film.shape, np.uint8)
         for mask in stones or ():
             if mask.area > 1:
