@@ -88,7 +88,11 @@ def build_report(
         imaging_measurements=groups or [_whole_group(header, source)],
     )[0]
     content.ContentSequence.extend([*totals, _evaluations(header, words)])
-    report = sr.ComprehensiveSR(images, content, is_complete=True, **header.arguments("sr"))
+    # highdicom would copy the whole tree and search it three times, which takes longer than building it.
+    root = sr.ContainerContentItem(content.name)
+    root.ContentSequence = content.ContentSequence[:1]
+    report = sr.ComprehensiveSR(images, root, is_complete=True, **header.arguments("sr"))
+    report.update(content)
     if groups:
         scheme = Dataset()
         scheme.CodingSchemeDesignator, scheme.CodingSchemeResponsibleOrganization = LOCAL, MANUFACTURER
