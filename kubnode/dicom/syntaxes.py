@@ -1,7 +1,5 @@
 """The storage classes and transfer syntaxes in which a radiograph or a CT series may come."""
 
-from functools import cache
-
 from pydicom import uid
 from pydicom.pixels.decoders.base import get_decoder
 
@@ -41,13 +39,6 @@ _PREFERENCE = (
 
 def decodable_syntaxes() -> list[uid.UID]:
     """Best first, and the lossy ones last, so that no sender degrades a film for our sake."""
-    return [syntax for syntax in _PREFERENCE if _decodable(syntax)]
-
-
-@cache
-def _decodable(syntax: uid.UID) -> bool:
-    decoder = get_decoder(syntax)
-    if syntax == uid.JPEGExtended12Bit:
-        # The other plugins read only its 8-bit form. If we decline it, the sender decompresses.
-        return "pylibjpeg" in decoder.available_plugins
-    return decoder.is_available
+    # The other plugins read only the 8-bit form of 12-bit JPEG. If we decline it, the sender decompresses.
+    has_jpeg_12 = "pylibjpeg" in get_decoder(uid.JPEGExtended12Bit).available_plugins
+    return [syntax for syntax in _PREFERENCE if has_jpeg_12 or syntax != uid.JPEGExtended12Bit]

@@ -20,6 +20,7 @@ from pydicom.pixels.processing import apply_color_lut
 
 from kubnode.dicom import tags
 from kubnode.dicom.memory import raise_if_lack_of_memory, require_memory
+from kubnode.dicom.read import jpeg_2000
 from kubnode.dicom.read.errors import MAX_PIXELS, Unreadable
 from kubnode.dicom.syntaxes import decodable_syntaxes
 from kubnode.parallel import map_shared
@@ -29,7 +30,7 @@ Stored = NDArray[np.integer[Any]]
 # One decoder to a syntax, so that the same file gives the same pixels whatever else is installed.
 _PLUGINS = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, jpeg_2000.PLUGIN),
     uid.JPEGBaseline8Bit: "pillow",
 }
 _LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
