@@ -1,4 +1,4 @@
-"""Work shared among processes, for libraries that hold the interpreter's lock."""
+"""Work shared among threads, or among processes for libraries that hold the interpreter's lock."""
 
 import logging
 import multiprocessing
@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -31,9 +31,9 @@ def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Gener
     """As `map`. If the first few items prove slow, other processes take the rest, which must then pickle."""
     costs_s = []
     for item in items[:_TRIED_FIRST]:
-        started = time.thread_time()
+        started = time.process_time()  # a codec may have threads of its own
         made = function(item)
-        costs_s.append(time.thread_time() - started)
+        costs_s.append(time.process_time() - started)
         yield made
     done, workers = len(costs_s), worker_count()
     typical_s = sorted(costs_s)[done // 2] if done else 0
@@ -44,6 +44,12 @@ def map_shared(function: Callable[[Item], Made], items: Sequence[Item]) -> Gener
                 done += 1
                 yield made
     yield from map(function, items[done:])
+
+
+def map_in_threads(function: Callable[[Item], Made], items: Sequence[Item]) -> Generator[Made]:
+    """As `map`. Closing it cancels the items that have not started."""
+    with ThreadPoolExecutor(worker_count()) as pool:
+        yield from pool.map(function, items)
 
 
 def follow_parent() -> None:

@@ -25,6 +25,7 @@ from kubnode.dicom.read.ct.series import InstanceFile
 from kubnode.dicom.read.ct.slices import NOT_CT
 from kubnode.dicom.read.errors import Unreadable
 from kubnode.dicom.read.files import is_dicom
+from kubnode.dicom.read.header import HeaderReader
 from kubnode.findings import Analysis, Outcome
 from kubnode.inference.bundle import BundleError
 from kubnode.pipeline import Result, abandon, process, process_dataset, process_series, reject, skip
@@ -62,11 +63,11 @@ def find_inputs(paths: Sequence[Path]) -> list[Path]:
 @no_dicom_warnings()
 def plan_jobs(paths: Sequence[Path]) -> list[InputJob]:
     """One for each file, but for CT those that the node would make. In the order of their first files."""
-    jobs = []
+    jobs, reader = [], HeaderReader()
     studies: dict[tuple[str, ...], dict[Path, InstanceFile]] = defaultdict(dict)
     for path in paths:
         with suppress(Unreadable):  # its job will say why
-            if holds_dicom(path) and (header := InstanceFile.of(path)).instance.skip_reason != NOT_CT:
+            if holds_dicom(path) and (header := InstanceFile.of(path, reader)).instance.skip_reason != NOT_CT:
                 studies[header.owner][path] = header
                 continue
         jobs.append(InputJob((path,)))

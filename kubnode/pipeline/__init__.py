@@ -100,7 +100,7 @@ def _write(result: Result, kinds: Collection[str], replaces: Sequence[EarlierRes
 
 def with_key(result: Result) -> Result:
     source, analysis, image, series = result.source, result.analysis, result.film, result.series
-    pixels = pixels_digest(series.volume.hu) if series else pixels_digest(image.pixels) if image else None
+    pixels = pixels_digest(image.pixels) if image else result.pixels_digest
     planes = read_overlay_planes(source, image.shape) if image else None
     if analysis.is_ct:
         key = series_key(source, result.source_uids, series, pixels, analysis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,7 +59,7 @@ def examine_series(
                 return result
             del result  # only one volume is in memory at a time
             return _better_coverage(files, longer, missed, model) or _examine_stack(files, stack, model)
-        skipped.append(replace(result, series=None))
+        skipped.append(replace(result, series=None, pixels_digest=None))
         del result
     skipped += [_without_pixels(files, choice, OutOfScope(choice.reason), model) for choice in announced]
     return max(skipped, key=lambda result: result.analysis.abdominal)
@@ -76,11 +77,10 @@ def not_analysed(
 def read_digest(paths: Sequence[Path], model: Model[Volume], chosen: Sequence[StackRecord]) -> str | None:
     files = SeriesFiles(paths, chosen)
     files.check()
+    if len(files.stacks) == 1:
+        return pixels_digest(files.read(files.stacks[0]).volume.hu)
     # With several stacks, only the model can tell which one the result would use.
-    series = (
-        files.read(files.stacks[0]) if len(files.stacks) == 1 else examine_series(paths, model, chosen).series
-    )
-    return pixels_digest(series.volume.hu) if series else None
+    return examine_series(paths, model, chosen).pixels_digest
 
 
 def _examine_stack(files: SeriesFiles, stack: Stack, model: Model[Volume]) -> Result:
@@ -92,14 +92,17 @@ def _examine_stack(files: SeriesFiles, stack: Stack, model: Model[Volume]) -> Re
         series = files.read(stack)
     except (Unreadable, OutOfScope) as error:
         return _without_pixels(files, stack, error, model)
+    with ThreadPoolExecutor(1) as thread:  # most of the model uses one core
+        digest = thread.submit(pixels_digest, series.volume.hu)
+        found = model.analyze(series.volume)
     analysis = replace(
-        with_header_body_part(model.analyze(series.volume), ct_meant_for_abdomen(source)),
+        with_header_body_part(found, ct_meant_for_abdomen(source)),
         is_ct=True,
         extent=_extent(files, stack),
         side_basis=SideBasis.TAG,
         size_basis=SizeBasis.CALIBRATED,
     )
-    return Result(source, stack.uids, analysis, series=series)
+    return Result(source, stack.uids, analysis, series=series, pixels_digest=digest.result())
 
 
 def _better_coverage(

@@ -30,10 +30,10 @@ class Result:
     analysis: Analysis
     radiograph: Radiograph | None = None  # both are None if no pixels were decoded
     series: CtSeries | None = None
+    pixels_digest: str | None = None  # a film's is set with its key
 
     # The rest is set when the objects are written, which `examine_film` and `examine_series` do not do.
     key: str = ""  # every UID of the objects derives from it
-    pixels_digest: str | None = None
     planes: OverlayPlanes | None = None  # of a film
     objects: dict[str, Dataset] = field(default_factory=dict)  # by kind; CT key images are "sc-1", "sc-2"...
     overlay: NDArray[np.uint8] | None = None  # the first capture, RGB

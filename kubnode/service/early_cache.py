@@ -15,6 +15,7 @@ from kubnode import pipeline
 from kubnode.dicom.read.ct.series import InstanceFile
 from kubnode.dicom.read.ct.stacks import StackRecord
 from kubnode.dicom.read.errors import MAX_SLICES, Unreadable
+from kubnode.dicom.read.header import HeaderReader
 from kubnode.findings import Outcome, was_analysed
 from kubnode.interruption import checkpoint
 from kubnode.pipeline.models import Models
@@ -47,13 +48,13 @@ class EarlyCache:
 
     def read(self, study_id: int, images: Sequence[Path]) -> None:
         """A file that is not read here, for a fault or for lack of room, is read when it is analysed."""
-        files = self._studies[study_id].files
+        files, reader = self._studies[study_id].files, HeaderReader()
         everything = [file for study in self._studies.values() for file in study.files.values()]
         room = MAX_DECODED_BYTES - sum(file.decoded_bytes for file in everything)
         for path in [path for path in images if path not in files][: MAX_HEADERS - len(everything)]:
             checkpoint()
             with suppress(Unreadable):
-                files[path] = InstanceFile.of(path)
+                files[path] = InstanceFile.of(path, reader)
                 files[path] = files[path].decompressed(room)
                 room -= files[path].decoded_bytes
 

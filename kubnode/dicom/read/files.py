@@ -1,5 +1,7 @@
 """From a file to a dataset."""
 
+from __future__ import annotations
+
 import os
 import zlib
 from dataclasses import dataclass
@@ -34,6 +36,10 @@ class PixelLocation:
     path: Path
     syntax: uid.UID
     elements: dict[Any, Any]
+
+    @classmethod
+    def of(cls, path: Path, syntax: uid.UID, dataset: Dataset) -> PixelLocation:
+        return cls(path, syntax, {tag: each for tag, each in dataset.items() if tag >> 16 in _PIXEL_GROUPS})
 
     def open(self) -> Dataset:
         meta = FileMetaDataset()
@@ -77,8 +83,7 @@ def read_lazily(path: Path) -> tuple[Dataset, PixelLocation | None]:
     syntax = uid.UID(tags.text(dataset.file_meta, "TransferSyntaxUID"))
     if not syntax.is_transfer_syntax or syntax.is_deflated or "PerFrameFunctionalGroupsSequence" in dataset:
         return dataset, None
-    elements = {tag: element for tag, element in dataset.items() if tag >> 16 in _PIXEL_GROUPS}
-    return dataset, PixelLocation(path, syntax, elements)
+    return dataset, PixelLocation.of(path, syntax, dataset)
 
 
 def is_dicom(path: Path) -> bool:

@@ -10,7 +10,7 @@ from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 
 from kubnode.dicom.read.errors import MAX_TEXT_BYTES
-from kubnode.dicom.read.files import read_file, read_file_header
+from kubnode.dicom.read.files import PixelLocation, read_file, read_file_header, read_lazily
 from kubnode.dicom.read.structure import PIXEL_DATA, walk
 
 _LONGEST_BYTES = 2**16  # a longer header is always parsed
@@ -33,20 +33,48 @@ class HeaderReader:
     _syntax: str = ""
     _elements: tuple[_Element, ...] = ()
     _encoding: tuple[Any, ...] = ()
+    _pixels: _Element | None = None  # uncompressed, and encoded only up to their value
 
     def read(self, path: Path) -> Dataset:
         """Raises Unreadable."""
         content = _start_of(path)
         start, _, _, syntax = read_file_header(content)
-        if self._elements and syntax == self._syntax and (header := self._as_before(content, start)):
-            return header
+        if same := self._as_before(content, start, syntax):
+            return same[0]
         header = read_file(path, header_only=True)
+        self._remember(header, content, start, syntax)
+        return header
+
+    def read_lazily(self, path: Path) -> tuple[Dataset, PixelLocation | None]:
+        """As `files.read_lazily`. Only a file that ends with uncompressed pixels can be spared the parse."""
+        content = _start_of(path)
+        start, _, _, syntax = read_file_header(content)
+        if self._pixels and (same := self._as_before(content, start, syntax)):
+            (header, at), (opening, pixels, _) = same, self._pixels
+            pixels = pixels._replace(value_tell=at + len(opening))
+            if content.startswith(opening, at) and _size_of(path) == pixels.value_tell + pixels.length:
+                location = PixelLocation.of(path, uid.UID(syntax), header)
+                location.elements[pixels.tag] = pixels
+                return header, location
+        dataset, found = read_lazily(path)
+        raw = [each for each in dataset.values() if isinstance(each, RawDataElement)]
+        on_disk = [each for each in raw if each.value is None and each.length]
+        if found and not found.syntax.is_compressed and [each.tag for each in on_disk] == [PIXEL_DATA]:
+            self._remember(dataset, content, start, syntax)
+            at = start + sum(len(each.encoded) for each in self._elements)
+            self._pixels = _Element(content[at : on_disk[0].value_tell], on_disk[0], None)
+        return dataset, found
+
+    def _remember(self, header: Dataset, content: bytes, start: int, syntax: str) -> None:
+        self._pixels = None
         self._syntax, self._encoding = syntax, (*header.original_encoding, header.original_character_set)
         is_usual = syntax and syntax not in (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
         self._elements = _elements(header, content, start) if is_usual else ()
-        return header
 
-    def _as_before(self, content: bytes, at: int) -> Dataset | None:
+    def _as_before(self, content: bytes, at: int, syntax: str) -> tuple[Dataset, int] | None:
+        """The header, and where its Pixel Data element starts."""
+        if not self._elements or syntax != self._syntax:
+            return None
         found = {}
         for encoded, parsed, length_field in self._elements:
             if content.startswith(encoded, at):
@@ -60,11 +88,11 @@ class HeaderReader:
             if not 0 < length <= MAX_TEXT_BYTES or value.startswith(_ITEM_MARK):
                 return None
             found[parsed.tag] = parsed._replace(length=length, value=value, value_tell=start)
-        if not content.startswith(_encoded_tag(PIXEL_DATA), at):
+        if not content.startswith(_encoded_tag(PIXEL_DATA), at) or len(content) < at + 12:  # with its length
             return None
         header = Dataset(found)
         header.set_original_encoding(*self._encoding)
-        return header
+        return header, at
 
 
 def mentions_series(path: Path, series_uid: str) -> bool:
@@ -88,6 +116,13 @@ def _start_of(path: Path) -> bytes:
         return b""  # `read_file` says why
 
 
+def _size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
 def _elements(header: Dataset, content: bytes, at: int) -> tuple[_Element, ...]:
     """Empty unless the walk reaches the pixels, and finds the same elements as pydicom did."""
     places = []  # of each element: its tag, its start, and its value's start
@@ -98,7 +133,7 @@ def _elements(header: Dataset, content: bytes, at: int) -> tuple[_Element, ...]:
             )
             if tag == PIXEL_DATA:
                 break
-    parsed = dict(header.items())
+    parsed = {tag: element for tag, element in header.items() if tag != PIXEL_DATA}
     if [tag for tag, _, _ in places] != [*parsed, PIXEL_DATA]:
         return ()
     elements = []

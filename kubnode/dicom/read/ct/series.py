@@ -20,14 +20,15 @@ from kubnode.dicom.read.ct.choose import Choice, choose, size_skip_reason
 from kubnode.dicom.read.ct.slices import CtInstance, Frame, Grid, InstanceKey, describe, frame_headers
 from kubnode.dicom.read.ct.stacks import Stack, StackRecord
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
-from kubnode.dicom.read.files import PixelLocation, read_file, read_lazily
+from kubnode.dicom.read.files import PixelLocation, read_file
 from kubnode.dicom.read.greys import padding_range
+from kubnode.dicom.read.header import HeaderReader
 from kubnode.dicom.read.identity import owner
 from kubnode.dicom.read.pixels import Stored, decode_shared
 from kubnode.findings import Volume
 from kubnode.geometry import Mask, Orientation, VoxelMask
 from kubnode.interruption import checkpoint
-from kubnode.parallel import map_shared
+from kubnode.parallel import map_in_threads, map_shared
 
 Hu = NDArray[np.int16]
 
@@ -70,18 +71,25 @@ class InstanceFile:
     decoded: tuple[Hu, bool] | None = None  # its only slice, and whether that was compressed with loss
 
     @classmethod
-    def of(cls, source: Source) -> InstanceFile:
-        """Raises `Unreadable`."""
-        header, pixel_location = (source, None) if isinstance(source, Dataset) else read_lazily(source)
+    def of(cls, source: Source, reader: HeaderReader) -> InstanceFile:
+        """Raises `Unreadable`. One reader is quicker for a series than one for each file."""
+        header, pixel_location = (source, None) if isinstance(source, Dataset) else reader.read_lazily(source)
         return cls(source, describe(header), owner(header), pixel_location)
 
     def with_pixels(self) -> Dataset:
         return self.pixel_location.open() if self.pixel_location else _open(self.source)
 
+    @property
+    def needs_a_codec(self) -> bool:
+        """Also where that is not known."""
+        return self.decoded is None and (
+            self.pixel_location is None or self.pixel_location.syntax.is_compressed
+        )
+
     def decompressed(self, most_bytes: int) -> InstanceFile:
         """With its slice decoded, if it has one, and that is compressed and fits. Raises `Unreadable`."""
-        frames, location = self.instance.frames, self.pixel_location
-        if len(frames) != 1 or location is None or not location.syntax.is_compressed:
+        frames = self.instance.frames
+        if len(frames) != 1 or self.pixel_location is None or not self.needs_a_codec:
             return self
         rows, columns = frames[0].grid.shape
         return replace(self, decoded=_only_slice(self)) if 2 * rows * columns <= most_bytes else self
@@ -100,10 +108,11 @@ class SeriesFiles:
         self.instances: dict[InstanceKey, CtInstance] = {}
         self.damage: list[Unreadable] = []  # of the files that gave no header
         self.owners: set[tuple[str, ...]] = set()
+        reader = HeaderReader()
         for source in sources:
             checkpoint()
             try:
-                file = source if isinstance(source, InstanceFile) else InstanceFile.of(source)
+                file = source if isinstance(source, InstanceFile) else InstanceFile.of(source, reader)
             except Unreadable as error:
                 self.damage.append(error)
                 continue
@@ -170,13 +179,24 @@ def _decode(files: dict[str, InstanceFile], frames: Sequence[Frame], targets: Se
             places[frame.uid][frame.number] = target
         each = [_fill(files[uid].with_pixels(), wanted) for uid, wanted in places.items()]
         return any(each)
-    lossy = False
-    in_order = [files[frame.uid] for frame in frames]
-    with closing(map_shared(_only_slice, [file for file in in_order if not file.decoded])) as others:
-        for target, file in zip(targets, in_order, strict=True):
+    lossy, pairs = False, [(files[frame.uid], target) for frame, target in zip(frames, targets, strict=True)]
+    with closing(map_in_threads(_copy, [pair for pair in pairs if not pair[0].needs_a_codec])) as copied:
+        for with_loss in copied:
             checkpoint()
-            hu, with_loss = file.decoded or next(others)
+            lossy = lossy or with_loss
+    slow = [pair for pair in pairs if pair[0].needs_a_codec]
+    with closing(map_shared(_only_slice, [file for file, _ in slow])) as decoded:
+        for (_, target), (hu, with_loss) in zip(slow, decoded, strict=True):
+            checkpoint()
             target[:], lossy = hu, lossy or with_loss
+    return lossy
+
+
+def _copy(pair: tuple[InstanceFile, Hu]) -> bool:
+    file, target = pair
+    if file.decoded is None:
+        return _fill(file.with_pixels(), {1: target})
+    target[:], lossy = file.decoded
     return lossy
 
 

@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
+from kubnode.dicom import tags
 from kubnode.dicom.read import header
+from kubnode.dicom.read.ct.slices import describe
 from kubnode.dicom.read.errors import Unreadable
-from kubnode.dicom.read.files import read_file
+from kubnode.dicom.read.files import read_file, read_lazily
 from kubnode.dicom.read.header import HeaderReader
 from kubnode.dicom.read.identity import owner
 from tests.support.films import changed, item, save
@@ -24,10 +26,20 @@ def outcome(read, path):
     return owner(dataset), {tag: getattr(each, "value", None) or None for tag, each in dataset.items()}
 
 
+def lazy_outcome(read, path):
+    try:
+        header, location = read(path)
+    except Unreadable as error:
+        return str(error)
+    pixels = location and (location.syntax, set(location.elements), tags.values(location.open(), "PixelData"))
+    return owner(header), describe(header), pixels
+
+
 def assert_same(paths):
-    reader = HeaderReader()
+    reader, lazy = HeaderReader(), HeaderReader()
     for path in paths:
         assert outcome(reader.read, path) == outcome(lambda path: read_file(path, header_only=True), path)
+        assert lazy_outcome(lazy.read_lazily, path) == lazy_outcome(read_lazily, path)
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
@@ -45,6 +57,21 @@ def test_only_a_slice_with_other_elements_is_parsed(tmp_path, monkeypatch, synta
     assert [call.args[0].name for call in parse.mock_calls] == ["0", "4", "5", "6", "7"]
 
 
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_pixels_are_located_without_a_parse_unless_the_file_does_not_end_with_them(
+    tmp_path, monkeypatch, syntax
+):
+    slices = ct_series(range(0, -120, -15), shape=(48, 48))
+    for each in slices:
+        each.file_meta.TransferSyntaxUID = syntax
+    paths = [save(each, tmp_path / str(number)) for number, each in enumerate(slices)]
+    paths[3].write_bytes(paths[3].read_bytes()[:-2])
+    paths[5].write_bytes(paths[5].read_bytes() + bytes(2))
+    monkeypatch.setattr(header, "read_lazily", parse := Mock(side_effect=read_lazily))
+    assert_same(paths)
+    assert [call.args[0].name for call in parse.mock_calls] == ["0", "3", "5"]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_real_series_and_every_encoding(shared_data):
     series = [
@@ -60,7 +87,7 @@ def test_real_series_and_every_encoding(shared_data):
 def test_a_damaged_slice_after_a_whole_one(tmp_path_factory, at, byte, length):
     folder = tmp_path_factory.getbasetemp()
     whole = save(
-        ct_series([0], shape=(4, 4), SOPInstanceUID="1.2.5", SeriesInstanceUID="1.2.6")[0], folder / "a"
+        ct_series([0], shape=(48, 48), SOPInstanceUID="1.2.5", SeriesInstanceUID="1.2.6")[0], folder / "a"
     )
     content = bytearray(whole.read_bytes())
     content[at % len(content)] = byte
