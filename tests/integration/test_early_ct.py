@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 from pydicom import uid
-from pynetdicom import AE
+from pynetdicom import AE, evt
 from sqlalchemy import update
 
 from kubnode import pipeline
 from kubnode.config import load_config
+from kubnode.dicom.net.sockets import tune
 from kubnode.interruption import checkpoint
 from kubnode.pipeline.models import Models
 from kubnode.queue.attempts import claim_job
@@ -227,7 +228,8 @@ def test_a_localizer_that_follows_causes_no_second_analysis(site):
 def test_an_aborted_series_waits(site):
     entity = AE("PACS")
     entity.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
-    association = entity.associate("127.0.0.1", site.node.port, ae_title="KUBNODE")
+    handlers = [(evt.EVT_CONN_OPEN, tune)]
+    association = entity.associate("127.0.0.1", site.node.port, ae_title="KUBNODE", evt_handlers=handlers)
     assert {association.send_c_store(each).Status for each in thin()} == {0}
     association.abort()
     let_the_worker_finish(site)
