@@ -50,6 +50,7 @@ _TIMES = {
     "deadline_at": Now() + bindparam("longest_s", type_=Double),
 }
 _RENEW = update(studies).where(studies.c.key == bindparam("known_key")).values(_TIMES).returning(studies.c.id)
+_RENEW_FOLLOWED = _RENEW.where(studies.c.id == bindparam("known_id"))
 _ADD_SLICES = insert(instances)
 _IS_ON_ASSOCIATION = select(open_associations.c.study_id).where(
     open_associations.c.association == bindparam("association"),
@@ -98,6 +99,7 @@ class ReceivedSlice:
     association: str
     process: str
     rule: str | None = None  # that skips it; the study's other series are then chosen without it
+    follows_study: int | None = None  # in a batch: the study that already has the batch's settings
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,12 @@ def _add(slices: list[StudySlice], rows: list[Row], timeouts: StudyTimeouts, con
     image, subject, routes, options = slices[-1]
     key = audit.digest(image.instance.peer, image.instance.study_uid, subject.filing)
     key = audit.digest(key, image.rule) if image.rule else key
-    study_id = _renew(connection, key, study_values(image.instance, subject, routes, options), timeouts)
+    # Since the batch began, a peer may have been removed, or another receiver may have had a later slice.
+    study_id = image.follows_study and connection.scalar(
+        _RENEW_FOLLOWED, {"known_key": key, "known_id": image.follows_study} | vars(timeouts)
+    )
+    if not study_id:
+        study_id = _renew(connection, key, study_values(image.instance, subject, routes, options), timeouts)
     of_study = [
         row
         | {"study_id": study_id, "association": each.image.association, "description": each.image.description}
@@ -169,7 +176,7 @@ def _add(slices: list[StudySlice], rows: list[Row], timeouts: StudyTimeouts, con
         if connection.scalar(_IS_ON_ASSOCIATION, association) is None:  # the sender has called again
             connection.execute(insert(open_associations), association | {"process": process})
             connection.execute(update(studies).where(studies.c.id == study_id).values(interrupted=False))
-    return study_id
+    return int(study_id)
 
 
 def study_values(instance: InstanceRecord, subject: PatientStudy, routes: Routes, options: JobOptions) -> Row:

@@ -46,6 +46,8 @@ from kubnode.store.spool import Spool
 
 BATCH_S = 2.0  # then a slice waits for its row again, so the backlog is bounded and a database fault shows
 
+_PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ESTALE)  # they say nothing of the file
+
 log = structlog.get_logger()
 
 
@@ -56,6 +58,7 @@ class BatchRecord(BaseModel):
     process: str
     sop_class_uid: str
     policy: Policy
+    study_id: int | None = None  # of the slice that it follows
 
 
 @dataclass
@@ -195,24 +198,27 @@ class NodeIngest:
                 self._store, *_slice(received, instance, header, self._process, policy, options)
             )
         else:
-            self._add_slice(_slice(received, instance, header, self._process, policy), received.association)
+            image = _slice(received, instance, header, self._process, policy)
+            study_id = self._add_slice(image, received.association)
             if instance.series_uid and received.retrieval is None:
                 record = BatchRecord(
                     association=received.association,
                     process=self._process,
                     sop_class_uid=received.sop_class_uid,
                     policy=policy,
+                    study_id=study_id,
                 )
                 series = ArrivingSeries(instance.series_uid, config, record, monotonic() + BATCH_S)
                 self._arriving[received.association.id] = series
 
-    def _add_slice(self, image: StudySlice, association: AssociationInfo) -> None:
+    def _add_slice(self, image: StudySlice, association: AssociationInfo) -> int:
         is_first = association.id not in self._associations_with_ct
         self._associations_with_ct.add(association.id)
         study_id = add_to_study(self._store, *image, self._timeouts())
         if is_first:
             log.info("CT arriving", study=study_id, calling_ae=association.caller.ae_title)
             self._on_queued()
+        return study_id
 
     def _add_job(
         self,
@@ -251,8 +257,11 @@ class NodeIngest:
                 header = _read_header(file, self._reader)
                 instance, is_ours = instance_record(received, header), is_own_result(header)
                 if not is_ours and _has_uids(instance, header):
-                    slices.append(_slice(received, instance, header, record.process, record.policy))
+                    process, policy = record.process, record.policy
+                    slices.append(_slice(received, instance, header, process, policy, None, record.study_id))
                     continue
+            except OSError:
+                raise
             except Exception as error:  # noqa: BLE001 - one header must not hold up the slices behind it
                 raise_if_lack_of_memory(error)
                 log.error("unexpected fault", task="indexing", error=locate(error))
@@ -289,7 +298,9 @@ def _read_header(file: Path, reader: HeaderReader | None = None) -> Dataset:
     """An unreadable file still becomes a job, which fails with the reason."""
     try:
         return reader.read(file) if reader else read_file(file, header_only=True)
-    except Unreadable:
+    except Unreadable as error:
+        if isinstance(cause := error.__cause__, OSError) and cause.errno in _PASSING_ERRORS:
+            raise cause from None
         return Dataset()
 
 
@@ -305,8 +316,11 @@ def _slice(
     process: str,
     policy: Policy,
     options: JobOptions | None = None,
+    follows_study: int | None = None,
 ) -> StudySlice:
     rule, options = policy.decide(header, is_ct=True, options=options)
     description = describe_ct(header).to_json()
-    image = ReceivedSlice(received.file, instance, description, received.association.id, process, rule)
+    image = ReceivedSlice(
+        received.file, instance, description, received.association.id, process, rule, follows_study
+    )
     return StudySlice(image, patient_study_of(header), policy.routes, options)

@@ -70,7 +70,7 @@ class SliceBatch:
 def abandoned_batches(spool: Spool) -> Iterator[SliceBatch]:
     """Oldest first. Each is locked until the next is asked for."""
     records = []
-    for path in spool.batches.iterdir():
+    for path in _records(spool):
         with suppress(FileNotFoundError):
             records.append((path.stat().st_mtime_ns, path))
     for _, path in sorted(records):
@@ -89,13 +89,18 @@ def abandoned_batches(spool: Spool) -> Iterator[SliceBatch]:
 
 def batch_prefixes(spool: Spool) -> tuple[str, ...]:
     """How the names start of the images that may still get rows."""
-    return tuple(f"{path.stem}-" for path in spool.batches.iterdir())
+    return tuple(f"{path.stem}-" for path in _records(spool))
 
 
 def associations_with_batches(spool: Spool) -> set[str]:
-    return {path.name.partition("-")[0] for path in spool.batches.iterdir()}
+    return {path.name.partition("-")[0] for path in _records(spool)}
 
 
 def with_rows(store: Store, files: Sequence[str]) -> set[str]:
     with store.reading() as connection:
         return set(connection.scalars(select(instances.c.file).where(instances.c.file.in_(files))))
+
+
+def _records(spool: Spool) -> list[Path]:
+    """NFS keeps a deleted record here under another name, for as long as it is open."""
+    return [path for path in spool.batches.iterdir() if path.suffix == ".json"]

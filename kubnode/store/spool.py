@@ -62,7 +62,9 @@ class Spool:
         return self.incoming / f"{uuid4().hex}.dcm"
 
     def take_in(self, file: Path) -> Path:
-        """Move a complete image to `images`, durably."""
+        """Move a complete image to `images`, durably. A batch's image is there already, and must stay."""
+        if file.parent == self.images:
+            return file
         kept = file.rename(self.images / file.name)  # first, so that its temporary name is never synced
         try:
             make_durable(kept)

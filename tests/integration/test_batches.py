@@ -10,7 +10,9 @@ from unittest.mock import Mock
 import pytest
 from pydicom.uid import CTImageStorage
 from sqlalchemy import text, update
+from structlog.testing import capture_logs
 
+from kubnode.admin import peers
 from kubnode.config import load_config
 from kubnode.dicom.write.origin import result_uid
 from kubnode.queue.studies import StudyTimeouts, next_quiet_study
@@ -169,6 +171,50 @@ def test_a_full_disk_refuses_the_next_slice_and_loses_none_that_was_answered(nod
         assert send(slices[3]) == {0}
     assert finished(node.store) == uids(slices)
     assert len(list(node.store.spool.root.rglob("*.dcm"))) == 4
+
+
+def test_slices_wait_while_the_process_can_open_no_file(node, paused):
+    slices, limits = ct_series(range(4)), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with node.association(CTImageStorage) as send:
+        send(*slices)
+        with capture_logs() as logs:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+            try:
+                paused.undo()
+                wait_until(lambda: any(line.get("task") == "indexing" for line in logs), "the fault")
+            finally:
+                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert finished(node.store) == uids(slices)
+    assert node.jobs() == []
+
+
+def test_an_answered_slice_that_joins_no_study_outlasts_a_fault_of_the_disk(node, paused, monkeypatch):
+    slices = ct_series(range(2))
+    del slices[1].StudyInstanceUID
+    with node.association(CTImageStorage) as send:
+        send(*slices)
+        monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+        paused.undo()
+    assert finished(node.store) == uids(slices)
+    assert len(node.jobs()) == 1
+
+
+def test_a_batch_gives_its_study_no_peer_that_was_removed_meanwhile(tmp_path, paused):
+    others = {"vna": peer("VNA", 105), "pacs": peer("PACS", 104)}
+    site = Node(tmp_path, node={"quiet_s": 600}, ct=peer("CT", 106, results_to=list(others)), **others)
+    with site.scripted(Role.RECEIVER) as node:
+        with node.association(CTImageStorage) as send:
+            send(*ct_series(range(3)))
+        node.edit('"vna", ', "")
+        peers.remove(node.store, load_config(node.file), "vna", "admin")
+        paused.undo()
+        assert len(finished(node.store)) == 3
+        assert [list(study.request["routes"]) for study in rows(node.store, studies)] == [["pacs"]]
+
+
+def test_a_file_that_is_no_record_is_not_taken_for_a_batch(store):
+    (store.spool.batches / ".nfs0001").write_text("a record that was deleted while it was open")
+    assert list(abandoned_batches(store.spool)) == []
 
 
 def test_stopping_indexes_the_rest(tmp_path, paused):
