@@ -69,8 +69,8 @@ def recipe(data, unlabelled, tmp_path_factory):
     out = tmp_path_factory.mktemp("paper") / "bundle"
     arguments = ["train", "kub-paper", "--data", data, "--out", out, *TINY, "--embedded-stones", 40]
     arguments += ["--unlabelled", unlabelled, "--pretrain-epochs", 1, "--pretrain-steps", 3]
-    for stage, steps in (("classifier", 200), ("segmenter", 200)):
-        arguments += [f"--{stage}-epochs", 2, f"--{stage}-steps", steps, f"--{stage}-rate", 0.02]
+    for stage in ("classifier", "segmenter"):
+        arguments += [f"--{stage}-epochs", 2, f"--{stage}-steps", 300, f"--{stage}-rate", 0.005]
     result = kubnode(*arguments)
     assert result.exit_code == 0, result.output
     return out, arguments
@@ -103,7 +103,7 @@ def test_it_outlines_new_patients_stones_and_claims_nothing_below_the_crests(rec
         covered += [marked[stone.mask.box][stone.mask.pixels].mean() for stone in phantom.stones]
         assert marked.sum() < 5 * sum(stone.mask.area for stone in phantom.stones)
         assert {"lower ureters", "bladder"} <= set(analysis.not_assessed)
-    assert np.median(covered) > 0.5
+    assert min(covered) > 0.5
 
 
 def test_the_node_answers_a_c_store_with_its_seg(recipe, tmp_path):
@@ -123,7 +123,7 @@ def test_the_node_answers_a_c_store_with_its_seg(recipe, tmp_path):
 def test_a_run_is_not_resumed_with_other_settings(recipe):
     result = kubnode(*recipe[1], "--classifier-rate", 0.5)
     assert result.exit_code == 1
-    assert "other settings (rate was 0.02, is now 0.5)" in result.output
+    assert "other settings (rate was 0.005, is now 0.5)" in result.output
 
 
 def test_the_bundle_that_the_anatomy_is_copied_from_is_not_overwritten(recipe, data):
