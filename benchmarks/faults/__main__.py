@@ -1,9 +1,10 @@
-"""Eight senders' films through real processes, with kills, failing archives and a failing database.
+"""Films and CT series through real processes, with kills, failing archives and a failing database.
 
     python -m benchmarks.faults [--database sqlite|postgres] [--films 1000] [--kills 60] [--seed 1]
 
 The seed fixes the faults and their order; what each one interrupts also depends on the machine. The status
 is 1 unless every film is done, and the PACS and a DICOMweb archive each have one result of each kind for it.
+So it is for the CT series that is arriving whenever the receiver is killed or the database fails.
 Meanwhile a backfill must analyse each of that archive's old studies once, and send nothing.
 """
 

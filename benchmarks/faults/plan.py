@@ -33,6 +33,11 @@ class Step:
     pacs: PacsFault
     database_outage_s: float
 
+    @property
+    def has_ct(self) -> bool:
+        """A series is sent too, and the kill then waits for its slices to be answered ahead of their rows."""
+        return self.target == "receiver" or bool(self.database_outage_s)
+
 
 def make_plan(seed: int, films: int, kills: int) -> list[Step]:
     rng = random.Random(seed)

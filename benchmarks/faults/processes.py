@@ -45,9 +45,14 @@ class Serve:
     def is_up(self) -> bool:
         return "] started" in self.log()
 
-    def child(self) -> int | None:
-        """The process that holds the model, if one does."""
-        pids = re.findall(r"model loaded.* pid=(\d+)", self.log())
+    def recoveries(self) -> int:
+        """The batches of CT slices that it found in the spool, in all its lives."""
+        return self._log.read_text().count("slices recovered from the spool")
+
+    def child(self, *, background: bool = False) -> int | None:
+        """The first inference process, or the second, if it runs."""
+        loads = re.findall(r"model loaded(.*) pid=(\d+)", self.log())
+        pids = [pid for fields, pid in loads if (" background=" in fields) == background]
         return int(pids[-1]) if pids and Path(f"/proc/{pids[-1]}/cwd").exists() else None
 
     def kill(self) -> None:

@@ -11,7 +11,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import tomlkit
@@ -25,12 +25,14 @@ from benchmarks.faults.plan import PacsFault, Step
 from benchmarks.faults.processes import Serve, Usage, usage
 from benchmarks.faults.tally import KINDS, Tally
 from kubnode.config import load_config
+from kubnode.store.batches import associations_with_batches
 from kubnode.store.database import open_store
-from kubnode.store.tables import UNFINISHED, UNSENT, JobState, backfills, deliveries, events, jobs
+from kubnode.store.tables import UNFINISHED, UNSENT, JobState, backfills, deliveries, events, jobs, studies
 from tests.support.programs import free_port
 
 BACKLOG = 12  # the films that may still be waiting when more are sent
 PATIENCE_S = 400.0
+QUIET_S = 4  # so that a CT waits about as long as a lease after the power cut
 
 
 class FaultRun:
@@ -71,7 +73,10 @@ class FaultRun:
         shown = {name: archive.shown[step.pacs] for name, archive in archives.items()}
         self.cloud.release_a_study()
         self.rooms.send(step.films)
-        time.sleep(step.delay_s)
+        if step.has_ct:
+            self.rooms.scan()
+            self._wait("a batch", lambda: self._has_batch() or self.rooms.have_finished(), every_s=0.01)
+        time.sleep(step.delay_s / 4 if step.has_ct else step.delay_s)  # a series is soon over
         self._kill(victim, step.target)
         if step.database_outage_s:
             self.database.go_away(step.database_outage_s)
@@ -79,6 +84,9 @@ class FaultRun:
         for name, archive in archives.items():
             self._wait_for_a_call(name, archive, step.pacs, shown[name])
             archive.behave(PacsFault.WELL)
+
+    def _has_batch(self) -> bool:
+        return bool(associations_with_batches(self.store.spool))
 
     def _wait_for_a_call(
         self, name: str, archive: FaultyPacs | FaultyCloud, mood: PacsFault, shown: int
@@ -96,12 +104,13 @@ class FaultRun:
         self.processes = {"node": node}
         node.start()
         self._wait("the backfill", lambda: not self._count(backfills.c.stopped_at.is_(None)))
+        self._wait("the last CT", lambda: not (self._has_batch() or self._count(studies.c.due_at > 0)))
         self._wait("the last job", lambda: not self._count(jobs.c.state.in_(UNFINISHED)))
         self._wait("the last result", lambda: not self._count(deliveries.c.state.in_(UNSENT)))
         with self.store.reading() as connection:
-            jobs_done = Counter(
-                connection.scalars(select(jobs.c.study_uid).where(jobs.c.state == JobState.DONE))
-            )
+            done = select(jobs.c.study_uid, jobs.c.slices).where(jobs.c.state == JobState.DONE)
+            analysed = connection.execute(done).tuples().all()
+            jobs_done = Counter(study for study, _ in analysed)
             states = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
             again = select(func.count() - func.count(distinct(events.c.job_id)))
             return Tally(
@@ -116,6 +125,9 @@ class FaultRun:
                 usage=self.usage,
                 web_stores=self.cloud.stores,
                 old_studies={study: jobs_done[study] for study in self.cloud.old_studies},
+                slices=self.rooms.slices,
+                slices_analysed=[(study, count) for study, count in analysed if study in self.rooms.slices],
+                recoveries=sum(process.recoveries() for process in (node, *others)),
             )
 
     def _write_config(self, file: Path) -> Path:
@@ -128,7 +140,7 @@ class FaultRun:
             }
             for title in TITLES
         }
-        node = {"database": self.database.url} if self.database.url else {}
+        node = {"quiet_s": QUIET_S} | ({"database": self.database.url} if self.database.url else {})
         peers = {"pacs": pacs, "cloud": cloud, **rooms}
         file.write_text(tomlkit.dumps({"node": node, "dicomweb": {"port": free_port()}, "peers": peers}))
         return file
@@ -138,7 +150,9 @@ class FaultRun:
             victim.kill()
             victim.start()
         elif child := victim.child():
-            os.kill(child, signal.SIGKILL)
+            for pid in filter(None, (victim.child(background=True), child)):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         else:
             return
         self.kills[target] += 1
@@ -154,7 +168,7 @@ class FaultRun:
         with self.store.reading() as connection:
             return connection.scalars(select(func.count()).where(condition)).one()
 
-    def _wait(self, what: str, condition: Callable[[], object]) -> None:
+    def _wait(self, what: str, condition: Callable[[], object], every_s: float = 0.1) -> None:
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             for name, each in self.processes.items():
@@ -165,4 +179,4 @@ class FaultRun:
                 each.start()  # as systemd would, after a start in the middle of an outage
             if time.monotonic() > deadline:
                 raise RuntimeError(f"Waited {PATIENCE_S:g} s for {what}.")
-            time.sleep(0.1)
+            time.sleep(every_s)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from statistics import median
 
@@ -18,7 +18,7 @@ MEMORY_GROWTH, MORE_FILES = 1.10, 5  # the most that still counts as flat
 
 @dataclass(frozen=True)
 class Tally:
-    patients: dict[str, str]  # of each film, by its Study Instance UID
+    patients: dict[str, str]  # of each film and CT, by its Study Instance UID
     done: set[str]
     job_states: dict[str, int]
     stores: list[Stored]
@@ -29,6 +29,9 @@ class Tally:
     usage: dict[str, list[Usage]]
     web_stores: list[Stored]
     old_studies: dict[str, int]  # the jobs done for each study of the backfill
+    slices: dict[str, int] = field(default_factory=dict)  # that were sent of each CT
+    slices_analysed: Sequence[tuple[str, int]] = ()  # by each job that is done
+    recoveries: int = 0
 
     def breaches(self) -> dict[str, int]:
         """Each must be 0."""
@@ -40,11 +43,18 @@ class Tally:
                     (store.sop_instance_uid, store.digest)
                 )
         due = set(product(archives, self.patients, (RESULT_CLASSES[kind] for kind in KINDS)))
+        # A CT has several captures, so for those only two versions of one object count.
+        pictures = {key for key in versions if key[1] in self.slices and key[2] == RESULT_CLASSES["sc"]}
+        allowed = {key: len(dict(versions[key])) if key in pictures else 1 for key in versions}
         return {
-            "films not done": len(self.patients.keys() - self.done),
+            "studies not done": len(self.patients.keys() - self.done),
             "jobs failed": self.job_states.get("failed", 0),
             "results missing": len(due - versions.keys()),
-            "second results": sum(len(each) - 1 for each in versions.values()),
+            "second results": sum(len(each) - allowed[key] for key, each in versions.items()),
+            "CTs not analysed whole and once": sum(
+                [count for its, count in self.slices_analysed if its == study] != [sent]
+                for study, sent in self.slices.items()
+            ),
             "results under another patient": sum(
                 store.patient_id != self.patients.get(store.study_uid) for store in stores
             ),
@@ -58,7 +68,9 @@ class Tally:
         objects = len({store.sop_instance_uid for store in self.stores})
         lines = [
             f"kills: {self.kills.total()} ({_listed(self.kills)}), then a power cut",
-            f"films: {len(self.patients)}; sent again for want of a Success: {self.films_sent_again} times",
+            f"films: {len(self.patients) - len(self.slices)}; CTs: {len(self.slices)}",
+            f"sent again for want of a Success: {self.films_sent_again} times",
+            f"batches of slices recovered from the spool: {self.recoveries}",
             f"jobs: {_listed(self.job_states)}; attempts cut short: {self.attempts_lost}",
             f"stores: {len(self.stores)}, of {objects} objects; by STOW-RS: {len(self.web_stores)}",
             f"old studies: {len(self.old_studies)}",
