@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import faulthandler
 import multiprocessing
+import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -45,6 +46,7 @@ LOAD_DEADLINE_S = 300.0
 ASK_EVERY_S = 0.03  # whether early work must stop
 STOP_DEADLINE_S = 3.0  # for it to stop, before its process is replaced
 MAX_PRIORS = 4  # films or CT acquisitions of one earlier study
+NICENESS = 5  # about a third of a live job's share of a core; with less, its jobs could miss their deadline
 
 log = structlog.get_logger()
 
@@ -104,14 +106,17 @@ class InferenceProcess:
         self._load, self._device_setting, self._deadline_s = load, device_setting, deadline_s
         self._process: BaseProcess | None = None
         self._pipe: Connection | None = None
-        self._closed = False
+        self._closed = self._is_background = False
         self.ready: Ready | None = None  # what the running process holds
         self.fault: str | None = None  # why the last process could not load it
         self._lock = threading.Lock()  # `close` comes from another thread
 
-    def another(self, loading_by: Callable[[ModelLoader], Models]) -> InferenceProcess:
-        """One more, with the same models. In its process, `loading_by` is given the loader to call."""
-        return InferenceProcess(partial(loading_by, self._load), self._device_setting, self._deadline_s)
+    def in_background(self) -> InferenceProcess:
+        """One more, with the same models and a low priority."""
+        load = partial(_load_at_low_priority, self._load)
+        other = InferenceProcess(load, self._device_setting, self._deadline_s)
+        other._is_background = True
+        return other
 
     def spawn(self) -> None:
         """Start loading the model, unless a process is running. Does not wait."""
@@ -143,7 +148,13 @@ class InferenceProcess:
             raise NoModel(reason) from error
         assert isinstance(ready, Ready) and self._process is not None
         self.ready, self.fault = ready, None
-        log.info("model loaded", **ready.models, device=ready.device, pid=self._process.pid)
+        log.info(
+            "model loaded",
+            **ready.models,
+            device=ready.device,
+            background=self._is_background or None,
+            pid=self._process.pid,
+        )
         if ready.unused_gpu:
             log.warning("GPU unused", reason=ready.unused_gpu)
 
@@ -270,6 +281,11 @@ def load_configured(settings: ModelSettings) -> Models:
     except BundleError as error:
         raise NoModel(f"{key}: {error}") from error
     return Models(lambda: kub, lambda: ct)
+
+
+def _load_at_low_priority(load: ModelLoader) -> Models:
+    os.nice(NICENESS)
+    return load()
 
 
 def _early(task: EarlyTask, cache: EarlyCache, parent: Connection) -> bool | None:

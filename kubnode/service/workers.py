@@ -5,47 +5,44 @@ Those are comparisons and a backfill's CT series. A backfill's films are short, 
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING
 
+import structlog
 from sqlalchemy import ColumnElement, true
 
 from kubnode.queue.leases import JOBS
 from kubnode.service.early import EarlyAnalysis
-from kubnode.service.inference_process import ModelLoader
+from kubnode.service.inference_process import NoModel, Outage
 from kubnode.service.loop import Loop
 from kubnode.service.worker import Worker
 from kubnode.store.tables import jobs
 
-if TYPE_CHECKING:
-    from kubnode.pipeline.models import Models
-
 KEEP_S = 60.0  # the second inference process, after its last job
-NICENESS = 5  # about a third of a live job's share of a core; with less, its jobs could miss their deadline
+RETRY_S = 600.0  # after it could not load the models: each try takes memory from the live jobs
 
 _IS_COMPARISON, _IS_BACKFILL = jobs.c.compares.is_not(None), jobs.c.backfill_id.is_not(None)
 _IS_BACKGROUND = _IS_COMPARISON | _IS_BACKFILL
 _IS_SHORT_OR_LIVE = ~(_IS_COMPARISON | (_IS_BACKFILL & jobs.c.study_id.is_not(None)))
 _ANY_BACKGROUND = JOBS.any_due(_IS_BACKGROUND)
 
+log = structlog.get_logger()
+
 
 class Workers:
     def __init__(self, worker: Worker) -> None:
-        second_process = worker.inference.another(_load_at_low_priority)
         early = EarlyAnalysis(worker.config, worker.store, worker.inference)
         self._first = replace(worker, takes=self._jobs_of_first, early=early)
         self._second = Worker(
             worker.config,
             worker.store,
-            second_process,
+            worker.inference.in_background(),
             worker.on_results,
             worker.idle_s,
             takes=lambda: _IS_BACKGROUND,
         )
         self._loops = Loop("worker", self._first.step), Loop("background worker", self._step_second)
-        self._keep_until = 0.0
+        self._keep_until = self._retry_at = 0.0
 
     def start(self) -> None:
         for loop in self._loops:
@@ -78,14 +75,22 @@ class Workers:
         with second.store.reading() as connection:
             has_work = connection.scalar(_ANY_BACKGROUND) is not None
         if has_work or any(peer.priors for peer in second.config().peers.values()):
-            wait_s = second.step()
+            wait_s = second.step() if self._second_is_loaded() else second.idle_s
             self._keep_until = monotonic() + KEEP_S
             return wait_s
         if monotonic() > self._keep_until:
             second.inference.unload()
         return second.idle_s
 
-
-def _load_at_low_priority(load: ModelLoader) -> Models:
-    os.nice(NICENESS)
-    return load()
+    def _second_is_loaded(self) -> bool:
+        if monotonic() < self._retry_at:
+            return False
+        try:
+            self._second.inference.prepare()
+        except NoModel as error:
+            log.warning("no second inference process; the first takes its jobs", reason=str(error))
+            self._retry_at = monotonic() + RETRY_S
+            return False
+        except Outage:
+            return False
+        return True

@@ -5,6 +5,7 @@ import os
 import threading
 
 import pytest
+from structlog.testing import capture_logs
 
 from kubnode.pipeline.models import Models
 from kubnode.service import node as serving
@@ -64,11 +65,15 @@ def test_the_second_process_ends_once_a_backfill_has(tmp_path, monkeypatch):
             wait_until(lambda: len(set(multiprocessing.active_children()) - others) == 1, "it to end")
 
 
-def test_the_first_process_does_it_all_where_a_second_cannot_load(tmp_path, monkeypatch):
+def test_the_first_process_does_it_all_where_a_second_cannot_load_and_that_is_tried_once(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv(TESTS_NICENESS, str(os.nice(0)))
     monkeypatch.setattr(nodes, "scripted_models", models_that_fit_once)
-    with site_with(tmp_path, old_ct()) as site:
-        assert [row["state"] for row in site.run()] == ["done"]
+    with capture_logs() as logs, site_with(tmp_path, old_ct(), peer={"priors": True}) as site:
+        for name, send in (("silent", False), ("sending", True)):
+            assert [row["state"] for row in site.run(name, send=send)] == ["done"]
+    assert [line["log_level"] for line in logs if line.get("reason") == "too little memory"] == ["warning"]
 
 
 def test_a_silent_backfill_writes_only_the_capture(tmp_path):
