@@ -146,6 +146,10 @@ def folder_sites(sources: dict[Path, SourceFile]) -> dict[Path, Site | None]:
     return sites if len(set(sites.values()) - {None}) > 1 else {}
 
 
+def patient_of(source: SourceFile, entry: IndexEntry, options: DatasetOptions) -> str | None:
+    return entry.patient or options.patient_in(source.name) or source.patient_id or None
+
+
 def image_case(
     source: SourceFile,
     entry: IndexEntry,
@@ -168,7 +172,7 @@ def image_case(
         source.path,
         label or Label.UNREAD,
         shape=(0, 0),
-        patient=entry.patient or options.patient_in(source.name) or source.patient_id or None,
+        patient=patient_of(source, entry, options),
         spacing_mm=entry.spacing_mm or options.spacing_mm,
         site=entry.site or site,
         outlines=outlines,

@@ -1,4 +1,4 @@
-"""Backfills by the command line, from a real Orthanc and from DCMTK's dcmqrscp."""
+"""Backfills by the command line, and fetches for a review, from a real Orthanc and from DCMTK's dcmqrscp."""
 
 import csv
 import json
@@ -6,10 +6,16 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pydicom
 import pytest
 from sqlalchemy import update
 
+from kubnode.admin.reviews.cases import find_case
+from kubnode.queue.case_fetches import tidy_fetches
+from kubnode.store.retention import Retention, purge
 from kubnode.store.tables import backfill_studies, instances
+from tests.integration.test_backfill import old_ct
+from tests.support.cases import fetched, review
 from tests.support.films import save
 from tests.support.jobs import rows
 from tests.support.node import Node, peer
@@ -46,10 +52,9 @@ def exported(node, name):
         return list(csv.DictReader(file))
 
 
-def survive_restarts(folder, way, count):
-    """The node is killed, and then Orthanc, each with studies still to fetch."""
+def orthanc_and_node(folder, way, settings=None, **tables):
+    """`way` is how the node retrieves: "move", "get" or "web"."""
     node_port = free_port()
-    settings = {"LimitFindResults": max(count // 10, 2)}
     plugins = ["libOrthancDicomWeb.so"] if way == "web" else []
     orthanc = Orthanc(
         folder / "pacs", modalities={"node": ("KUBNODE", node_port)}, plugins=plugins, settings=settings
@@ -59,7 +64,12 @@ def survive_restarts(folder, way, count):
         if way == "web"
         else peer("PACS", orthanc.dicom_port, retrieve=way)
     )
-    node = Node(folder / "node", port=node_port, pacs=pacs)
+    return orthanc, Node(folder / "node", port=node_port, pacs=pacs, **tables)
+
+
+def survive_restarts(folder, way, count):
+    """The node is killed, and then Orthanc, each with studies still to fetch."""
+    orthanc, node = orthanc_and_node(folder, way, {"LimitFindResults": max(count // 10, 2)})
     studies = [old_study(number) for number in range(1, count + 1)]
 
     def wait_for_images(least):
@@ -90,6 +100,38 @@ def survive_restarts(folder, way, count):
 @pytest.mark.parametrize("way", ["move", "get", "web"])
 def test_every_study_is_accounted_for_once_through_restarts(tmp_path, way):
     survive_restarts(tmp_path, way, 8)
+
+
+@pytest.mark.parametrize("way", ["move", "get", "web"])
+def test_a_reviewed_film_and_ct_are_fetched_again_after_their_jobs_are_purged(tmp_path, way):
+    orthanc, node = orthanc_and_node(tmp_path, way)
+    sources = {"KUB": [old_study(1)], "CT": old_ct()}
+    with orthanc, node.scripted():
+        for dataset in (*sources["KUB"], *sources["CT"]):
+            orthanc.store(dataset)
+        backfill(node, "start", "year", *YEAR, "--wait")
+        cases = {case.modality: case for job in node.jobs() for case in [find_case(node.store, job.id).case]}
+        for case in cases.values():
+            review(node.store, case, "ann")
+        assert purge(node.store, Retention(0, 0, review_days=1)) == 2
+        assert not any(node.store.spool.images.iterdir())
+
+        for modality, datasets in sources.items():
+            files = fetched(node, cases[modality].job_id).files
+            assert pixels_by_uid(map(pydicom.dcmread, files)) == pixels_by_uid(datasets)
+        assert len(node.jobs()) == 2
+        assert len(orthanc.get("/instances")) == sum(map(len, sources.values()))
+
+        tidy_fetches(node.store, keep_s=0)
+        for study in orthanc.get("/studies"):
+            orthanc.request(f"/studies/{study}", method="DELETE")
+        images = fetched(node, cases["KUB"].job_id)
+        assert (images.state, images.files) == ("gone", ())
+        assert "pacs" in images.reason
+
+
+def pixels_by_uid(datasets):
+    return {each.SOPInstanceUID: each.pixel_array.tobytes() for each in datasets}
 
 
 @pytest.mark.parametrize("anyone_may_query", [False, True])

@@ -6,7 +6,7 @@ import pytest
 from kubnode.admin.audit import trail
 from kubnode.admin.jobs import delete
 from kubnode.admin.reviews.cases import find_case
-from kubnode.admin.reviews.images import case_images, fetch_images
+from kubnode.admin.reviews.images import fetch_images
 from kubnode.admin.reviews.queues import next_cases, queue_counts
 from kubnode.config import Config, load_config
 from kubnode.dicom.read.ct.series import SeriesFiles
@@ -15,17 +15,9 @@ from kubnode.queue.case_fetches import tidy_fetches
 from kubnode.store.retention import Retention, purge, remove_fetched_images
 from kubnode.store.tables import deliveries, jobs
 from tests.integration.test_backfill import old_ct, site_with
-from tests.support.cases import review
+from tests.support.cases import fetched, review
 from tests.support.jobs import rows
-from tests.support.programs import wait_until
 from tests.support.query_archive import old_study
-
-
-def fetched(site, job_id):
-    store, config = site.node.store, load_config(site.node.file)
-    fetch_images(store, config, job_id, "ann")
-    wait_until(lambda: case_images(store, config, job_id).state != "fetching", "the fetch to end")
-    return case_images(store, config, job_id)
 
 
 @pytest.mark.parametrize(("retrieve", "archive"), [("get", {}), ("move", {}), ("move", {"originator": None})])
@@ -35,19 +27,19 @@ def test_a_purged_film_is_fetched_again_and_gets_no_second_result(settings, tmp_
         store = site.node.store
         site.run()
         case = find_case(store, 1).case
-        assert fetched(site, 1).files
+        assert fetched(site.node, 1).files
         assert len(site.pacs.sent) == 1
         review(store, case, "ann")
         purge(store, Retention(0, 0, review_days=1))
         assert not any(store.spool.images.iterdir())
 
-        (file,) = fetched(site, 1).files
+        (file,) = fetched(site.node, 1).files
         assert pydicom.dcmread(file).PixelData == film.PixelData
         assert (len(rows(store, jobs)), rows(store, deliveries), site.pacs.stored) == (1, [], [])
         assert [each.party for each in trail(store) if each.action == "images fetched again"] == ["ann"]
         tidy_fetches(store, keep_s=0)
         assert not file.exists()
-        (file,) = fetched(site, 1).files
+        (file,) = fetched(site.node, 1).files
         delete(store, [1], "an admin")
         assert not file.exists()
     (mark,) = case.marks
@@ -59,7 +51,7 @@ def test_a_ct_is_read_again_as_the_model_saw_it(tmp_path):
     with site_with(tmp_path, old_ct()) as site:
         site.run()
         remove_fetched_images(site.node.store, float("inf"))
-        images, case = fetched(site, 1), find_case(site.node.store, 1).case
+        images, case = fetched(site.node, 1), find_case(site.node.store, 1).case
         files = SeriesFiles(images.files, images.stacks)
         series = files.read(*files.stacks)
         (job,) = site.node.jobs()
@@ -85,9 +77,9 @@ def test_a_case_whose_images_cannot_be_had_says_why_and_holds_up_no_queue(tmp_pa
         assert next_cases(store, config, "ann", queue)
 
         uid, film.SOPInstanceUID = film.SOPInstanceUID, "1.2.3.4"
-        assert "pacs no longer holds the images" in fetched(site, 1).reason
+        assert "pacs no longer holds the images" in fetched(site.node, 1).reason
         assert not next_cases(store, config, "ann", queue)
         tidy_fetches(store)
         film.SOPInstanceUID = uid
-        assert fetched(site, 1).state == "kept"
+        assert fetched(site.node, 1).state == "kept"
         assert next_cases(store, config, "ann", queue)

@@ -36,7 +36,7 @@ def test_a_review_outlives_its_job_and_then_its_uids(store, settings):
 
     (kept,) = sampled_cases(store)
     assert (kept.case.patient, kept.case.month, kept.case.station) == (case.patient, "2026-03", "XR1")
-    assert (kept.stones[0][0].area, kept.review.note) == (64, "")
+    assert (kept.case.marks[0].outline[0].area, kept.review.accepted, kept.review.note) == (64, {1}, "")
     assert find_case(store, unreviewed.job_id) is None
     assert STUDY_UID in str(rows(store, cases))
     with pytest.raises(ReviewError, match="has been purged"):

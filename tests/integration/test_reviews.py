@@ -25,7 +25,8 @@ def test_a_review_keeps_each_verdict_and_each_outline(store):
 
     found = find_case(store, case.job_id)
     assert (found.review.verdicts, found.review.note) == ({1: "stone", 2: "phlebolith"}, "faint")
-    assert [(each[0].top, each[0].left, each[0].area) for each in found.stones] == [
+    outlines = found.case.marks[0].outline, *found.review.missed
+    assert [(each[0].top, each[0].left, each[0].area) for each in outlines] == [
         (20, 20, 64),
         (200, 100, 64),
     ]

@@ -7,8 +7,10 @@ from sqlalchemy import update
 
 from kubnode.admin.reviews.cases import find_case, read_cases
 from kubnode.admin.reviews.figures import figures_by_model
+from kubnode.admin.reviews.images import case_images, fetch_images
 from kubnode.admin.reviews.records import Conclusion, Review, Verdict
 from kubnode.admin.reviews.saving import save_review
+from kubnode.config import load_config
 from kubnode.geometry import Mask, outline_to_json
 from kubnode.queue.attempts import claim_job, commit_job
 from kubnode.queue.jobs import PatientStudy
@@ -16,6 +18,7 @@ from kubnode.service.worker import earlier_results
 from kubnode.store.audit import digest
 from kubnode.store.tables import cases, jobs
 from tests.support.jobs import queue
+from tests.support.programs import wait_until
 
 SHAPE = (1, 400, 300)
 SAMPLE, INSTRUCTIVE = 1, 0  # as a `share`
@@ -93,3 +96,10 @@ def review(store, case, reader, *verdicts, missed=(), conclusion=None, note=""):
     has_stone = missed or Verdict.STONE in by_mark.values()
     conclusion = Conclusion(conclusion or ("stones" if has_stone else "no_stone"))
     save_review(store, case.job_id, reader, Review(conclusion, by_mark, tuple(missed), note), case.result_key)
+
+
+def fetched(node, job_id):
+    store, config = node.store, load_config(node.file)
+    fetch_images(store, config, job_id, "ann")
+    wait_until(lambda: case_images(store, config, job_id).state != "fetching", "the fetch to end")
+    return case_images(store, config, job_id)

@@ -76,11 +76,8 @@ class Case:
     image: str  # equal for equal pixels
     queue: Queue | None  # None with no patient ID
     is_sampled: bool
-    is_replaced: bool
     is_corrected: bool  # it has been replaced by another image, or was filed under the wrong patient
     has_old_verdict: bool  # its job's `review` is from 0.2.0
-    ct_job_id: int | None  # the nearest CT, however far; `ct_check` keeps to the setting
-    ct_days: int | None
     purged_at: float | None  # from then on, a note is not kept
     marks: tuple[Mark, ...]
     not_assessed: tuple[str, ...]
@@ -160,12 +157,6 @@ class ReviewedCase:
 
     def review_by(self, reader: str) -> SavedReview | None:
         return next((each for each in self.reviews if each.reader == reader), None)
-
-    @property
-    def stones(self) -> list[Outline]:
-        """The first reader's: the accepted marks, and then the missed stones."""
-        accepted = [mark.outline for mark in self.case.marks if mark.number in self.review.accepted]
-        return [*accepted, *self.review.missed]
 
     @property
     def differences(self) -> list[str]:

@@ -33,6 +33,7 @@ from kubnode.datasets.read import (
     image_case,
     list_sources,
     notes_of,
+    patient_of,
 )
 from kubnode.datasets.scan import SourceFile, read_header
 from kubnode.dicom import tags
@@ -139,7 +140,7 @@ def _series_case(
         source.name,
         scan.files.get(source.path, (source.path,)),
         label or Label.UNREAD,
-        patient=entry.patient or options.patient_in(source.name) or source.patient_id or None,
+        patient=patient_of(source, entry, options),
         site=entry.site or site,
         outlines=outlines,
         notes=tuple(notes),
