@@ -64,7 +64,7 @@ def test_a_dark_film_is_analysed_and_its_negative_is_not(model, shared_data):
     assert analyze(255 - pixels, model).outcome is Outcome.SKIPPED
 
 
-@pytest.mark.parametrize("width_mm", [4, 8])
+@pytest.mark.parametrize("width_mm", [3, 4, 8])
 def test_simulated_contrast_in_a_ureter_never_ends_as_no_stone(width_mm, model, shared_data, tmp_path):
     films = [film for film in corpus.public_films(shared_data) if film.name == "abdomen/unifesp-010.png"]
     scene = whole_scene(corpus.cache_public(films, 0.5, tmp_path)[0])
