@@ -1,3 +1,3 @@
 """A DICOM node that finds urinary stones."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
