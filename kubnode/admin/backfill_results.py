@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from itertools import pairwise
 from statistics import fmean
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from kubnode.admin.export import SHEETS, Row, Timestamp, write_csv
 from kubnode.admin.jobs import ActionError
@@ -18,16 +18,14 @@ from kubnode.admin.wording import duration, local_time
 from kubnode.queue.backfills import OPEN, Hours
 from kubnode.store import audit
 from kubnode.store.database import Store
-from kubnode.store.processes import SILENCE_S
+from kubnode.store.processes import has_receiver
 from kubnode.store.tables import (
     BackfillState,
     JobState,
-    Now,
     StudyState,
     backfill_studies,
     backfills,
     jobs,
-    processes,
 )
 
 NO_NODE = "No node is running. `kubnode serve` starts one."
@@ -105,7 +103,7 @@ def list_backfills(store: Store, *where: ColumnElement[bool]) -> list[Backfill]:
     columns = [backfills.c[field.name] for field in fields(Backfill) if field.name in backfills.c]
     found = []
     with store.reading() as connection:
-        no_node = None if has_node(connection) else NO_NODE
+        no_node = None if has_receiver(connection) else NO_NODE
         for row in connection.execute(select(*columns).where(*where).order_by(backfills.c.id.desc())).all():
             own = backfill_studies.c.backfill_id == row.id
             by_state = (
@@ -184,11 +182,6 @@ def _rows(store: Store, backfill: Backfill, sheet: str) -> Iterator[Row]:
 def _worth_listing(its_jobs: Sequence[Job]) -> Sequence[Job]:
     """A CT's other reconstructions are left out, where the node chose a series."""
     return [job for job in its_jobs if job.study_id is None or job.related is not None] or its_jobs
-
-
-def has_node(connection: Connection) -> bool:
-    receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
-    return bool(connection.scalar(select(receiving)))
 
 
 def _study_s(connection: Connection, own: ColumnElement[bool]) -> float | None:

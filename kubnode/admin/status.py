@@ -18,7 +18,7 @@ from kubnode.admin.replaced import count_replaced
 from kubnode.config import RESULTS_FOLDER, Config, Peer
 from kubnode.store.contacts import Contact, read_contact
 from kubnode.store.database import Store
-from kubnode.store.processes import SILENCE_S
+from kubnode.store.processes import ALIVE
 from kubnode.store.tables import (
     UNFINISHED,
     UNSENT,
@@ -242,8 +242,7 @@ def latency(connection: Connection, since: float) -> dict[str, Latency | None]:
 
 
 def live_processes(connection: Connection) -> Sequence[RowMapping]:
-    alive = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
-    return connection.execute(alive.order_by(processes.c.host, processes.c.pid)).mappings().all()
+    return connection.execute(ALIVE.order_by(processes.c.host, processes.c.pid)).mappings().all()
 
 
 def callers_rejected(connection: Connection, since: float) -> int:

@@ -37,7 +37,7 @@ from kubnode.store import audit
 from kubnode.store.batches import associations_with_batches
 from kubnode.store.commits import Write
 from kubnode.store.database import Store, upsert
-from kubnode.store.processes import SILENCE_S
+from kubnode.store.processes import SILENCE_S, has_receiver
 from kubnode.store.tables import UNFINISHED, Now, instances, jobs, open_associations, processes, studies
 
 # The digests of its series' UID and of its own: two series may use the same SOP Instance UIDs.
@@ -238,8 +238,7 @@ def expect_more(connection: Connection, study_id: int, timeouts: StudyTimeouts) 
     interrupted = studies.c.interrupted | ~_IS_COLLECTING  # unless the rest is arriving now
     study = update(studies).where(studies.c.id == study_id).values(interrupted=interrupted)
     wait_s, due_at = connection.execute(study.returning(left_s, studies.c.due_at)).one()
-    receiving = exists().where(processes.c.address.is_not(None), processes.c.seen_at > Now() - SILENCE_S)
-    if due_at is not None or not connection.scalar(select(receiving)):
+    if due_at is not None or not has_receiver(connection):
         wait_s = max(wait_s, timeouts.after_trouble_s)
     return float(min(max(wait_s, 0), timeouts.partial_s))
 

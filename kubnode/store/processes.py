@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import ColumnElement, Connection, delete, select
 
 from kubnode import __version__
 from kubnode.config import ConfigError
@@ -17,6 +17,8 @@ from kubnode.store.tables import Now, processes
 
 SILENCE_S = 20.0  # a process with no heartbeat for this long counts as dead
 LISTED_S = 3600.0  # how long a dead process keeps its row
+
+ALIVE = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ def register(store: Store, process: Process) -> None:
         if process.address:  # whoever held this port before has ended
             gone |= (processes.c.host == process.host) & (processes.c.address == process.address)
         connection.execute(delete(processes).where(gone))
-        alive = select(processes).where(processes.c.seen_at > Now() - SILENCE_S)
-        for other in connection.execute(alive.where(processes.c.spool_mark.not_in(["", process.spool_mark]))):
+        for other in connection.execute(ALIVE.where(processes.c.spool_mark.not_in(["", process.spool_mark]))):
             if process.spool_mark:
                 raise ConfigError(
                     f"node.data_dir: the node on {other.host} uses this database with another folder; "
@@ -55,21 +56,21 @@ def report(store: Store, process: Process, **status: Any) -> None:
 
 def served_models(connection: Connection) -> set[tuple[str, float]]:
     """The digest and threshold of each model that every worker has loaded."""
-    alive = connection.execute(select(processes).where(processes.c.seen_at > Now() - SILENCE_S))
     loaded = [
         {(model.get("digest"), model["threshold"]) for model in process.models.values()}
-        for process in alive
+        for process in connection.execute(ALIVE)
         if "worker" in process.roles
     ]
     return set.intersection(*loaded) if loaded else set()
 
 
+def has_receiver(connection: Connection, *where: ColumnElement[bool]) -> bool:
+    return connection.scalar(ALIVE.where(processes.c.address.is_not(None), *where).limit(1)) is not None
+
+
 def has_other_receiver(store: Store, process_id: str) -> bool:
-    others = processes.c.address.is_not(None), processes.c.id != process_id
     with store.reading() as connection:
-        return bool(
-            connection.scalar(select(exists().where(*others, processes.c.seen_at > Now() - SILENCE_S)))
-        )
+        return has_receiver(connection, processes.c.id != process_id)
 
 
 def leave(store: Store, process: Process) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, select, update
 
-from kubnode.admin.backfill_results import NO_NODE, has_node
+from kubnode.admin.backfill_results import NO_NODE
 from kubnode.admin.filters import bounded
 from kubnode.config import Config
 from kubnode.queue.attempts import job_files
@@ -17,6 +17,7 @@ from kubnode.queue.backfills import UNFETCHED
 from kubnode.queue.case_fetches import case_source, fetched_files
 from kubnode.store import audit
 from kubnode.store.database import Store, upsert
+from kubnode.store.processes import has_receiver
 from kubnode.store.tables import Now, StudyState, case_fetches, cases, jobs
 
 GONE = "Its images are no longer kept."
@@ -76,7 +77,7 @@ def _find(connection: Connection, store: Store, config: Config, job_id: int) -> 
         return CaseImages("gone", f"{GONE} Nor are their UIDs, after review.keep_days."), None
     fetch = connection.execute(select(case_fetches).filter_by(job_id=job_id)).first()
     if fetch and fetch.state in UNFETCHED:
-        return CaseImages("fetching", None if has_node(connection) else NO_NODE), None
+        return CaseImages("fetching", None if has_receiver(connection) else NO_NODE), None
     names = job_files(connection, job_id) if job.cleared_at is None else []
     if names := names or (fetch and fetched_files(connection, fetch.id, source)) or []:
         files = tuple(store.spool.images / name for name in names)

@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import select
 
-from kubnode.admin.backfill_results import has_node
 from kubnode.admin.jobs import ActionError
 from kubnode.admin.reviews.cases import read_cases
 from kubnode.admin.reviews.ct_checks import model_labelled
@@ -28,6 +27,7 @@ from kubnode.pipeline.result import no_dicom_warnings
 from kubnode.pipeline.viewing import read_film, read_series
 from kubnode.store import audit
 from kubnode.store.database import Store
+from kubnode.store.processes import has_receiver
 from kubnode.store.spool import make_private_folder
 from kubnode.store.tables import cases
 
@@ -165,7 +165,7 @@ def export_labels(
         raise ActionError(f"{out} is not empty; give --out a new folder.")
     with store.reading() as connection:
         export = LabelExport(
-            store, config, out, actor, why_not_fetch=None if has_node(connection) else NEEDS_A_NODE
+            store, config, out, actor, why_not_fetch=None if has_receiver(connection) else NEEDS_A_NODE
         )
     labels, done = export.labels(with_model_labels), 0
     make_private_folder(out)
