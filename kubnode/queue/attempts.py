@@ -16,7 +16,7 @@ from kubnode.queue.deliveries import with_hl7_message
 from kubnode.queue.feed import add_to_feed
 from kubnode.queue.leases import DELIVERIES, JOBS, Lease, LeaseLost
 from kubnode.queue.positives import why_withheld, withheld_from
-from kubnode.queue.priors import RESULTS, PriorFiles, add_search, prior_files
+from kubnode.queue.priors import PriorFiles, add_search, prior_files
 from kubnode.queue.replacement import (
     STANDS,
     RelatedJobs,
@@ -233,7 +233,7 @@ def _commit(
         history = replace(history, job=finished)
         note_corrections(connection, history)
         follow_corrections(connection, history)
-        if priors_at and state is JobState.DONE and outcome in RESULTS and not job["silent"]:
+        if priors_at and state is JobState.DONE and outcome in cases.RESULTS and not job["silent"]:
             add_search(connection, attempt.job_id, priors_at)
         cases.follow_replacements(connection, [row["id"] for row in history.all_jobs if row["objects"]])
         if state is JobState.DONE:

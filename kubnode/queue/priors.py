@@ -18,6 +18,7 @@ from kubnode.queue.leases import JOBS, Lease
 from kubnode.queue.replacement import IS_APART, are_related
 from kubnode.queue.withdrawal import REFILED
 from kubnode.store.audit import digest
+from kubnode.store.cases import RESULTS
 from kubnode.store.database import Store
 from kubnode.store.spool import remove
 from kubnode.store.tables import (
@@ -34,7 +35,6 @@ from kubnode.store.tables import (
 
 LOWER_PRIORITY = 4  # so that a comparison comes after every live first result
 MAX_ANALYSING = 3  # priors that are fetched ahead of the workers
-RESULTS = ("stones", "no_stone_detected")  # the outcomes that can be compared
 TOO_OLD = "A prior:"  # how the reason starts when a job is skipped for its study's age
 CORRECTED = "The image has been corrected, or has a later result."
 PATIENT_COLUMNS = ("patient_id", "issuer", "patient_name", "birth_date")  # in the order of `Patient`

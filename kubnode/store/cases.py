@@ -14,7 +14,7 @@ from kubnode.store import ct_pairs
 from kubnode.store.tables import ReviewQueue, cases, jobs, secrets
 
 PSEUDONYM_KEY = "pseudonym key"  # in `secrets`
-RESULTS = ("stones", "no_stone_detected")
+RESULTS = ("stones", "no_stone_detected")  # the outcomes that can be reviewed and compared
 MARK_KEYS = ("number", "row", "column", "side", "site", "certainty", "score", "long_axis_mm")
 TWINS = ("image", "patient", "model_digest", "threshold")  # cases that agree in these are reviewed once
 MAX_MARKS = 4  # more make an image no more instructive
