@@ -332,7 +332,7 @@ def _logging_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001
-        log.error("unexpected error", task="receiver", error=type(error).__name__)
+        log.error("unexpected fault", task="receiver", error=type(error).__name__)
 
 
 def failure_status(error: Exception) -> tuple[int, str]:
