@@ -377,6 +377,16 @@ def test_turned_film_is_upright_and_its_mark_and_a_click_lie_on_their_own_pixels
     assert stone[0].centre == (160, 30)
 
 
+def test_double_click_adds_one_stone_and_a_quick_click_elsewhere_adds_another(node, reader):
+    [job] = analysed(node, "negative")
+    reader.open(f"/jobs/{job}/review")
+    reader.page.route("**/outline", lambda route: route.abort())
+    first, second = reader.place(0.3, 0.3), reader.place(0.6, 0.6)
+    reader.page.mouse.dblclick(*first)
+    reader.page.mouse.click(*second)
+    expect(reader.page.locator("#marks li em")).to_have_text(["Stone, as a point"] * 2)
+
+
 def test_window_parts_greys_that_eight_bits_would_not_and_zoom_pan_and_hiding_work(node, reader):
     pixels = np.full((ROWS["stone"], 160), 30000)
     pixels[:, 80:], pixels[:20], pixels[-20:] = 30040, 0, 60000

@@ -170,8 +170,7 @@ function answer(verdict) {
 }
 
 view.onclick = async (event, place, hit) => {
-  if (event.timeStamp < judgeFrom || event.timeStamp - (view.clickedAt ?? -Infinity) < 400) return; // or a double-click
-  view.clickedAt = event.timeStamp;
+  if (event.timeStamp < judgeFrom) return;
   const item = current;
   if (hit && !hit.stone) return select(hit.at);
   if (hit) return item.change({ missed: item.answers.missed.filter((stone) => stone !== hit.stone) }), update();

@@ -2,6 +2,7 @@
 
 const MAX_SCREEN_PX = 40; // to one pixel of the image
 const DRAG_PX = 4; // a shorter move is a click
+const DOUBLE_CLICK_MS = 400;
 const RING_GAP_PX = 12; // so that the ring hides no part of the stone's edge
 const MAGNIFIED_SHARE = 0.12; // of the image's height
 const WHEEL_STEP = 40; // a touchpad sends many small turns
@@ -236,6 +237,8 @@ export class View {
   }
 
   #click(event) {
+    if (this.lastClick && isDoubleClick(this.lastClick, event)) return;
+    this.lastClick = event;
     const [left, top] = this.#place(event);
     const [x, y] = this.toImage(left, top);
     if (!this.image.slices[this.slice] || x < 0 || y < 0 || x >= this.image.columns || y >= this.image.rows) return;
@@ -246,6 +249,11 @@ export class View {
     });
     this.onclick(event, this.image.toSource(this.slice, x, y), hit);
   }
+}
+
+function isDoubleClick(first, second) {
+  const movedPx = Math.hypot(second.clientX - first.clientX, second.clientY - first.clientY);
+  return second.timeStamp - first.timeStamp < DOUBLE_CLICK_MS && movedPx <= 2 * DRAG_PX;
 }
 
 // Gives it one pixel for each of the screen's.
