@@ -1,7 +1,6 @@
 """Backfills by the command line, and fetches for a review, from a real Orthanc and from DCMTK's dcmqrscp."""
 
 import csv
-import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import pytest
 from sqlalchemy import update
 
 from kubnode.admin.reviews.cases import find_case
+from kubnode.queue.backfills import MAX_ANALYSING
 from kubnode.queue.case_fetches import tidy_fetches
 from kubnode.store.retention import Retention, purge
 from kubnode.store.tables import backfill_studies, instances
@@ -67,9 +67,11 @@ def orthanc_and_node(folder, way, settings=None, **tables):
     return orthanc, Node(folder / "node", port=node_port, pacs=pacs, **tables)
 
 
-def survive_restarts(folder, way, count):
-    """The node is killed, and then Orthanc, each with studies still to fetch."""
-    orthanc, node = orthanc_and_node(folder, way, {"LimitFindResults": max(count // 10, 2)})
+@pytest.mark.parametrize("way", ["move", "get", "web"])
+def test_every_study_is_accounted_for_once_through_restarts(tmp_path, way):
+    """The node is killed with studies still to fetch, and then Orthanc stops twice."""
+    count = 2 * MAX_ANALYSING + 2
+    orthanc, node = orthanc_and_node(tmp_path, way, {"LimitFindResults": 2})
     studies = [old_study(number) for number in range(1, count + 1)]
 
     def wait_for_images(least):
@@ -79,7 +81,7 @@ def survive_restarts(folder, way, count):
         for study in studies:
             orthanc.store(study)
         assert f"pacs has {count} studies to fetch" in backfill(node, "start", "year", *YEAR)
-        with node.process():
+        with node.process("receiver", "console"):  # with no worker, it cannot finish before the kill
             wait_for_images(count // 4)
             node.popen.kill()
     with node.process():
@@ -94,12 +96,6 @@ def survive_restarts(folder, way, count):
     results = exported(node, "year")
     assert sorted(row["study_uid"] for row in results) == sorted(each.StudyInstanceUID for each in studies)
     assert all(row["state"] == "done" or (row["state"] == "skipped" and row["reason"]) for row in results)
-    return json.loads(backfill(node, "list", "--json"))[0]["studies"]
-
-
-@pytest.mark.parametrize("way", ["move", "get", "web"])
-def test_every_study_is_accounted_for_once_through_restarts(tmp_path, way):
-    survive_restarts(tmp_path, way, 8)
 
 
 @pytest.mark.parametrize("way", ["move", "get", "web"])

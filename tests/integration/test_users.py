@@ -87,6 +87,7 @@ def test_database_of_0_2_0_keeps_its_password_audit_trail_and_reviews(settings, 
     with open_store(settings) as store:
         (admin,) = users.list_users(store)
         assert (admin.name, admin.role) == ("admin", "admin") and users.is_password(admin, "old-password")
-        assert users.first_password(store) is None and not rows(store, secrets)
+        assert users.first_password(store) is None
+        assert [row["name"] for row in rows(store, secrets)] == ["pseudonym key"]
         assert [each.party for each in trail(store)] == ["console from 192.0.2.1"]
         assert [(job["review"], job["review_note"]) for job in rows(store, jobs)] == [("agree", "Seen.")]
