@@ -238,7 +238,7 @@ class ModelIdentity:
 
 
 @dataclass(frozen=True)
-class Extent:
+class SeriesExtent:
     """The CT slices that a result is about."""
 
     series_number: int | None
@@ -275,7 +275,7 @@ class Analysis:
     key_slices: tuple[KeySlice, ...] = ()  # best first; a classifier's STONES has these, and no stones
     score: float | None = None  # a classifier's, for the whole series
     is_ct: bool = False  # the pipeline sets this and the next two
-    extent: Extent | None = None  # for CT
+    extent: SeriesExtent | None = None  # for CT
     replaces: tuple[EarlierResult, ...] = ()
     size_objection: str | None = None  # one sentence, where a film's spacing cannot be true and gives no size
     partial: bool = False  # a CT series that ends short of the urinary tract; the rest may still arrive

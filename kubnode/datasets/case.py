@@ -81,7 +81,7 @@ class Outlines(Protocol):
 
 
 @runtime_checkable
-class Places(Protocol):
+class PartlyOutlined(Protocol):
     """Outlines that may also give stones as boxes or points."""
 
     def unoutlined(self, shape: Shape, pixel_mm: float) -> list[LabelledStone]: ...
@@ -160,7 +160,7 @@ class Case:
         drawn = [outlines.draw(self.shape) for outlines in self.outlines]
         masks = pieces(np.logical_or.reduce(drawn)) if drawn else []
         stones = [LabelledStone(mask, self.site) for mask in masks]
-        placed = (each for each in self.outlines if isinstance(each, Places))
+        placed = (each for each in self.outlines if isinstance(each, PartlyOutlined))
         unoutlined = [stone for each in placed for stone in each.unoutlined(self.shape, self.pixel_mm)]
         for stone in sorted(unoutlined, key=lambda stone: stone.extent is Extent.POINT):
             row, column = map(round, stone.mask.centre)

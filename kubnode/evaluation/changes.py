@@ -14,7 +14,7 @@ MAX_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
     name: str
     before: Headline
     after: Headline
@@ -36,7 +36,7 @@ class Change:
         return "about the same" if max(-low, high) <= NARROW else TOO_FEW
 
 
-def changes(compared: Mapping[str, Any], unit: CaseUnit) -> list[Change]:
+def changes(compared: Mapping[str, Any], unit: CaseUnit) -> list[FigureChange]:
     """A figure that the dataset cannot give is left out."""
     many = unit.plural
     rows = (
@@ -47,7 +47,7 @@ def changes(compared: Mapping[str, Any], unit: CaseUnit) -> list[Change]:
         ("specificity_by_film", f"Normal {many} not flagged", many, "share"),
     )
     return [
-        Change(
+        FigureChange(
             name,
             Headline(name, figure["before"], things, kind),
             Headline(name, figure["after"], things, kind),

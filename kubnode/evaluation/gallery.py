@@ -221,7 +221,7 @@ def _illustrate(cards: list[Card]) -> None:
 
 
 @dataclass(frozen=True)
-class CaseImages:
+class GalleryImages:
     """The pixels of one case, and how to show them."""
 
     image: Callable[[int | None], NDArray[Any]]  # given a slice, if it is a series
@@ -229,23 +229,23 @@ class CaseImages:
     window: tuple[int, int] | None = None  # without one, each view gets its own
 
 
-def _open_images(case: Case | SeriesCase) -> CaseImages | None:
+def _open_images(case: Case | SeriesCase) -> GalleryImages | None:
     try:
         if isinstance(case, SeriesCase):
             volume = case.volume()
-            return CaseImages(
+            return GalleryImages(
                 lambda at: _frontal_projection(volume) if at is None else volume.hu[at], 1 / 4, _WINDOW_HU
             )
         if isinstance(case, SliceCase):
-            return CaseImages(lambda _: case.pixels(), 1 / 4, (0, 255))
+            return GalleryImages(lambda _: case.pixels(), 1 / 4, (0, 255))
         film = read_radiograph(case.dataset()).film
-        return CaseImages(lambda _: film.pixels, 1 / 7)  # about 60 mm
+        return GalleryImages(lambda _: film.pixels, 1 / 7)  # about 60 mm
     except (Unreadable, OutOfScope):
         return None
 
 
 def _views(
-    images: CaseImages, at: int | None, subject: Outline | None
+    images: GalleryImages, at: int | None, subject: Outline | None
 ) -> tuple[GalleryPicture, GalleryPicture | None]:
     """A close-up and a thumbnail; without a subject, the whole image alone."""
     image, window = images.image(at), images.window

@@ -17,7 +17,7 @@ from kubnode.dicom.read.errors import OutOfScope, Unreadable
 from kubnode.dicom.read.scope import age_skip_reason, ct_meant_for_abdomen
 from kubnode.dicom.write.header import check_fileable
 from kubnode.dicom.write.key import pixels_digest
-from kubnode.findings import Analysis, Extent, SideBasis, SizeBasis, Volume, was_analysed
+from kubnode.findings import Analysis, SeriesExtent, SideBasis, SizeBasis, Volume, was_analysed
 from kubnode.pipeline.result import (
     Result,
     analysis_for_error,
@@ -159,10 +159,10 @@ def _main_choice(files: SeriesFiles) -> Choice:
     return max(files.choices, key=lambda choice: bool(choice.stacks or choice.announce), default=nothing)
 
 
-def _extent(files: SeriesFiles, images: Stack | Choice) -> Extent:
+def _extent(files: SeriesFiles, images: Stack | Choice) -> SeriesExtent:
     if isinstance(images, Stack):
         number, slices = images.series.series_number, len(images.frames)
-        return Extent(number, slices, images.thickness_mm, images.length_mm, images.contrast_claimed)
+        return SeriesExtent(number, slices, images.thickness_mm, images.length_mm, images.contrast_claimed)
     instances = [files.instances[key] for key in images.keys]
     number = instances[0].series_number if instances else None
-    return Extent(number, sum(instance.frame_count for instance in instances))
+    return SeriesExtent(number, sum(instance.frame_count for instance in instances))

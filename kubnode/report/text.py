@@ -10,10 +10,10 @@ from kubnode.findings import (
     Certainty,
     CtStone,
     EarlierResult,
-    Extent,
     KeySlice,
     ModelIdentity,
     Outcome,
+    SeriesExtent,
     Stone,
     was_analysed,
 )
@@ -130,7 +130,7 @@ def burden(analysis: Analysis) -> list[str]:
     return [f"Total stone volume{apart}: {wording.describe_volume(*map(stone_entry, counted))}."]
 
 
-def describe_extent(extent: Extent) -> str:
+def describe_extent(extent: SeriesExtent) -> str:
     series = "" if extent.series_number is None else f" of series {extent.series_number}"
     words = f"Source: {extent.slices} {'slice' if extent.slices == 1 else 'slices'}{series}"
     if extent.thickness_mm is None or extent.length_mm is None:

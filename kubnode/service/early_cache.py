@@ -33,7 +33,7 @@ class _EarlyResult:
 
 
 @dataclass
-class _Study:
+class _EarlyStudy:
     files: dict[Path, InstanceFile] = field(default_factory=dict)
     results: dict[str, _EarlyResult] = field(default_factory=dict)  # oldest first
 
@@ -41,10 +41,10 @@ class _Study:
 class EarlyCache:
     def __init__(self, models: Models) -> None:
         self._models = models
-        self._studies: dict[int, _Study] = {}
+        self._studies: dict[int, _EarlyStudy] = {}
 
     def keep_only(self, study_ids: Collection[int]) -> None:
-        self._studies = {each: self._studies.get(each) or _Study() for each in study_ids}
+        self._studies = {each: self._studies.get(each) or _EarlyStudy() for each in study_ids}
 
     def read(self, study_id: int, images: Sequence[Path]) -> None:
         """A file that is not read here, for a fault or for lack of room, is read when it is analysed."""

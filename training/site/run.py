@@ -17,7 +17,15 @@ from sqlalchemy import select
 
 from kubnode.admin.reviews.labels import export_labels
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Case, Conclusion, Mark, Queue, Review, Verdict, shared_pixels
+from kubnode.admin.reviews.records import (
+    Conclusion,
+    Queue,
+    ReportedMark,
+    Review,
+    ReviewCase,
+    Verdict,
+    shared_pixels,
+)
 from kubnode.admin.reviews.saving import save_review
 from kubnode.cli.evaluate import evaluate
 from kubnode.config import load_config
@@ -68,7 +76,7 @@ def simulate_site(public: Sequence[PublicFilm], out: Path, *, reviews: int, othe
     evaluate(dataset.folder, out / "comparison", out / "model", against=Path("kub"))
 
 
-def scripted_review(case: Case, film: SiteFilm, model: KubModel) -> Review:
+def scripted_review(case: ReviewCase, film: SiteFilm, model: KubModel) -> Review:
     """It makes no mistake. It clicks each missed stone, and draws it only where the model cannot."""
     verdicts = {mark.number: _verdict(mark, film) for mark in case.marks}
     accepted = [mark.outline for mark in case.marks if verdicts[mark.number] is Verdict.STONE]
@@ -114,7 +122,7 @@ def _review_and_export(node: DemoNode, films: Sequence[SiteFilm], reviews: int, 
     )
 
 
-def _verdict(mark: Mark, film: SiteFilm) -> Verdict:
+def _verdict(mark: ReportedMark, film: SiteFilm) -> Verdict:
     for verdict, bodies in ((Verdict.STONE, film.stones), (Verdict.FOREIGN_BODY, film.tablets)):
         if _share_on(mark.outline, bodies) >= MIN_ON_STONE:
             return verdict

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, select
 
 from kubnode.admin.reviews.cases import CASES
-from kubnode.admin.reviews.records import Case, Mark, Queue
+from kubnode.admin.reviews.records import Queue, ReportedMark, ReviewCase
 from kubnode.config import ReviewSettings
 from kubnode.store.ct_pairs import conflicts
 from kubnode.store.database import Store
@@ -17,14 +17,14 @@ from kubnode.store.tables import cases, reviews
 
 @dataclass(frozen=True)
 class CtCheck:
-    ct: Case
+    ct: ReviewCase
     days: int  # between the two studies
     false_marks: tuple[int, ...]  # the numbers of the film's marks that are likely false
-    missed: tuple[Mark, ...]  # the CT's stones that the film's result has likely missed
+    missed: tuple[ReportedMark, ...]  # the CT's stones that the film's result has likely missed
     is_clear: bool  # the CT shows the whole urinary tract, and no stone
 
 
-def ct_check(store: Store, settings: ReviewSettings, case: Case) -> CtCheck | None:
+def ct_check(store: Store, settings: ReviewSettings, case: ReviewCase) -> CtCheck | None:
     """None unless it is a film with a CT within `ct_within_days`."""
     with store.reading() as connection:
         return next(
@@ -32,7 +32,7 @@ def ct_check(store: Store, settings: ReviewSettings, case: Case) -> CtCheck | No
         )
 
 
-def model_labelled(store: Store, settings: ReviewSettings) -> list[tuple[Case, CtCheck]]:
+def model_labelled(store: Store, settings: ReviewSettings) -> list[tuple[ReviewCase, CtCheck]]:
     """The unreviewed films of the instructive queue whose CT is clear, or conflicts with their marks."""
     waiting = cases.c.queue + "" == Queue.INSTRUCTIVE, cases.c.is_offered, cases.c.readings + 0 == 0
     with store.reading() as connection:
@@ -42,7 +42,7 @@ def model_labelled(store: Store, settings: ReviewSettings) -> list[tuple[Case, C
 
 def _checks(
     connection: Connection, settings: ReviewSettings, *where: ColumnElement[bool]
-) -> list[tuple[Case, CtCheck]]:
+) -> list[tuple[ReviewCase, CtCheck]]:
     where = (*where, cases.c.ct_days <= settings.ct_within_days)
     films = connection.execute(CASES.where(*where).order_by(cases.c.job_id + 0)).mappings().all()
     theirs = select(cases.c.ct_job_id).where(*where).correlate(None)
@@ -55,8 +55,8 @@ def _checks(
     checks = []
     for film in films:
         if row := scans.get(film["ct_job_id"]):  # on Postgres it may have been purged just now
-            ct, found = Case.of(row), conflicts(film, row, ct_reviews[row["job_id"]])
+            ct, found = ReviewCase.of(row), conflicts(film, row, ct_reviews[row["job_id"]])
             missed = tuple(mark for mark in ct.marks if mark.number in found.missed)
             check = CtCheck(ct, film["ct_days"], tuple(found.false_marks), missed, found.is_clear)
-            checks.append((Case.of(film), check))
+            checks.append((ReviewCase.of(film), check))
     return checks

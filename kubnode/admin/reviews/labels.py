@@ -18,7 +18,7 @@ from kubnode.admin.jobs import ActionError
 from kubnode.admin.reviews.cases import read_cases
 from kubnode.admin.reviews.ct_checks import model_labelled
 from kubnode.admin.reviews.images import CaseImages, case_images, fetch_images
-from kubnode.admin.reviews.records import Case, Conclusion, Mark, Queue, ReviewedCase, Verdict
+from kubnode.admin.reviews.records import Conclusion, Queue, ReportedMark, ReviewCase, ReviewedCase, Verdict
 from kubnode.config import Config
 from kubnode.datasets.write import DatasetWriter, UnevenSlices
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
@@ -47,7 +47,7 @@ NEEDS_A_NODE = "Its images are purged. To fetch them again, run `kubnode serve` 
 
 @dataclass(frozen=True)
 class CaseLabel:
-    case: Case
+    case: ReviewCase
     stones: Sequence[Outline] | None  # None if it has a stone, but not every stone's place is known
     labelled_by: str = "reader"
 
@@ -210,7 +210,7 @@ def _outlines(reviewed: ReviewedCase) -> list[Outline] | None:
     return [*accepted, *review.missed] if is_whole else None
 
 
-def _outline(mark: Mark) -> Outline:
+def _outline(mark: ReportedMark) -> Outline:
     """A result from 0.2.0 kept only the mark's centre, which becomes a point."""
     centre = Mask(mark.row, mark.column, np.ones((1, 1), bool))
     return mark.outline or ({} if mark.slice is None else {mark.slice: centre})

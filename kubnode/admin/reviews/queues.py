@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 from kubnode.admin.filters import bounded
 from kubnode.admin.reviews.cases import CASES
 from kubnode.admin.reviews.images import archive_of
-from kubnode.admin.reviews.records import Case, Queue
+from kubnode.admin.reviews.records import Queue, ReviewCase
 from kubnode.config import Config, ReviewSettings
 from kubnode.store.database import Store
 from kubnode.store.tables import Now, StudyState, case_fetches, cases, reservations, reviews
@@ -48,7 +48,7 @@ def next_cases(
     exclude: Collection[int] = (),
     modality: str | None = None,
     model_digest: str | None = None,
-) -> list[Case]:
+) -> list[ReviewCase]:
     """The reader's current case, and those after it. They are reserved, and keep their order.
 
     With `double`, a case is handed out until two readers have it. `exclude` are the cases that the reader
@@ -85,7 +85,7 @@ def next_cases(
         found = {
             row["job_id"]: row for row in connection.execute(CASES.where(cases.c.job_id.in_(ids))).mappings()
         }
-    return [Case.of(found[job_id]) for job_id in ids if job_id in found]
+    return [ReviewCase.of(found[job_id]) for job_id in ids if job_id in found]
 
 
 def release(store: Store, reader: str) -> None:

@@ -41,7 +41,7 @@ class Conclusion(StrEnum):
 
 
 @dataclass(frozen=True)
-class Mark:
+class ReportedMark:
     """A stone that the model reported, on the source's own pixels."""
 
     number: int
@@ -62,7 +62,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Case:
+class ReviewCase:
     job_id: int
     result_key: str
     modality: str  # "KUB" or "CT"
@@ -79,17 +79,17 @@ class Case:
     is_corrected: bool  # it has been replaced by another image, or was filed under the wrong patient
     has_old_verdict: bool  # its job's `review` is from 0.2.0
     purged_at: float | None  # from then on, a note is not kept
-    marks: tuple[Mark, ...]
+    marks: tuple[ReportedMark, ...]
     not_assessed: tuple[str, ...]
     shape: tuple[int, int, int] | None  # slices, rows and columns; None from 0.2.0, as is the orientation
     orientation: Orientation | None
 
     @staticmethod
-    def of(row: Mapping[Any, Any]) -> Case:
+    def of(row: Mapping[Any, Any]) -> ReviewCase:
         values = {name: row[name] for name in _CASE_COLUMNS}
         found = row["findings"]
         marks = (
-            Mark(**{name: mark[name] for name in mark if name != "outline"}, _outline=mark["outline"])
+            ReportedMark(**{name: mark[name] for name in mark if name != "outline"}, _outline=mark["outline"])
             for mark in found["marks"]
         )
         values |= {
@@ -99,10 +99,10 @@ class Case:
             "shape": tuple(found["shape"]) if "shape" in found else None,
             "orientation": Orientation(*found["orientation"]) if "orientation" in found else None,
         }
-        return Case(**values)
+        return ReviewCase(**values)
 
 
-_CASE_COLUMNS = [each.name for each in fields(Case) if each.name in cases.c]
+_CASE_COLUMNS = [each.name for each in fields(ReviewCase) if each.name in cases.c]
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class SavedReview:
 
 @dataclass(frozen=True)
 class ReviewedCase:
-    case: Case
+    case: ReviewCase
     reviews: tuple[SavedReview, ...]  # in the order in which the readers first saved
 
     @property

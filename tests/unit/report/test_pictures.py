@@ -11,12 +11,12 @@ from kubnode.findings import (
     Analysis,
     Certainty,
     CtStone,
-    Extent,
     Film,
     FilmStone,
     Level,
     ModelIdentity,
     Outcome,
+    SeriesExtent,
     Side,
     SideBasis,
     Site,
@@ -217,7 +217,7 @@ def ct_scene(count):
     not_assessed = ("bladder", "part of the left kidney", "part of the right kidney", "the lower ureters")
     analysis = Analysis(Outcome.STONES, MODEL, tuple(stones), None, not_assessed, side_basis=SideBasis.TAG)
     return read_series(ct_series()), replace(
-        analysis, is_ct=True, extent=Extent(1234, 2000, 0.625, 650, True)
+        analysis, is_ct=True, extent=SeriesExtent(1234, 2000, 0.625, 650, True)
     )
 
 
