@@ -17,7 +17,8 @@ from kubnode.queue.attempts import kinds_for
 from kubnode.queue.early import HOLD_S, HeldStudy, end_quiet_time, hold, hold_studies, images_after
 from kubnode.queue.series import ChosenSeries
 from kubnode.queue.studies import QuietStudy, StudyTimeouts, study_images
-from kubnode.service.inference_process import Crash, EarlyTask, InferenceProcess
+from kubnode.service.inference_process import Crash, InferenceProcess
+from kubnode.service.inference_tasks import EarlyTask
 from kubnode.service.loop import surviving
 from kubnode.service.studies import plan
 from kubnode.store.database import Store

@@ -20,7 +20,8 @@ from kubnode.queue.replacement import WAITING, kind_of
 from kubnode.queue.series import is_split, wait_for_the_rest
 from kubnode.queue.studies import StudyTimeouts
 from kubnode.service.early import EarlyAnalysis
-from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel, Outage, Task
+from kubnode.service.inference_process import Crash, InferenceProcess, Killed, NoModel
+from kubnode.service.inference_tasks import Outage, Task
 from kubnode.service.loop import POLL_S, renewing
 from kubnode.service.priors import archive_with_priors
 from kubnode.store.database import Store

@@ -13,7 +13,8 @@ from sqlalchemy import ColumnElement, true
 
 from kubnode.queue.leases import JOBS
 from kubnode.service.early import EarlyAnalysis
-from kubnode.service.inference_process import NoModel, Outage
+from kubnode.service.inference_process import NoModel
+from kubnode.service.inference_tasks import Outage
 from kubnode.service.loop import Loop
 from kubnode.service.worker import Worker
 from kubnode.store.tables import jobs
