@@ -71,6 +71,12 @@ def reader(new_reader):
     return new_reader()
 
 
+def outline_box(reader):
+    """Of the first mark. It is found and measured in one script, since every drawing replaces it."""
+    script = """document.querySelector("[data-mark='1'] path")?.getBoundingClientRect().toJSON()"""
+    return reader.page.wait_for_function(script).json_value()
+
+
 def analysed(node, *scripts):
     return [node.analysed(study(script)).id for script in scripts]
 
@@ -363,7 +369,7 @@ def test_turned_film_is_upright_and_its_mark_and_a_click_lie_on_their_own_pixels
 
     reader.open(f"/jobs/{job}/review")
     assert reader.page.evaluate(GREY_AT, reader.place(*upright(160, 30))) == 255
-    outline = reader.page.locator("[data-mark='1'] path").bounding_box()
+    outline = outline_box(reader)
     middle = outline["x"] + outline["width"] / 2, outline["y"] + outline["height"] / 2
     assert middle == pytest.approx(reader.place(*upright(61.5, 111)), abs=1)
     expect(reader.page.locator("#image .side")).to_have_text(["R", "L"])
@@ -410,11 +416,11 @@ def test_window_parts_greys_that_eight_bits_would_not_and_zoom_pan_and_hiding_wo
     assert difference() > 20
 
     mark = reader.page.locator("[data-mark='1'] path")
-    before = mark.bounding_box()
+    before = outline_box(reader)
     drag(left, 50, "left")
-    assert mark.bounding_box()["x"] == pytest.approx(before["x"] + 50)
+    assert outline_box(reader)["x"] == pytest.approx(before["x"] + 50)
     reader.press("z")
-    wait_until(lambda: mark.bounding_box()["height"] > 3 * before["height"], "the zoom")
+    wait_until(lambda: outline_box(reader)["height"] > 3 * before["height"], "the zoom")
     reader.press("h")
     expect(mark).to_be_hidden()
     expect(reader.page.locator("#marks li")).to_have_count(1)  # a drag is no click
