@@ -17,11 +17,11 @@ import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.report import report
-from kubnode.admin.reviews.records import Queue
 from kubnode.admin.users import restore_admin
 from kubnode.demo.servers import running_node, running_pacs
 from kubnode.phantom.kub import make_phantom
 from kubnode.store.database import open_store
+from kubnode.store.tables import ReviewQueue
 
 SHAPE, SPACING_MM = (4240, 3480), 0.1
 STOPWATCH = """
@@ -83,7 +83,7 @@ def main() -> None:
         times = {
             "The next in a queue": [
                 each
-                for queue in Queue
+                for queue in ReviewQueue
                 for each in in_queue(page, f"{url}/reviews/queues/{queue}", options.look)
             ],
             "Baseline: a job's own page": [alone(page, f"{url}/jobs/{job}/review") for job in jobs[1:]],

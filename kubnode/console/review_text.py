@@ -6,12 +6,16 @@ from typing import Any
 from kubnode.admin import wording
 from kubnode.admin.records import Job
 from kubnode.admin.reviews.ct_checks import CtCheck
-from kubnode.admin.reviews.records import Queue, ReviewedCase, SavedReview, Verdict
+from kubnode.admin.reviews.records import ReviewedCase, SavedReview, Verdict
 from kubnode.report.wording import count_stones, is_possible, place_name
+from kubnode.store.tables import ReviewQueue
 
 QUEUES = {
-    Queue.SAMPLE: ("Random sample", "Cases in a random order. The site's figures come from these alone."),
-    Queue.INSTRUCTIVE: (
+    ReviewQueue.SAMPLE: (
+        "Random sample",
+        "Cases in a random order. The site's figures come from these alone.",
+    ),
+    ReviewQueue.INSTRUCTIVE: (
         "Most instructive",
         "The cases that the model can learn most from, for training. They never enter a figure.",
     ),

@@ -1,8 +1,8 @@
 """The page of the site's figures."""
 
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Queue
 from kubnode.config import Config
+from kubnode.store.tables import ReviewQueue
 from tests.support.cases import review
 from tests.support.console import console, study
 
@@ -14,7 +14,7 @@ def test_the_page_gives_each_stations_figures_and_counts_what_was_not_analysed(t
         node.analysed(study(StationName="<b>ED</b>"))
         node.analysed(study(StationName="WARD"))
         node.analysed(study(sop_class="1.2.840.10008.5.1.4.1.1.1.1.1"))  # for processing, so skipped
-        for case in next_cases(node.store, Config(), "ann", Queue.SAMPLE):
+        for case in next_cases(node.store, Config(), "ann", ReviewQueue.SAMPLE):
             review(node.store, case, "ann", "stone" if case.station == "WARD" else "bone")
         words = node.web.read("/figures")
         assert "2 images 2 patients 1.00 (no interval) 1 of 1 stone 0.50 (0.00 to 1.00) 1 of 2 marks" in words

@@ -5,16 +5,15 @@ from sqlalchemy import update
 
 from kubnode.admin.reviews.figures import figures_by_model
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Queue
 from kubnode.config import Config
 from kubnode.evaluation.statistics import share
-from kubnode.store.tables import cases
+from kubnode.store.tables import ReviewQueue, cases
 from tests.support.cases import INSTRUCTIVE, add_result, review, square
 
 
 def sampled(store, *sides, **details):
     case = add_result(store, *sides, **details)
-    next_cases(store, Config(), "draws all", Queue.SAMPLE, 1000, double=True)
+    next_cases(store, Config(), "draws all", ReviewQueue.SAMPLE, 1000, double=True)
     return case
 
 

@@ -14,14 +14,13 @@ from kubnode.admin.audit import trail
 from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.labels import EXPORTED, CaseLabel, LabelExport, export_labels
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Queue
 from kubnode.cli import app
 from kubnode.config import load_config
 from kubnode.datasets import Label, read_ct_dataset, read_dataset
 from kubnode.dicom.read.ct.series import read_series
 from kubnode.dicom.read.film import read_film
 from kubnode.store.retention import Retention, purge
-from kubnode.store.tables import cases
+from kubnode.store.tables import ReviewQueue, cases
 from tests.integration.test_backfill import old_ct, site_with
 from tests.support.cases import review, square
 from tests.support.films import radiograph
@@ -196,7 +195,7 @@ def test_the_random_sample_is_for_testing_and_keeps_its_disputed_cases(tmp_path)
     with site_with(tmp_path / "node", [film(1), film(2), film(3)]) as site:
         store, config, found = site.node.store, load_config(site.node.file), backfilled(site, sample_share=1)
         drawn, _, last = sorted(found, key=lambda case: case.image)
-        assert next_cases(store, config, "ann", Queue.SAMPLE, 1)[0].job_id == drawn.job_id
+        assert next_cases(store, config, "ann", ReviewQueue.SAMPLE, 1)[0].job_id == drawn.job_id
         review(store, drawn, "ann", "bone")
         review(store, drawn, "bob")
         review(store, last, "ann")

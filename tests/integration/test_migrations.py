@@ -16,7 +16,6 @@ from kubnode.admin.audit import trail as audit_trail
 from kubnode.admin.replaced import list_replaced
 from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Queue
 from kubnode.admin.search import Filters, search
 from kubnode.config import Config, ConfigError, NodeSettings, load_config
 from kubnode.queue.attempts import claim_job
@@ -26,7 +25,7 @@ from kubnode.store import database as stores
 from kubnode.store import migrations
 from kubnode.store.database import open_store
 from kubnode.store.retention import purge
-from kubnode.store.tables import deliveries, jobs, metadata
+from kubnode.store.tables import ReviewQueue, deliveries, jobs, metadata
 from tests.support.cases import review, square
 from tests.support.jobs import STUDY_UID, SUBJECT, WEEK, analyse, commit, list_jobs, queue, rows
 from tests.support.node import Archive, Node, film
@@ -144,7 +143,7 @@ def test_a_verdict_from_the_second_release_stays_and_its_result_can_be_reviewed_
     with released(settings, monkeypatch, "2", second_release):
         pass
     with open_store(settings) as store:
-        (case,) = (case for each in Queue for case in next_cases(store, Config(), "ann", each))
+        (case,) = (case for each in ReviewQueue for case in next_cases(store, Config(), "ann", each))
         review(store, case, "ann", missed=[square(99)], note="a stone after all")
         kept = [(job.review, job.review_note) for job in list_jobs(store)]
         assert find_case(store, 1).review.accepted == {1}

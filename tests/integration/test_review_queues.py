@@ -7,10 +7,9 @@ from sqlalchemy import update
 from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.ct_checks import ct_check, model_labelled
 from kubnode.admin.reviews.queues import RESERVED_S, QueueCount, next_cases, queue_counts, release
-from kubnode.admin.reviews.records import Queue
 from kubnode.config import Config, ReviewSettings
 from kubnode.queue.jobs import JobOptions
-from kubnode.store.tables import reservations
+from kubnode.store.tables import ReviewQueue, reservations
 from tests.support.cases import INSTRUCTIVE, SAMPLE, add_result, review, reviewed_cases, sampled_cases, square
 
 CONFIG = Config()
@@ -18,7 +17,7 @@ SETTINGS = CONFIG.review
 BACKFILL = JobOptions(silent=True, backfill_id=1, backfill_study_id=1)
 
 
-def take(store, reader, count=3, queue=Queue.SAMPLE, settings=SETTINGS, **options):
+def take(store, reader, count=3, queue=ReviewQueue.SAMPLE, settings=SETTINGS, **options):
     return [
         case.job_id for case in next_cases(store, Config(review=settings), reader, queue, count, **options)
     ]
@@ -80,14 +79,14 @@ def test_a_patient_stays_in_one_queue_however_the_id_is_written_or_the_share_is_
     first = add_result(store, patient="00ab12", share=SAMPLE)
     again = add_result(store, patient="AB12", name="Married^Ramona", share=INSTRUCTIVE, ct=True)
 
-    assert {case.queue for case in spread} == set(Queue)
-    assert (again.patient, again.queue) == (first.patient, Queue.SAMPLE)
+    assert {case.queue for case in spread} == set(ReviewQueue)
+    assert (again.patient, again.queue) == (first.patient, ReviewQueue.SAMPLE)
     assert "ab12" not in first.patient
 
 
 def test_an_image_with_no_patient_id_can_be_reviewed_but_is_in_neither_queue(store):
     case = add_result(store, "left", patient="")
-    assert [take(store, "ann", queue=queue) for queue in Queue] == [[], []]
+    assert [take(store, "ann", queue=queue) for queue in ReviewQueue] == [[], []]
     review(store, case, "ann")
 
     assert ids(reviewed_cases(store)) == ids([case])
@@ -106,8 +105,8 @@ def test_a_case_that_was_picked_by_hand_counts_only_once_the_random_order_reache
     take(store, "ann")
     assert set(ids(sampled_cases(store))) == set(ids([first, picked]))
     assert queue_counts(store, CONFIG) == {
-        Queue.SAMPLE: QueueCount(waiting=1, reviewed=2, by_ct=0),
-        Queue.INSTRUCTIVE: QueueCount(waiting=0, reviewed=1, by_ct=0),
+        ReviewQueue.SAMPLE: QueueCount(waiting=1, reviewed=2, by_ct=0),
+        ReviewQueue.INSTRUCTIVE: QueueCount(waiting=0, reviewed=1, by_ct=0),
     }
     review(store, third, "ann")
     assert take(store, "ann") == []
@@ -127,7 +126,7 @@ def test_an_image_is_handed_out_once_for_each_model(store):
 def test_a_review_outlasts_a_new_model_but_not_a_correction_of_the_patient(store):
     old = add_result(store, "left", uid="1", patient="7", pixels="a")
     misfiled = add_result(store, "left", uid="2", patient="8", pixels="b")
-    for case in next_cases(store, CONFIG, "ann", Queue.SAMPLE):
+    for case in next_cases(store, CONFIG, "ann", ReviewQueue.SAMPLE):
         review(store, case, "ann")
     new = add_result(store, uid="1", patient="7", pixels="a", model="two")
     refiled = add_result(store, "left", uid="2", patient="9", pixels="b")
@@ -149,11 +148,11 @@ def test_films_that_conflict_with_a_ct_come_first_and_then_the_unsure_marks(stor
 
     def order(**settings):
         release(store, "ann")
-        return take(store, "ann", 9, Queue.INSTRUCTIVE, ReviewSettings(**settings), modality="KUB")
+        return take(store, "ann", 9, ReviewQueue.INSTRUCTIVE, ReviewSettings(**settings), modality="KUB")
 
     assert order() == ids([false, miss, unsure, sure, plain])
     assert order(ct_within_days=9)[:3] == ids([false, unsure, sure])
-    assert queue_counts(store, CONFIG)[Queue.INSTRUCTIVE].by_ct == 2
+    assert queue_counts(store, CONFIG)[ReviewQueue.INSTRUCTIVE].by_ct == 2
     assert [(case.job_id, check.is_clear) for case, check in model_labelled(store, SETTINGS)] == [
         (miss.job_id, False),
         (false.job_id, True),
@@ -206,6 +205,6 @@ def test_a_review_of_the_ct_counts_in_place_of_its_model(store):
 
     review(store, ct, "ann", "phlebolith")
     assert ct_check(store, SETTINGS, film).is_clear
-    assert queue_counts(store, CONFIG)[Queue.INSTRUCTIVE].by_ct == 1
+    assert queue_counts(store, CONFIG)[ReviewQueue.INSTRUCTIVE].by_ct == 1
     review(store, ct, "ann", "phlebolith", missed=[square(99)])
     assert ct_check(store, SETTINGS, film).false_marks == ()

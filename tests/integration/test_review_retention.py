@@ -8,14 +8,13 @@ from kubnode.admin.jobs import delete
 from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.images import case_images
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import Queue
 from kubnode.admin.reviews.saving import ReviewError
 from kubnode.cli.jobs.selection import Selection
 from kubnode.config import Config
 from kubnode.queue.jobs import JobOptions
 from kubnode.store.case_retention import LATE_S
 from kubnode.store.retention import Retention, purge
-from kubnode.store.tables import cases, reservations, reviews
+from kubnode.store.tables import ReviewQueue, cases, reservations, reviews
 from tests.support.cases import add_result, review, reviewed_cases, sampled_cases
 from tests.support.jobs import STUDY_UID, bytes_under, rows
 
@@ -24,7 +23,7 @@ AT_ONCE = Retention(0, 0, review_days=365)
 
 
 def take(store, reader="ann"):
-    return next_cases(store, Config(), reader, Queue.SAMPLE)
+    return next_cases(store, Config(), reader, ReviewQueue.SAMPLE)
 
 
 def test_a_review_outlives_its_job_and_then_its_uids(store, settings):

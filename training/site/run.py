@@ -17,15 +17,7 @@ from sqlalchemy import select
 
 from kubnode.admin.reviews.labels import export_labels
 from kubnode.admin.reviews.queues import next_cases
-from kubnode.admin.reviews.records import (
-    Conclusion,
-    Queue,
-    ReportedMark,
-    Review,
-    ReviewCase,
-    Verdict,
-    shared_pixels,
-)
+from kubnode.admin.reviews.records import Conclusion, JobCase, ReportedMark, Review, Verdict, shared_pixels
 from kubnode.admin.reviews.saving import save_review
 from kubnode.cli.evaluate import evaluate
 from kubnode.config import load_config
@@ -38,7 +30,7 @@ from kubnode.kub.model import KubModel
 from kubnode.pipeline.clicks import outline_on_film
 from kubnode.pipeline.models import load_kub_model
 from kubnode.store.database import Store, open_store
-from kubnode.store.tables import jobs
+from kubnode.store.tables import ReviewQueue, jobs
 
 from ..common.errors import TrainingError
 from ..kub.corpus import PublicFilm
@@ -76,7 +68,7 @@ def simulate_site(public: Sequence[PublicFilm], out: Path, *, reviews: int, othe
     evaluate(dataset.folder, out / "comparison", out / "model", against=Path("kub"))
 
 
-def scripted_review(case: ReviewCase, film: SiteFilm, model: KubModel) -> Review:
+def scripted_review(case: JobCase, film: SiteFilm, model: KubModel) -> Review:
     """It makes no mistake. It clicks each missed stone, and draws it only where the model cannot."""
     verdicts = {mark.number: _verdict(mark, film) for mark in case.marks}
     accepted = [mark.outline for mark in case.marks if verdicts[mark.number] is Verdict.STONE]
@@ -110,7 +102,9 @@ def _review_and_export(node: DemoNode, films: Sequence[SiteFilm], reviews: int, 
     config, model = load_config(node.config_file), load_kub_model()
     done: list[Review] = []
     with open_store(node.settings) as store:
-        while len(done) < reviews and (cases := next_cases(store, config, READER, Queue.INSTRUCTIVE, 1)):
+        while len(done) < reviews and (
+            cases := next_cases(store, config, READER, ReviewQueue.INSTRUCTIVE, 1)
+        ):
             done.append(scripted_review(cases[0], films[cases[0].job_id - 1], model))
             save_review(store, cases[0].job_id, READER, done[-1], cases[0].result_key)
         export_labels(store, config, out, READER)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, Connection, select
 
 from kubnode.admin.filters import bounded
-from kubnode.admin.reviews.records import ReviewCase, ReviewedCase, SavedReview
+from kubnode.admin.reviews.records import JobCase, ReviewedCase, SavedReview
 from kubnode.store.cases import exact_id, pseudonym_key
 from kubnode.store.database import Store
 from kubnode.store.tables import cases, reviews
@@ -43,4 +43,4 @@ def read_cases(connection: Connection, *where: ColumnElement[bool]) -> list[Revi
     saved = defaultdict(list)
     for row in connection.execute(theirs.order_by(reviews.c.id)).mappings():
         saved[row["job_id"]].append(SavedReview.of(row))
-    return [ReviewedCase(ReviewCase.of(row), tuple(saved[row["job_id"]])) for row in rows]
+    return [ReviewedCase(JobCase.of(row), tuple(saved[row["job_id"]])) for row in rows]

@@ -18,7 +18,7 @@ from kubnode.admin.jobs import ActionError
 from kubnode.admin.reviews.cases import read_cases
 from kubnode.admin.reviews.ct_checks import model_labelled
 from kubnode.admin.reviews.images import CaseImages, case_images, fetch_images
-from kubnode.admin.reviews.records import Conclusion, Queue, ReportedMark, ReviewCase, ReviewedCase, Verdict
+from kubnode.admin.reviews.records import Conclusion, JobCase, ReportedMark, ReviewedCase, Verdict
 from kubnode.config import Config
 from kubnode.datasets.write import DatasetWriter, UnevenSlices
 from kubnode.dicom.read.errors import OutOfScope, Unreadable
@@ -29,7 +29,7 @@ from kubnode.store import audit
 from kubnode.store.database import Store
 from kubnode.store.processes import has_receiver
 from kubnode.store.spool import make_private_folder
-from kubnode.store.tables import cases
+from kubnode.store.tables import ReviewQueue, cases
 
 EXPORTED = "labels exported"  # in the audit trail
 LEFT_OUT = "left-out.csv"
@@ -47,7 +47,7 @@ NEEDS_A_NODE = "Its images are purged. To fetch them again, run `kubnode serve` 
 
 @dataclass(frozen=True)
 class CaseLabel:
-    case: ReviewCase
+    case: JobCase
     stones: Sequence[Outline] | None  # None if it has a stone, but not every stone's place is known
     labelled_by: str = "reader"
 
@@ -131,7 +131,7 @@ class LabelExport:
         dataset = self.datasets.setdefault(case.modality, DatasetWriter(self.out / case.modality.lower()))
         cells = {
             "patient": f"p{case.patient}",  # a spreadsheet would take some for numbers
-            "use": "test" if case.queue is Queue.SAMPLE else "training",
+            "use": "test" if case.queue is ReviewQueue.SAMPLE else "training",
             "labelled_by": label.labelled_by,
         }
         if case.modality == "CT":
@@ -192,12 +192,12 @@ def _why_no_label(reviewed: ReviewedCase) -> str | None:
         return "The image has been corrected or filed again."
     if case.queue is None:
         return "It has no patient ID, so it belongs to neither queue."
-    if case.queue is Queue.SAMPLE and not case.is_sampled:
+    if case.queue is ReviewQueue.SAMPLE and not case.is_sampled:
         return "It was picked by hand, and the random sample has not reached it."
     if reviewed.review.conclusion is Conclusion.CANNOT_TELL:
         return "The reader cannot tell."
     # A test case stays, by its first reader: without the hard cases, a figure would look too good.
-    if case.queue is Queue.INSTRUCTIVE and reviewed.is_disputed:
+    if case.queue is ReviewQueue.INSTRUCTIVE and reviewed.is_disputed:
         return "The readers disagree."
     return None
 

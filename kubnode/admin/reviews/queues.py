@@ -10,10 +10,10 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 from kubnode.admin.filters import bounded
 from kubnode.admin.reviews.cases import CASES
 from kubnode.admin.reviews.images import archive_of
-from kubnode.admin.reviews.records import Queue, ReviewCase
+from kubnode.admin.reviews.records import JobCase
 from kubnode.config import Config, ReviewSettings
 from kubnode.store.database import Store
-from kubnode.store.tables import Now, StudyState, case_fetches, cases, reservations, reviews
+from kubnode.store.tables import Now, ReviewQueue, StudyState, case_fetches, cases, reservations, reviews
 
 RESERVED_S = 900
 PASSED_OVER_S = 900  # for a case whose images could not be fetched
@@ -41,14 +41,14 @@ def next_cases(
     store: Store,
     config: Config,
     reader: str,
-    queue: Queue,
+    queue: ReviewQueue,
     count: int = 3,
     *,
     double: bool = False,
     exclude: Collection[int] = (),
     modality: str | None = None,
     model_digest: str | None = None,
-) -> list[ReviewCase]:
+) -> list[JobCase]:
     """The reader's current case, and those after it. They are reserved, and keep their order.
 
     With `double`, a case is handed out until two readers have it. `exclude` are the cases that the reader
@@ -80,12 +80,12 @@ def next_cases(
             connection.execute(
                 insert(reservations).values(job_id=job_id, reader=reader, ends_at=Now() + RESERVED_S)
             )
-        if queue is Queue.SAMPLE:
+        if queue is ReviewQueue.SAMPLE:
             _draw(connection, ids, within)
         found = {
             row["job_id"]: row for row in connection.execute(CASES.where(cases.c.job_id.in_(ids))).mappings()
         }
-    return [ReviewCase.of(found[job_id]) for job_id in ids if job_id in found]
+    return [JobCase.of(found[job_id]) for job_id in ids if job_id in found]
 
 
 def release(store: Store, reader: str) -> None:
@@ -95,25 +95,27 @@ def release(store: Store, reader: str) -> None:
         connection.execute(own.values(ends_at=Now()))
 
 
-def queue_counts(store: Store, config: Config) -> dict[Queue, QueueCount]:
+def queue_counts(store: Store, config: Config) -> dict[ReviewQueue, QueueCount]:
     counts = {}
     with store.reading() as connection:
 
         def count(*where: ColumnElement[bool]) -> int:
             return int(connection.scalar(select(func.count()).select_from(cases).where(*where)) or 0)
 
-        for queue in Queue:
+        for queue in ReviewQueue:
             waiting = *_in_queue(config, queue), cases.c.readings + 0 == 0
-            used = cases.c.is_sampled if queue is Queue.SAMPLE else cases.c.queue + "" == queue
+            used = cases.c.is_sampled if queue is ReviewQueue.SAMPLE else cases.c.queue + "" == queue
             counts[queue] = QueueCount(
                 count(*waiting),
                 count(cases.c.readings > 0, used, ~cases.c.is_corrected),
-                count(*waiting, *_conflicts_with_ct(config.review)) if queue is Queue.INSTRUCTIVE else 0,
+                count(*waiting, *_conflicts_with_ct(config.review))
+                if queue is ReviewQueue.INSTRUCTIVE
+                else 0,
             )
     return counts
 
 
-def _in_queue(config: Config, queue: Queue) -> list[ColumnElement[bool]]:
+def _in_queue(config: Config, queue: ReviewQueue) -> list[ColumnElement[bool]]:
     """A case whose images are gone for good waits in none."""
     senders = [name for name in config.peers if archive_of(config, name)]
     can_be_shown = cases.c.cleared_from.is_(None) | cases.c.cleared_from.in_(senders)
@@ -135,11 +137,15 @@ def _conflicts_with_ct(settings: ReviewSettings) -> list[ColumnElement[bool]]:
 
 
 def _first(
-    connection: Connection, settings: ReviewSettings, queue: Queue, count: int, *where: ColumnElement[bool]
+    connection: Connection,
+    settings: ReviewSettings,
+    queue: ReviewQueue,
+    count: int,
+    *where: ColumnElement[bool],
 ) -> list[int]:
     """What a CT says never changes the order of the sample."""
     query, ids = select(cases.c.job_id).where(*where), []
-    if queue is Queue.INSTRUCTIVE:
+    if queue is ReviewQueue.INSTRUCTIVE:
         first = query.where(*_conflicts_with_ct(settings)).order_by(cases.c.position + 0)
         ids = list(connection.scalars(first.limit(count)))
     rest = query.where(cases.c.job_id.not_in(ids)).order_by(cases.c.position)

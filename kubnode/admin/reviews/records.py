@@ -11,8 +11,6 @@ from typing import Any
 from kubnode.geometry import Mask, Orientation, Outline, outline_from_json
 from kubnode.store.tables import ReviewQueue, cases
 
-Queue = ReviewQueue
-
 
 class Verdict(StrEnum):
     """What a reader says that a mark is."""
@@ -62,7 +60,7 @@ class ReportedMark:
 
 
 @dataclass(frozen=True)
-class ReviewCase:
+class JobCase:
     job_id: int
     result_key: str
     modality: str  # "KUB" or "CT"
@@ -74,7 +72,7 @@ class ReviewCase:
     station: str | None
     patient: str | None  # a pseudonym
     image: str  # equal for equal pixels
-    queue: Queue | None  # None with no patient ID
+    queue: ReviewQueue | None  # None with no patient ID
     is_sampled: bool
     is_corrected: bool  # it has been replaced by another image, or was filed under the wrong patient
     has_old_verdict: bool  # its job's `review` is from 0.2.0
@@ -85,7 +83,7 @@ class ReviewCase:
     orientation: Orientation | None
 
     @staticmethod
-    def of(row: Mapping[Any, Any]) -> ReviewCase:
+    def of(row: Mapping[Any, Any]) -> JobCase:
         values = {name: row[name] for name in _CASE_COLUMNS}
         found = row["findings"]
         marks = (
@@ -93,16 +91,16 @@ class ReviewCase:
             for mark in found["marks"]
         )
         values |= {
-            "queue": row["queue"] and Queue(row["queue"]),
+            "queue": row["queue"] and ReviewQueue(row["queue"]),
             "marks": tuple(marks),
             "not_assessed": tuple(found["not_assessed"]),
             "shape": tuple(found["shape"]) if "shape" in found else None,
             "orientation": Orientation(*found["orientation"]) if "orientation" in found else None,
         }
-        return ReviewCase(**values)
+        return JobCase(**values)
 
 
-_CASE_COLUMNS = [each.name for each in fields(ReviewCase) if each.name in cases.c]
+_CASE_COLUMNS = [each.name for each in fields(JobCase) if each.name in cases.c]
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,7 @@ class SavedReview:
 
 @dataclass(frozen=True)
 class ReviewedCase:
-    case: ReviewCase
+    case: JobCase
     reviews: tuple[SavedReview, ...]  # in the order in which the readers first saved
 
     @property

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from kubnode.admin.filters import bounded
 from kubnode.admin.jobs import ActionError
 from kubnode.admin.reviews.cases import CASES
-from kubnode.admin.reviews.records import Conclusion, Review, ReviewCase, Verdict, shared_pixels
+from kubnode.admin.reviews.records import Conclusion, JobCase, Review, Verdict, shared_pixels
 from kubnode.geometry import Outline, outline_to_json
 from kubnode.store import audit, ct_pairs
 from kubnode.store.database import Store
@@ -33,7 +33,7 @@ def save_review(store: Store, job_id: int, reader: str, review: Review, result_k
         row = connection.execute(CASES.where(cases.c.job_id == job_id).with_for_update()).mappings().first()
         if row is None:
             raise ReviewError(f"Job {job_id} has no result to review, or has been purged.")
-        case = ReviewCase.of(row)
+        case = JobCase.of(row)
         if case.result_key != result_key:
             raise ReviewError(f"The review is of another result than job {job_id} has. Open the job again.")
         if fault := why_invalid(case, review):
@@ -57,7 +57,7 @@ def save_review(store: Store, job_id: int, reader: str, review: Review, result_k
         audit.record(connection, action, reader, job_id=job_id, detail=word)
 
 
-def why_invalid(case: ReviewCase, review: Review) -> str | None:
+def why_invalid(case: JobCase, review: Review) -> str | None:
     numbers = {mark.number for mark in case.marks}
     if unknown := review.verdicts.keys() - numbers:
         return f"The result has no mark {_listed(unknown)}."
@@ -81,7 +81,7 @@ def why_invalid(case: ReviewCase, review: Review) -> str | None:
     return None
 
 
-def _why_not_missed(case: ReviewCase, missed: tuple[Outline, ...]) -> str | None:
+def _why_not_missed(case: JobCase, missed: tuple[Outline, ...]) -> str | None:
     if len(missed) > MAX_MISSED:
         return f"The review has {len(missed)} missed stones; the limit is {MAX_MISSED}."
     for outline in missed:
@@ -97,7 +97,7 @@ def _why_not_missed(case: ReviewCase, missed: tuple[Outline, ...]) -> str | None
     return None
 
 
-def _is_inside(case: ReviewCase, outline: Outline) -> bool:
+def _is_inside(case: JobCase, outline: Outline) -> bool:
     largest = 2**16  # DICOM's limit, for a result that did not keep its shape
     slices, rows, columns = case.shape or (largest if case.modality == "CT" else 1, largest, largest)
     return all(
@@ -129,7 +129,7 @@ def _write(connection: Connection, job_id: int, reader: str, values: dict[str, o
     return "review corrected"
 
 
-def _in_one_word(case: ReviewCase, review: Review) -> str:
+def _in_one_word(case: JobCase, review: Review) -> str:
     is_classifiers_positive = case.outcome == "stones" and not case.marks
     if is_classifiers_positive and review.conclusion is not Conclusion.CANNOT_TELL:
         return "agree" if review.missed else "false_mark"

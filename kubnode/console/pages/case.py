@@ -10,7 +10,7 @@ from kubnode.admin.records import Job
 from kubnode.admin.reviews.cases import find_case
 from kubnode.admin.reviews.ct_checks import ct_check
 from kubnode.admin.reviews.images import case_images, fetch_images
-from kubnode.admin.reviews.records import Conclusion, Review, ReviewCase, ReviewedCase, Verdict
+from kubnode.admin.reviews.records import Conclusion, JobCase, Review, ReviewedCase, Verdict
 from kubnode.admin.reviews.saving import ReviewError, save_review
 from kubnode.admin.search import find_job
 from kubnode.console import review_text
@@ -159,7 +159,7 @@ def outline(
     return _stone(found) if found else {"outline": None}
 
 
-def _source(user: User, case: ReviewCase) -> Source:
+def _source(user: User, case: JobCase) -> Source:
     images, models = case_images(user.store, user.config, case.job_id), user.config.model
     if images.state != "kept":
         raise HTTPException(409, images.reason)
@@ -174,7 +174,7 @@ def _source(user: User, case: ReviewCase) -> Source:
     )
 
 
-def _cautions(job: Job, case: ReviewCase) -> list[str]:
+def _cautions(job: Job, case: JobCase) -> list[str]:
     lines = [f"Job {job.replaced_by} has replaced this result."] if job.replaced_by else []
     if case.outcome == "stones" and not case.marks:
         lines.append(f"The model says that a stone is present. {NO_OUTLINE}")
@@ -184,7 +184,7 @@ def _cautions(job: Job, case: ReviewCase) -> list[str]:
     return [*lines, side_caution] if side_caution else lines
 
 
-def _marks(job: Job, case: ReviewCase) -> list[dict[str, Any]]:
+def _marks(job: Job, case: JobCase) -> list[dict[str, Any]]:
     entries = {stone["number"]: stone for stone in job.stones}
     marks = []
     for mark in case.marks:

@@ -4,8 +4,8 @@ from fastapi import APIRouter, HTTPException, Response
 
 from kubnode.admin.reviews.figures import PRECISIONS, count_not_analysed, figures_by_model
 from kubnode.admin.reviews.queues import queue_counts
-from kubnode.admin.reviews.records import Queue
 from kubnode.console.user import LoggedIn, for_readers
+from kubnode.store.tables import ReviewQueue
 
 router = APIRouter(prefix="/figures")
 
@@ -25,6 +25,6 @@ def show(user: LoggedIn, model: str | None = None) -> Response:
         chosen=chosen,
         precisions=PRECISIONS,
         not_analysed=count_not_analysed(user.store, chosen.modality) if chosen else 0,
-        sample=counts[Queue.SAMPLE],
-        instructive=counts[Queue.INSTRUCTIVE],
+        sample=counts[ReviewQueue.SAMPLE],
+        instructive=counts[ReviewQueue.INSTRUCTIVE],
     )

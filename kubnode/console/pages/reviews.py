@@ -7,10 +7,10 @@ from pydantic import Json
 
 from kubnode.admin.reviews import queues
 from kubnode.admin.reviews.cases import disagreements
-from kubnode.admin.reviews.records import Queue
 from kubnode.console.render import link
 from kubnode.console.review_text import QUEUES, VERDICTS
 from kubnode.console.user import LoggedIn, for_readers
+from kubnode.store.tables import ReviewQueue
 
 Modality = Literal["KUB", "CT", ""]
 
@@ -40,7 +40,9 @@ def release(user: LoggedIn) -> None:
 
 @router.get("/queues/{queue}")
 @for_readers
-def review_queue(user: LoggedIn, queue: Queue, double: bool = False, modality: Modality = "") -> Response:
+def review_queue(
+    user: LoggedIn, queue: ReviewQueue, double: bool = False, modality: Modality = ""
+) -> Response:
     title = QUEUES[queue][0] + (", double reading" if double else "")
     path = link(f"/reviews/queues/{queue}", double=double, modality=modality)
     return user.show("review.html", title=title, queue=path, verdicts=VERDICTS)
@@ -50,7 +52,7 @@ def review_queue(user: LoggedIn, queue: Queue, double: bool = False, modality: M
 @for_readers
 def reserve(
     user: LoggedIn,
-    queue: Queue,
+    queue: ReviewQueue,
     exclude: Annotated[Json[list[int]], Form()],
     double: bool = False,
     modality: Modality = "",

@@ -21,7 +21,7 @@ from kubnode.dicom.read.files import read_file
 from kubnode.dicom.write.origin import is_unedited_segmentation
 from kubnode.findings import Volume
 
-PointsMm = NDArray[np.float64]
+PlacesMm = NDArray[np.float64]
 
 _TOLERANCE = 0.25  # of a voxel
 _MAX_VOXELS = 5_000_000  # 150 ml of stone, in the finest voxels
@@ -75,7 +75,7 @@ class SeriesSeg:
         for segment, parts in found.items():
             yield segment, _indices(self.path, np.vstack(parts), volume)
 
-    def _places_mm(self, seg: Dataset, frame: int, pixels: NDArray[np.bool_], volume: Volume) -> PointsMm:
+    def _places_mm(self, seg: Dataset, frame: int, pixels: NDArray[np.bool_], volume: Volume) -> PlacesMm:
         position, directions, spacing_mm = (
             np.array([number for item in macro(seg, frame, group) for number in tags.numbers(item, keyword)])
             for group, keyword in (
@@ -106,7 +106,7 @@ def read_series_seg(path: Path, stone_classes: StoneClasses) -> SeriesSeg:
         )
 
 
-def _indices(path: Path, places_mm: PointsMm, volume: Volume) -> Indices:
+def _indices(path: Path, places_mm: PlacesMm, volume: Volume) -> Indices:
     """The voxels at these places. Outlines are never resampled: they may be of another reconstruction."""
     normal = np.cross(volume.row_step_mm, volume.column_step_mm)
     normal /= np.linalg.norm(normal)
